@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN := .venv/bin
+BUILD_INPUTS := pyproject.toml setup.py $(wildcard lmlt_arch/inference/kernel/*.h lmlt_arch/inference/kernel/*.cpp)
+
+.PHONY: install demo test lint options
+.SECONDARY:
+
+install: .venv/with-figures
+
+demo: .venv/with-figures
+	$(BIN)/python tools/demo.py
+
+test: .venv/with-dev
+	$(BIN)/python -m pytest -n 2 --dist worksteal
+
+lint: .venv/with-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# After a change to lmlt_arch/plugin/recipes.py or templates.py.
+options: .venv/with-figures
+	$(BIN)/basicsr init . --force
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/with-%: $(BUILD_INPUTS) | $(BIN)/python
+	$(BIN)/python tools/install.py $*
+	touch $@ .venv/with-figures

@@ -1,0 +1,1 @@
+"""Errors, files and pictures: what every layer above needs."""
