@@ -1,0 +1,1 @@
+"""The two networks, each whole in one file that needs only torch."""
