@@ -1,0 +1,1 @@
+"""Loading weights, the tuned path, upscaling and export."""

@@ -1,0 +1,95 @@
+"""Reading checkpoints, in every wrapping, without running code from them."""
+
+import pickle
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from lmlt_arch.common.errors import UserError, first_line, nearest
+from lmlt_arch.common.files import some
+
+StateDict = dict[str, Tensor]
+
+KEYS = ("params_ema", "params", "state_dict")  # in order of preference
+VARIANT_KEY = "switches"
+
+
+def read_file(path: Path) -> dict[str, Any]:
+    """The content of a checkpoint or a training state."""
+    if not path.is_file():
+        raise UserError(f"There is no file {path}.")
+    try:
+        if path.suffix.lower() == ".safetensors":
+            return safetensors.torch.load(path.read_bytes())
+        if zipfile.is_zipfile(path):  # torch does not compare the archive's checksums
+            with zipfile.ZipFile(path) as archive:
+                if (damaged := archive.testzip()) and archive.getinfo(damaged).CRC:
+                    raise ValueError("a checksum is wrong")
+        content = torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError:
+        raise UserError(
+            f"{path} is not a checkpoint of plain tensors. Pickled code is never loaded."
+        ) from None
+    except Exception as error:  # damage can surface as nearly any exception
+        cause = first_line(error).partition(". ")[0]
+        raise UserError(f"{path} is damaged, or is not a checkpoint ({cause}).") from None
+    if not isinstance(content, dict):
+        raise UserError(f"{path} holds a {type(content).__name__}, not a checkpoint.")
+    return content
+
+
+def read_weights(path: Path, key: str | None = None) -> tuple[StateDict, str]:
+    """The weights, and the key that they came from: `key`, or else the first of `KEYS`."""
+    content = read_file(path)
+    sets = [str(name) for name, value in content.items() if isinstance(value, dict)]
+    if key is None:
+        key = next((name for name in KEYS if name in sets), None)
+    elif key not in sets:
+        advice = nearest(key, sets) if sets else "It is a bare state dict: name no key."
+        raise UserError(f"{path} has no weights under the key {key}. {advice}")
+    state = {
+        str(name).removeprefix("_orig_mod.").removeprefix("module.").removeprefix("_orig_mod."): t
+        for name, t in (content[key] if key else content).items()
+        if isinstance(t, Tensor)
+    }
+    if not state:
+        raise UserError(f"{path} holds no weights, bare or under {' or '.join(KEYS)}.")
+    if not all(tensor.isfinite().all() for tensor in state.values()):
+        raise UserError(f"{path} holds weights that are not finite.")
+    return state, key or "bare state dict"
+
+
+@dataclass(frozen=True)
+class Fit:
+    """How far a set of weights fits a network."""
+
+    matching: StateDict
+    missing: list[str]
+    misshapen: list[str]
+    unused: list[str]
+
+    @classmethod
+    def of(cls, network: nn.Module, state: StateDict) -> "Fit":
+        wanted = network.state_dict()
+        common = [k for k in wanted if k in state and k != VARIANT_KEY]
+        return cls(
+            matching={k: state[k] for k in common if state[k].shape == wanted[k].shape},
+            missing=[k for k in wanted if k not in state and k != VARIANT_KEY],
+            misshapen=[k for k in common if state[k].shape != wanted[k].shape],
+            unused=[k for k in state if k not in wanted and k != VARIANT_KEY],
+        )
+
+    @property
+    def gaps(self) -> str:
+        """Empty when the fit is whole."""
+        kinds = {
+            "not in the file": self.missing,
+            "of another shape": self.misshapen,
+            "not in the network": self.unused,
+        }
+        return "; ".join(f"{kind}: {some(keys)}" for kind, keys in kinds.items() if keys)
