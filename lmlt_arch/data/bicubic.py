@@ -1,0 +1,49 @@
+"""The standard bicubic inputs: MATLAB's `imresize` on 8-bit images, bit for bit."""
+
+import numpy as np
+from PIL import Image
+
+from lmlt_arch.common.pictures import Pixels
+
+
+def _cubic(x: Pixels) -> Pixels:
+    x = np.abs(x)
+    x2, x3 = x * x, x * x * x
+    return (1.5 * x3 - 2.5 * x2 + 1) * (x <= 1) + (-0.5 * x3 + 2.5 * x2 - 4 * x + 2) * (
+        (x > 1) & (x <= 2)
+    )
+
+
+def _shrink_rows(image: Pixels, scale: int) -> Pixels:
+    # Positions count from 1 and sums run in MATLAB's order: at x3, ties round by their last bit.
+    size, factor = len(image), 1 / scale
+    centres = np.arange(1, size // scale + 1) / factor + 0.5 * (1 - 1 / factor)
+    taps = np.floor(centres - 2 / factor)[:, None] + np.arange(4 * scale + 2)
+    weights = factor * _cubic(factor * (centres[:, None] - taps))
+    weights /= weights.sum(axis=1, keepdims=True)
+    mirrored = np.r_[:size, size - 1 : -1 : -1]
+    sources = mirrored[(taps.astype(int) - 1) % (2 * size)]
+
+    total = np.zeros((len(centres), *image.shape[1:]))
+    for tap in np.flatnonzero(weights.any(axis=0)):
+        total += weights[:, tap, None, None] * image[sources[:, tap]]
+    return np.floor(total + 0.5).clip(0, 255).astype(np.uint8)
+
+
+def trim(image: Pixels, multiple: int) -> Pixels:
+    h, w = image.shape[:2]
+    return image[: h - h % multiple, : w - w % multiple]
+
+
+def downscale(image: Pixels, scale: int) -> Pixels:
+    """uint8 (H, W, C) to (H // scale, W // scale, C). It rounds after each axis, as MATLAB does."""
+    image = trim(image, scale)
+    for _ in range(2):
+        image = np.ascontiguousarray(_shrink_rows(image, scale).swapaxes(0, 1))
+    return image
+
+
+def enlarge(image: Pixels, scale: int) -> Pixels:
+    """The baseline that a network has to beat. Pillow's cubic is MATLAB's."""
+    size = (image.shape[1] * scale, image.shape[0] * scale)
+    return np.asarray(Image.fromarray(image).resize(size, Image.Resampling.BICUBIC))
