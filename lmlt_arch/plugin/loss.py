@@ -1,0 +1,21 @@
+"""The frequency loss of both training recipes. It needs only torch, so that forks can take it."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+
+class FFTLoss(nn.Module):
+    """L1 distance between the real and imaginary parts of two unnormalised 2-D spectra."""
+
+    def __init__(self, loss_weight: float = 1.0, reduction: str = "mean") -> None:
+        super().__init__()
+        if reduction not in ("none", "mean", "sum"):
+            raise ValueError(f"reduction must be none, mean or sum, not {reduction!r}")
+        self.loss_weight, self.reduction = loss_weight, reduction
+
+    def forward(self, pred: Tensor, target: Tensor) -> Tensor:
+        # One transform serves, as it is linear. Half precision would overflow in it.
+        dtype = torch.promote_types(pred.dtype, torch.float32)
+        gap = torch.view_as_real(torch.fft.rfft2(pred.to(dtype) - target.to(dtype)))
+        return self.loss_weight * F.l1_loss(gap, torch.zeros_like(gap), reduction=self.reduction)

@@ -1,0 +1,103 @@
+"""Option files and `--force_yml`, read as plain data."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from lmlt_arch.common.errors import UserError, first_line, nearest
+
+Options = dict[str, Any]
+
+MAX_BYTES = 1 << 20
+MAX_VALUES = 100_000  # aliases can blow a small file up
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode) and key.value != "<<":
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(
+                        None, None, f"{key.value} is set twice", key.start_mark
+                    )
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+class _Dumper(yaml.SafeDumper):
+    pass
+
+
+# YAML 1.1 wants a dot and a sign, and so takes 1e-3 for text.
+for _kind in (_Loader, _Dumper):
+    _kind.add_implicit_resolver(
+        "tag:yaml.org,2002:float",
+        re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"),
+        "-+.0123456789",
+    )
+
+
+def _parse(content: bytes | str, where: object) -> Any:
+    try:
+        value = yaml.load(content, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise UserError(f"{where}{line}: {error.problem}.") from None
+    except yaml.reader.ReaderError as error:
+        raise UserError(f"{where} is not UTF-8 text, at position {error.position}.") from None
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{where}: {first_line(error)}.") from None
+    return _unshared(value, iter(range(MAX_VALUES)), where)
+
+
+def _unshared(value: Any, budget: Any, where: object, depth: int = 0) -> Any:
+    """A copy without aliases, so that forcing one key changes one key."""
+    if next(budget, None) is None or depth > 20:
+        raise UserError(f"{where} nests too deeply, or holds more than {MAX_VALUES:,} values.")
+    if isinstance(value, dict):
+        return {str(key): _unshared(v, budget, where, depth + 1) for key, v in value.items()}
+    if isinstance(value, list):
+        return [_unshared(v, budget, where, depth + 1) for v in value]
+    return value
+
+
+def read_option_file(path: Path, forced: Iterable[str] = ()) -> Options:
+    if not path.is_file():
+        others = [str(other) for other in sorted(path.parent.glob("*.yml"))]
+        advice = nearest(path, others) if others else "`basicsr init .` writes the option files."
+        raise UserError(f"There is no option file {path}. {advice}")
+    if path.stat().st_size > MAX_BYTES:
+        raise UserError(f"{path} is larger than 1 MB, so it is not an option file.")
+    options = _parse(path.read_bytes(), path)
+    if not isinstance(options, dict):
+        raise UserError(f"{path} holds no options.")
+    for entry in forced:
+        _force(options, entry)
+    return options
+
+
+def _force(options: Options, entry: str) -> None:
+    keys, equals, text = (part.strip() for part in entry.partition("="))
+    if not (keys and equals):
+        raise UserError(f"--force_yml {entry}: write it as section:key=value.")
+    *parents, last = keys.split(":")
+    for parent in parents:
+        if options.get(parent) is None:
+            options[parent] = {}
+        options = options[parent]
+        if not isinstance(options, dict):
+            raise UserError(f"--force_yml {entry}: {parent} is a value, not a section.")
+    if text.lower() == "none":  # BasicSR's spelling of null
+        options[last] = None
+    elif last == "filename_tmpl" and text.startswith("{"):  # YAML would see a mapping
+        options[last] = text
+    else:
+        options[last] = _parse(re.sub(r"^!!float(?=\S)", "!!float ", text), f"--force_yml {entry}")
+
+
+def as_yaml(options: Options) -> str:
+    return yaml.dump(options, Dumper=_Dumper, sort_keys=False, allow_unicode=True)

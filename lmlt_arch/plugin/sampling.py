@@ -1,0 +1,78 @@
+"""Training data as a function of the seed and the step alone.
+
+So a resumed run needs no stored random state, and the number of workers changes nothing.
+"""
+
+import random
+import signal
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import Dataset, default_collate
+
+from lmlt_arch.common.errors import UserError
+
+
+def seed_for(*counters: int) -> int:
+    return int(np.random.SeedSequence(counters).generate_state(1)[0])
+
+
+@dataclass
+class StepSampler:
+    """One shuffled pass after another. Each step, every rank takes the next `batch` draws."""
+
+    images: int
+    batch: int
+    rank: int
+    world_size: int
+    seed: int
+    steps: range  # those still to take, counted from 0
+    epoch: int = 0
+
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch = epoch
+
+    def __len__(self) -> int:
+        return len(self.steps) * self.batch
+
+    def __iter__(self) -> Iterator[tuple[int, int]]:
+        shuffled_pass, order = -1, np.empty(0, int)
+        for step in self.steps:
+            first = (step * self.world_size + self.rank) * self.batch
+            for draw in range(first, first + self.batch):
+                this_pass, position = divmod(draw, self.images)
+                if this_pass != shuffled_pass:
+                    shuffled_pass = this_pass
+                    order = np.random.default_rng([self.seed, this_pass]).permutation(self.images)
+                yield int(order[position]), seed_for(self.seed, 1, draw)
+
+
+class Seeded(Dataset[Any]):
+    """Seeds each sample's crop and flips. A spawned worker imports the plugin to unpickle it."""
+
+    def __init__(self, dataset: Any) -> None:
+        self.dataset = dataset
+
+    def __getitem__(self, draw: Any) -> Any:
+        index, seed = draw
+        random.seed(seed)
+        np.random.seed(seed)
+        torch.default_generator.manual_seed(seed)
+        try:
+            return self.dataset[index]
+        except UserError as error:  # raised in a worker, it would arrive wrapped in a traceback
+            return error
+
+
+def collate(samples: list[Any]) -> Any:
+    errors = [sample for sample in samples if isinstance(sample, UserError)]
+    return errors[0] if errors else default_collate(samples)
+
+
+def shield_worker(_: int) -> None:
+    """Ctrl-C and schedulers signal every process. The main one decides when to stop."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)

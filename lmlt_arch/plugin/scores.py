@@ -1,0 +1,77 @@
+"""What a finished test leaves behind: scores.json, and a table beside the paper's figures."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from basicsr.metrics import calculate_psnr, calculate_ssim
+from tabulate import tabulate
+
+from lmlt_arch.common.files import write_atomically
+from lmlt_arch.common.pictures import Pixels
+from lmlt_arch.inference.cost import count_parameters, multiply_adds, paper_input
+from lmlt_arch.plugin.networks import any_size
+from lmlt_arch.plugin.option_file import Options
+from lmlt_arch.plugin.recipes import identify, paper_scores
+
+FILE = "scores.json"
+FORMAT = 1
+
+
+def standard_scores(result: Pixels, truth: Pixels, scale: int) -> tuple[float, float]:
+    """PSNR and SSIM of two 8-bit RGB images, as the papers measure them."""
+    arguments = (result[..., ::-1], truth[..., ::-1], scale, "HWC", True)
+    return float(calculate_psnr(*arguments)), float(calculate_ssim(*arguments))
+
+
+def _cost(network: Any, opt: Options) -> int | None:
+    try:
+        return multiply_adds(any_size(network, opt["network_g"]), *paper_input(opt["scale"]))
+    except Exception:  # the scores matter more than a network that cannot be counted
+        return None
+
+
+def record(model: Any, home: Path) -> dict[str, Any]:
+    opt, network = model.opt, model.get_bare_model(model.net_g)
+    metrics = opt["val"]["metrics"] or {}
+    # The papers' figures compare only with metrics that are set up as theirs were.
+    standard = {
+        name: metric["type"].removeprefix("calculate_")
+        for name, metric in metrics.items()
+        if metric["type"] in ("calculate_psnr", "calculate_ssim")
+        and metric.get("test_y_channel")
+        and metric["crop_border"] == opt["scale"]
+    }
+    recipe = identify(network)
+    printed = paper_scores(recipe)
+    content = {
+        "format": FORMAT,
+        "name": opt["name"],
+        "scale": opt["scale"],
+        "network_g": opt["network_g"],
+        "recipe": recipe,
+        "parameters": count_parameters(network),
+        "multiply_adds": _cost(network, opt),
+        "weights": opt["path"]["pretrain_network_g"],
+        "param_key": model.scored_key,
+        "scores": model.scores,
+        "paper": {
+            dataset: {name: printed[dataset][kind] for name, kind in standard.items()}
+            for dataset in model.scores
+            if dataset in printed
+        },
+    }
+    write_atomically(home / FILE, json.dumps(content, indent=2).encode())
+    return content
+
+
+def table(content: dict[str, Any]) -> str:
+    rows = []
+    for dataset, scores in content["scores"].items():
+        row = {"Set": dataset}
+        for name, score in scores.items():
+            row[name.upper()] = f"{score:.4f}"
+            if paper := content["paper"].get(dataset, {}).get(name):
+                row[f"Paper {name.upper()}"] = f"{paper:.2f}" if paper > 1 else f"{paper:.4f}"
+        rows.append(row)
+    return tabulate(rows, headers="keys", disable_numparse=True, missingval="-")

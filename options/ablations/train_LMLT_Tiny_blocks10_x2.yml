@@ -1,0 +1,72 @@
+# An ablation from Table 14 of the paper.
+name: LMLT_Tiny_blocks10_x2
+model_type: SRModel
+scale: 2
+num_gpu: auto
+manual_seed: 10
+
+datasets:
+  # basicsr prepare datasets/DIV2K/DIV2K_train_HR --out datasets/DIV2K --scale 2 3 4 --lmdb
+  # The paper trains on DF2K: give that command Flickr2K's photos as well.
+  train:
+    name: DIV2K
+    type: PairedImageDataset
+    dataroot_gt: datasets/DIV2K/HR.lmdb
+    dataroot_lq: datasets/DIV2K/LR_bicubic_X2.lmdb
+    filename_tmpl: '{}x2'
+    io_backend: {type: lmdb}
+    gt_size: 128
+    use_hflip: true
+    use_rot: true
+    batch_size_per_gpu: 64  # the recipe's whole batch: divide it by the number of GPUs
+    num_worker_per_gpu: 8
+    dataset_enlarge_ratio: 1
+    pin_memory: true
+  val:
+    name: Set5
+    type: PairedImageDataset
+    dataroot_gt: datasets/benchmark/Set5/HR
+    dataroot_lq: datasets/benchmark/Set5/LR_bicubic/X2
+    filename_tmpl: '{}x2'
+    io_backend: {type: disk}
+
+network_g:
+  type: LMLT
+  dim: 36
+  n_blocks: 10
+  ffn_scale: 2.0
+  upscaling_factor: 2
+
+path:
+  pretrain_network_g: ~
+  strict_load_g: true
+  resume_state: ~
+
+train:
+  total_iter: 500000
+  warmup_iter: -1
+  ema_decay: 0.999
+  optim_g:
+    type: Adam
+    lr: !!float 1e-3
+    betas: [0.9, 0.99]
+    weight_decay: 0
+  scheduler:
+    type: CosineAnnealingRestartLR
+    periods: [500000]
+    restart_weights: [1]
+    eta_min: !!float 1e-5
+  pixel_opt: {type: L1Loss, loss_weight: 1.0, reduction: mean}
+  fft_opt: {type: FFTLoss, loss_weight: 0.05, reduction: mean}
+
+val:
+  val_freq: 5000
+  save_img: false
+  metrics:
+    psnr: {type: calculate_psnr, crop_border: 2, test_y_channel: true}
+    ssim: {type: calculate_ssim, crop_border: 2, test_y_channel: true}
+
+logger:
+  print_freq: 100
+  save_checkpoint_freq: 5000
+  use_tb_logger: true
