@@ -1,0 +1,1 @@
+"""Benchmarks, profiles, attribution maps and figures."""

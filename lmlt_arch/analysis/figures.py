@@ -1,0 +1,86 @@
+"""What the figures share: a model with its label, patches, and the drawing itself."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from lmlt_arch.common.errors import UserError, require
+from lmlt_arch.common.files import atomic
+
+FORMATS = (".png", ".pdf", ".svg", ".jpg")
+ACCENT = "#d62728"
+
+
+@dataclass(frozen=True)
+class Model:
+    label: str
+    network: nn.Module
+    scale: int
+
+
+@dataclass(frozen=True)
+class Patch:
+    """A square of the output, in its pixels."""
+
+    left: int
+    top: int
+    side: int
+
+    @classmethod
+    def within(cls, height: int, width: int, side: int, corner: list[int] | None) -> "Patch":
+        left, top = corner or ((width - side) // 2, (height - side) // 2)
+        if not (0 <= left <= width - side and 0 <= top <= height - side):
+            raise UserError(
+                f"A patch of {side}x{side} at x={left}, "
+                f"y={top} lies outside the {width}x{height} output."
+            )
+        return cls(left, top, side)
+
+    @property
+    def slices(self) -> tuple[slice, slice]:
+        return slice(self.top, self.top + self.side), slice(self.left, self.left + self.side)
+
+    def outline(self, axes: Any, scale: int = 1, colour: str = ACCENT) -> None:
+        from matplotlib.patches import Rectangle
+
+        corner, side = (self.left / scale - 0.5, self.top / scale - 0.5), self.side / scale
+        for shade, width in (("white", 2), (colour, 1)):  # visible on any background
+            axes.add_patch(Rectangle(corner, side, side, fill=False, color=shade, linewidth=width))
+
+
+def common_scale(models: list[Model]) -> int:
+    if len({model.scale for model in models}) > 1:
+        listed = ", ".join(f"{model.label} is x{model.scale}" for model in models)
+        raise UserError(f"Models side by side must share a scale, but {listed}.")
+    return models[0].scale
+
+
+def check_target(path: Path) -> None:
+    """Called before long work, so that none is lost."""
+    require("matplotlib", "figures")
+    if path.suffix.lower() not in FORMATS:
+        raise UserError(f"{path}: a figure's name must end in one of {', '.join(FORMATS)}.")
+
+
+def new_figure(width: float, height: float) -> Any:
+    matplotlib = require("matplotlib", "figures")
+    # Labels are the user's text, not formulas. Type 42 fonts are what publishers ask for.
+    matplotlib.rcParams.update(
+        {"font.size": 9, "axes.titlesize": 9, "text.parse_math": False, "pdf.fonttype": 42}
+    )
+    return require("matplotlib.figure", "figures").Figure((width, height), layout="constrained")
+
+
+def show(axes: Any, image: Any, caption: str = "", **style: Any) -> Any:
+    drawn = axes.imshow(image, **{"interpolation": "antialiased"} | style)
+    axes.set(xticks=[], yticks=[], xlabel=caption)
+    for spine in axes.spines.values():
+        spine.set(color="0.75", linewidth=0.5)
+    return drawn
+
+
+def save(figure: Any, path: Path) -> None:
+    with atomic(path) as draft:
+        figure.savefig(draft, dpi=200, bbox_inches="tight")

@@ -1,0 +1,134 @@
+"""Where a network spends its parameters, arithmetic, time and memory."""
+
+import re
+import statistics
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+from torch.utils.flop_counter import FlopCounterMode
+from tqdm import tqdm
+
+from lmlt_arch.analysis.timing import clock
+from lmlt_arch.inference.cost import count_parameters
+
+# The halves of a block that the papers set against each other.
+_MIXERS = ("LHSB", "CCM", "SEM", "CEM", "WindowAttention", "Mlp")
+
+
+@dataclass
+class Part:
+    """Modules of one class in one place of every block, with all that they contain."""
+
+    path: str
+    kind: str
+    depth: int
+    modules: list[nn.Module] = field(default_factory=list)
+    multiply_adds: int = 0
+    seconds: float = 0
+    peak_bytes: int = 0
+
+    @property
+    def parameters(self) -> int:
+        return count_parameters(nn.ModuleList(self.modules))
+
+
+@dataclass
+class Profile:
+    parts: list[Part]  # the whole network comes first
+    timeline: list[tuple[int, str]]  # after each operator: live bytes, and the mixer it ran in
+
+
+class LiveTensors(TorchDispatchMode):
+    """Counts the bytes of the tensors that operators return, until they are freed."""
+
+    def __init__(self, report: Callable[[int], None]) -> None:
+        super().__init__()
+        self.report = report
+        self.sizes: dict[int, int] = {}
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        given = {t.untyped_storage().data_ptr() for t in tree_leaves(args) if isinstance(t, Tensor)}
+        result = func(*args, **(kwargs or {}))
+        storages = [t.untyped_storage() for t in tree_leaves(result) if isinstance(t, Tensor)]
+        for storage in storages:
+            if (address := storage.data_ptr()) not in given:  # else a view, or done in place
+                self.sizes[address] = storage.nbytes()
+                weakref.finalize(storage, self.sizes.pop, address, None)
+                self.report(sum(self.sizes.values()))
+        return result
+
+
+def _find_parts(network: nn.Module) -> list[Part]:
+    """The network, its children, and every module of a class that is not torch's own."""
+    parts: dict[tuple[str, str], Part] = {}
+
+    def visit(module: nn.Module, path: str, depth: int) -> None:
+        container = isinstance(module, nn.ModuleList | nn.ModuleDict)  # these are never called
+        own = not type(module).__module__.startswith("torch.")
+        if (own or "." not in path) and not container:
+            key = (re.sub(r"\.\d+", ".*", path), type(module).__name__)
+            parts.setdefault(key, Part(*key, depth)).modules.append(module)
+            depth += 1
+        for name, child in module.named_children():
+            visit(child, f"{path}.{name}".removeprefix("."), depth)
+
+    visit(network, "", 0)
+    return list(parts.values())
+
+
+@contextmanager
+def _metered(
+    parts: list[Part], meter: Callable[[], float], active: list[Part]
+) -> Iterator[list[float]]:
+    """How far `meter` moves inside each part. `active` holds those that are running."""
+    totals = [0.0] * len(parts)
+
+    def move(index: int, entering: bool) -> None:
+        totals[index] += -meter() if entering else meter()
+        if entering:
+            active.append(parts[index])
+        else:
+            active.pop()
+
+    with ExitStack() as hooks:
+        for i, part in enumerate(parts):
+            for module in part.modules:
+                hooks.enter_context(module.register_forward_pre_hook(lambda *_, i=i: move(i, True)))
+                hooks.enter_context(module.register_forward_hook(lambda *_, i=i: move(i, False)))
+        yield totals
+
+
+@torch.no_grad()
+def profile(network: nn.Module, batch: Tensor, repeats: int) -> Profile:
+    result = Profile(_find_parts(network), [])
+    active: list[Part] = []
+
+    def note(live: int) -> None:
+        mixer = next((part.kind for part in active if part.kind in _MIXERS), "Other")
+        result.timeline.append((live, mixer))
+        for part in active:
+            part.peak_bytes = max(part.peak_bytes, live)
+
+    counter = FlopCounterMode(display=False)
+    with (
+        counter,
+        LiveTensors(note),
+        _metered(result.parts, counter.get_total_flops, active) as flops,
+    ):
+        network(batch)  # also the warm-up
+    runs = []
+    for _ in tqdm(range(repeats), unit="pass", leave=False, disable=None):
+        with _metered(result.parts, clock, active) as seconds:
+            network(batch)
+        runs.append(seconds)
+    for part, operations, *times in zip(result.parts, flops, *runs, strict=True):
+        part.multiply_adds, part.seconds = round(operations / 2), statistics.median(times)
+    result.parts = [part for part in result.parts if part.seconds]  # some are never run
+    return result
