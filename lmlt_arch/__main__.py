@@ -1,0 +1,4 @@
+from lmlt_arch.cli import main
+
+if __name__ == "__main__":
+    raise SystemExit(main())

@@ -1,0 +1,51 @@
+"""The `basicsr` command. Each module named in COMMANDS has `configure(parser)` and `run(args)`."""
+
+import argparse
+import importlib
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import metadata
+
+from lmlt_arch.common.errors import UserError
+
+COMMANDS = (
+    *("train", "test", "check", "init", "download", "prepare", "upscale", "export", "install"),
+    *("bench", "profile", "lam", "features", "compare", "report"),
+)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs one command, from `arguments` or the command line, and returns its exit status."""
+    parser = argparse.ArgumentParser("basicsr", description="Train, test and run LMLT and ESCANet.")
+    parser.add_argument(
+        "--version", action="version", version=f"lmlt-arch {metadata.version('lmlt-arch')}"
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name in COMMANDS:
+        module = importlib.import_module(f"{__name__}.{name}")
+        command = commands.add_parser(
+            name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
+        )
+        module.configure(command)
+        command.set_defaults(run=module.run)
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    if words and words[0].startswith("--local"):  # torch.distributed.launch puts its flag first
+        words.append(words.pop(0))
+    args = parser.parse_args(words)
+
+    # As an exception, SIGTERM lets unfinished files be cleared away.
+    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        return args.run(args) or 0
+    except (UserError, OSError) as error:
+        print(f"basicsr {args.command}: {error}", file=sys.stderr)
+        return 1
+    except UnicodeEncodeError as error:
+        advice = "A name that is not ASCII needs a UTF-8 locale, or PYTHONUTF8=1."
+        print(f"basicsr {args.command}: {error}. {advice}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    finally:
+        signal.signal(signal.SIGTERM, previous)

@@ -1,0 +1,77 @@
+"""Flags that several commands share."""
+
+import re
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from pathlib import Path
+
+from lmlt_arch.inference.tuned import PRECISIONS
+from lmlt_arch.plugin.plan import Request
+
+
+def positive(text: str) -> int:
+    if not re.fullmatch("[0-9]+", text) or int(text) == 0:
+        raise ArgumentTypeError(f"{text} is not a whole number above zero")
+    return int(text)
+
+
+def size(text: str) -> tuple[int, int]:
+    """WIDTHxHEIGHT, as (height, width)."""
+    width, cross, height = text.lower().partition("x")
+    if not cross:
+        raise ArgumentTypeError(f"write {text} as WIDTHxHEIGHT, like 320x180")
+    return positive(height), positive(width)
+
+
+def add_forced(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--force_yml",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="KEY=VALUE",
+        help="override options, as in train:optim_g:lr=1e-4",
+    )
+
+
+def add_run_flags(parser: ArgumentParser) -> None:
+    parser.add_argument("-opt", type=Path, required=True, metavar="FILE", help="the option file")
+    add_forced(parser)
+    parser.add_argument(
+        "--auto_resume", action="store_true", help="continue from the newest whole state"
+    )
+    parser.add_argument(
+        "--debug", action="store_true", help="log every step, save and validate every 8"
+    )
+    parser.add_argument(
+        "--launcher",
+        choices=("none", "pytorch", "slurm"),
+        default="none",
+        help="detected if left out",
+    )
+    parser.add_argument("--local_rank", "--local-rank", type=int, help="unused: LOCAL_RANK is read")
+
+
+def request(args: Namespace, training: bool | None) -> Request:
+    return Request(args.opt, training, args.force_yml, args.launcher, args.auto_resume, args.debug)
+
+
+def add_device(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--device", default="auto", help="cpu, cuda or cuda:N (default: the best one)"
+    )
+
+
+def add_precision(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--precision", choices=PRECISIONS, default="float32", help="default: float32"
+    )
+
+
+def add_max_pixels(parser: ArgumentParser, default: int) -> None:
+    parser.add_argument(
+        "--max-pixels",
+        type=positive,
+        default=default,
+        metavar="N",
+        help=f"refuse larger images (default: {default:,})",
+    )

@@ -1,0 +1,24 @@
+"""Check an option file, its data and its weights, and write nothing."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from lmlt_arch.cli.arguments import add_run_flags, request
+from lmlt_arch.plugin.plan import planned
+
+
+def configure(parser: ArgumentParser) -> None:
+    add_run_flags(parser)
+
+
+def run(args: Namespace) -> None:
+    with planned(request(args, training=None), Path.cwd()) as plan:
+        for key, dataset in plan.datasets.items():
+            print(f"{key}: {plan.opt['datasets'][key]['name']}, {len(dataset):,} images")
+        if plan.resume:
+            print(f"Resumes from {plan.resume.path}.")
+        elif plan.home.exists():
+            print(f"{plan.home} exists, and a new run moves it aside.")
+        for note in plan.notes:
+            print(f"Warning: {note}")
+        print(f"{args.opt} is ready to {'train' if plan.opt['is_train'] else 'test'}.")

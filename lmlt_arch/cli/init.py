@@ -1,0 +1,25 @@
+"""Lay out a workspace: the option files, and folders for data and runs."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from lmlt_arch.common.files import write_texts
+from lmlt_arch.data.download import WEIGHTS_FOLDER
+from lmlt_arch.plugin.recipes import RECIPES
+from lmlt_arch.plugin.templates import option_files
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("folder", type=Path, metavar="DIR")
+    parser.add_argument("--force", action="store_true", help="overwrite edited option files")
+
+
+def run(args: Namespace) -> None:
+    options = args.folder / "options"
+    texts = {options / path: text for path, text in option_files(RECIPES.values()).items()}
+    written = write_texts(texts, force=args.force)
+    for folder in ("datasets", WEIGHTS_FOLDER):
+        (args.folder / folder).mkdir(parents=True, exist_ok=True)
+    print(f"Wrote {len(written)} option files to {options}. Next, in {args.folder}:")
+    print("  basicsr download benchmark LMLT_Tiny_x4")
+    print("  basicsr test -opt options/test_LMLT_Tiny_x4.yml")

@@ -1,0 +1,30 @@
+"""Draw which input pixels a patch of the output depends on."""
+
+from argparse import ArgumentParser, Namespace
+
+from lmlt_arch.analysis import lam
+from lmlt_arch.analysis.figures import Patch, common_scale, save
+from lmlt_arch.cli.models import add_downscale, add_figure, add_patch, models, read_image
+
+
+def configure(parser: ArgumentParser) -> None:
+    add_figure(parser, "the network's input", "lam.png", max_pixels=512 * 512)
+    add_patch(parser)
+    add_downscale(parser)
+
+
+def run(args: Namespace) -> None:
+    chosen = models(args)
+    scale = common_scale(chosen)
+    image = read_image(args, scale if args.downscale else 1) / 255
+    patch = Patch.within(len(image) * scale, image.shape[1] * scale, lam.PATCH_SIDE, args.patch)
+    maps = []
+    for model in chosen:
+        maps.append(lam.as_map(lam.attribute(model.network, image, patch, model.label)))
+        remark = "" if maps[-1].any() else " (meaningless: nothing that the patch sees has detail)"
+        print(
+            f"{model.label}: diffusion index {lam.diffusion_index(maps[-1]):.2f}{remark}",
+            flush=True,
+        )
+    save(lam.draw(image, patch, chosen, maps), args.out)
+    print(f"Wrote {args.out}.")

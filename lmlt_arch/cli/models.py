@@ -1,0 +1,95 @@
+"""How the study commands are told their models and their image."""
+
+from argparse import ArgumentParser, Namespace
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from lmlt_arch.analysis.figures import Model, check_target
+from lmlt_arch.cli.arguments import add_device, add_forced, add_max_pixels
+from lmlt_arch.common.errors import UserError
+from lmlt_arch.common.pictures import Pixels
+from lmlt_arch.common.reading import read_picture
+from lmlt_arch.data.bicubic import downscale
+from lmlt_arch.data.download import weights_file
+from lmlt_arch.inference.loading import load_network
+from lmlt_arch.inference.tuned import pick_device
+from lmlt_arch.plugin.networks import from_option_file
+
+
+def add_models(parser: ArgumentParser) -> None:
+    # Both fill one list, so that the models keep the order in which they were given.
+    shared: dict[str, Any] = {"dest": "models", "nargs": "+", "action": "extend", "default": []}
+    parser.add_argument(
+        "--weights", metavar="FILE", help="checkpoints or published names", **shared
+    )
+    parser.add_argument(
+        "-opt", type=Path, metavar="FILE", help="option files, of any registered network", **shared
+    )
+    add_forced(parser)
+    parser.add_argument("--label", nargs="+", action="extend", help="a caption for each model")
+    add_device(parser)
+
+
+def models(args: Namespace, trained: bool = True) -> list[Model]:
+    if not args.models:
+        raise UserError("Name at least one model, with --weights or -opt.")
+    found = [
+        Model(*from_option_file(source, args.force_yml, trained))
+        if isinstance(source, Path)
+        else from_weights(source)
+        for source in args.models
+    ]
+    if args.label and len(args.label) != len(found):
+        raise UserError(f"--label has {len(args.label)} captions for {len(found)} models.")
+    device = pick_device(args.device)
+    labels = args.label or [model.label for model in found]
+    return [
+        replace(m, label=text, network=m.network.to(device))
+        for m, text in zip(found, labels, strict=True)
+    ]
+
+
+def from_weights(source: str) -> Model:
+    path = weights_file(source)
+    network = load_network(path)
+    run = path.absolute().parent.parent.name if path.parent.name == "models" else ""
+    return Model(
+        run if run and path.stem == "net_g_latest" else f"{run} {path.stem}".strip(),
+        network,
+        network.scale,
+    )
+
+
+def add_figure(parser: ArgumentParser, image_help: str, default: str, max_pixels: int) -> None:
+    parser.add_argument("image", type=Path, help=image_help)
+    add_models(parser)
+    parser.add_argument("-o", "--out", type=Path, default=Path(default), help=f"default: {default}")
+    add_max_pixels(parser, max_pixels)
+
+
+def add_patch(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--patch",
+        nargs=2,
+        type=int,
+        metavar=("X", "Y"),
+        help="its top left corner, in output pixels (default: the centre)",
+    )
+
+
+def add_downscale(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--downscale", action="store_true", help="IMAGE is a truth: shrink it first"
+    )
+
+
+def read_image(args: Namespace, shrink: int = 1) -> Pixels:
+    """8-bit RGB. The limit applies to what is left after shrinking."""
+    check_target(args.out)
+    if args.out.resolve() == args.image.resolve():
+        raise UserError(f"{args.out} is the input. Use another -o.")
+    pixels = read_picture(args.image, max_pixels=args.max_pixels * shrink**2).in_8_bits().rgb()
+    if min(pixels.shape[:2]) < shrink:
+        raise UserError(f"{args.image} is too small to shrink by {shrink}.")
+    return downscale(pixels, shrink) if shrink > 1 else pixels

@@ -1,0 +1,67 @@
+"""Count and time a network, module by module."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+import torch
+from tabulate import tabulate
+
+from lmlt_arch.analysis import profile_figures
+from lmlt_arch.analysis.figures import check_target, save
+from lmlt_arch.analysis.profile import Profile, profile
+from lmlt_arch.cli.arguments import positive, size
+from lmlt_arch.cli.models import add_models, models
+from lmlt_arch.inference.cost import paper_input
+from lmlt_arch.inference.tuned import pick_device
+
+
+def configure(parser: ArgumentParser) -> None:
+    add_models(parser)
+    parser.add_argument(
+        "--size", type=size, metavar="WxH", help="of the input (default: for a 1280x720 output)"
+    )
+    parser.add_argument("--rounds", type=positive, default=3, help="timed passes (default: 3)")
+    parser.add_argument(
+        "--esab", action="store_true", help="instead, set ESAB against full self-attention"
+    )
+    parser.add_argument("-o", "--out", type=Path, help="also draw a figure here")
+
+
+def run(args: Namespace) -> None:
+    if args.out:
+        check_target(args.out)
+    device = pick_device(args.device)
+    if args.esab:
+        costs = profile_figures.attention_costs(device, args.rounds)
+        rows = [(name, n, s * 1e3, b / 1e6) for name, points in costs.items() for n, s, b in points]
+        print(tabulate(rows, ["", "Pixels", "ms", "Peak MB"], floatfmt=".2f"))
+    else:
+        profiles = []
+        for model in models(args, trained=False):
+            h, w = args.size or paper_input(model.scale)
+            result = profile(model.network, torch.rand(1, 3, h, w, device=device), args.rounds)
+            print(f"{model.label} from {w}x{h}, on {device}\n{_table(result)}\n", flush=True)
+            profiles.append((model.label, result))
+    if args.out:
+        draw = (
+            profile_figures.draw_attention_costs(costs)
+            if args.esab
+            else profile_figures.draw_memory(profiles)
+        )
+        save(draw, args.out)
+        print(f"Wrote {args.out}.")
+
+
+def _table(result: Profile) -> str:
+    rows = [
+        [
+            "| " * part.depth + f"{part.path or 'Total'} ({part.kind})",
+            f"{part.parameters:,}",
+            f"{part.multiply_adds / 1e9:.2f}",
+            f"{part.seconds * 1e3:,.1f}",
+            f"{part.peak_bytes / 1e6:,.1f}",
+        ]
+        for part in result.parts
+    ]
+    heads = ["Module", "Parameters", "G multiply-adds", "ms", "Peak MB"]
+    return tabulate(rows, heads, disable_numparse=True, colalign=("left", *["right"] * 4))

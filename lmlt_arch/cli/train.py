@@ -1,0 +1,26 @@
+"""Train a network with BasicSR."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+import torch
+
+from lmlt_arch.cli.arguments import add_run_flags, request
+from lmlt_arch.common.errors import UserError
+from lmlt_arch.plugin.plan import planned
+from lmlt_arch.plugin.replacements import Run
+
+
+def configure(parser: ArgumentParser) -> None:
+    add_run_flags(parser)
+
+
+def run(args: Namespace) -> None:
+    with planned(request(args, training=True), Path.cwd()) as plan:
+        try:
+            Run(plan, Path.cwd()).execute()
+        except torch.OutOfMemoryError:
+            raise UserError(
+                "The GPU ran out of memory. train.micro_batch_size splits each batch into parts, "
+                "and leaves the recipe as it is."
+            ) from None

@@ -1,0 +1,48 @@
+"""Enlarge image files and folders."""
+
+import sys
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from PIL import Image
+from tqdm import tqdm
+
+from lmlt_arch.api import load
+from lmlt_arch.cli.arguments import add_device, add_max_pixels, add_precision
+from lmlt_arch.common.pictures import FORMATS
+from lmlt_arch.inference.upscale import MAX_PIXELS
+from lmlt_arch.inference.upscale_files import plan_outputs, upscale_files
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "inputs", nargs="+", type=Path, metavar="INPUT", help="images, or folders of them"
+    )
+    parser.add_argument(
+        "-o", "--out", type=Path, required=True, help="a folder, or a file for one image"
+    )
+    parser.add_argument(
+        "--weights", required=True, help="a checkpoint, or a name like LMLT_Tiny_x4"
+    )
+    parser.add_argument(
+        "--format", type=str.lower, choices=FORMATS, default="png", help="default: png"
+    )
+    parser.add_argument("--ensemble", action="store_true", help="average eight flips and turns")
+    add_max_pixels(parser, MAX_PIXELS)
+    add_device(parser)
+    add_precision(parser)
+
+
+def run(args: Namespace) -> int:
+    Image.MAX_IMAGE_PIXELS = None  # --max-pixels is the limit
+    targets = plan_outputs(args.inputs, args.out, f".{args.format}")
+    model = load(args.weights, device=args.device, precision=args.precision)
+    print(f"Enlarging by {model.scale} with {model.describe()}.")
+    failures = 0
+    outcomes = upscale_files(model, targets, args.ensemble, args.max_pixels)
+    for failure in tqdm(outcomes, total=len(targets), unit="image"):
+        if failure:
+            tqdm.write(failure, sys.stderr)
+            failures += 1
+    print(f"Wrote {len(targets) - failures} of {len(targets)} images to {args.out}.")
+    return 1 if failures else 0
