@@ -1,0 +1,75 @@
+import os
+
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests run side by side
+os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("LMLT_ARCH_TEST_GPUS", "")
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import photo, save_image
+
+from lmlt_arch.cli import main
+from lmlt_arch.data.prepare import prepare
+
+
+@pytest.fixture(autouse=True)
+def workspace(tmp_path, monkeypatch):
+    """Each test has its own working directory, cache and seed, and can reach no real host."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("LMLT_ARCH_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("LMLT_ARCH_MIRROR", "unset://")
+    torch.manual_seed(0)
+    return tmp_path
+
+
+@pytest.fixture(scope="session")
+def reference():
+    folder = os.environ.get("LMLT_ARCH_REFERENCE")
+    if not folder or not Path(folder, "golden").is_dir():
+        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+        give_up("LMLT_ARCH_REFERENCE must name the reference material: see docs/development.md")
+    return Path(folder).resolve()
+
+
+@dataclass
+class Outcome:
+    status: int
+    text: str
+
+
+class Command:
+    def __init__(self, capsys):
+        self.capsys = capsys
+
+    def run(self, *words):
+        self.capsys.readouterr()
+        status = main([str(word) for word in words])
+        return Outcome(status, "".join(self.capsys.readouterr()))
+
+    def __call__(self, *words):
+        outcome = self.run(*words)
+        assert outcome.status == 0, outcome.text
+        return outcome.text
+
+    def refuses(self, *words):
+        outcome = self.run(*words)
+        assert outcome.status == 1, outcome.text
+        return outcome.text
+
+
+@pytest.fixture
+def basicsr(capsys):
+    return Command(capsys)
+
+
+@pytest.fixture(scope="session")
+def data(tmp_path_factory):
+    """Eight small photos, prepared as folders and as LMDB."""
+    root = tmp_path_factory.mktemp("data")
+    for index in range(8):
+        save_image(photo(48 + index, 60, seed=index), root / "photos" / f"{index}.png")
+    for as_lmdb in (False, True):
+        prepare([root / "photos"], root, (2, 4), as_lmdb)
+    return root

@@ -1,0 +1,157 @@
+import copy
+import re
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import cv2
+import numpy as np
+import torch
+import yaml
+from PIL import Image
+
+from lmlt_arch.analysis.plain import Plain
+
+REPOSITORY = Path(__file__).resolve().parent.parent
+BASICSR = [sys.executable, "-m", "lmlt_arch"]
+SMALL_NETWORK = {"type": "ESCANet", "dim": 8, "n_blocks": 1, "upscaling_factor": 2}
+
+
+def photo(height, width, channels=3, seed=0):
+    coarse = np.random.default_rng(seed).random((height // 5 + 2, width // 5 + 2, channels))
+    smooth = cv2.resize(coarse, (width, height), interpolation=cv2.INTER_CUBIC)
+    return (smooth.clip(0, 1) * 255).round().astype(np.uint8)
+
+
+def save_image(pixels, path, **settings):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(pixels).save(path, **settings)
+    return Path(path)
+
+
+def pixels_of(path):
+    with Image.open(path) as image:
+        return np.asarray(image)
+
+
+def scrambled(network):
+    """With norms and biases away from their tidy initial values."""
+    with torch.no_grad():
+        for parameter in network.parameters():
+            if parameter.ndim == 1:
+                parameter.add_(0.2 * torch.randn_like(parameter))
+    return network.eval().requires_grad_(False)
+
+
+def answer_key(network, images):
+    return Plain(copy.deepcopy(network).double())(images.double())
+
+
+def gap(a, b):
+    assert a.shape == b.shape
+    return float((torch.as_tensor(a).double() - torch.as_tensor(b).double()).abs().max())
+
+
+def checkpoint(network, path="net.pth"):
+    torch.save({"params": network.state_dict()}, path)
+    return path
+
+
+def pairs(data, name="Photos", scale=2, lmdb=False):
+    return {
+        "name": name,
+        "type": "PairedImageDataset",
+        "dataroot_gt": str(data / ("HR.lmdb" if lmdb else "HR")),
+        "dataroot_lq": str(
+            data / (f"LR_bicubic_X{scale}.lmdb" if lmdb else f"LR_bicubic/X{scale}")
+        ),
+        "filename_tmpl": f"{{}}x{scale}",
+        "io_backend": {"type": "lmdb" if lmdb else "disk"},
+    }
+
+
+def _write(options, changes, path):
+    for keys, value in changes.items():
+        *parents, last = keys.split("__")
+        section = options
+        for parent in parents:
+            section = section[parent]
+        section[last] = value
+    Path(path).write_text(yaml.safe_dump(options, sort_keys=False))
+    return path
+
+
+def _common():
+    psnr = {"type": "calculate_psnr", "crop_border": 2, "test_y_channel": True}
+    return {
+        "name": "run",
+        "model_type": "SRModel",
+        "scale": 2,
+        "num_gpu": 0,
+        "manual_seed": 3,
+        "network_g": dict(SMALL_NETWORK),
+        "path": {"resume_state": None},
+        "val": {"val_freq": 4, "save_img": False, "metrics": {"psnr": psnr}},
+    }
+
+
+def train_file(data, file="train.yml", steps=8, **changes):
+    """A run of a second or so. `train__ema_decay=0` changes that key."""
+    loader = {"gt_size": 32, "batch_size_per_gpu": 2, "num_worker_per_gpu": 0}
+    options = _common() | {
+        "datasets": {
+            "train": pairs(data, lmdb=True) | loader | {"use_hflip": True, "use_rot": True},
+            "val": pairs(data, "Held"),
+        },
+        "train": {
+            "total_iter": steps,
+            "ema_decay": 0.999,
+            "optim_g": {"type": "Adam", "lr": 0.002, "betas": [0.9, 0.99]},
+            "scheduler": {"type": "CosineAnnealingRestartLR", "periods": [steps]},
+            "pixel_opt": {"type": "L1Loss"},
+            "fft_opt": {"type": "FFTLoss", "loss_weight": 0.05},
+        },
+        "logger": {"print_freq": 1, "save_checkpoint_freq": 4, "use_tb_logger": False},
+    }
+    return _write(options, changes, file)
+
+
+def scoring_file(data, weights, file="test.yml", **changes):
+    options = _common() | {"datasets": {"test_1": pairs(data, "Held")}}
+    options["path"] = {"pretrain_network_g": weights and str(weights)}
+    return _write(options, changes, file)
+
+
+def saved(name="run", step="latest"):
+    return torch.load(f"experiments/{name}/models/net_g_{step}.pth", weights_only=True)
+
+
+def weight_gap(a, b):
+    sets = [key for key in ("params", "params_ema") if key in a]
+    assert sets and all(a[key].keys() == b[key].keys() for key in sets)
+    return max(gap(a[key][name], b[key][name]) for key in sets for name in a[key])
+
+
+def logged_steps(text):
+    return [int(step.replace(",", "")) for step in re.findall(r"iter: *([\d,]+), lr", text)]
+
+
+def logged(text, name):
+    return [float(value) for value in re.findall(rf"(?<![a-z]){name}: *\(?([-+.e\d]+)", text)]
+
+
+def process(*words, **settings):
+    words = [str(word) for word in words]
+    done = subprocess.run(words, capture_output=True, text=True, timeout=500, **settings)
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+    return done.stdout + done.stderr
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def tree(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}

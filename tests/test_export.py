@@ -1,0 +1,81 @@
+from pathlib import Path
+
+import onnxruntime
+import pytest
+import spandrel
+import torch
+from helpers import checkpoint, gap, scrambled
+
+import lmlt_arch
+from lmlt_arch import LMLT, ESCANet
+from lmlt_arch.analysis.peers import import_openvino
+from lmlt_arch.archs.escanet_arch import CoarseGrid
+from lmlt_arch.inference import export
+
+
+@pytest.mark.parametrize("name", ["LMLT_Tiny_x4", "ESCANet_Base_x3"])
+def test_one_onnx_file_runs_any_size_in_both_runtimes(name, reference, basicsr, workspace):
+    weights = reference / "weights" / f"{name}.pth"
+    assert "agrees within" in basicsr("export", "--weights", weights, "-o", "m.onnx")
+    assert [path.name for path in workspace.iterdir()] == ["m.onnx"]
+    assert b"site-packages" not in Path("m.onnx").read_bytes()
+    session = onnxruntime.InferenceSession("m.onnx")
+    compiled = (
+        import_openvino().Core().compile_model("m.onnx", "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    )
+    for shape in ((1, 3, 1, 2), (2, 3, 31, 67), (1, 3, 82, 15), (1, 3, 64, 64)):
+        images = 0.4 + 0.2 * torch.rand(shape)
+        expected = lmlt_arch.load(weights)(images)
+        assert gap(session.run(None, {"input": images.numpy()})[0], expected) < 1e-4
+        assert gap(compiled(images.numpy())[0], expected) < 1e-4
+
+
+def test_the_exported_grid_follows_pytorchs_index_rules_at_every_size():
+    for side in (*range(1, 700), 1081, 2161, 4033):
+        x = torch.rand(1, 1, side, 9)
+        coarse = CoarseGrid().pool(x)
+        assert torch.equal(export.IndexedGrid().pool(x), coarse)
+        assert torch.equal(export.IndexedGrid().resize(coarse, x), CoarseGrid().resize(coarse, x))
+
+
+def test_an_export_that_differs_is_not_written(basicsr, monkeypatch):
+    monkeypatch.setattr(export.IndexedGrid, "resize", lambda _, coarse, like: like[:, :4] * 0)
+    weights = checkpoint(scrambled(ESCANet(8, 1)))
+    assert "differs" in basicsr.refuses("export", "--weights", weights, "-o", "m.onnx")
+    assert not Path("m.onnx").exists()
+    assert ".safetensors" in basicsr.refuses("export", "--weights", weights, "-o", "m.pt")
+
+
+def test_an_exporter_that_fixes_the_size_gives_a_message(basicsr, monkeypatch):
+    """As torch 2.6 does."""
+    to_onnx = export.to_onnx
+    monkeypatch.setattr(export, "to_onnx", lambda *args, dynamic: to_onnx(*args, dynamic=False))
+    text = basicsr.refuses("export", "--weights", checkpoint(LMLT(8, 1)), "-o", "m.onnx")
+    assert "newer torch" in text and not Path("m.onnx").exists()
+
+
+@pytest.mark.parametrize("network", [LMLT(8, 1, gelu=False), ESCANet(8, 1, share_projection=True)])
+def test_safetensors_come_back_through_load_and_spandrel(network, basicsr):
+    basicsr("export", "--weights", checkpoint(scrambled(network)), "-o", "m.safetensors")
+    images = torch.rand(1, 3, 9, 9)
+    assert gap(lmlt_arch.load("m.safetensors")(images), network(images)) < 1e-5
+    lmlt_arch.register_spandrel()
+    for file in ("net.pth", "m.safetensors"):
+        model = spandrel.ModelLoader().load_from_file(file)
+        assert gap(model(images), network(images).clamp(0, 1)) < 1e-5
+
+
+@pytest.mark.parametrize(
+    "file",
+    ["weights/LMLT_Tiny_x3", "weights/ESCANet_Base_x3", "golden/ESCANet_wide_random_no_norm"],
+)
+def test_spandrel_detects_and_runs_both(file, reference):
+    lmlt_arch.register_spandrel()
+    model, ours = (
+        spandrel.ModelLoader().load_from_file(reference / f"{file}.pth"),
+        lmlt_arch.load(reference / f"{file}.pth"),
+    )
+    assert model.architecture.id == Path(file).name.partition("_")[0] and model.scale == ours.scale
+    images = torch.rand(1, 3, 13, 21)
+    assert gap(model(images), ours(images).clamp(0, 1)) < 1e-6
+    assert model.to(torch.bfloat16)(images.bfloat16()).isfinite().all()

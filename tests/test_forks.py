@@ -1,0 +1,163 @@
+import importlib.util
+import os
+import re
+import runpy
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import REPOSITORY, logged, process, tree
+
+import lmlt_arch
+
+# Runs a fork's script with our package out of reach. The alias is the one thing that any
+# BasicSR 1.4.2 needs on a current torchvision.
+WITHOUT_US = """
+import runpy, sys, torchvision.transforms.functional as functional
+sys.modules["lmlt_arch"] = None
+sys.modules.setdefault("torchvision.transforms.functional_tensor", functional)
+del sys.argv[0]
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
+OWN_LMLT = """
+from basicsr.utils.registry import ARCH_REGISTRY, LOSS_REGISTRY
+@ARCH_REGISTRY.register()
+class LMLT: pass
+@LOSS_REGISTRY.register()
+class FFTLoss: pass
+"""
+
+
+def in_fork(*words):
+    python = os.environ.get("LMLT_ARCH_FORK_PYTHON", sys.executable)
+    return process(python, *words, cwd="fork", env=os.environ | {"PYTHONPATH": "."})
+
+
+def copy_of(package):
+    source = importlib.util.find_spec(package).submodule_search_locations[0]
+    return Path(shutil.copytree(source, f"fork/{package}"))
+
+
+def train_in_fork(package, recipe, data):
+    folder = Path("fork/datasets")
+    (folder / "benchmark").mkdir(parents=True)
+    for name in ("DIV2K", *(f"benchmark/{s}" for s in ("Set5", "Set14", "B100", "Urban100"))):
+        (folder / name).symlink_to(data)
+    short = [
+        "datasets:train:gt_size=32",
+        "datasets:train:batch_size_per_gpu=2",
+        "train:total_iter=4",
+    ]
+    short += ["datasets:train:num_worker_per_gpu=0", "logger:print_freq=1", "network_g:n_blocks=1"]
+    file = f"options/lmlt_arch/train_{recipe}.yml"
+    return in_fork("-c", WITHOUT_US, f"{package}/train.py", "-opt", file, "--force_yml", *short)
+
+
+def test_a_copy_of_basicsr_that_owns_the_name_trains_and_tests_without_us(data, basicsr):
+    (copy_of("basicsr") / "archs/lmlt_arch.py").write_text(OWN_LMLT)
+    before = tree("fork")
+    text = basicsr("install", "fork")
+    assert "ours is LMLTPlugin" in text and "basicsr/train.py" in text
+    assert before.items() <= tree("fork").items()
+    log = train_in_fork("basicsr", "LMLT_Tiny_x2", data)
+    assert "Loss [L1FFTLoss]" in log and len(logged(log, "l_pix")) == 4
+
+    weights = "experiments/LMLT_Tiny_x2/models/net_g_latest.pth"
+    forced = ["--force_yml", f"path:pretrain_network_g={weights}", "network_g:n_blocks=1"]
+    file = "options/lmlt_arch/test_LMLT_Tiny_x2.yml"
+    tested = in_fork("-c", WITHOUT_US, "basicsr/test.py", "-opt", file, *forced)
+    assert logged(tested, "# psnr")[0] == logged(log, "# psnr")[-1]
+    assert lmlt_arch.load(f"fork/{weights}").scale == 2
+
+
+def test_the_real_realesrgan_package_trains_without_us(data, basicsr):
+    copy_of("realesrgan")
+    assert "realesrgan/train.py" in basicsr("install", "fork")
+    log = train_in_fork("realesrgan", "ESCANet_Base_x2", data)
+    assert "Network [ESCANet]" in log and len(logged(log, "l_pix")) == 4
+
+
+def test_importing_us_in_a_fork_that_owns_the_names_leaves_ours_reachable():
+    archs = copy_of("basicsr") / "archs"
+    (archs / "lmlt_arch.py").write_text(OWN_LMLT)
+    shutil.copy(REPOSITORY / "lmlt_arch/archs/escanet_arch.py", archs)  # copied by hand
+    script = """
+import lmlt_arch
+from basicsr.utils.registry import ARCH_REGISTRY as archs, LOSS_REGISTRY as losses
+print(archs.get("LMLT").__module__, archs.get("ESCANet").__module__)
+print(archs.get("LMLT_lmlt_arch") is lmlt_arch.LMLT)
+print(losses.get("FFTLoss_lmlt_arch") is lmlt_arch.FFTLoss)
+"""
+    output = process(sys.executable, "-c", script, cwd="fork")
+    assert "basicsr.archs.lmlt_arch basicsr.archs.escanet_arch\nTrue\nTrue" in output
+
+
+def make_tree(files):
+    for name, text in files.items():
+        Path("fork", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("fork", name).write_text(text)
+
+
+REGISTRY = """
+class Registry(dict):
+    def register(self):
+        def add(kind):
+            assert kind.__name__.lower() not in self
+            self[kind.__name__.lower()] = kind
+        return add
+ARCH_REGISTRY = Registry()
+"""
+SCAN = """
+import importlib, pathlib, sys, torch
+archs = sys.argv[1]
+modules = [importlib.import_module(f"{archs.replace('/', '.')}.{path.stem}")
+           for path in sorted(pathlib.Path(archs).glob("*_arch.py"), reverse=True)]
+registry = sys.modules.get(archs.split("/")[0] + ".utils.registry")
+for name in sys.argv[2:]:
+    by_name = [getattr(module, name) for module in modules if hasattr(module, name)]
+    kind = registry.ARCH_REGISTRY[name.lower()] if registry else by_name[0]
+    print(kind(dim=8, n_blocks=1, scale=3)(torch.rand(1, 3, 4, 5)).shape)
+"""
+
+
+@pytest.mark.parametrize("archs", ["traiNNer/archs", "neosr/archs", "basicsr/models/archs"])
+def test_hosts_with_their_own_option_format_get_only_the_networks(archs, basicsr):
+    host, names = archs.partition("/")[0], ["LMLT", "ESCANet"]
+    make_tree(
+        {f"{host}/__init__.py": "", f"{host}/utils/__init__.py": "", f"{archs}/__init__.py": ""}
+    )
+    if host != "basicsr":
+        theirs = f"from {host}.utils.registry import *\n@ARCH_REGISTRY.register()\ndef lmlt(): pass"
+        make_tree({f"{host}/utils/registry.py": REGISTRY, f"{archs}/lmlt_arch.py": theirs})
+        names[0] = "LMLTPlugin"
+    assert f"type: {names[0]}," in basicsr("install", "fork")
+    assert not Path("fork/options").exists()
+    assert in_fork("-c", SCAN, archs, *names).count("[1, 3, 12, 15]") == 2
+
+
+def test_install_is_safe_to_repeat(basicsr):
+    assert "no BasicSR fork" in basicsr.refuses("install", ".")
+    make_tree({"hat/archs/__init__.py": "", "hat/train.py": ""})
+    before = tree("fork")
+    assert "Would write" in basicsr("install", "fork", "--dry-run") and tree("fork") == before
+    basicsr("install", "fork")
+    installed = tree("fork")
+    assert "already" in basicsr("install", "fork") and tree("fork") == installed
+    with open("fork/hat/archs/lmlt_arch.py", "a") as file:
+        file.write("# mine\n")
+    edited = tree("fork")
+    assert "--force" in basicsr.refuses("install", "fork") and tree("fork") == edited
+    basicsr("install", "fork", "--force")
+    assert tree("fork") == installed
+
+
+def test_the_forks_single_loss_is_the_recipes_two(basicsr):
+    make_tree({"hat/archs/__init__.py": ""})
+    basicsr("install", "fork")
+    options = Path("fork/options/lmlt_arch/train_ESCANet_Base_x4.yml").read_text()
+    assert "fft_opt" not in options and re.search(r"L1FFTLoss, .*fft_weight: 0.1\b", options)
+    loss = runpy.run_path("fork/hat/archs/l1_fft_loss_arch.py")["L1FFTLoss"](fft_weight=0.1)
+    a, b = torch.rand(2, 1, 3, 8, 8)
+    assert torch.isclose(loss(a, b), (a - b).abs().mean() + lmlt_arch.FFTLoss(0.1)(a, b))

@@ -1,0 +1,125 @@
+import ast
+import copy
+import os
+import re
+import shutil
+import subprocess
+import sys
+import time
+import urllib.request
+import zipfile
+from pathlib import Path
+
+import pytest
+import torch
+from basicsr.models import build_model
+from helpers import REPOSITORY, free_port, logged_steps, process, scoring_file, train_file
+
+import lmlt_arch
+from lmlt_arch.cli import COMMANDS
+from lmlt_arch.plugin import schema
+from lmlt_arch.plugin.plan import Request, planned
+
+MAY_IMPORT = {
+    "archs": set(),
+    "common": set(),
+    "data": {"common"},
+    "inference": {"common", "archs"},
+    "analysis": {"common", "archs", "inference"},
+    "plugin": {"common", "archs", "inference", "data"},
+}
+
+
+@pytest.mark.parametrize("layer", MAY_IMPORT)
+def test_imports_point_downward(layer):
+    for file in (REPOSITORY / "lmlt_arch" / layer).glob("*.py"):
+        nodes = ast.walk(ast.parse(file.read_text()))
+        modules = [node.module.split(".") for node in nodes if isinstance(node, ast.ImportFrom)]
+        assert {m[1] for m in modules if m[0] == "lmlt_arch"} <= MAY_IMPORT[layer] | {layer}, file
+        assert layer == "plugin" or all(module[0] != "basicsr" for module in modules), file
+
+
+def test_the_public_names():
+    assert set(lmlt_arch.__all__) == {
+        "LMLT",
+        "ESCANet",
+        "FFTLoss",
+        "load",
+        "upscale",
+        "register_spandrel",
+    }
+
+
+def test_the_docs_cover_every_command_and_option_key():
+    docs = "".join(path.read_text() for path in (REPOSITORY / "docs").glob("*.md"))
+    assert [name for name in COMMANDS if f"basicsr {name}" not in docs] == []
+    sections = (
+        schema.OptionFile,
+        schema.Dataset,
+        schema.Paths,
+        schema.Train,
+        schema.Validation,
+        schema.Logger,
+    )
+    documented = set(re.findall(r"`(\w+)`", (REPOSITORY / "docs" / "options.md").read_text()))
+    assert {key for section in sections for key in section.model_fields} - documented == set()
+
+
+def test_a_wheel_built_without_a_compiler_trains_and_tests(data):
+    ignored = shutil.ignore_patterns("*.so", "__pycache__")
+    shutil.copytree(REPOSITORY / "lmlt_arch", "source/lmlt_arch", ignore=ignored)
+    for name in ("setup.py", "pyproject.toml", "README.md"):
+        shutil.copy(REPOSITORY / name, "source")
+    no_compiler = os.environ | {"CC": "false", "CXX": "false"}
+    process(sys.executable, "-m", "build", "--no-isolation", "source", env=no_compiler)
+    (wheel,) = Path("source/dist").glob("*.whl")
+    zipfile.ZipFile(wheel).extractall("site")
+
+    def from_wheel(*words):
+        return process(
+            sys.executable, "-m", "lmlt_arch", *words, env=os.environ | {"PYTHONPATH": "site"}
+        )
+
+    assert logged_steps(from_wheel("train", "-opt", train_file(data)))[-1] == 8
+    log = from_wheel("test", "-opt", scoring_file(data, "experiments/run/models/net_g_best.pth"))
+    assert "PyTorch path" in log and "PSNR" in log
+
+
+def test_tensorboard_serves_a_run(data, basicsr):
+    basicsr("train", "-opt", train_file(data, logger__use_tb_logger=True))
+    port, tensorboard = free_port(), Path(sys.executable).with_name("tensorboard")
+    command = [tensorboard, "--logdir", "tb_logger", "--host", "127.0.0.1", "--port", str(port)]
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with subprocess.Popen([*command, "--load_fast=false"]) as server:
+        tags, deadline = b"", time.monotonic() + 90
+        while b"l_freq" not in tags and server.poll() is None and time.monotonic() < deadline:
+            try:
+                tags = direct.open(f"http://127.0.0.1:{port}/data/plugin/scalars/tags").read()
+            except OSError:
+                time.sleep(0.3)
+        server.terminate()
+    assert b"losses/l_freq" in tags
+
+
+def test_a_missing_libgl_is_explained():
+    Path("cv2.py").write_text("raise ImportError('libGL.so.1: cannot open shared object file')")
+    done = subprocess.run(
+        [sys.executable, "-c", "import lmlt_arch"], capture_output=True, text=True
+    )
+    assert done.returncode and "apt-get install libgl1" in done.stderr
+
+
+def test_a_script_with_stock_srmodel_gets_the_fft_loss_too(data):
+    file = train_file(data, train__optim_g={"type": "Adam", "lr": 0.1})
+    batch = {"lq": torch.rand(1, 3, 8, 8), "gt": torch.rand(1, 3, 16, 16)}
+    with planned(Request(Path(file)), Path()) as plan:
+        model = build_model(plan.opt)
+    network = copy.deepcopy(model.net_g)
+    output = network(batch["lq"])
+    terms = [(output - batch["gt"]).abs().mean(), lmlt_arch.FFTLoss(0.05)(output, batch["gt"])]
+    sum(terms).backward()
+    model.feed_data(batch)
+    model.optimize_parameters(1)
+    assert type(model).__module__ == "basicsr.models.sr_model"
+    assert model.log_dict == {"l_pix": terms[0].item(), "l_freq": terms[1].item()}
+    assert torch.equal(model.net_g.head.weight.grad, network.head.weight.grad)

@@ -1,0 +1,186 @@
+import csv
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import checkpoint, gap, photo, pixels_of, save_image, scoring_file, scrambled
+from test_training import EDSR, SWINIR
+from torch import nn
+
+from lmlt_arch import LMLT, ESCANet
+from lmlt_arch.analysis import features, lam, profile_figures
+from lmlt_arch.analysis.figures import Model, Patch
+from lmlt_arch.analysis.profile import profile
+from lmlt_arch.plugin.components import build_network
+from lmlt_arch.plugin.recipes import RECIPES
+
+
+def is_drawn(path):
+    return pixels_of(path).std() > 10
+
+
+@pytest.fixture
+def image():
+    return save_image(photo(30, 38), "image.png")
+
+
+@pytest.fixture
+def stock_files(data):
+    return [
+        scoring_file(
+            data,
+            checkpoint(build_network(dict(n)), f"{i}.pth"),
+            f"{i}.yml",
+            network_g=n,
+            name=n["type"],
+        )
+        for i, n in enumerate((EDSR, SWINIR))
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters", "billions", "halves"),
+    [
+        ("LMLT_Tiny_x4", 251_040, 15.4, ("LHSB", "CCM")),
+        ("ESCANet_Base_x4", 354_388, 18.9, ("SEM", "CEM")),
+    ],
+)
+def test_profile_totals_and_parts(name, parameters, billions, halves):
+    network = build_network(RECIPES[name].network_g).eval()
+    total, *parts = profile(network, torch.rand(1, 3, 180, 320), repeats=1).parts
+    assert total.parameters == parameters
+    assert total.multiply_adds / 1e9 == pytest.approx(billions, rel=0.01)
+    assert sum(part.multiply_adds for part in parts if part.depth == 1) == total.multiply_adds
+    mixers = [part for part in parts if part.kind in halves]
+    assert len(mixers) == 2 and sum(p.multiply_adds for p in mixers) > 0.9 * total.multiply_adds
+
+
+def test_profile_counts_live_tensors_exactly():
+    network = nn.Sequential(
+        nn.Conv2d(3, 10, 1), nn.ReLU(inplace=True), nn.Conv2d(10, 4, 1), nn.Tanh()
+    )
+    result = profile(network, torch.rand(1, 3, 5, 5), repeats=1)
+    assert [live for live, _ in result.timeline] == [1000, 1400, 800]
+
+
+def test_esab_memory_is_linear_and_full_attentions_is_quadratic():
+    costs = profile_figures.attention_costs(torch.device("cpu"), repeats=1)
+    slopes = [profile_figures.slope(*np.array(rows)[:, [0, 2]].T) for rows in costs.values()]
+    assert slopes == pytest.approx([1, 2], abs=0.03)
+    assert len(profile_figures.draw_attention_costs(costs).axes) == 2
+
+
+def test_lam_stays_inside_a_known_receptive_field():
+    layers = (
+        nn.Conv2d(3, 4, 3, padding=1),
+        nn.Tanh(),
+        nn.Conv2d(4, 12, 5, padding=2),
+        nn.PixelShuffle(2),
+    )
+    attribution = lam.attribute(nn.Sequential(*layers), photo(40, 40) / 255, Patch(20, 40, 16))
+    rows, columns = attribution.nonzero()
+    assert (rows.min(), rows.max(), columns.min(), columns.max()) == (
+        20 - 3,
+        27 + 3,
+        10 - 3,
+        17 + 3,
+    )
+
+
+def test_lam_sums_to_the_detectors_rise_along_the_path():
+    network, patch = scrambled(LMLT(8, 1, scale=2)).double(), Patch(16, 16, 16)
+    image = np.random.default_rng(0).random((24, 24, 3))
+    start, end = (lam.detector(network(lam.blurred(image, step)), patch) for step in (0, lam.STEPS))
+    assert gap(lam.blurred(image, lam.STEPS)[0].permute(1, 2, 0), image) == 0
+    assert lam.attribute(network, image, patch).sum() == pytest.approx(float(end - start), rel=0.03)
+
+
+def test_lam_is_finite_on_a_flat_patch_and_the_index_spans_its_range():
+    network = nn.Sequential(nn.Conv2d(3, 3, 1), nn.Upsample(scale_factor=2))
+    assert not lam.as_map(lam.attribute(network, np.ones((16, 16, 3)), Patch(8, 8, 16))).any()
+    assert lam.diffusion_index(np.ones((10, 10))) == pytest.approx(100)
+    assert lam.diffusion_index(np.diag([1.0, 0, 0, 0, 0])) == pytest.approx(4, abs=0.01)
+
+
+def test_feature_maps_come_per_level_without_the_padding():
+    maps = features.feature_maps(Model("", LMLT(8, 2), 4), torch.rand(1, 3, 40, 72), block=1)
+    assert {name: values.shape for name, values in maps.items()} == {
+        "Level 3": (5, 9),
+        "Level 2": (10, 18),
+        "Level 1": (20, 36),
+        "Level 0": (40, 72),
+        "Aggregated": (40, 72),
+        "LHSB output": (40, 72),
+    }
+
+
+@pytest.mark.parametrize("command", ["profile", "lam", "compare"])
+def test_any_architecture_goes_beside_ours(command, image, stock_files, basicsr):
+    subject = ["--size", "21x13"] if command == "profile" else [image]
+    ours = checkpoint(ESCANet(8, 1, 2), "ours $_$.pth")
+    text = basicsr(command, *subject, "-opt", *stock_files, "--weights", ours, "-o", "f.png")
+    assert re.search(r"(?s)EDSR.*SwinIR.*ours", text) and is_drawn("f.png")
+
+
+def test_features_draws_both_networks(image, basicsr):
+    files = [checkpoint(kind(8, 1, scale=2), f"{kind.__name__}.pth") for kind in (LMLT, ESCANet)]
+    basicsr("features", image, "--weights", *files, "--downscale", "--label", "a", "b")
+    assert is_drawn("features.png")
+
+
+def test_compare_scores_as_the_benchmarks_do(reference, basicsr):
+    truth, weights = (
+        next((reference / "data/benchmark/Set5/HR").glob("butterfly.*")),
+        reference / "weights/LMLT_Tiny_x2.pth",
+    )
+    text = basicsr("compare", truth, "--weights", weights)
+    basicsr("prepare", truth, "--out", "one", "--scale", 2)
+    file = scoring_file(Path("one"), weights, network_g=RECIPES["LMLT_Tiny_x2"].network_g)
+    basicsr("test", "-opt", file)
+    psnr = json.loads(Path("results/run/scores.json").read_text())["scores"]["Held"]["psnr"]
+    assert f"LMLT_Tiny_x2: {psnr:.2f} dB" in text and "Bicubic: 27.4" in text
+
+
+@pytest.mark.parametrize("command", ["lam", "compare"])
+def test_impossible_figures_are_refused(command, image, basicsr):
+    x2, x3 = (checkpoint(LMLT(8, 1, scale=s), f"x{s}.pth") for s in (2, 3))
+    causes = {
+        (x2, x3): "x2 is x2, x3 is x3",
+        (x2, "--patch", 70, 0): "outside",
+        (x2, "--patch", -1, 0): "outside",
+        (x2, "--max-pixels", 100): "limit",
+        (x2, "-o", "figure.txt"): ".png",
+        (x2, "-o", image): "is the input",
+    }
+    for words, cause in causes.items():
+        assert cause in basicsr.refuses(command, image, "--weights", *words)
+    assert "no block 3" in basicsr.refuses("features", image, "--weights", x2, "--block", 3)
+
+
+def test_report_gathers_runs_beside_the_paper(data, basicsr):
+    assert "no finished test" in basicsr.refuses("report")
+    tiny = RECIPES["LMLT_Tiny_no_gelu_x2"].network_g
+    runs = {"mine": tiny, "=a|b_50% & {c}": EDSR}
+    for name, network in (*runs.items(), ("mine", tiny)):  # the repeat is moved aside
+        weights = checkpoint(build_network(dict(network)))
+        changes = {"name": name, "network_g": network, "datasets__test_1__name": "Set5"}
+        basicsr("test", "-opt", scoring_file(data, weights, **changes))
+
+    markdown = basicsr("report", "--plot", "cost.png")
+    assert r"=a\|b\_50% \& {c}" in markdown and is_drawn("cost.png")
+    assert r"=a\textbar{}b\_50\% \& \{c\}" in basicsr("report", "--format", "latex")
+    basicsr("report", "-o", "table.csv")
+    rows = list(csv.DictReader(Path("table.csv").read_text().splitlines()))
+    assert [(row["Model"], row["Source"]) for row in rows] == [
+        ("'=a|b_50% & {c}", "measured"),
+        ("mine", "measured"),
+        ("mine", "paper"),
+    ]
+    assert (rows[2]["Set5 PSNR"], rows[2]["Params (K)"], rows[2]["Mult-adds (G)"]) == (
+        "38.03",
+        "239",
+        "58.7",
+    )
