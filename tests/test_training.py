@@ -193,10 +193,21 @@ def test_micro_batches_add_up_to_the_whole_batch(reduction, data, basicsr):
 @pytest.mark.parametrize("kind", ["LMLT", "ESCANet"])
 def test_mixed_precision_learns_and_saves_float32(kind, precision, data, basicsr):
     full = basicsr("train", "-opt", train_file(data, network_g__type=kind))
-    mixed = basicsr(
-        "train", "-opt", train_file(data, network_g__type=kind, train__precision=precision)
-    )
-    assert logged(mixed, "l_freq") != logged(full, "l_freq")
+    layers, losses = [], []  # observed, since float16 can log the same digits as float32
+
+    def note_dtype(module, inputs, output):
+        if torch.is_grad_enabled() and isinstance(module, (torch.nn.Conv2d, torch.nn.Linear)):
+            layers.append(output.dtype)
+        elif type(module).__name__.endswith("Loss"):
+            losses.append(inputs[0].dtype)
+
+    with torch.nn.modules.module.register_module_forward_hook(note_dtype):
+        mixed = basicsr(
+            "train", "-opt", train_file(data, network_g__type=kind, train__precision=precision)
+        )
+    head, *body, tail = layers[: len(layers) // len(logged_steps(mixed))]
+    assert set(body) == {getattr(torch, precision)}
+    assert {head, tail, *losses} == {torch.float32} and losses
     assert logged(mixed, "l_freq")[0] == pytest.approx(logged(full, "l_freq")[0], rel=0.01)
     first, last = logged(mixed, "# psnr")
     assert last > first
