@@ -22,6 +22,14 @@ def start(file):
     return run
 
 
+def seconds_per_step(run, steps):
+    """Lets the run take that many, so that a kill finds it as far along on any machine."""
+    began = time.monotonic()
+    for _ in range(steps):
+        assert any("l_pix" in line for line in run.stderr)
+    return (time.monotonic() - began) / steps
+
+
 def test_kills_at_random_moments_change_nothing(data, basicsr):
     busy = {
         "steps": 25 * KILLS,
@@ -35,8 +43,9 @@ def test_kills_at_random_moments_change_nothing(data, basicsr):
     file, chance = train_file(data, **busy), random.Random(0)
     for kill in range(KILLS):
         with start(file) as run:
-            time.sleep(chance.uniform(0, 0.3))
-            deadline = time.monotonic() + 0.2  # every other kill waits for a save to begin
+            pace = seconds_per_step(run, chance.randint(2, 5))  # two more steps span a save
+            time.sleep(chance.uniform(0, 2 * pace))
+            deadline = time.monotonic() + 4 * pace  # every other kill waits for a save to begin
             while kill % 2 and time.monotonic() < deadline and not any(STATES.parent.glob("*/.p*")):
                 pass
             os.killpg(run.pid, signal.SIGKILL)
