@@ -7,7 +7,7 @@ from torch import nn
 
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.data.sources import WEIGHTS
-from lmlt_arch.inference.checkpoints import Fit, read_weights
+from lmlt_arch.inference.checkpoints import Fit, StateDict, read_weights
 from lmlt_arch.inference.loading import Network, read_options, recognise, stored_switches
 from lmlt_arch.plugin.components import blamed_on
 from lmlt_arch.plugin.option_file import Options
@@ -46,8 +46,8 @@ def missing_weights(opt: Options) -> list[str]:
     return [f"path.pretrain_network_g: there is no file {path}.{remedy}"]
 
 
-def check_weights(network: nn.Module, opt: Options, notes: list[str]) -> None:
-    """Only the start of a training run, under `strict_load_g: false`, may load a part."""
+def check_weights(network: nn.Module, opt: Options, notes: list[str]) -> StateDict:
+    """The weights to load. Only a new training run, under `strict_load_g: false`, takes a part."""
     settings = opt["path"]
     path = Path(settings["pretrain_network_g"])
     state, _ = read_weights(path, settings["param_key_g"])
@@ -70,14 +70,14 @@ def check_weights(network: nn.Module, opt: Options, notes: list[str]) -> None:
         ]:
             gaps = f"It was trained with {', '.join(other)}. {gaps}"
     if not gaps:
-        return
+        return fit.matching
     may_be_partial = opt["is_train"] and not settings["resume_state"]
     if may_be_partial and not settings["strict_load_g"]:
         total = len(network.state_dict())
         notes.append(
             f"{path} gives {len(fit.matching)} of {total} tensors; the rest are left out. {gaps}"
         )
-        return
+        return fit.matching
     advice = "\nTo start from the part that fits, set path.strict_load_g to false." * may_be_partial
     raise UserError(
         f"{path} does not fit network_g at scale {opt['scale']}.{holds}\n{gaps}{advice}"

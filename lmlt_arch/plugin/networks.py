@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from lmlt_arch.common.errors import UserError
-from lmlt_arch.inference.checkpoints import Fit, read_weights
 from lmlt_arch.plugin.check_network import check_scale, check_weights, missing_weights
 from lmlt_arch.plugin.components import build_network
 from lmlt_arch.plugin.option_file import Options, read_option_file
@@ -73,11 +72,8 @@ def from_option_file(
         check_scale(network, opt)
         if trained:
             own = Path("experiments", name, "models", "net_g_latest.pth")
-            weights = Path(path["pretrain_network_g"] or own).expanduser()
-            path["pretrain_network_g"] = str(weights)
+            path["pretrain_network_g"] = str(Path(path["pretrain_network_g"] or own).expanduser())
             if missing := missing_weights(opt):
                 raise UserError(missing[0])
-            check_weights(network, opt, [])
-            state, _ = read_weights(weights, path["param_key_g"])
-            network.load_state_dict(Fit.of(network, state).matching)
+            network.load_state_dict(check_weights(network, opt, []))
     return name, any_size(network, opt["network_g"]).eval().requires_grad_(False), opt["scale"]
