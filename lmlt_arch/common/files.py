@@ -50,6 +50,16 @@ def write_texts(texts: dict[Path, str], *, force: bool, dry_run: bool = False) -
     return changed
 
 
+def claim_name(wanted: str, taken: set[str]) -> str:
+    """`wanted`, or else `wanted_2` and so on. It is added to `taken`."""
+    name, copies = wanted, 1
+    while name.casefold() in taken:  # some file systems ignore case
+        copies += 1
+        name = f"{wanted}_{copies}"
+    taken.add(name.casefold())
+    return name
+
+
 def some(names: list[str], shown: int = 3) -> str:
     more = f" and {len(names) - shown:,} more" if len(names) > shown else ""
     return ", ".join(names[:shown]) + more

@@ -12,7 +12,7 @@ import lmdb
 from tqdm import tqdm
 
 from lmlt_arch.common.errors import UserError, first_line
-from lmlt_arch.common.files import some, staging
+from lmlt_arch.common.files import claim_name, some, staging
 from lmlt_arch.common.pictures import Picture, Pixels, find_pictures
 from lmlt_arch.common.pipeline import ahead
 from lmlt_arch.common.reading import read_picture
@@ -106,16 +106,12 @@ def _find(sources: list[Path], out: Path, outputs: list[Path], force: bool) -> l
 
 
 def _unique_names(files: list[Path], as_lmdb: bool) -> dict[Path, str]:
-    names, taken = {}, set()
+    names = {}
+    taken: set[str] = set()
     for file in files:
         # Stock BasicSR cuts an LMDB key at its first dot or space, and reads only ASCII.
-        name = stem = re.sub(r"[^A-Za-z0-9_-]", "_", file.stem) if as_lmdb else file.stem
-        copies = 1
-        while name.casefold() in taken:
-            copies += 1
-            name = f"{stem}_{copies}"
-        taken.add(name.casefold())
-        names[file] = name
+        stem = re.sub(r"[^A-Za-z0-9_-]", "_", file.stem) if as_lmdb else file.stem
+        names[file] = claim_name(stem, taken)
     return names
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from lmlt_arch.common.errors import UserError
-from lmlt_arch.common.files import some
+from lmlt_arch.common.files import claim_name, some
 from lmlt_arch.common.pictures import Picture, find_pictures, is_picture
 from lmlt_arch.common.pipeline import ahead
 from lmlt_arch.common.reading import read_picture
@@ -49,12 +49,8 @@ def _spread(inputs: list[Path], out: Path, suffix: str) -> dict[Path, Path]:
                 continue  # named twice, or the output of an earlier call
             relative = file.relative_to(source) if source.is_dir() else Path(file.name)
             folder = out / source.resolve().name if source.is_dir() and len(inputs) > 1 else out
-            target, copies = (folder / relative).with_suffix(suffix), 1
-            while str(target).casefold() in taken:  # some file systems ignore case
-                copies += 1
-                target = target.with_stem(f"{file.stem}_{copies}")
-            taken.add(str(target).casefold())
-            targets[file] = target
+            stem = str(folder / relative.with_suffix(""))
+            targets[file] = Path(claim_name(stem, taken) + suffix)
     return targets
 
 
