@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-BUILD_INPUTS := pyproject.toml setup.py $(wildcard lmlt_arch/inference/kernel/*.h lmlt_arch/inference/kernel/*.cpp)
+BUILD_INPUTS := pyproject.toml setup.py $(wildcard lmlt_arch/engine/cpu/kernel/*.h lmlt_arch/engine/cpu/kernel/*.cpp)
 
 .PHONY: install demo test lint options
 .SECONDARY:
@@ -18,7 +18,7 @@ lint: .venv/with-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# After a change to lmlt_arch/plugin/recipes.py or templates.py.
+# After a change to lmlt_arch/recipes/.
 options: .venv/with-figures
 	$(BIN)/basicsr init . --force
 

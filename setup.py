@@ -16,9 +16,9 @@ if platform.machine() == "x86_64":
 setup(
     ext_modules=[
         Extension(
-            f"lmlt_arch.inference.kernel.{name}",
-            sources=["lmlt_arch/inference/kernel/kernel.cpp"],
-            depends=sorted(glob("lmlt_arch/inference/kernel/*.h")),
+            f"lmlt_arch.engine.cpu.kernel.{name}",
+            sources=["lmlt_arch/engine/cpu/kernel/kernel.cpp"],
+            depends=sorted(glob("lmlt_arch/engine/cpu/kernel/*.h")),
             extra_compile_args=COMMON + flags,
             extra_link_args=["-pthread"],
             py_limited_api=True,

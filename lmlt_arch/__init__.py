@@ -12,7 +12,7 @@ from lmlt_arch.archs.escanet_arch import ESCANet
 from lmlt_arch.archs.lmlt_arch import LMLT
 from lmlt_arch.plugin.loss import FFTLoss
 from lmlt_arch.plugin.registration import register as _register
-from lmlt_arch.plugin.replacements import teach_srmodel_fft_loss as _teach_srmodel_fft_loss
+from lmlt_arch.plugin.run.replacements import teach_srmodel_fft_loss as _teach_srmodel_fft_loss
 
 __all__ = ["LMLT", "ESCANet", "FFTLoss", "load", "register_spandrel", "upscale"]
 

@@ -9,12 +9,12 @@ from PIL import Image
 from torch import nn
 
 from lmlt_arch.common.errors import UserError, require
-from lmlt_arch.common.pictures import Picture
-from lmlt_arch.common.reading import check_size, from_pil
 from lmlt_arch.data.download import weights_file
-from lmlt_arch.inference.loading import load_network
-from lmlt_arch.inference.tuned import Tuned, pick_device, tune
-from lmlt_arch.inference.upscale import MAX_PIXELS, upscale_pixels
+from lmlt_arch.engine.tuned import Tuned, pick_device, tune
+from lmlt_arch.images.pictures import Picture
+from lmlt_arch.images.reading import check_size, from_pil
+from lmlt_arch.upscaling.pixels import MAX_PIXELS, upscale_pixels
+from lmlt_arch.weights.loading import load_network
 
 ImageLike = TypeVar("ImageLike", Image.Image, np.ndarray)
 
@@ -65,6 +65,6 @@ def upscale(
 def register_spandrel() -> None:
     """Makes `spandrel.ModelLoader` detect and run both networks. Calling it twice is harmless."""
     require("spandrel", "spandrel")
-    from lmlt_arch.inference.spandrel_support import register
+    from lmlt_arch.weights.spandrel_support import register
 
     register()

@@ -11,7 +11,7 @@ import torch
 import yaml
 from PIL import Image
 
-from lmlt_arch.analysis.plain import Plain
+from lmlt_arch.analysis.bench.plain import Plain
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 BASICSR = [sys.executable, "-m", "lmlt_arch"]

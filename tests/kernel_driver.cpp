@@ -4,7 +4,7 @@
 #include <map>
 #include <string>
 
-#include "../lmlt_arch/inference/kernel/kernel.cpp"
+#include "../lmlt_arch/engine/cpu/kernel/kernel.cpp"
 
 static std::vector<float> read_floats(const char* name) {
   std::ifstream file(name, std::ios::binary | std::ios::ate);

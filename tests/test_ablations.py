@@ -5,9 +5,9 @@ from torch.nn import functional as F
 
 import lmlt_arch
 from lmlt_arch import LMLT, ESCANet
-from lmlt_arch.inference.cost import count_parameters
-from lmlt_arch.plugin.components import build_network
-from lmlt_arch.plugin.recipes import RECIPES, identify, paper_scores
+from lmlt_arch.plugin.options.components import build_network
+from lmlt_arch.recipes.table import RECIPES, identify, paper_scores
+from lmlt_arch.weights.cost import count_parameters
 
 COUNTS = {
     "LMLT_Tiny_levels1_x2": 270_444,

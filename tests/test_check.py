@@ -11,7 +11,7 @@ from helpers import BASICSR, checkpoint, pairs, photo, save_image, scoring_file,
 
 from lmlt_arch import LMLT, ESCANet
 from lmlt_arch.data import stores
-from lmlt_arch.plugin.plan import Request, planned
+from lmlt_arch.plugin.preflight.plan import Request, planned
 
 REFUSALS = {
     "train:total_itr=5": "Did you mean total_iter?",

@@ -13,7 +13,7 @@ LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
 RECORDER = """
 import os, sys, torch
 from lmlt_arch.cli import main
-from lmlt_arch.plugin.sr_model import TunedSRModel
+from lmlt_arch.plugin.run.sr_model import TunedSRModel
 step, seen = TunedSRModel.optimize_parameters, []
 def recorded(model, current_iter):
     step(model, current_iter)

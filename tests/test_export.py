@@ -8,9 +8,9 @@ from helpers import checkpoint, gap, scrambled
 
 import lmlt_arch
 from lmlt_arch import LMLT, ESCANet
-from lmlt_arch.analysis.peers import import_openvino
+from lmlt_arch.analysis.bench.peers import import_openvino
 from lmlt_arch.archs.escanet_arch import CoarseGrid
-from lmlt_arch.inference import export
+from lmlt_arch.weights import export
 
 
 @pytest.mark.parametrize("name", ["LMLT_Tiny_x4", "ESCANet_Base_x3"])

@@ -7,9 +7,9 @@ import torch
 from helpers import REPOSITORY, answer_key, gap, process, scrambled
 
 from lmlt_arch import LMLT, ESCANet
-from lmlt_arch.inference import native
-from lmlt_arch.inference.training import speed_up_training
-from lmlt_arch.inference.tuned import tune
+from lmlt_arch.engine.cpu import native
+from lmlt_arch.engine.cpu.training import speed_up_training
+from lmlt_arch.engine.tuned import tune
 
 # Fresh memory reads as NaN, so that using it before writing it shows in the output.
 SETTINGS = {"ASAN_OPTIONS": "malloc_fill_byte=255:max_malloc_fill_size=1000000000:detect_leaks=0"}

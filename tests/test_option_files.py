@@ -4,8 +4,8 @@ import pytest
 import yaml
 from helpers import REPOSITORY, logged, logged_steps, train_file, tree
 
-from lmlt_arch.plugin.option_file import read_option_file
-from lmlt_arch.plugin.schema import validated
+from lmlt_arch.plugin.options.option_file import read_option_file
+from lmlt_arch.plugin.options.schema import validated
 
 SHIPPED = REPOSITORY / "options"
 

@@ -6,7 +6,7 @@ import pytest
 from helpers import logged, logged_steps
 
 from lmlt_arch.data.prepare import prepare
-from lmlt_arch.inference import native
+from lmlt_arch.engine.cpu import native
 
 MEASURED = {
     "LMLT_Tiny_x2": {"Set5": (37.9951, 0.9606), "Set14": (33.5913, 0.9182)},

@@ -14,8 +14,8 @@ from lmlt_arch import LMLT, ESCANet
 from lmlt_arch.analysis import features, lam, profile_figures
 from lmlt_arch.analysis.figures import Model, Patch
 from lmlt_arch.analysis.profile import profile
-from lmlt_arch.plugin.components import build_network
-from lmlt_arch.plugin.recipes import RECIPES
+from lmlt_arch.plugin.options.components import build_network
+from lmlt_arch.recipes.table import RECIPES
 
 
 def is_drawn(path):

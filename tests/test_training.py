@@ -29,8 +29,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import lmlt_arch
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.plugin.dataset import CheckedPairs
-from lmlt_arch.plugin.sampling import StepSampler
-from lmlt_arch.plugin.sr_model import TunedSRModel
+from lmlt_arch.plugin.run.sampling import StepSampler
+from lmlt_arch.plugin.run.sr_model import TunedSRModel
 
 
 def names(folder):

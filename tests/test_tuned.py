@@ -6,10 +6,11 @@ import torch
 from helpers import answer_key, checkpoint, gap, scrambled
 
 from lmlt_arch import LMLT, ESCANet, load
-from lmlt_arch.analysis.plain import Plain
-from lmlt_arch.inference import native, strips
-from lmlt_arch.inference.training import speed_up_training
-from lmlt_arch.inference.tuned import tune
+from lmlt_arch.analysis.bench.plain import Plain
+from lmlt_arch.engine import strips
+from lmlt_arch.engine.cpu import native
+from lmlt_arch.engine.cpu.training import speed_up_training
+from lmlt_arch.engine.tuned import tune
 
 PATHS = ["off", *native.runnable()]
 

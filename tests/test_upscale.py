@@ -11,9 +11,9 @@ from helpers import checkpoint, gap, photo, pixels_of, save_image, scrambled, tr
 from PIL import Image, ImageCms, ImageOps
 
 import lmlt_arch
-from lmlt_arch.common.pictures import Picture
-from lmlt_arch.common.reading import read_picture
-from lmlt_arch.common.writing import encode_png, write_picture
+from lmlt_arch.images.pictures import Picture
+from lmlt_arch.images.reading import read_picture
+from lmlt_arch.images.writing import encode_png, write_picture
 
 PHOTO = photo(20, 28)
 PROFILE = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lmlt_arch.analysis.figures import Patch, new_figure, show
-from lmlt_arch.common.pictures import Pixels
+from lmlt_arch.images.pictures import Pixels
 
 CROP_INCHES, CAPTION_INCHES = 1.6, 0.42
 

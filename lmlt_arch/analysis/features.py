@@ -11,7 +11,7 @@ from lmlt_arch.analysis.figures import Model, new_figure, show
 from lmlt_arch.archs.escanet_arch import SEM, ESCANet
 from lmlt_arch.archs.lmlt_arch import CELL, LMLT
 from lmlt_arch.common.errors import UserError
-from lmlt_arch.common.pictures import Pixels
+from lmlt_arch.images.pictures import Pixels
 
 
 def _taps(model: Model, block: int) -> dict[str, nn.Module]:

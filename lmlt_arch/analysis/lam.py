@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 from lmlt_arch.analysis.figures import Model, Patch, new_figure, show
-from lmlt_arch.common.pictures import Pixels
+from lmlt_arch.images.pictures import Pixels
 
 STEPS, KERNEL_SIDE, SIGMA = 50, 9, 1.2
 PATCH_SIDE = 16

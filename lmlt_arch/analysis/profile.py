@@ -16,7 +16,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from tqdm import tqdm
 
 from lmlt_arch.analysis.timing import clock
-from lmlt_arch.inference.cost import count_parameters
+from lmlt_arch.weights.cost import count_parameters
 
 # The halves of a block that the papers set against each other.
 _MIXERS = ("LHSB", "CCM", "SEM", "CEM", "WindowAttention", "Mlp")

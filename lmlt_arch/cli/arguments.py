@@ -4,8 +4,8 @@ import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 
-from lmlt_arch.inference.tuned import PRECISIONS
-from lmlt_arch.plugin.plan import Request
+from lmlt_arch.engine.tuned import PRECISIONS
+from lmlt_arch.plugin.preflight.plan import Request
 
 
 def positive(text: str) -> int:

@@ -13,8 +13,8 @@ import torch
 from tabulate import tabulate
 from torch.nn import functional as F
 
-from lmlt_arch.analysis import peers
-from lmlt_arch.analysis.bench import (
+from lmlt_arch.analysis.bench import peers
+from lmlt_arch.analysis.bench.contest import (
     OURS,
     PLAIN,
     TRAINING_SHAPE,
@@ -22,19 +22,19 @@ from lmlt_arch.analysis.bench import (
     bench_inference,
     bench_training,
 )
+from lmlt_arch.analysis.bench.loader_rate import patches_per_second
 from lmlt_arch.analysis.figures import Model
 from lmlt_arch.cli.arguments import add_device, add_forced, add_precision, positive, size
 from lmlt_arch.cli.models import from_weights
 from lmlt_arch.common.errors import UserError, nearest
 from lmlt_arch.common.files import write_atomically
-from lmlt_arch.inference.cost import paper_input
-from lmlt_arch.inference.tuned import pick_device
-from lmlt_arch.plugin.components import build_network
-from lmlt_arch.plugin.loader_rate import patches_per_second
+from lmlt_arch.engine.tuned import pick_device
 from lmlt_arch.plugin.loss import FFTLoss
 from lmlt_arch.plugin.networks import swinir_light
-from lmlt_arch.plugin.plan import Request, planned
-from lmlt_arch.plugin.recipes import PUBLISHED
+from lmlt_arch.plugin.options.components import build_network
+from lmlt_arch.plugin.preflight.plan import Request, planned
+from lmlt_arch.recipes.table import PUBLISHED
+from lmlt_arch.weights.cost import paper_input
 
 GRID = [f"{name}_x{s}" for s in (4, 2) for name in ("LMLT_Tiny", "LMLT_Large", "ESCANet_Base")]
 SWINIR = "swinir-light"

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from lmlt_arch.cli.arguments import add_run_flags, request
-from lmlt_arch.plugin.plan import planned
+from lmlt_arch.plugin.preflight.plan import planned
 
 
 def configure(parser: ArgumentParser) -> None:

@@ -9,11 +9,11 @@ from lmlt_arch.analysis.figures import Patch, common_scale, save
 from lmlt_arch.cli.arguments import positive
 from lmlt_arch.cli.models import add_figure, add_patch, models, read_image
 from lmlt_arch.common.errors import UserError
-from lmlt_arch.common.pictures import Pixels
 from lmlt_arch.data.bicubic import downscale, enlarge, trim
-from lmlt_arch.inference.tuned import tunable, tune
-from lmlt_arch.inference.upscale import MAX_PIXELS, upscale_pixels
+from lmlt_arch.engine.tuned import tunable, tune
+from lmlt_arch.images.pictures import Pixels
 from lmlt_arch.plugin.scores import standard_scores
+from lmlt_arch.upscaling.pixels import MAX_PIXELS, upscale_pixels
 
 
 def configure(parser: ArgumentParser) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from lmlt_arch.data.download import canonical, download
 from lmlt_arch.data.sources import DATA, WEIGHTS
-from lmlt_arch.plugin.recipes import PREPARE_DIV2K
+from lmlt_arch.recipes.table import PREPARE_DIV2K
 
 
 def configure(parser: ArgumentParser) -> None:

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.data.download import weights_file
-from lmlt_arch.inference.export import CHECKED_SHAPES, export_onnx, export_safetensors
-from lmlt_arch.inference.loading import load_network
+from lmlt_arch.weights.export import CHECKED_SHAPES, export_onnx, export_safetensors
+from lmlt_arch.weights.loading import load_network
 
 
 def configure(parser: ArgumentParser) -> None:

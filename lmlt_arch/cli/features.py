@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 from lmlt_arch.analysis import features
 from lmlt_arch.analysis.figures import common_scale, save
 from lmlt_arch.cli.models import add_downscale, add_figure, models, read_image
-from lmlt_arch.inference.upscale import as_batch
+from lmlt_arch.upscaling.pixels import as_batch
 
 
 def configure(parser: ArgumentParser) -> None:

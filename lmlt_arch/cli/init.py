@@ -5,8 +5,8 @@ from pathlib import Path
 
 from lmlt_arch.common.files import write_texts
 from lmlt_arch.data.download import WEIGHTS_FOLDER
-from lmlt_arch.plugin.recipes import RECIPES
-from lmlt_arch.plugin.templates import option_files
+from lmlt_arch.recipes.table import RECIPES
+from lmlt_arch.recipes.templates import option_files
 
 
 def configure(parser: ArgumentParser) -> None:

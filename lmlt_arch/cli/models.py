@@ -8,13 +8,13 @@ from typing import Any
 from lmlt_arch.analysis.figures import Model, check_target
 from lmlt_arch.cli.arguments import add_device, add_forced, add_max_pixels
 from lmlt_arch.common.errors import UserError
-from lmlt_arch.common.pictures import Pixels
-from lmlt_arch.common.reading import read_picture
 from lmlt_arch.data.bicubic import downscale
 from lmlt_arch.data.download import weights_file
-from lmlt_arch.inference.loading import load_network
-from lmlt_arch.inference.tuned import pick_device
+from lmlt_arch.engine.tuned import pick_device
+from lmlt_arch.images.pictures import Pixels
+from lmlt_arch.images.reading import read_picture
 from lmlt_arch.plugin.networks import from_option_file
+from lmlt_arch.weights.loading import load_network
 
 
 def add_models(parser: ArgumentParser) -> None:

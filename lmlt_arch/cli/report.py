@@ -9,10 +9,10 @@ from lmlt_arch.analysis import report
 from lmlt_arch.analysis.figures import check_target, save
 from lmlt_arch.common.errors import UserError, nearest
 from lmlt_arch.common.files import write_atomically
-from lmlt_arch.inference.cost import count_parameters, multiply_adds, paper_input
 from lmlt_arch.plugin import scores
-from lmlt_arch.plugin.components import build_network
-from lmlt_arch.plugin.recipes import PUBLISHED, paper_scores
+from lmlt_arch.plugin.options.components import build_network
+from lmlt_arch.recipes.table import PUBLISHED, paper_scores
+from lmlt_arch.weights.cost import count_parameters, multiply_adds, paper_input
 
 STYLES = {".md": "markdown", ".csv": "csv", ".tex": "latex"}
 

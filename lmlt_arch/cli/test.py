@@ -7,8 +7,8 @@ from basicsr.utils import get_root_logger
 
 from lmlt_arch.cli.arguments import add_run_flags, request
 from lmlt_arch.plugin import scores
-from lmlt_arch.plugin.plan import planned
-from lmlt_arch.plugin.replacements import Run
+from lmlt_arch.plugin.preflight.plan import planned
+from lmlt_arch.plugin.run.replacements import Run
 
 
 def configure(parser: ArgumentParser) -> None:

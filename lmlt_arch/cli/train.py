@@ -7,8 +7,8 @@ import torch
 
 from lmlt_arch.cli.arguments import add_run_flags, request
 from lmlt_arch.common.errors import UserError
-from lmlt_arch.plugin.plan import planned
-from lmlt_arch.plugin.replacements import Run
+from lmlt_arch.plugin.preflight.plan import planned
+from lmlt_arch.plugin.run.replacements import Run
 
 
 def configure(parser: ArgumentParser) -> None:

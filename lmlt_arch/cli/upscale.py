@@ -9,9 +9,9 @@ from tqdm import tqdm
 
 from lmlt_arch.api import load
 from lmlt_arch.cli.arguments import add_device, add_max_pixels, add_precision
-from lmlt_arch.common.pictures import FORMATS
-from lmlt_arch.inference.upscale import MAX_PIXELS
-from lmlt_arch.inference.upscale_files import plan_outputs, upscale_files
+from lmlt_arch.images.pictures import FORMATS
+from lmlt_arch.upscaling.files import plan_outputs, upscale_files
+from lmlt_arch.upscaling.pixels import MAX_PIXELS
 
 
 def configure(parser: ArgumentParser) -> None:

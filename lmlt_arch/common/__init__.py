@@ -1,1 +1,1 @@
-"""Errors, files and pictures: what every layer above needs."""
+"""Errors and atomic files: what every layer above needs."""

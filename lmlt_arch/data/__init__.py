@@ -1,1 +1,1 @@
-"""Preparing and downloading data sets."""
+"""Downloading and preparing data sets, and the forms that they are stored in."""

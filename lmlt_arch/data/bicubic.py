@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image
 
-from lmlt_arch.common.pictures import Pixels
+from lmlt_arch.images.pictures import Pixels
 
 
 def _cubic(x: Pixels) -> Pixels:

@@ -13,12 +13,12 @@ from tqdm import tqdm
 
 from lmlt_arch.common.errors import UserError, first_line
 from lmlt_arch.common.files import claim_name, some, staging
-from lmlt_arch.common.pictures import Picture, Pixels, find_pictures
 from lmlt_arch.common.pipeline import ahead
-from lmlt_arch.common.reading import read_picture
-from lmlt_arch.common.writing import encode_png
 from lmlt_arch.data.bicubic import downscale, trim
 from lmlt_arch.data.stores import PNG_COMPRESSION, Entry, FolderStore, LmdbStore
+from lmlt_arch.images.pictures import Picture, Pixels, find_pictures
+from lmlt_arch.images.reading import read_picture
+from lmlt_arch.images.writing import encode_png
 
 TILE, STEP = 480, 240
 MAX_THREADS = 16  # each holds a photo, and several copies of it in float64

@@ -13,8 +13,8 @@ from torchvision.transforms.functional import normalize
 
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.common.files import some
-from lmlt_arch.plugin.option_file import Options
-from lmlt_arch.plugin.storage import Database, Header, open_storage, read_index
+from lmlt_arch.data.storage import Database, Header, open_storage, read_index
+from lmlt_arch.plugin.options.option_file import Options
 
 # Truth pixels that the check decodes, spread evenly over a larger set: seconds of work.
 TRAINING_TRIAL, VALIDATION_TRIAL = 100_000_000, 1_000_000_000

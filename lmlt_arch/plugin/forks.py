@@ -6,8 +6,8 @@ from importlib import resources
 from pathlib import Path
 
 from lmlt_arch.common.errors import UserError
-from lmlt_arch.plugin.recipes import PUBLISHED
-from lmlt_arch.plugin.templates import option_files
+from lmlt_arch.recipes.table import PUBLISHED
+from lmlt_arch.recipes.templates import option_files
 
 # A file with this in it is ours, whether `install` or a person copied it.
 _MARK = "works alone in the `archs` folder of a BasicSR fork"

@@ -9,11 +9,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from lmlt_arch.common.errors import UserError
-from lmlt_arch.plugin.check_network import check_scale, check_weights, missing_weights
-from lmlt_arch.plugin.components import build_network
-from lmlt_arch.plugin.option_file import Options, read_option_file
-from lmlt_arch.plugin.plan import naming
-from lmlt_arch.plugin.schema import Component, Count, Open, Paths, explain
+from lmlt_arch.plugin.options.components import build_network
+from lmlt_arch.plugin.options.option_file import Options, read_option_file
+from lmlt_arch.plugin.options.schema import Component, Count, Open, Paths, explain
+from lmlt_arch.plugin.preflight.check_network import check_scale, check_weights, missing_weights
+from lmlt_arch.plugin.preflight.plan import naming
 
 SWINIR_LIGHT = {
     "type": "SwinIR",

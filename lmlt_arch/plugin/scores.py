@@ -8,11 +8,11 @@ from basicsr.metrics import calculate_psnr, calculate_ssim
 from tabulate import tabulate
 
 from lmlt_arch.common.files import write_atomically
-from lmlt_arch.common.pictures import Pixels
-from lmlt_arch.inference.cost import count_parameters, multiply_adds, paper_input
+from lmlt_arch.images.pictures import Pixels
 from lmlt_arch.plugin.networks import any_size
-from lmlt_arch.plugin.option_file import Options
-from lmlt_arch.plugin.recipes import identify, paper_scores
+from lmlt_arch.plugin.options.option_file import Options
+from lmlt_arch.recipes.table import identify, paper_scores
+from lmlt_arch.weights.cost import count_parameters, multiply_adds, paper_input
 
 FILE = "scores.json"
 FORMAT = 1

@@ -1,0 +1,129 @@
+"""The tuned path against the plain network, its peers and the machine's limit, in one run."""
+
+import copy
+import statistics
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from lmlt_arch.analysis.bench.memory import footprint
+from lmlt_arch.analysis.bench.peers import PEERS, Runner, eager
+from lmlt_arch.analysis.bench.plain import Plain
+from lmlt_arch.analysis.timing import alternate
+from lmlt_arch.common.errors import first_line
+from lmlt_arch.engine.cpu.training import speed_up_training
+from lmlt_arch.engine.tuned import PRECISIONS, arithmetic, tune
+from lmlt_arch.weights.cost import multiply_adds
+
+OURS, PLAIN, LIMIT = "lmlt-arch", "plain", "limit"
+TRAINING_SHAPE = (8, 3, 64, 64)
+
+
+@dataclass
+class Row:
+    seconds: float  # the median
+    spread: float  # slowest less fastest, over the median
+    ratio: float  # its time over ours
+    difference: float | None = None  # the largest, from the plain network's output
+    peak_bytes: int | None = None
+    first_call_seconds: float | None = None
+
+
+@dataclass
+class Cell:
+    path: str
+    rows: dict[str, Row] = field(default_factory=dict)
+    skipped: dict[str, str] = field(default_factory=dict)
+
+
+def _rows(times: dict[str, list[float]]) -> dict[str, Row]:
+    medians = {name: statistics.median(values) for name, values in times.items()}
+    return {
+        name: Row(median, (max(times[name]) - min(times[name])) / median, median / medians[OURS])
+        for name, median in medians.items()
+    }
+
+
+def _limit(device: torch.device, precision: str) -> tuple[Runner, int]:
+    """One large channels-last 3x3 convolution, and its multiply-adds."""
+    channels, side = 192, 192 if device.type == "cpu" else 1024
+    dtype = PRECISIONS[precision]
+    x = torch.rand(1, side, side, channels, device=device, dtype=dtype).permute(0, 3, 1, 2)
+    kernel = torch.rand(channels, 3, 3, channels, device=device, dtype=dtype).permute(0, 3, 1, 2)
+    return lambda: F.conv2d(x, kernel, padding=1), side * side * kernel.numel()
+
+
+@torch.no_grad()
+def bench_inference(
+    network: Any,
+    images: Tensor,
+    precision: str,
+    against: list[str],
+    others: dict[str, nn.Module],
+    rounds: int,
+    with_memory: bool,
+) -> Cell:
+    """`against` names the plain network and peers. `others` are different networks to time."""
+    tuned = tune(network, precision)
+    cell, modules = (
+        Cell(tuned.describe()),
+        {OURS: tuned} | ({PLAIN: Plain(network)} if PLAIN in against else {}),
+    )
+    runners: dict[str, Runner] = {name: eager(m, images, "float32") for name, m in modules.items()}
+    with arithmetic(images.device, "float32"):
+        outputs = {name: run().cpu() for name, run in runners.items()}
+        for name in (name for name in against if name in PEERS):
+            try:
+                run = PEERS[name](Plain(network), images, precision)
+                outputs[name], runners[name] = run().cpu().clone(), run
+            except Exception as error:  # one runtime's failure should not cost the whole table
+                cell.skipped[name] = first_line(error)
+        expected = outputs.get(PLAIN)
+        gaps = (
+            {}
+            if expected is None
+            else {n: float((out - expected).abs().max()) for n, out in outputs.items()}
+        )
+        del outputs, expected
+        runners |= {name: eager(module, images, precision) for name, module in others.items()}
+        runners[LIMIT], convolution = _limit(images.device, precision)
+        for name in (*others, LIMIT):
+            runners[name]()
+        times = alternate(runners, rounds)
+
+    share = len(images) * multiply_adds(network, *images.shape[-2:]) / convolution
+    cell.rows = _rows(times | {LIMIT: [seconds * share for seconds in times[LIMIT]]})
+    for name, gap in gaps.items():
+        cell.rows[name].difference = None if name == PLAIN else gap
+    for name, module in modules.items() if with_memory else ():
+        measured = footprint(module, images.shape, images.device)
+        cell.rows[name].peak_bytes = measured.peak_bytes
+        cell.rows[name].first_call_seconds = measured.first_call_seconds
+    return cell
+
+
+def bench_training(
+    network: Any, images: Tensor, loss: Callable[[Tensor, Tensor], Tensor], rounds: int
+) -> Cell:
+    """A float32 step: forward, loss, backward and Adam."""
+    truth = torch.rand_like(F.interpolate(images, scale_factor=network.scale))
+
+    def stepper(module: nn.Module) -> Callable[[], None]:
+        module.train().requires_grad_(True)
+        optimizer = torch.optim.Adam(module.parameters(), 1e-4)
+
+        def step() -> None:
+            optimizer.zero_grad()
+            loss(module(images), truth).backward()
+            optimizer.step()
+
+        step()
+        return step
+
+    ours, plain = speed_up_training(copy.deepcopy(network)), Plain(copy.deepcopy(network))
+    steps = {OURS: stepper(ours), PLAIN: stepper(plain)}
+    return Cell(f"a float32 training step of batch {len(images)}", _rows(alternate(steps, rounds)))

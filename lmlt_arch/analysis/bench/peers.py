@@ -1,0 +1,93 @@
+"""The plain network under other runtimes, each compiled for one shape at its best settings."""
+
+import importlib.util
+import sys
+import tempfile
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+import torch._inductor.config
+from torch import Tensor
+
+from lmlt_arch.analysis.bench.plain import Plain
+from lmlt_arch.common.errors import UserError, require
+from lmlt_arch.engine.tuned import PRECISIONS
+from lmlt_arch.weights.export import IndexedGrid, to_onnx
+
+Runner = Callable[[], Tensor]
+
+
+def import_openvino() -> ModuleType:
+    # Importing it would report to its maker. Without this package it uses a silent stub.
+    sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
+    return require("openvino", "openvino")
+
+
+def _openvino(plain: Plain, images: Tensor, precision: str) -> Runner:
+    if not images.is_cpu:
+        raise UserError("it does not run on CUDA")
+    openvino = import_openvino()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        model = openvino.convert_model(plain, example_input=images, input=list(images.shape))
+    settings = {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": torch.get_num_threads(),
+        "ENABLE_HYPER_THREADING": True,  # else it may take fewer threads than the others get
+        "INFERENCE_PRECISION_HINT": {"float32": "f32", "bfloat16": "bf16", "float16": "f16"}[
+            precision
+        ],
+    }
+    request = openvino.Core().compile_model(model, "CPU", settings).create_infer_request()
+    pixels = images.numpy()
+    return lambda: torch.from_numpy(request.infer(pixels, share_inputs=True, share_outputs=True)[0])
+
+
+def _onnxruntime(plain: Plain, images: Tensor, precision: str) -> Runner:
+    runtime = require("onnxruntime", "onnx")
+    provider = "CPUExecutionProvider" if images.is_cpu else "CUDAExecutionProvider"
+    if precision != "float32" or provider not in runtime.get_available_providers():
+        raise UserError(f"it has no {precision} on {images.device.type} here")
+    settings = runtime.SessionOptions()
+    settings.intra_op_num_threads = torch.get_num_threads()
+    settings.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_ENABLE_ALL
+    settings.add_session_config_entry("session.force_spinning_stop", "1")  # between runs only
+    with tempfile.TemporaryDirectory() as folder:
+        to_onnx(
+            Plain(plain.network, IndexedGrid().pool),
+            images,
+            Path(folder, "plain.onnx"),
+            dynamic=False,
+        )
+        session = runtime.InferenceSession(Path(folder, "plain.onnx"), settings, [provider])
+    feed = {"input": images.cpu().numpy()}
+    return lambda: torch.from_numpy(session.run(None, feed)[0])
+
+
+def eager(module: Callable[[Tensor], Tensor], images: Tensor, precision: str) -> Runner:
+    cast = torch.autocast(images.device.type, PRECISIONS[precision], precision != "float32")
+    return cast(lambda: module(images))
+
+
+def _compiled(plain: Plain, images: Tensor, precision: str) -> Runner:
+    torch.compiler.reset()
+    options: dict[str, Any] = {"freezing": True, "triton.cudagraphs": images.is_cuda}
+    with torch._inductor.config.patch(freezing=True):  # the tracer reads this too
+        run = eager(torch.compile(plain, dynamic=False, options=options), images, precision)
+        run()
+    return run
+
+
+PEERS: dict[str, Callable[[Plain, Tensor, str], Runner]] = {
+    "openvino": _openvino,
+    "onnxruntime": _onnxruntime,
+    "compile": _compiled,
+}
+
+
+def installed() -> list[str]:
+    return [name for name in PEERS if name == "compile" or importlib.util.find_spec(name)]

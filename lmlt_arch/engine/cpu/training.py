@@ -1,0 +1,119 @@
+"""Faster ways to the same gradients, for a training step on the CPU."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
+from torch.nn import functional as F
+
+from lmlt_arch.archs.escanet_arch import CEM
+from lmlt_arch.archs.lmlt_arch import CCM, WindowAttention
+from lmlt_arch.engine.cpu import native
+from lmlt_arch.engine.cpu.packing import Array, pack_convolution, taps_to_points
+
+
+def _kernel_takes(x: Tensor) -> bool:
+    plain = not (torch.is_autocast_enabled("cpu") or torch.compiler.is_compiling())
+    return plain and x.is_cpu and x.dtype == torch.float32 and native.chosen() is not None
+
+
+def _call(entry: str, shape: tuple[int, ...], **fields: Any) -> Tensor:
+    """`shape` is the output's."""
+    kernel: Any = native.chosen()
+    output = torch.empty(shape, dtype=torch.float32)
+    arrays = {k: v.detach().contiguous().numpy() for k, v in fields.items() if torch.is_tensor(v)}
+    kernel.call(entry, **fields | arrays, output=output.numpy(), batch=shape[0])
+    return output
+
+
+def _convolve(x: Tensor, packed: Array, outputs: int) -> Tensor:
+    n, _, h, w = x.shape
+    fields = {"weights": packed, "input": x.permute(0, 2, 3, 1), "height": h, "width": w}
+    return _call("convolve", (n, h, w, outputs), **fields).permute(0, 3, 1, 2)
+
+
+def _weight_gradient(x: Tensor, packed: Array, gradient: Tensor) -> Tensor:
+    (n, inputs, h, w), outputs = x.shape, gradient.shape[1]
+    at_points = _call(
+        "convolve_backward",
+        (n, 36, inputs, outputs + -outputs % 32),
+        weights=packed,
+        input=x.permute(0, 2, 3, 1),
+        gradient=gradient.permute(0, 2, 3, 1),
+        height=h,
+        width=w,
+    ).sum(0)
+    taps = at_points[..., :outputs].permute(2, 1, 0) @ x.new_tensor(taps_to_points())
+    return taps.unflatten(2, (3, 3))
+
+
+class _Convolve(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        ctx.packed = pack_convolution(weight, bias)
+        return _convolve(x, ctx.packed, len(weight))
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        x, weight = ctx.saved_tensors
+        mirrored = pack_convolution(weight.transpose(0, 1).flip(2, 3), x.new_zeros(x.shape[1]))
+        of_x = _convolve(gradient, mirrored, x.shape[1])
+        return of_x, _weight_gradient(x, ctx.packed, gradient), gradient.sum((0, 2, 3))
+
+
+class _Attend(torch.autograd.Function):
+    """Computes the softmax again on the way back, which costs less than keeping it."""
+
+    @staticmethod
+    def forward(ctx: Any, qkv: Tensor) -> Tensor:
+        ctx.save_for_backward(qkv)
+        c = qkv.shape[2] // 3
+        return _call("attend", (*qkv.shape[:2], c), input=qkv, width=c)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        (qkv,), c = ctx.saved_tensors, gradient.shape[2]
+        return _call("attend_backward", qkv.shape, input=qkv, gradient=gradient, width=c)
+
+
+class _WinogradConv(nn.Conv2d):
+    def forward(self, input: Tensor) -> Tensor:
+        if _kernel_takes(input):
+            return _Convolve.apply(input, self.weight, self.bias)
+        return super().forward(input)
+
+
+class _KernelAttention(WindowAttention):
+    def attend(self, *qkv: Tensor) -> Tensor:
+        simple = self.heads == 1 and self.position != "rpe" and not self.attn_drop
+        if simple and _kernel_takes(qkv[0]):
+            return _Attend.apply(torch.cat(qkv, dim=2))
+        return super().attend(*qkv)
+
+
+class _FoldedPath(nn.Sequential):
+    """CEM's two 1x1 convolutions have nothing between them, so their product acts as one."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        layers: list[Any] = list(self)
+        depthwise, expand, reduce, gelu = layers
+        weight = reduce.weight.flatten(1) @ expand.weight.flatten(1)
+        bias = F.linear(expand.bias, reduce.weight.flatten(1), reduce.bias)
+        return gelu(F.conv2d(depthwise(input), weight[:, :, None, None], bias))
+
+
+def speed_up_training(network: nn.Module) -> nn.Module:
+    """In place. The parameters and their keys stay as they are."""
+    if next(network.parameters()).is_cpu:  # on a GPU, no gain has been measured
+        for module in network.modules():
+            if type(module) is WindowAttention:
+                module.__class__ = _KernelAttention
+            elif type(module) is CCM:
+                module.ccm[0].__class__ = _WinogradConv
+            elif type(module) is CEM:
+                module.path_q.__class__ = _FoldedPath
+    return network

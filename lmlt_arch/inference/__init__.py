@@ -1,1 +1,0 @@
-"""Loading weights, the tuned path, upscaling and export."""

@@ -1,0 +1,126 @@
+"""Sections with a `type`: their keys are held against the signature of what they name."""
+
+import difflib
+import inspect
+import sys
+import typing
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from basicsr.models import lr_scheduler
+from basicsr.utils.registry import ARCH_REGISTRY, LOSS_REGISTRY, METRIC_REGISTRY
+from pydantic import TypeAdapter, ValidationError
+from torch import nn
+
+from lmlt_arch.common.errors import UserError, first_line, nearest
+from lmlt_arch.plugin.options.option_file import Options
+from lmlt_arch.plugin.options.schema import STRICT, explain, whole
+from lmlt_arch.plugin.registration import look_up
+from lmlt_arch.weights.loading import Network
+
+OPTIMIZERS = {
+    name: getattr(torch.optim, name)
+    for name in ("Adam", "AdamW", "Adamax", "NAdam", "RAdam", "RMSprop", "SGD")
+}
+_SCHEDULERS = {
+    "CosineAnnealingRestartLR": lr_scheduler.CosineAnnealingRestartLR,
+    "MultiStepLR": lr_scheduler.MultiStepRestartLR,
+    "MultiStepRestartLR": lr_scheduler.MultiStepRestartLR,
+}
+# For what BasicSR and torch leave unannotated, or annotate too widely for a file.
+_TYPES: dict[str, Any] = {
+    **dict.fromkeys(("lr", "weight_decay", "eta_min", "gamma", "loss_weight"), float),
+    **dict.fromkeys(("periods", "milestones", "restarts"), list[int]),
+    **dict.fromkeys(("betas", "restart_weights"), list[float]),
+    "crop_border": int,
+    "test_y_channel": bool,
+}
+
+
+@contextmanager
+def blamed_on(where: str) -> Iterator[None]:
+    """Other people's constructors refuse arguments with any exception they like."""
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:
+        raise UserError(f"{where}: {first_line(error)}") from None
+
+
+def _arguments(target: Any, section: Options, where: str, ignore: tuple[str, ...] = ()) -> Options:
+    """Checks a section's keys and types, tidies its counts in place, and returns the arguments."""
+    parameters = inspect.signature(target).parameters.values()
+    named = [p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
+    known = [p.name for p in named if p.name not in ignore]
+    takes_more = any(p.kind == p.VAR_KEYWORD for p in parameters)
+    types = _TYPES
+    if (
+        inspect.isclass(target)
+        and issubclass(target, Network)
+        and target.__module__.startswith("lmlt_arch.")
+    ):
+        variant = sys.modules[target.__module__].Variant
+        known += variant._fields
+        types = typing.get_type_hints(target.__init__) | typing.get_type_hints(variant)
+        takes_more = False
+
+    given = [key for key in section if key not in ("type", "better")]
+    for key in given:
+        # What takes any keyword would swallow a slip of the pen.
+        if key not in known and (
+            not takes_more or difflib.get_close_matches(key, known, cutoff=0.8)
+        ):
+            raise UserError(f"{where}: unknown key {key}. {nearest(key, known)}")
+        if key in types:
+            value = section[key]
+            value = [whole(item) for item in value] if isinstance(value, list) else whole(value)
+            try:
+                section[key] = TypeAdapter(types[key], config=STRICT).validate_python(value)
+            except ValidationError as error:
+                raise UserError(explain(error, f"{where}.{key}")) from None
+    for p in named:
+        if p.default is p.empty and p.name not in (*given, *ignore):
+            raise UserError(f"{where}.{p.name}: this key is required.")
+    return {key: section[key] for key in given}
+
+
+def build_network(section: Options) -> nn.Module:
+    kind = look_up(ARCH_REGISTRY, section["type"], "network_g.type")
+    with blamed_on("network_g"):
+        return kind(**_arguments(kind, section, "network_g"))
+
+
+def check_loss(section: Options, where: str) -> None:
+    kind = look_up(LOSS_REGISTRY, section["type"], f"{where}.type")
+    arguments = _arguments(kind, section, where)
+    if arguments.get("reduction") == "none":
+        raise UserError(f"{where}.reduction: training needs one number, so use mean or sum.")
+    if arguments.get("loss_weight", 0) < 0:
+        raise UserError(f"{where}.loss_weight: a negative weight rewards the error.")
+    if section["type"] != "PerceptualLoss":  # building that one fetches VGG's weights
+        with blamed_on(where):
+            kind(**arguments)
+
+
+def check_metric(section: Options, where: str) -> None:
+    kind = look_up(METRIC_REGISTRY, section["type"], f"{where}.type")
+    _arguments(kind, section, where, ignore=("img", "img2"))
+
+
+def check_optimisation(train: Options) -> None:
+    kind = look_up(OPTIMIZERS, train["optim_g"]["type"], "train.optim_g.type")
+    arguments = _arguments(kind, train["optim_g"], "train.optim_g", ignore=("params",))
+    if not arguments.get("lr", 0) > 0:
+        raise UserError("train.optim_g.lr: a learning rate above zero is required.")
+    with blamed_on("train.optim_g"):
+        optimizer = kind([nn.Parameter(torch.zeros(1))], **arguments)
+
+    kind = look_up(_SCHEDULERS, train["scheduler"]["type"], "train.scheduler.type")
+    arguments = _arguments(kind, train["scheduler"], "train.scheduler", ignore=("optimizer",))
+    if min(arguments.get("periods", [1]), default=0) < 1:
+        raise UserError("train.scheduler.periods: each period must be at least one step.")
+    with blamed_on("train.scheduler"):
+        kind(optimizer, **arguments)

@@ -1,0 +1,207 @@
+"""The keys of an option file, and their types. docs/options.md describes each."""
+
+import reprlib
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
+
+from lmlt_arch.common.errors import UserError, nearest
+from lmlt_arch.plugin.options.option_file import Options
+
+CHECKED_MODELS = ("SRModel", "SwinIRModel")  # other models read keys that we cannot know
+
+
+def whole(value: Any) -> Any:
+    """BasicSR's files write counts as `!!float 5e3`."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _folder_name(name: str) -> str:
+    if name.strip(". ") == "" or any(mark in name for mark in "/\\\0") or len(name.encode()) > 200:
+        raise ValueError(f"{name!r} must be a plain folder name, not a path")
+    return name
+
+
+Integer = Annotated[int, BeforeValidator(whole)]
+Count = Annotated[Integer, Field(gt=0)]
+Natural = Annotated[Integer, Field(ge=0)]
+FolderName = Annotated[str, AfterValidator(_folder_name)]
+Precision = Literal["float32", "bfloat16", "float16"]
+STRICT = ConfigDict(strict=True, allow_inf_nan=False)
+
+
+class Open(BaseModel):
+    model_config = ConfigDict(**STRICT, extra="allow", protected_namespaces=())
+
+
+class Section(Open):
+    @classmethod
+    def accepts_any_key(cls, data: Options, model_is_checked: bool) -> bool:
+        return False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, data: Any, info: ValidationInfo) -> Any:
+        if data is None:  # a heading with nothing under it
+            return {}
+        if isinstance(data, dict) and not cls.accepts_any_key(data, bool(info.context)):
+            for key in data:
+                if key not in cls.model_fields:
+                    raise ValueError(f"unknown key {key}. {nearest(key, cls.model_fields)}")
+        return data
+
+
+class ModelSection(Section):
+    @classmethod
+    def accepts_any_key(cls, data: Options, model_is_checked: bool) -> bool:
+        return not model_is_checked
+
+
+class Component(Open):
+    """A registered class and its arguments, which components.py holds against its signature."""
+
+    type: str
+
+
+class Metric(Component):
+    better: Literal["higher", "lower"] = "higher"
+
+
+class Backend(Component):
+    type: Literal["disk", "lmdb", "memcached"] = "disk"
+
+
+class Dataset(Section):
+    name: FolderName
+    type: str = "PairedImageDataset"
+    dataroot_gt: str | None = None
+    dataroot_lq: str | None = None
+    meta_info_file: str | None = None
+    filename_tmpl: str = "{}"
+    io_backend: Backend = Backend()
+    mean: list[float] | None = None
+    std: list[float] | None = None
+    color: Literal["y"] | None = None
+    gt_size: Count | None = None
+    use_hflip: bool = True
+    use_flip: bool | None = None  # older files' name for use_hflip
+    use_rot: bool = True
+    use_shuffle: bool = True
+    batch_size_per_gpu: Count | None = None
+    num_worker_per_gpu: Natural = 4
+    dataset_enlarge_ratio: Count = 1
+    prefetch_mode: Literal["cpu", "cuda"] | None = None
+    num_prefetch_queue: Count = 1
+    pin_memory: bool = False
+    persistent_workers: bool = False
+
+    @classmethod
+    def accepts_any_key(cls, data: Options, model_is_checked: bool) -> bool:
+        return data.get("type", "PairedImageDataset") not in (
+            "PairedImageDataset",
+            "SingleImageDataset",
+        )
+
+
+class Paths(ModelSection):
+    pretrain_network_g: str | None = None
+    param_key_g: str | None = None
+    strict_load_g: bool = True
+    resume_state: str | None = None
+    ignore_resume_networks: list[str] | None = None
+
+
+class Train(ModelSection):
+    total_iter: Count
+    warmup_iter: Integer = -1
+    ema_decay: Annotated[float, Field(ge=0, lt=1)] = 0
+    optim_g: Component
+    scheduler: Component
+    pixel_opt: Component | None = None
+    fft_opt: Component | None = None
+    perceptual_opt: Component | None = None
+    precision: Precision = "float32"
+    compile: bool = False
+    micro_batch_size: Count | None = None
+
+
+class Validation(ModelSection):
+    val_freq: Count | None = None
+    save_img: bool = False
+    suffix: FolderName | Literal[""] | None = None
+    pbar: bool = False
+    precision: Precision = "float32"
+    metrics: dict[str, Metric] | None = None
+
+
+class Wandb(Section):
+    project: str | None = None
+    resume_id: str | None = None
+
+
+class Logger(Section):
+    print_freq: Count = 100
+    save_checkpoint_freq: Count = 5000
+    keep_checkpoints: Count | None = None
+    use_tb_logger: bool = True
+    wandb: Wandb | None = None
+
+
+class Distributed(Section):
+    backend: Literal["nccl", "gloo"] | None = None
+    port: Count | None = None
+
+
+class OptionFile(ModelSection):
+    name: FolderName
+    model_type: str = "SRModel"
+    scale: Count
+    num_gpu: Natural | Literal["auto"] = "auto"
+    manual_seed: Annotated[Natural, Field(lt=2**31)] | None = None
+    find_unused_parameters: bool = False
+    datasets: dict[str, Dataset | None]
+    network_g: Component
+    path: Paths = Paths()
+    train: Train | None = None
+    val: Validation | None = None
+    logger: Logger = Logger()
+    dist_params: Distributed = Distributed()
+
+
+def validated(options: Options) -> Options:
+    """The options with their defaults filled in, and counts as integers."""
+    checked = options.get("model_type", "SRModel") in CHECKED_MODELS
+    try:
+        return OptionFile.model_validate(options, context=checked).model_dump()
+    except ValidationError as error:
+        raise UserError(explain(error)) from None
+
+
+def explain(error: ValidationError, prefix: str = "") -> str:
+    lines: dict[str, str] = {}
+    for fault in error.errors():
+        # A union adds the name of each alternative to the location.
+        keys = [str(key) for key in fault["loc"] if "[" not in str(key)]
+        where = ".".join(filter(None, [prefix, *keys])) or "top level"
+        if fault["type"] == "value_error":
+            text = fault["msg"].removeprefix("Value error, ")
+        elif fault["type"] == "missing":
+            text = "this key is required."
+        else:
+            wanted = (
+                "should be a section of keys" if fault["type"] == "model_type" else fault["msg"]
+            )
+            text = f"{wanted.removeprefix('Input ')}, not {reprlib.repr(fault['input'])}."
+            if fault["type"] == "string_type" and fault["input"] is not None:
+                text += " Put it in quotes."
+        lines.setdefault(where, text)
+    return "\n".join(f"{where}: {text}" for where, text in list(lines.items())[:5])

@@ -1,0 +1,1 @@
+"""What is settled or refused before a run."""

@@ -1,0 +1,103 @@
+"""Building every data set before anything is written, with advice for those that are missing."""
+
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+from basicsr.data.paired_image_dataset import PairedImageDataset
+from basicsr.data.single_image_dataset import SingleImageDataset
+from basicsr.utils.registry import DATASET_REGISTRY
+
+from lmlt_arch.common.errors import UserError
+from lmlt_arch.images.pictures import is_picture
+from lmlt_arch.images.reading import read_picture
+from lmlt_arch.plugin.dataset import CheckedPairs
+from lmlt_arch.plugin.options.components import blamed_on
+from lmlt_arch.plugin.options.option_file import Options
+from lmlt_arch.plugin.registration import look_up
+from lmlt_arch.recipes.table import PREPARE_DIV2K
+
+_ROOTS = ("dataroot_gt", "dataroot_lq")
+
+
+def _remedy(path: Path, section: Options) -> str:
+    truth = Path(section["dataroot_gt"] or "")
+    if truth.name == "HR" and truth.is_dir():
+        return f"Run: basicsr prepare {truth} --out {truth.parent} --scale {section['scale']}"
+    if "Manga109" in path.parts:
+        return (
+            "Its makers give it out on request. Then run: "
+            f"basicsr prepare SCANS --out {truth.parent}"
+        )
+    if "benchmark" in path.parts:
+        return "Run: basicsr download benchmark"
+    if path.parent == Path("datasets/DIV2K"):
+        return f"Run: basicsr download DIV2K && {PREPARE_DIV2K}{' --force' * truth.exists()}"
+    flag = " --lmdb" * (path.suffix == ".lmdb")
+    return f"To make it from photos, run: basicsr prepare PHOTOS --out {truth.parent}{flag}"
+
+
+def missing_data(opt: Options, notes: list[str]) -> list[str]:
+    """One line per set that is needed and absent. A test drops absent sets while any is left."""
+    absent = {}
+    for key, section in opt["datasets"].items():
+        for root in (Path(section[name]) for name in _ROOTS if section[name]):
+            if not root.is_dir() and key not in absent:
+                absent[key] = f"there is no folder {root}. {_remedy(root, section)}"
+    if opt["is_train"]:
+        return [f"datasets.{key}: {text}" for key, text in absent.items()]
+    if len(absent) == len(opt["datasets"]):
+        return [f"No test set is present: {next(iter(absent.values()))}"]
+    for key, text in absent.items():
+        notes.append(f"Skipping {opt['datasets'].pop(key)['name']}: {text}")
+    return []
+
+
+def build_datasets(opt: Options, notes: list[str]) -> dict[str, Any]:
+    datasets = {}
+    for key, section in opt["datasets"].items():
+        where = f"datasets.{key}"
+        kind = look_up(DATASET_REGISTRY, section["type"], f"{where}.type")
+        required = ["batch_size_per_gpu"] * (key == "train")
+        if kind is PairedImageDataset:
+            required += [*_ROOTS, *["gt_size"] * (key == "train")]
+        for name in required:
+            if not section[name]:
+                raise UserError(f"{where}.{name}: this key is required.")
+        if key == "train" and (section["gt_size"] or 0) % opt["scale"]:
+            raise UserError(
+                f"{where}.gt_size: {section['gt_size']} is no multiple of scale {opt['scale']}."
+            )
+        with blamed_on(where):
+            datasets[key] = dataset = _build(kind, section)
+        notes += [f"{section['name']}: {note}" for note in getattr(dataset, "notes", ())]
+        if len(dataset) == 0:
+            raise UserError(f"{where}: there are no images in {section['dataroot_lq']}.")
+        if key != "train":
+            _check_scoring(dataset, opt["val"]["metrics"] or {}, where)
+    return datasets
+
+
+def _build(kind: Any, section: Options) -> Any:
+    if kind is PairedImageDataset and section["io_backend"]["type"] != "memcached":
+        return CheckedPairs(section)
+    # BasicSR's sets ask whether a key is present, not whether it is set.
+    dataset = kind({key: deepcopy(value) for key, value in section.items() if value is not None})
+    if kind is SingleImageDataset and section["io_backend"]["type"] == "disk":
+        dataset.paths = [path for path in dataset.paths if is_picture(Path(path).name)]
+        for path in dataset.paths:
+            read_picture(Path(path))
+    return dataset
+
+
+def _check_scoring(dataset: Any, metrics: Options, where: str) -> None:
+    for name, metric in metrics.items():
+        window = {"calculate_psnr": 1, "calculate_ssim": 11}.get(metric["type"])
+        if window and isinstance(dataset, SingleImageDataset):
+            raise UserError(f"val.metrics.{name} needs truth images, and {where} has none.")
+        if window and isinstance(dataset, CheckedPairs):
+            needed = 2 * metric["crop_border"] + window
+            if dataset.shortest_side < needed:
+                raise UserError(
+                    f"val.metrics.{name} needs sides of {needed} pixels; {where} has less."
+                )

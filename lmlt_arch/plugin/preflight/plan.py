@@ -1,0 +1,192 @@
+"""Everything that can be known and refused before a run touches the disk."""
+
+import importlib.util
+import math
+import random
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from basicsr.utils.registry import MODEL_REGISTRY
+
+from lmlt_arch.common.errors import UserError
+from lmlt_arch.plugin.options import components
+from lmlt_arch.plugin.options.completion import complete
+from lmlt_arch.plugin.options.option_file import Options, read_option_file
+from lmlt_arch.plugin.options.schema import CHECKED_MODELS, validated
+from lmlt_arch.plugin.preflight import launch
+from lmlt_arch.plugin.preflight.check_data import build_datasets, missing_data
+from lmlt_arch.plugin.preflight.check_network import check_scale, check_weights, missing_weights
+from lmlt_arch.plugin.preflight.resume import Resume, edits_since, find_resume
+from lmlt_arch.plugin.registration import look_up
+
+_LOSSES = ("pixel_opt", "fft_opt", "perceptual_opt")
+_STEP_DEFAULTS = {
+    "fft_opt": None,
+    "precision": "float32",
+    "compile": False,
+    "micro_batch_size": None,
+}
+
+
+@dataclass(frozen=True)
+class Request:
+    """The command line."""
+
+    file: Path
+    training: bool | None = None  # None: whichever the file is for
+    forced: Sequence[str] = ()
+    launcher: str = "none"
+    auto_resume: bool = False
+    debug: bool = False
+
+
+@dataclass
+class Plan:
+    file: Path
+    written: Options  # the file and --force_yml, as given
+    opt: Options
+    notes: list[str] = field(default_factory=list)  # warnings for the log
+    datasets: dict[str, Any] = field(default_factory=dict)
+    resume: Resume | None = None
+
+    @property
+    def home(self) -> Path:
+        return Path(self.opt["path"]["log"])
+
+    @property
+    def steps_taken(self) -> int:
+        return self.resume.state["iter"] if self.resume else 0
+
+    @property
+    def batch(self) -> int:
+        """Per process. Without a launcher, BasicSR spreads one process over `num_gpu` cards."""
+        cards = 1 if self.opt["dist"] else max(self.opt["num_gpu"], 1)
+        return self.opt["datasets"]["train"]["batch_size_per_gpu"] * cards
+
+    @property
+    def steps_per_epoch(self) -> int:
+        """As BasicSR counts them."""
+        section = self.opt["datasets"]["train"]
+        samples = len(self.datasets["train"]) * section["dataset_enlarge_ratio"]
+        return math.ceil(samples / (section["batch_size_per_gpu"] * self.opt["world_size"]))
+
+
+@contextmanager
+def naming(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"{file}:\n  " + str(error).replace("\n", "\n  ")) from None
+
+
+@contextmanager
+def planned(request: Request, root: Path) -> Iterator[Plan]:
+    """A checked plan, inside the job's process group if there is one."""
+    written = read_option_file(request.file, request.forced)
+    with naming(request.file):
+        plan = Plan(request.file, written, validated(written))
+    with launch.process_group(request.launcher, plan.opt):
+        training = plan.opt["train"] is not None if request.training is None else request.training
+        plan.opt["auto_resume"] = request.auto_resume
+        with naming(request.file):
+            complete(plan.opt, root, training, request.debug, plan.notes)
+            _check(plan)
+        # This also holds the first process back from the folders until all have read them.
+        plan.opt["manual_seed"] = launch.highest(_seed(plan))
+        yield plan
+
+
+def _seed(plan: Plan) -> int:
+    stored = plan.resume.own.get("seed") if plan.resume else None
+    choices = (plan.opt["manual_seed"], stored, random.randint(1, 10_000))
+    return next(seed for seed in choices if seed is not None)
+
+
+def _check(plan: Plan) -> None:
+    opt, notes = plan.opt, plan.notes
+    model = look_up(MODEL_REGISTRY, opt["model_type"], "model_type")
+    network = components.build_network(opt["network_g"])
+    if opt["model_type"] in CHECKED_MODELS:
+        check_scale(network, opt)
+    for name, metric in ((opt["val"] or {}).get("metrics") or {}).items():
+        components.check_metric(metric, f"val.metrics.{name}")
+    if opt["is_train"]:
+        _check_training(opt, model, notes)
+        _check_resume(plan)
+
+    if missing := missing_data(opt, notes) + missing_weights(opt):
+        raise UserError("\n".join(missing))
+    if opt["path"]["pretrain_network_g"]:
+        check_weights(network, opt, notes)
+    plan.datasets = build_datasets(opt, notes)
+    if opt["is_train"]:
+        _check_batch(plan)
+    if not plan.resume:
+        _check_nothing_needed_is_archived(plan)
+
+
+def _check_training(opt: Options, model: type, notes: list[str]) -> None:
+    train = opt["train"]
+    components.check_optimisation(train)
+    for key in _LOSSES:
+        if train[key]:
+            components.check_loss(train[key], f"train.{key}")
+    if opt["model_type"] in CHECKED_MODELS:
+        if not any(train[key] for key in _LOSSES):
+            raise UserError(f"train: there is no loss. Set one of {', '.join(_LOSSES)}.")
+    elif model.__module__.startswith("basicsr."):
+        for key, default in _STEP_DEFAULTS.items():
+            if train[key] != default:
+                raise UserError(f"train.{key}: {opt['model_type']} would ignore this key.")
+
+    total, scheduled = train["total_iter"], sum(train["scheduler"].get("periods", ()))
+    if scheduled and total > scheduled:
+        raise UserError(
+            f"train.total_iter is {total:,}, but train.scheduler.periods end at {scheduled:,}."
+        )
+    if total < scheduled:
+        notes.append(
+            f"train.total_iter is {total:,}, but train.scheduler.periods go on to {scheduled:,}: "
+            "the run ends before its learning rate has fallen."
+        )
+    if (opt["logger"]["wandb"] or {}).get("project"):
+        if not opt["logger"]["use_tb_logger"]:
+            raise UserError("logger.wandb: it mirrors TensorBoard, so set logger.use_tb_logger.")
+        if importlib.util.find_spec("wandb") is None:
+            raise UserError("logger.wandb: the package is missing. Run: pip install wandb")
+
+
+def _check_resume(plan: Plan) -> None:
+    opt, train = plan.opt, plan.opt["train"]
+    opt["resume_origin"] = opt["path"]["resume_state"]
+    resume = plan.resume = find_resume(opt, plan.notes)
+    if resume is None:
+        return
+    if plan.steps_taken > train["total_iter"]:
+        raise UserError(
+            f"{resume.path} is past train.total_iter, which is {train['total_iter']:,}."
+        )
+    if (used := resume.own.get("optimizer", "Adam")) != train["optim_g"]["type"]:
+        raise UserError(f"train.optim_g.type: {resume.path} was trained with {used}.")
+    plan.notes += edits_since(resume, train)
+    opt["path"]["resume_state"] = str(resume.path)
+    for label, path in resume.weights.items():
+        opt["path"] |= {f"pretrain_network_{label}": str(path), f"param_key_{label}": "params"}
+
+
+def _check_batch(plan: Plan) -> None:
+    images, batch = len(plan.datasets["train"]), plan.batch * plan.opt["world_size"]
+    if images * plan.opt["datasets"]["train"]["dataset_enlarge_ratio"] < batch:
+        raise UserError(
+            f"datasets.train: its {images} usable images are fewer than a batch of {batch}. "
+            "Lower batch_size_per_gpu, or raise dataset_enlarge_ratio to repeat them."
+        )
+
+
+def _check_nothing_needed_is_archived(plan: Plan) -> None:
+    weights = plan.opt["path"]["pretrain_network_g"]
+    if weights and Path(weights).resolve().is_relative_to(plan.home.resolve()):
+        raise UserError(f"A new run moves {plan.home} aside, and {weights} with it. Change `name`.")

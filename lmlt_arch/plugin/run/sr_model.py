@@ -1,0 +1,175 @@
+"""The training step and the validation that stand in for BasicSR's `SRModel`."""
+
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import torch
+from basicsr.losses import build_loss
+from basicsr.models.sr_model import SRModel
+from basicsr.utils import get_root_logger
+from torch import Tensor, nn
+
+from lmlt_arch.common.errors import UserError
+from lmlt_arch.engine.cpu.training import speed_up_training
+from lmlt_arch.engine.tuned import PRECISIONS, Tuned, tunable, tune
+from lmlt_arch.plugin.options.option_file import Options
+from lmlt_arch.plugin.preflight.resume import OWN_KEY
+from lmlt_arch.plugin.run.base_model import SafeModel, save_file
+from lmlt_arch.weights.checkpoints import read_file
+
+SAMPLES, SAMPLE_SIDE = 3, 256  # what TensorBoard is shown of each validation set
+
+
+class _Float32Conv(nn.Conv2d):
+    def forward(self, input: Tensor) -> Tensor:
+        with torch.autocast(input.device.type, enabled=False):
+            return super().forward(input.float())
+
+
+class TunedSRModel(SRModel, SafeModel):
+    net_g: Any
+
+    def __init__(self, opt: Options) -> None:
+        super().__init__(opt)
+        self.scores: dict[str, dict[str, float]] = {}  # the latest, by data set
+        self.validated: dict[str, Any] = {}
+        self.samples: list[Tensor] = []
+        self.tuned: Tuned | None = None
+        scored = getattr(self, "net_g_ema", self.get_bare_model(self.net_g))
+        if opt["val"] and tunable(scored):
+            self.tuned = tune(scored, opt["val"]["precision"])
+
+    def init_training_settings(self) -> None:
+        train = self.opt["train"]
+        fft_only = not (train["pixel_opt"] or train["perceptual_opt"])
+        if fft_only:  # upstream insists on one of its own two
+            train["pixel_opt"] = train["fft_opt"]
+        self.cri_fft = build_loss(train["fft_opt"]).to(self.device) if train["fft_opt"] else None
+        super().init_training_settings()
+        if fft_only:
+            self.cri_pix = None
+
+        self.dtype = PRECISIONS[train["precision"]]
+        self.scaler = torch.GradScaler(self.device.type, enabled=self.dtype == torch.float16)
+        network = self.get_bare_model(self.net_g)
+        if tunable(network) and self.dtype == torch.float32:
+            speed_up_training(network)
+        elif tunable(network):
+            # The residual stream and the pixels stay float32: bfloat16 has fewer digits than they.
+            first, _, last = network.children()
+            first.__class__ = last[0].__class__ = _Float32Conv
+        self.forward_g = torch.compile(self.net_g) if train["compile"] else self.net_g
+
+    def feed_data(self, data: dict[str, Any]) -> None:
+        self.lq = data["lq"].to(self.device, non_blocking=True)
+        if "gt" in data:
+            self.gt = data["gt"].to(self.device, non_blocking=True)
+        elif hasattr(self, "gt"):  # a training batch's truth is not this image's
+            del self.gt
+
+    def optimize_parameters(self, current_iter: int) -> None:
+        self.optimizer_g.zero_grad()
+        size = self.opt["train"]["micro_batch_size"] or len(self.lq)
+        totals: dict[str, Tensor] = {}
+        for start in range(0, len(self.lq), size):
+            lq, gt = self.lq[start : start + size], self.gt[start : start + size]
+            more_follow = self.opt["dist"] and start + size < len(self.lq)
+            with self.net_g.no_sync() if more_follow else nullcontext():
+                with torch.autocast(self.device.type, self.dtype, self.dtype != torch.float32):
+                    output = self.forward_g(lq)
+                losses = self._losses(output.float(), gt, share=len(lq) / len(self.lq))
+                self.scaler.scale(torch.stack(list(losses.values())).sum()).backward()
+            totals = {name: totals.get(name, 0) + loss.detach() for name, loss in losses.items()}
+        self.log_dict = self.reduce_loss_dict(totals)  # before the update: it stops on a NaN
+        self.scaler.step(self.optimizer_g)
+        self.scaler.update()
+        if self.ema_decay > 0:
+            self.model_ema(self.ema_decay)
+
+    def _losses(self, output: Tensor, gt: Tensor, share: float) -> dict[str, Tensor]:
+        losses = {}
+        for name, criterion in (("l_pix", self.cri_pix), ("l_freq", self.cri_fft)):
+            if criterion:
+                summed = getattr(criterion, "reduction", "mean") == "sum"
+                losses[name] = criterion(output, gt) * (1 if summed else share)
+        if self.cri_perceptual:
+            terms = zip(("l_percep", "l_style"), self.cri_perceptual(output, gt), strict=True)
+            losses |= {name: loss * share for name, loss in terms if loss is not None}
+        return losses
+
+    def own_state(self) -> dict[str, Any]:
+        scaler = {"scaler": self.scaler.state_dict()} if hasattr(self, "scaler") else {}
+        return super().own_state() | scaler
+
+    def resume_training(self, resume_state: dict[str, Any]) -> None:
+        super().resume_training(resume_state)
+        if scaler := resume_state.get(OWN_KEY, {}).get("scaler"):
+            self.scaler.load_state_dict(scaler)
+
+    def test(self) -> None:
+        if self.tuned is None:
+            super().test()
+            return
+        with torch.no_grad():
+            self.output = self.tuned(self.lq)
+
+    @property
+    def scored_key(self) -> str:
+        if not self.is_train:
+            return self.weights_key
+        return "params_ema" if hasattr(self, "net_g_ema") else "params"
+
+    def nondist_validation(
+        self, dataloader: Any, current_iter: Any, tb_logger: Any, save_img: bool
+    ) -> None:
+        name = dataloader.dataset.opt["name"]
+        if self.validated.get(name) == current_iter:  # upstream scores the last step twice
+            return
+        self.validated[name], self.samples = current_iter, []
+        path = f" with {self.tuned.describe()}" if self.tuned else ""
+        get_root_logger().info(f"Scoring [{self.scored_key}] on {name}{path}.")
+        # Only the first rank validates, and a wrapped network would wait for the others.
+        wrapped, self.net_g = self.net_g, self.get_bare_model(self.net_g)
+        super().nondist_validation(dataloader, current_iter, tb_logger, save_img)
+        self.net_g = wrapped
+        for index, sample in enumerate(self.samples if tb_logger else ()):
+            tb_logger.add_image(f"samples/{name}/{index}", sample, current_iter)
+
+    def get_current_visuals(self) -> dict[str, Tensor]:
+        visuals = super().get_current_visuals()
+        if len(self.samples) < SAMPLES:
+            h, w = visuals["result"].shape[-2:]
+            top, left = max(h - SAMPLE_SIDE, 0) // 2, max(w - SAMPLE_SIDE, 0) // 2
+            shown = [visuals[key][0] for key in ("result", "gt") if key in visuals]
+            crops = [
+                image[:, top : top + SAMPLE_SIDE, left : left + SAMPLE_SIDE] for image in shown
+            ]
+            self.samples.append(torch.cat(crops, dim=2).clamp(0, 1))
+        return visuals
+
+    def _update_best_metric_result(
+        self, dataset_name: str, metric: str, val: Any, current_iter: Any
+    ) -> None:
+        score = float(val)  # a NumPy scalar would need pickled code in the training state
+        super()._update_best_metric_result(dataset_name, metric, score, current_iter)
+        self.scores.setdefault(dataset_name, {})[metric] = score
+        first = (next(iter(self.validated)), next(iter(self.opt["val"]["metrics"])))
+        best = self.best_metric_results[dataset_name][metric]
+        if self.is_train and (dataset_name, metric) == first and best["iter"] == current_iter:
+            self._keep_best({"dataset": dataset_name, "metric": metric, **best})
+
+    def _keep_best(self, record: dict[str, Any]) -> None:
+        path = Path(self.opt["path"]["models"], "net_g_best.pth")
+        try:  # the run may have got further, and better, than the state that it resumed from
+            kept = read_file(path).get("best", {})
+        except UserError:
+            kept = {}
+        sign = 1 if record["better"] == "higher" else -1
+        comparable = all(kept.get(key) == record[key] for key in ("dataset", "metric"))
+        if comparable and sign * kept["val"] > sign * record["val"]:
+            return
+        nets = [self.net_g, *([self.net_g_ema] if hasattr(self, "net_g_ema") else [])]
+        save_file(
+            self.weights_of(nets, ["params", "params_ema"][: len(nets)]) | {"best": record}, path
+        )

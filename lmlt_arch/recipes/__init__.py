@@ -1,0 +1,1 @@
+"""The published sizes, recipes and scores, and the option files made from them."""

@@ -1,0 +1,135 @@
+"""Recipes written out as plain, self-contained BasicSR option files."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from lmlt_arch.recipes.table import BENCHMARKS, FFT_WEIGHT, FINAL_RATE, PREPARE_DIV2K, Recipe
+
+
+def option_files(recipes: Iterable[Recipe], fork_loss: str | None = None) -> dict[Path, str]:
+    """By path under options/. With `fork_loss`, that one loss holds the FFT term too."""
+    files = {}
+    for recipe in recipes:
+        folder = Path("ablations" if recipe.ablation else "")
+        files[folder / f"train_{recipe.name}.yml"] = _train(recipe, fork_loss)
+        files[folder / f"test_{recipe.name}.yml"] = _test(recipe, fork_loss is not None)
+    return files
+
+
+def _value(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def _head(recipe: Recipe) -> str:
+    return f"""\
+{f"# {recipe.ablation}{chr(10)}" if recipe.ablation else ""}name: {recipe.name}
+model_type: SRModel
+scale: {recipe.scale}
+num_gpu: auto
+manual_seed: 10
+"""
+
+
+def _network(recipe: Recipe) -> str:
+    return "network_g:\n" + "".join(f"  {k}: {_value(v)}\n" for k, v in recipe.network_g.items())
+
+
+def _benchmark(key: str, name: str, scale: int) -> str:
+    return f"""\
+  {key}:
+    name: {name}
+    type: PairedImageDataset
+    dataroot_gt: datasets/benchmark/{name}/HR
+    dataroot_lq: datasets/benchmark/{name}/LR_bicubic/X{scale}
+    filename_tmpl: '{{}}x{scale}'
+    io_backend: {{type: disk}}
+"""
+
+
+def _metrics(scale: int) -> str:
+    return "  metrics:\n" + "".join(
+        f"    {name}: {{type: calculate_{name}, crop_border: {scale}, test_y_channel: true}}\n"
+        for name in ("psnr", "ssim")
+    )
+
+
+def _train(recipe: Recipe, fork_loss: str | None) -> str:
+    s, weight = recipe.scale, FFT_WEIGHT[recipe.kind]
+    losses = f"""\
+  pixel_opt: {{type: L1Loss, loss_weight: 1.0, reduction: mean}}
+  fft_opt: {{type: FFTLoss, loss_weight: {weight}, reduction: mean}}"""
+    if fork_loss:
+        losses = f"  pixel_opt: {{type: {fork_loss}, loss_weight: 1.0, fft_weight: {weight}}}"
+    return f"""\
+{_head(recipe)}
+datasets:
+  # {PREPARE_DIV2K}
+  # The paper trains on DF2K: give that command Flickr2K's photos as well.
+  train:
+    name: DIV2K
+    type: PairedImageDataset
+    dataroot_gt: datasets/DIV2K/HR.lmdb
+    dataroot_lq: datasets/DIV2K/LR_bicubic_X{s}.lmdb
+    filename_tmpl: '{{}}x{s}'
+    io_backend: {{type: lmdb}}
+    gt_size: {64 * s}
+    use_hflip: true
+    use_rot: true
+    batch_size_per_gpu: 64  # the recipe's whole batch: divide it by the number of GPUs
+    num_worker_per_gpu: 8
+    dataset_enlarge_ratio: 1
+    pin_memory: true
+{_benchmark("val", BENCHMARKS[0], s)}
+{_network(recipe)}
+path:
+  pretrain_network_g: ~
+  strict_load_g: true
+  resume_state: ~
+
+train:
+  total_iter: 500000
+  warmup_iter: -1
+  ema_decay: 0.999
+  optim_g:
+    type: Adam
+    lr: !!float 1e-3
+    betas: [0.9, 0.99]
+    weight_decay: 0
+  scheduler:
+    type: CosineAnnealingRestartLR
+    periods: [500000]
+    restart_weights: [1]
+    eta_min: !!float {FINAL_RATE[recipe.kind]}
+{losses}
+
+val:
+  val_freq: 5000
+  save_img: false
+{_metrics(s)}
+logger:
+  print_freq: 100
+  save_checkpoint_freq: 5000
+  use_tb_logger: true
+"""
+
+
+def _test(recipe: Recipe, for_fork: bool) -> str:
+    # A fork's own test.py stops at an absent set, and Manga109 cannot be downloaded.
+    names = BENCHMARKS[:-1] if for_fork else BENCHMARKS
+    sets = "".join(_benchmark(f"test_{i}", name, recipe.scale) for i, name in enumerate(names, 1))
+    key = "  param_key_g: params_ema\n" if for_fork else ""
+    return f"""\
+{_head(recipe)}
+datasets:
+{sets}
+{_network(recipe)}
+path:
+  pretrain_network_g: {recipe.weights.as_posix()}
+{key}  strict_load_g: true
+
+val:
+  save_img: true
+  suffix: ~
+{_metrics(recipe.scale)}"""

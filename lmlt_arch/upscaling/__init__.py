@@ -1,0 +1,1 @@
+"""Pixels and files in, larger ones out."""

@@ -1,0 +1,74 @@
+"""Enlarging the pixels of one picture."""
+
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+from lmlt_arch.images.pictures import Pixels
+
+MAX_PIXELS = 25_000_000  # a 24-megapixel camera's photo: at x4, 4.8 GB as float32
+
+
+def as_batch(pixels: Pixels) -> Tensor:
+    """(H, W, 1 or 3) to float32 (1, 3, H, W) in 0 to 1."""
+    planes = pixels.transpose(2, 0, 1).astype(np.float32, order="C")
+    return torch.from_numpy(planes).div_(_white(pixels.dtype)).expand(1, 3, -1, -1)
+
+
+def _white(dtype: Any) -> int:
+    return 1 if dtype.kind == "f" else int(np.iinfo(dtype).max)
+
+
+@torch.no_grad()
+def upscale_pixels(model: Any, pixels: Pixels, ensemble: bool = False) -> Pixels:
+    """(H, W, 1 to 4) to the same channels and type."""
+    has_alpha = pixels.shape[2] in (2, 4)
+    colour = _bleed(pixels[..., :-1], pixels[..., -1]) if has_alpha else pixels
+    batch = as_batch(colour).to(next(model.parameters()))
+    planes = (_self_ensemble(model, batch) if ensemble else model(batch))[0].float().cpu()
+    if colour.shape[2] == 1:
+        planes = planes.mean(0, keepdim=True)
+
+    result = np.empty((*planes.shape[1:], pixels.shape[2]), pixels.dtype)
+    for channel, plane in enumerate(planes):
+        _quantise(plane, result[..., channel])
+    if has_alpha:  # bicubic keeps what is opaque or clear exactly so, which the network would not
+        alpha = as_batch(pixels[..., -1:])[0, 0].numpy()
+        alpha = cv2.resize(alpha, result.shape[1::-1], interpolation=cv2.INTER_CUBIC)
+        _quantise(torch.from_numpy(alpha), result[..., -1])
+    return result
+
+
+def _quantise(plane: Tensor, into: Pixels) -> None:
+    """In place: a plane may be a gigabyte."""
+    plane.clamp_(0, 1)
+    into[...] = (
+        plane if into.dtype.kind == "f" else plane.mul_(_white(into.dtype)).round_()
+    ).numpy()
+
+
+def _bleed(colour: Pixels, alpha: Pixels) -> Pixels:
+    """Gives clear pixels the nearest visible colour. Their own is often black, and would leak."""
+    clear = alpha == 0
+    if clear.all() or not clear.any():
+        return colour
+    _, labels = cv2.distanceTransformWithLabels(
+        clear.astype(np.uint8), cv2.DIST_L2, 3, labelType=cv2.DIST_LABEL_PIXEL
+    )
+    return colour[~clear][labels - 1]  # labels number the visible pixels in reading order
+
+
+def _self_ensemble(model: Any, batch: Tensor) -> Tensor:
+    """The mean over the eight flips and turns."""
+    total = model(batch)
+    for case in range(1, 8):
+        flips = [axis for axis, bit in ((2, 1), (3, 2)) if case & bit]
+        turn = (3, 2) if case & 4 else (2, 3)
+        result = model(batch.flip(flips).permute(0, 1, *turn)).permute(0, 1, *turn)
+        for channel in range(3):  # a flip makes a copy, so take a plane at a time
+            total[:, channel : channel + 1] += result[:, channel : channel + 1].flip(flips)
+        del result
+    return total.div_(8)
