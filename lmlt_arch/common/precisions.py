@@ -1,0 +1,3 @@
+"""The names of the precisions, apart from torch so that `--help` can list them."""
+
+PRECISION_NAMES = ("float32", "bfloat16", "float16")

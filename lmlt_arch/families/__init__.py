@@ -1,0 +1,26 @@
+"""One record for each network. A module or folder here that defines `FAMILY` is found by itself."""
+
+import importlib
+import pkgutil
+from typing import Any
+
+from torch import nn
+
+from lmlt_arch.families.family import Family, StateDict
+
+_MODULES = [importlib.import_module(m.name) for m in pkgutil.iter_modules(__path__, f"{__name__}.")]
+FAMILIES: list[Family[Any]] = [module.FAMILY for module in _MODULES if hasattr(module, "FAMILY")]
+
+
+def family_of(network: nn.Module) -> Family[Any] | None:
+    """Subclasses count."""
+    return next((family for family in FAMILIES if isinstance(network, family.network)), None)
+
+
+def family_of_class(kind: object) -> Family[Any] | None:
+    """Subclasses do not count: they may take other arguments, and compute something else."""
+    return next((family for family in FAMILIES if kind is family.network), None)
+
+
+def recognise(state: StateDict) -> Family[Any] | None:
+    return next((family for family in FAMILIES if family.recognises(state)), None)

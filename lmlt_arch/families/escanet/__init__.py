@@ -1,0 +1,52 @@
+"""ESCANet's record."""
+
+from typing import Any
+
+from torch import nn
+
+from lmlt_arch.archs.escanet_arch import CEM, SEM, Block, CoarseGrid, ESCANet, Variant
+from lmlt_arch.families.escanet import export, packing, plain, strips
+from lmlt_arch.families.family import Family, Packing, StateDict, Striping
+from lmlt_arch.families.sizes import ratio, trunk_sizes
+
+
+def _recognises(state: StateDict) -> bool:
+    parts = ("unimix.0.se_block.", "unimix.0.ce_block.")
+    return "head.weight" in state and any(key.startswith(parts) for key in state)
+
+
+def _read_sizes(state: StateDict) -> dict[str, Any]:
+    sizes: dict[str, Any] = trunk_sizes(state, "head", "unimix", "tail.0")
+    normed = any(f"unimix.0.{part}_block.0.weight" in state for part in ("se", "ce"))
+    sem, cem = (f"unimix.0.{part}_block{'.1' if normed else ''}" for part in ("se", "ce"))
+    entry = state[f"{sem}.ccm.weight" if f"{sem}.ccm.weight" in state else f"{cem}.proj.weight"]
+    sizes |= {"layer_norm": normed, "layout": "split" if len(entry) == sizes["dim"] else "wide"}
+    if f"{cem}.path_q.1.weight" in state:
+        sizes["expand_rate"] = ratio(len(state[f"{cem}.path_q.1.weight"]), sizes["dim"])
+    return sizes
+
+
+def _feature_taps(block: Block) -> dict[str, nn.Module]:
+    taps: dict[str, nn.Module] = {}
+    if sem := next((module for module in block.modules() if isinstance(module, SEM)), None):
+        taps = {"Coarse branch": sem.pointwise, "Aggregated": sem.last_pointwise, "SEM output": sem}
+    return taps if block.ce_block is None else taps | {"CEM output": block.ce_block}
+
+
+FAMILY: Family[ESCANet] = Family(
+    network=ESCANet,
+    recognises=_recognises,
+    read_sizes=_read_sizes,
+    variant=Variant,
+    blocks=lambda network: list(network.unimix),
+    tiles_alike=False,  # it takes means over the whole image
+    float32_layers=lambda network: (network.head, network.tail[0]),
+    export_stand_ins={CoarseGrid: export.IndexedGrid},
+    plain=plain.run,
+    spatial_mixer=SEM,
+    channel_mixer=CEM,
+    feature_taps=_feature_taps,
+    packing=Packing("run_escanet", packing.covers, packing.layers),
+    striping=Striping(strips.covers, strips.run),
+    source_digest="50da271f1ff54212",
+)

@@ -1,0 +1,93 @@
+"""All that the rest of the package needs to know of a network."""
+
+import json
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from types import ModuleType
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from torch import Tensor, nn
+
+from lmlt_arch.families.layers import Layer
+
+StateDict = dict[str, Tensor]
+N = TypeVar("N", bound=nn.Module)
+
+VARIANT_KEY = "switches"
+
+
+class NoVariant(NamedTuple):
+    pass
+
+
+@dataclass(frozen=True)
+class Packing(Generic[N]):
+    """How the fused CPU kernel runs a family."""
+
+    entry: str  # in kernel.cpp
+    covers: Callable[[N], bool]
+    layers: Callable[[N], Iterable[Layer]]  # in the order that the entry reads them
+
+
+@dataclass(frozen=True)
+class Striping(Generic[N]):
+    """How a family runs in horizontal strips."""
+
+    covers: Callable[[N], bool]
+    run: Callable[[N, Tensor, int], Tensor]  # the last argument is the rows that a strip aims at
+
+
+@dataclass(frozen=True, eq=False)
+class Family(Generic[N]):
+    """The network takes `upscaling_factor`, and has it as `scale`. Three fields are required."""
+
+    network: type[N]
+    recognises: Callable[[StateDict], bool]
+    read_sizes: Callable[[StateDict], dict[str, Any]]  # as arguments of `network`
+    variant: type[Any] = NoVariant  # a NamedTuple of switches, which the network has as `variant`
+    blocks: Callable[[N], Sequence[nn.Module]] = lambda _: ()
+    cell: int = 1  # the network pads its input to a multiple of this
+    tiles_alike: bool = False  # whether tiles that a host cuts come out as the whole image would
+    float32_layers: Callable[[N], Sequence[nn.Module]] = lambda _: ()  # under mixed precision
+    export_stand_ins: Mapping[type[nn.Module], type[nn.Module]] = field(default_factory=dict)
+
+    # For the studies. `plain` is told whether it is being exported.
+    plain: Callable[[N, Tensor, bool], Tensor] | None = None
+    spatial_mixer: type[nn.Module] | None = None
+    channel_mixer: type[nn.Module] | None = None
+    feature_taps: Callable[[Any], dict[str, nn.Module]] = lambda block: {"Output": block}
+
+    # For the fast back ends.
+    packing: Packing[N] | None = None
+    striping: Striping[N] | None = None
+    source_digest: str = ""  # of the arch file that they implement: see engine/stock_code.py
+    training_settings: frozenset[str] = frozenset()  # attributes with no effect in eval mode
+
+    @property
+    def name(self) -> str:
+        return self.network.__name__
+
+    @property
+    def arch(self) -> ModuleType:
+        return sys.modules[self.network.__module__]
+
+    def read_switches(self, state: StateDict) -> dict[str, Any]:
+        """Every switch, as these weights were trained."""
+        stored = state.get(VARIANT_KEY)
+        changed = {} if stored is None else json.loads(bytes(stored.int().tolist()))
+        return self.variant._field_defaults | changed
+
+    def read_options(self, state: StateDict) -> dict[str, Any]:
+        """The `network_g` options, less `type`."""
+        return self.read_sizes(state) | self.read_switches(state)
+
+    def switches(self, network: nn.Module) -> dict[str, Any]:
+        return getattr(network, "variant", NoVariant())._asdict()
+
+    def is_published(self, network: nn.Module) -> bool:
+        return self.switches(network) == self.variant._field_defaults
+
+
+def scale_of(network: nn.Module) -> int:
+    return vars(network)["scale"]

@@ -1,0 +1,40 @@
+"""LMLT's record."""
+
+from typing import Any
+
+from torch import nn
+
+from lmlt_arch.archs.lmlt_arch import CCM, CELL, LHSB, LMLT, Block, Variant
+from lmlt_arch.families.family import Family, Packing, StateDict, Striping
+from lmlt_arch.families.lmlt import packing, plain, strips
+from lmlt_arch.families.sizes import ratio, trunk_sizes
+
+
+def _read_sizes(state: StateDict) -> dict[str, Any]:
+    sizes = trunk_sizes(state, "to_feat", "feats", "to_img.0")
+    return sizes | {"ffn_scale": ratio(len(state["feats.0.ccm.ccm.0.weight"]), sizes["dim"])}
+
+
+def _feature_taps(block: Block) -> dict[str, nn.Module]:
+    levels = {f"Level {i}": level for i, level in reversed(list(enumerate(block.lhsb.mfr)))}
+    return levels | {"Aggregated": block.lhsb.aggr, "LHSB output": block.lhsb}
+
+
+FAMILY: Family[LMLT] = Family(
+    network=LMLT,
+    recognises=lambda state: "to_feat.weight" in state and "feats.0.lhsb.mfr.0.qkv.weight" in state,
+    read_sizes=_read_sizes,
+    variant=Variant,
+    blocks=lambda network: list(network.feats),
+    cell=CELL,
+    tiles_alike=True,
+    float32_layers=lambda network: (network.to_feat, network.to_img[0]),
+    plain=plain.run,
+    spatial_mixer=LHSB,
+    channel_mixer=CCM,
+    feature_taps=_feature_taps,
+    packing=Packing("run_lmlt", lambda network: network.variant == Variant(), packing.layers),
+    striping=Striping(lambda _: True, strips.run),
+    source_digest="2965fd54a15be234",
+    training_settings=frozenset({"p", "attn_drop", "drop_path"}),
+)

@@ -1,0 +1,57 @@
+"""LMLT in strips. Blocks trail one another down the image, so memory does not grow with height."""
+
+import copy
+from collections.abc import Iterable, Iterator
+from typing import cast
+
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from lmlt_arch.archs.lmlt_arch import (
+    CELL,
+    LHSB,
+    LMLT,
+    WINDOW,
+    Block,
+    WindowAttention,
+    mirror_to_cells,
+)
+from lmlt_arch.families.striping import assemble, shallow, with_neighbours
+
+
+def run(network: LMLT, images: Tensor, rows: int) -> Tensor:
+    (h, w), rows = images.shape[2:], max(rows // CELL, 1) * CELL
+    padded = mirror_to_cells(images)
+    deep = shallow(network.to_feat, padded, rows)
+    for block in cast(Iterable[Block], network.feats):
+        deep = _block(block, deep)
+    both = zip(deep, shallow(network.to_feat, padded, rows), strict=True)
+    cropped = ((x + first)[:, :, : h - i * rows, :w] for i, (x, first) in enumerate(both))
+    return assemble(network.to_img, cropped, images, network.scale)
+
+
+def _block(block: Block, strips: Iterable[Tensor]) -> Iterator[Tensor]:
+    lhsb = block.lhsb if block.lhsb.variant.position == "rpe" else _fused(block.lhsb)
+    attended = (x.add_(lhsb(block.norm1(x))) for x in strips)
+    for x, mixed in with_neighbours(lambda framed: block.ccm(block.norm2(framed)), attended):
+        yield x.add_(mixed)
+
+
+class _FusedAttention(WindowAttention):
+    def attend(self, *qkv: Tensor) -> Tensor:
+        d = self.proj.in_features // self.heads
+        heads = [t.reshape(-1, WINDOW**2, self.heads, d).transpose(1, 2) for t in qkv]
+        if qkv[0].is_cuda:  # its fused kernels want heads of a multiple of 8; zeros change nothing
+            heads = [F.pad(t, (0, -d % 8)) for t in heads]
+        q, k, v = heads
+        out = F.scaled_dot_product_attention(q, k, v, scale=d**-0.5)
+        return out[..., :d].transpose(1, 2).flatten(2)
+
+
+def _fused(lhsb: LHSB) -> LHSB:
+    """A twin with the same weights. The network keeps its own modules, for its own forward."""
+    twin, levels = copy.copy(lhsb), [copy.copy(level) for level in lhsb.mfr]
+    for level in levels:
+        level.__class__ = _FusedAttention
+    twin._modules = lhsb._modules | {"mfr": nn.ModuleList(levels)}
+    return twin

@@ -1,0 +1,19 @@
+"""Reading sizes off weights."""
+
+import math
+
+from lmlt_arch.families.family import StateDict
+
+
+def trunk_sizes(state: StateDict, first: str, blocks: str, last: str) -> dict[str, int]:
+    """Of a convolution, numbered blocks, and a convolution that a pixel shuffle follows."""
+    return {
+        "dim": len(state[f"{first}.weight"]),
+        "n_blocks": len({key.split(".")[1] for key in state if key.startswith(f"{blocks}.")}),
+        "upscaling_factor": math.isqrt(len(state[f"{last}.weight"]) // 3),
+    }
+
+
+def ratio(hidden: int, dim: int) -> float:
+    """A ratio that gives `hidden` back after a network rounds it down."""
+    return hidden / dim if int(dim * (hidden / dim)) == hidden else (hidden + 0.5) / dim

@@ -1,0 +1,44 @@
+"""What families build their strips from.
+
+Every strip is computed from exactly the pixels that the whole image would give it: no seams.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+
+import torch
+from torch import Tensor
+
+Operator = Callable[[Tensor], Tensor]
+
+
+def with_neighbours(
+    layer: Operator, strips: Iterable[Tensor], scale: int = 1
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """Each strip, and its share of a layer that looks one row up and down. The caller may
+    overwrite a strip once it has it."""
+    stream = iter(strips)
+    strip = next(stream)
+    above = strip[:, :, :0]
+    for below in chain(stream, [above]):
+        framed = torch.cat([t.permute(0, 2, 3, 1) for t in (above, strip, below[:, :, :1])], dim=1)
+        result = layer(framed.permute(0, 3, 1, 2))
+        result = result.narrow(2, above.shape[2] * scale, strip.shape[2] * scale)
+        above = strip[:, :, -1:].clone()
+        yield strip, result
+        strip = below
+
+
+def shallow(first: Operator, images: Tensor, rows: int) -> Iterator[Tensor]:
+    return (out.to(images.dtype) for _, out in with_neighbours(first, images.split(rows, dim=2)))
+
+
+def assemble(last: Operator, strips: Iterable[Tensor], images: Tensor, scale: int) -> Tensor:
+    n, _, h, w = images.shape
+    output, top = images.new_empty(n, 3, h * scale, w * scale), 0
+    # In full precision: half precision has too few digits for the final pixels.
+    full = torch.autocast(images.device.type, enabled=False)(last)
+    for _, part in with_neighbours(full, strips, scale):
+        output[:, :, top : top + part.shape[2]] = part
+        top += part.shape[2]
+    return output
