@@ -1,9 +1,15 @@
 """Builds the fused CPU kernel. Everything else is declared in pyproject.toml."""
 
 import platform
-from glob import glob
+import zlib
+from pathlib import Path
 
 from setuptools import Extension, setup
+
+KERNEL = Path("lmlt_arch/engine/cpu/kernel")
+SOURCES = sorted([*KERNEL.glob("*.h"), *KERNEL.glob("*.cpp")])
+# native.py works out the same, and refuses a library that was built from other sources.
+VERSION = zlib.crc32(b"".join(source.read_bytes() for source in SOURCES))
 
 COMMON = ["-std=c++17", "-O3", "-g0", "-ffp-contract=fast", "-fno-math-errno"]
 COMMON += ["-fvisibility=hidden", "-pthread"]
@@ -17,8 +23,9 @@ setup(
     ext_modules=[
         Extension(
             f"lmlt_arch.engine.cpu.kernel.{name}",
-            sources=["lmlt_arch/engine/cpu/kernel/kernel.cpp"],
-            depends=sorted(glob("lmlt_arch/engine/cpu/kernel/*.h")),
+            sources=[(KERNEL / "kernel.cpp").as_posix()],
+            depends=[source.as_posix() for source in SOURCES],
+            define_macros=[("KERNEL_VERSION", f"{VERSION}u")],
             extra_compile_args=COMMON + flags,
             extra_link_args=["-pthread"],
             py_limited_api=True,

@@ -1,7 +1,7 @@
 """The functions that `lmlt_arch` offers to programs."""
 
 import os
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -10,7 +10,8 @@ from torch import nn
 
 from lmlt_arch.common.errors import UserError, require
 from lmlt_arch.data.download import weights_file
-from lmlt_arch.engine.tuned import Tuned, pick_device, tune
+from lmlt_arch.engine.devices import pick_device
+from lmlt_arch.engine.tuned import Tuned, tune
 from lmlt_arch.images.pictures import Picture
 from lmlt_arch.images.reading import check_size, from_pil
 from lmlt_arch.upscaling.pixels import MAX_PIXELS, upscale_pixels
@@ -42,7 +43,7 @@ def upscale(
     Arrays are grey or RGB, then alpha if any, as uint8, uint16, or floats in 0 to 1. `weights` is
     what `load` takes, and then the best device is used, or what `load` returned.
     """
-    model: Any = weights if isinstance(weights, nn.Module) else load(weights, device="auto")
+    model = weights if isinstance(weights, nn.Module) else load(weights, device="auto")
     if isinstance(image, Image.Image):
         check_size(image.width, image.height, max_pixels, "The image")
         picture = from_pil(image)

@@ -6,7 +6,8 @@ from torch.nn import functional as F
 import lmlt_arch
 from lmlt_arch import LMLT, ESCANet
 from lmlt_arch.plugin.options.components import build_network
-from lmlt_arch.recipes.table import RECIPES, identify, paper_scores
+from lmlt_arch.recipes.papers import identify, paper_scores
+from lmlt_arch.recipes.table import RECIPES
 from lmlt_arch.weights.cost import count_parameters
 
 COUNTS = {

@@ -10,6 +10,7 @@ import lmlt_arch
 from lmlt_arch import LMLT, ESCANet
 from lmlt_arch.analysis.bench.peers import import_openvino
 from lmlt_arch.archs.escanet_arch import CoarseGrid
+from lmlt_arch.families.escanet.export import IndexedGrid
 from lmlt_arch.weights import export
 
 
@@ -34,12 +35,12 @@ def test_the_exported_grid_follows_pytorchs_index_rules_at_every_size():
     for side in (*range(1, 700), 1081, 2161, 4033):
         x = torch.rand(1, 1, side, 9)
         coarse = CoarseGrid().pool(x)
-        assert torch.equal(export.IndexedGrid().pool(x), coarse)
-        assert torch.equal(export.IndexedGrid().resize(coarse, x), CoarseGrid().resize(coarse, x))
+        assert torch.equal(IndexedGrid().pool(x), coarse)
+        assert torch.equal(IndexedGrid().resize(coarse, x), CoarseGrid().resize(coarse, x))
 
 
 def test_an_export_that_differs_is_not_written(basicsr, monkeypatch):
-    monkeypatch.setattr(export.IndexedGrid, "resize", lambda _, coarse, like: like[:, :4] * 0)
+    monkeypatch.setattr(IndexedGrid, "resize", lambda _, coarse, like: like[:, :4] * 0)
     weights = checkpoint(scrambled(ESCANet(8, 1)))
     assert "differs" in basicsr.refuses("export", "--weights", weights, "-o", "m.onnx")
     assert not Path("m.onnx").exists()

@@ -11,6 +11,7 @@ from lmlt_arch.engine import strips
 from lmlt_arch.engine.cpu import native
 from lmlt_arch.engine.cpu.training import speed_up_training
 from lmlt_arch.engine.tuned import tune
+from lmlt_arch.families import family_of
 
 PATHS = ["off", *native.runnable()]
 
@@ -139,5 +140,5 @@ def test_strips_work_under_half_precision(kind, device):
     expected, tuned = answer_key(network, images), tune(network).to(device)
     assert gap(tuned(images.to(device)).cpu(), expected) < 1e-4
     with torch.autocast(device, torch.bfloat16), torch.no_grad():
-        output = strips.run(tuned, images.to(device))
+        output = family_of(tuned).striping.run(tuned, images.to(device), 16)
     assert output.dtype == torch.float32 and 0 < gap(output.cpu(), expected) < 0.1

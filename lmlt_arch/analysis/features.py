@@ -8,41 +8,32 @@ import torch
 from torch import Tensor, nn
 
 from lmlt_arch.analysis.figures import Model, new_figure, show
-from lmlt_arch.archs.escanet_arch import SEM, ESCANet
-from lmlt_arch.archs.lmlt_arch import CELL, LMLT
 from lmlt_arch.common.errors import UserError
+from lmlt_arch.families import FAMILIES, family_of
+from lmlt_arch.families.family import Family
 from lmlt_arch.images.pictures import Pixels
 
 
-def _taps(model: Model, block: int) -> dict[str, nn.Module]:
+def _taps(model: Model, family: Family[Any], block: int) -> dict[str, nn.Module]:
     """The modules whose outputs are drawn, by caption."""
-    network: Any = model.network
-    if not isinstance(network, LMLT | ESCANet):
-        raise UserError(f"{model.label}: features are drawn for LMLT and ESCANet only.")
-    blocks: Any = network.feats if isinstance(network, LMLT) else network.unimix
+    blocks = family.blocks(model.network)
     if not 0 <= block < len(blocks):
         raise UserError(f"{model.label} has blocks 0 to {len(blocks) - 1}, so no block {block}.")
-    if isinstance(network, LMLT):
-        lhsb = blocks[block].lhsb
-        levels = {f"Level {i}": level for i, level in reversed(list(enumerate(lhsb.mfr)))}
-        return levels | {"Aggregated": lhsb.aggr, "LHSB output": lhsb}
-    sem = next((module for module in blocks[block].modules() if isinstance(module, SEM)), None)
-    taps = (
-        {"Coarse branch": sem.pointwise, "Aggregated": sem.last_pointwise, "SEM output": sem}
-        if sem
-        else {}
-    )
-    return taps | ({"CEM output": blocks[block].ce_block} if network.variant.cem else {})
+    return family.feature_taps(blocks[block])
 
 
 @torch.no_grad()
 def feature_maps(model: Model, batch: Tensor, block: int) -> dict[str, Pixels]:
     """Means over the channels, each at its own resolution and without the padding."""
+    family = family_of(model.network)
+    if family is None:
+        names = " and ".join(known.name for known in FAMILIES)
+        raise UserError(f"{model.label}: features are drawn for {names} only.")
     h, w = batch.shape[-2:]
-    padded = [side + -side % CELL if isinstance(model.network, LMLT) else side for side in (h, w)]
+    padded = [side + -side % family.cell for side in (h, w)]
     maps = {}
     with ExitStack() as hooks:
-        for caption, module in _taps(model, block).items():
+        for caption, module in _taps(model, family, block).items():
 
             def keep(
                 _module: nn.Module, _inputs: Any, output: Tensor, caption: str = caption

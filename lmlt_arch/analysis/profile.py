@@ -16,10 +16,16 @@ from torch.utils.flop_counter import FlopCounterMode
 from tqdm import tqdm
 
 from lmlt_arch.analysis.timing import clock
+from lmlt_arch.families import FAMILIES
 from lmlt_arch.weights.cost import count_parameters
 
-# The halves of a block that the papers set against each other.
-_MIXERS = ("LHSB", "CCM", "SEM", "CEM", "WindowAttention", "Mlp")
+# The halves of a block that the papers set against each other. The last of each list is SwinIR's.
+SPATIAL_MIXERS = [
+    *(f.spatial_mixer.__name__ for f in FAMILIES if f.spatial_mixer),
+    "WindowAttention",
+]
+CHANNEL_MIXERS = [*(f.channel_mixer.__name__ for f in FAMILIES if f.channel_mixer), "Mlp"]
+_MIXERS = {*SPATIAL_MIXERS, *CHANNEL_MIXERS}
 
 
 @dataclass

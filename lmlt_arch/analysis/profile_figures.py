@@ -10,11 +10,11 @@ from torch import Tensor
 from tqdm import tqdm
 
 from lmlt_arch.analysis.figures import new_figure
-from lmlt_arch.analysis.profile import LiveTensors, Profile
+from lmlt_arch.analysis.profile import CHANNEL_MIXERS, LiveTensors, Profile
 from lmlt_arch.analysis.timing import alternate
 from lmlt_arch.archs.escanet_arch import ESAB
 
-_COLOURS = {"Other": "0.7", **dict.fromkeys(("CCM", "CEM", "Mlp"), "#e69f00")}
+_COLOURS = {"Other": "0.7", **dict.fromkeys(CHANNEL_MIXERS, "#e69f00")}
 _ATTENTION = "#0072b2"
 
 

@@ -4,7 +4,7 @@ import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 
-from lmlt_arch.engine.tuned import PRECISIONS
+from lmlt_arch.engine.devices import PRECISIONS
 from lmlt_arch.plugin.preflight.plan import Request
 
 

@@ -28,7 +28,7 @@ from lmlt_arch.cli.arguments import add_device, add_forced, add_precision, posit
 from lmlt_arch.cli.models import from_weights
 from lmlt_arch.common.errors import UserError, nearest
 from lmlt_arch.common.files import write_atomically
-from lmlt_arch.engine.tuned import pick_device
+from lmlt_arch.engine.devices import pick_device
 from lmlt_arch.plugin.loss import FFTLoss
 from lmlt_arch.plugin.networks import swinir_light
 from lmlt_arch.plugin.options.components import build_network

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from lmlt_arch.common.files import write_texts
-from lmlt_arch.data.download import WEIGHTS_FOLDER
+from lmlt_arch.data.sources import WEIGHTS_FOLDER
 from lmlt_arch.recipes.table import RECIPES
 from lmlt_arch.recipes.templates import option_files
 

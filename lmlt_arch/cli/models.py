@@ -10,7 +10,8 @@ from lmlt_arch.cli.arguments import add_device, add_forced, add_max_pixels
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.data.bicubic import downscale
 from lmlt_arch.data.download import weights_file
-from lmlt_arch.engine.tuned import pick_device
+from lmlt_arch.engine.devices import pick_device
+from lmlt_arch.families.family import scale_of
 from lmlt_arch.images.pictures import Pixels
 from lmlt_arch.images.reading import read_picture
 from lmlt_arch.plugin.networks import from_option_file
@@ -57,7 +58,7 @@ def from_weights(source: str) -> Model:
     return Model(
         run if run and path.stem == "net_g_latest" else f"{run} {path.stem}".strip(),
         network,
-        network.scale,
+        scale_of(network),
     )
 
 

@@ -11,7 +11,7 @@ from lmlt_arch.analysis.figures import check_target, save
 from lmlt_arch.analysis.profile import Profile, profile
 from lmlt_arch.cli.arguments import positive, size
 from lmlt_arch.cli.models import add_models, models
-from lmlt_arch.engine.tuned import pick_device
+from lmlt_arch.engine.devices import pick_device
 from lmlt_arch.weights.cost import paper_input
 
 

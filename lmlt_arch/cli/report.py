@@ -11,7 +11,8 @@ from lmlt_arch.common.errors import UserError, nearest
 from lmlt_arch.common.files import write_atomically
 from lmlt_arch.plugin import scores
 from lmlt_arch.plugin.options.components import build_network
-from lmlt_arch.recipes.table import PUBLISHED, paper_scores
+from lmlt_arch.recipes.papers import paper_scores
+from lmlt_arch.recipes.table import PUBLISHED
 from lmlt_arch.weights.cost import count_parameters, multiply_adds, paper_input
 
 STYLES = {".md": "markdown", ".csv": "csv", ".tex": "latex"}

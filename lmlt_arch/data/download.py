@@ -10,9 +10,7 @@ import pooch
 
 from lmlt_arch.common.errors import UserError, first_line, nearest
 from lmlt_arch.common.files import atomic, staging
-from lmlt_arch.data.sources import DATA, WEIGHTS, Source
-
-WEIGHTS_FOLDER = Path("experiments", "pretrained_models")
+from lmlt_arch.data.sources import DATA, WEIGHTS, WEIGHTS_FOLDER, Source
 
 
 def canonical(name: str) -> str:

@@ -1,6 +1,9 @@
 """Where the published weights and data sets are, and their checksums."""
 
 from dataclasses import dataclass
+from pathlib import Path
+
+WEIGHTS_FOLDER = Path("experiments", "pretrained_models")
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from importlib import resources
 from pathlib import Path
 
 from lmlt_arch.common.errors import UserError
+from lmlt_arch.families import FAMILIES
 from lmlt_arch.recipes.table import PUBLISHED
 from lmlt_arch.recipes.templates import option_files
 
@@ -83,10 +84,10 @@ def plan_installation(fork: Path) -> Installation:
         installation.files[archs / f"{stem}_arch.py"] = text
         return name
 
-    names = {
-        name: add(name, name.lower(), _source("archs", f"{name.lower()}_arch.py"))
-        for name in ("LMLT", "ESCANet")
-    }
+    names = {}
+    for family in FAMILIES:
+        stem = family.arch.__name__.rpartition(".")[2].removesuffix("_arch")
+        names[family.name] = add(family.name, stem, _source("archs", f"{stem}_arch.py"))
     if package.name in _OWN_OPTION_FORMAT or archs.parent != package:
         installation.next_step = (
             "This host has its own kind of option file. In one of them, put:\n"

@@ -4,20 +4,16 @@ from typing import Any
 
 from basicsr.utils.registry import ARCH_REGISTRY, LOSS_REGISTRY
 
-from lmlt_arch.archs.escanet_arch import ESCANet
-from lmlt_arch.archs.lmlt_arch import LMLT
 from lmlt_arch.common.errors import UserError, nearest
+from lmlt_arch.families import FAMILIES
 from lmlt_arch.plugin.loss import FFTLoss
 
 SUFFIX = "_lmlt_arch"  # under this second name ours are reachable where a fork owns the first
 
 
 def register() -> None:
-    for registry, ours in (
-        (ARCH_REGISTRY, LMLT),
-        (ARCH_REGISTRY, ESCANet),
-        (LOSS_REGISTRY, FFTLoss),
-    ):
+    networks: list[tuple[Any, type]] = [(ARCH_REGISTRY, family.network) for family in FAMILIES]
+    for registry, ours in (*networks, (LOSS_REGISTRY, FFTLoss)):
         for name in (ours.__name__, ours.__name__ + SUFFIX):
             if name not in registry:
                 registry._do_register(name, ours)  # older registries have no `suffix=`

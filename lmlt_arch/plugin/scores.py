@@ -6,12 +6,14 @@ from typing import Any
 
 from basicsr.metrics import calculate_psnr, calculate_ssim
 from tabulate import tabulate
+from torch import nn
 
 from lmlt_arch.common.files import write_atomically
 from lmlt_arch.images.pictures import Pixels
 from lmlt_arch.plugin.networks import any_size
 from lmlt_arch.plugin.options.option_file import Options
-from lmlt_arch.recipes.table import identify, paper_scores
+from lmlt_arch.plugin.run.sr_model import TunedSRModel
+from lmlt_arch.recipes.papers import identify, paper_scores
 from lmlt_arch.weights.cost import count_parameters, multiply_adds, paper_input
 
 FILE = "scores.json"
@@ -24,14 +26,14 @@ def standard_scores(result: Pixels, truth: Pixels, scale: int) -> tuple[float, f
     return float(calculate_psnr(*arguments)), float(calculate_ssim(*arguments))
 
 
-def _cost(network: Any, opt: Options) -> int | None:
+def _cost(network: nn.Module, opt: Options) -> int | None:
     try:
         return multiply_adds(any_size(network, opt["network_g"]), *paper_input(opt["scale"]))
     except Exception:  # the scores matter more than a network that cannot be counted
         return None
 
 
-def record(model: Any, home: Path) -> dict[str, Any]:
+def record(model: TunedSRModel, home: Path) -> dict[str, Any]:
     opt, network = model.opt, model.get_bare_model(model.net_g)
     metrics = opt["val"]["metrics"] or {}
     # The papers' figures compare only with metrics that are set up as theirs were.

@@ -1,15 +1,10 @@
 """The one table behind every shipped option file."""
 
-import csv
 from dataclasses import dataclass
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from lmlt_arch.data.download import WEIGHTS_FOLDER
-from lmlt_arch.data.sources import WEIGHTS
-from lmlt_arch.engine.tuned import tunable
-from lmlt_arch.weights.loading import read_options
+from lmlt_arch.data.sources import WEIGHTS, WEIGHTS_FOLDER
 
 BENCHMARKS = ("Set5", "Set14", "B100", "Urban100", "Manga109")
 SCALES = (2, 3, 4)
@@ -106,26 +101,3 @@ RECIPES = PUBLISHED | {
     for size, label, table, scales, changes in ABLATIONS
     for s in scales
 }
-
-
-def identify(network: Any) -> str | None:
-    """The name of the recipe that builds this network, whatever the run was called."""
-    if not tunable(network):
-        return None
-    defaults = type(network.variant)._field_defaults
-    found = defaults | read_options(network.state_dict()) | {"type": type(network).__name__}
-    for name, recipe in RECIPES.items():
-        wanted = defaults | recipe.network_g
-        if all(wanted.get(key) == value for key, value in found.items()):
-            return name
-    return None
-
-
-def paper_scores(recipe: str | None) -> dict[str, dict[str, float]]:
-    """PSNR and SSIM by benchmark, as the paper prints them. Empty where it has none."""
-    table = resources.files("lmlt_arch.recipes").joinpath("papers.csv").read_text(encoding="ascii")
-    for row in csv.DictReader(table.splitlines()):
-        if row.pop("recipe") == recipe:
-            pairs = {name: [float(x) for x in cell.split("/")] for name, cell in row.items()}
-            return {name: {"psnr": psnr, "ssim": ssim} for name, (psnr, ssim) in pairs.items()}
-    return {}

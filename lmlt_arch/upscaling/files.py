@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import torch
+from torch import nn
 
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.common.files import claim_name, some
@@ -55,7 +55,7 @@ def _spread(inputs: list[Path], out: Path, suffix: str) -> dict[Path, Path]:
 
 
 def upscale_files(
-    model: Any, targets: dict[Path, Path], ensemble: bool, max_pixels: int
+    model: nn.Module, targets: dict[Path, Path], ensemble: bool, max_pixels: int
 ) -> Iterator[str | None]:
     """For each file: None once it is written, or why it was not."""
     reads = ahead(lambda file: read_picture(file, max_pixels=max_pixels), targets, threads=1)

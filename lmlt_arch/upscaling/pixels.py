@@ -5,7 +5,7 @@ from typing import Any
 import cv2
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from lmlt_arch.images.pictures import Pixels
 
@@ -18,12 +18,12 @@ def as_batch(pixels: Pixels) -> Tensor:
     return torch.from_numpy(planes).div_(_white(pixels.dtype)).expand(1, 3, -1, -1)
 
 
-def _white(dtype: Any) -> int:
+def _white(dtype: np.dtype[Any]) -> int:
     return 1 if dtype.kind == "f" else int(np.iinfo(dtype).max)
 
 
 @torch.no_grad()
-def upscale_pixels(model: Any, pixels: Pixels, ensemble: bool = False) -> Pixels:
+def upscale_pixels(model: nn.Module, pixels: Pixels, ensemble: bool = False) -> Pixels:
     """(H, W, 1 to 4) to the same channels and type."""
     has_alpha = pixels.shape[2] in (2, 4)
     colour = _bleed(pixels[..., :-1], pixels[..., -1]) if has_alpha else pixels
@@ -61,7 +61,7 @@ def _bleed(colour: Pixels, alpha: Pixels) -> Pixels:
     return colour[~clear][labels - 1]  # labels number the visible pixels in reading order
 
 
-def _self_ensemble(model: Any, batch: Tensor) -> Tensor:
+def _self_ensemble(model: nn.Module, batch: Tensor) -> Tensor:
     """The mean over the eight flips and turns."""
     total = model(batch)
     for case in range(1, 8):

@@ -12,11 +12,9 @@ from torch import Tensor, nn
 
 from lmlt_arch.common.errors import UserError, first_line, nearest
 from lmlt_arch.common.files import some
-
-StateDict = dict[str, Tensor]
+from lmlt_arch.families.family import VARIANT_KEY, StateDict
 
 KEYS = ("params_ema", "params", "state_dict")  # in order of preference
-VARIANT_KEY = "switches"
 
 
 def read_file(path: Path) -> dict[str, Any]:

@@ -11,41 +11,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from lmlt_arch.archs.escanet_arch import POOLING, CoarseGrid
 from lmlt_arch.common.errors import UserError, first_line, require
 from lmlt_arch.common.files import atomic, write_atomically
+from lmlt_arch.families import family_of
 
 TOLERANCE = 1e-4
 TRACED_SHAPE = (2, 3, 139, 203)
 CHECKED_SHAPES = ((1, 3, 1, 1), (1, 3, 7, 15), (3, 3, 45, 75), (1, 3, 64, 128), (1, 3, 150, 23))
-
-
-class IndexedGrid(CoarseGrid):
-    """PyTorch's index rules spelled out: ONNX has no adaptive pooling, and resizes otherwise."""
-
-    def pool(self, x: Tensor) -> Tensor:
-        for axis in (2, 3):
-            size = x.shape[axis]
-            index = torch.arange(torch.sym_max(size // POOLING, 1))
-            count = index.max() + 1
-            first = torch.div(index * size, count, rounding_mode="trunc")
-            last = torch.div((index + 1) * size - 1, count, rounding_mode="trunc")
-            # No window is longer than 15, and repeating its last pixel leaves its maximum alone.
-            windows = torch.minimum(first[:, None] + torch.arange(2 * POOLING - 1), last[:, None])
-            x = (
-                x.index_select(axis, windows.flatten())
-                .unflatten(axis, windows.shape)
-                .amax(axis + 1)
-            )
-        return x
-
-    def resize(self, coarse: Tensor, like: Tensor) -> Tensor:
-        for axis in (2, 3):
-            index = torch.arange(like.shape[axis]).float()  # float32, as in PyTorch
-            count = torch.arange(coarse.shape[axis]).max() + 1
-            source = (index * (count.float() / (index.max() + 1))).long()
-            coarse = coarse.index_select(axis, torch.minimum(source, count - 1))
-        return coarse
 
 
 def to_onnx(module: nn.Module, example: Tensor, path: Path, dynamic: bool) -> None:
@@ -72,13 +44,13 @@ def to_onnx(module: nn.Module, example: Tensor, path: Path, dynamic: bool) -> No
     program.save(path, external_data=False)
 
 
-def export_onnx(network: Any, path: Path) -> float:
+def export_onnx(network: nn.Module, path: Path) -> float:
     """Writes the file only if ONNX Runtime agrees with the network. Returns the largest gap."""
     require("onnxruntime", "onnx")
-    twin = copy.deepcopy(network)
+    twin, family = copy.deepcopy(network), family_of(network)
+    stand_ins = family.export_stand_ins if family else {}
     for module in twin.modules():
-        if isinstance(module, CoarseGrid):
-            module.__class__ = IndexedGrid
+        module.__class__ = stand_ins.get(type(module), type(module))
     with atomic(path) as draft:
         try:
             to_onnx(twin, torch.zeros(TRACED_SHAPE), draft, dynamic=True)

@@ -4,7 +4,6 @@ import copy
 import statistics
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -16,7 +15,9 @@ from lmlt_arch.analysis.bench.plain import Plain
 from lmlt_arch.analysis.timing import alternate
 from lmlt_arch.common.errors import first_line
 from lmlt_arch.engine.cpu.training import speed_up_training
-from lmlt_arch.engine.tuned import PRECISIONS, arithmetic, tune
+from lmlt_arch.engine.devices import PRECISIONS, arithmetic
+from lmlt_arch.engine.tuned import tune
+from lmlt_arch.families.family import scale_of
 from lmlt_arch.weights.cost import multiply_adds
 
 OURS, PLAIN, LIMIT = "lmlt-arch", "plain", "limit"
@@ -59,7 +60,7 @@ def _limit(device: torch.device, precision: str) -> tuple[Runner, int]:
 
 @torch.no_grad()
 def bench_inference(
-    network: Any,
+    network: nn.Module,
     images: Tensor,
     precision: str,
     against: list[str],
@@ -107,10 +108,10 @@ def bench_inference(
 
 
 def bench_training(
-    network: Any, images: Tensor, loss: Callable[[Tensor, Tensor], Tensor], rounds: int
+    network: nn.Module, images: Tensor, loss: Callable[[Tensor, Tensor], Tensor], rounds: int
 ) -> Cell:
     """A float32 step: forward, loss, backward and Adam."""
-    truth = torch.rand_like(F.interpolate(images, scale_factor=network.scale))
+    truth = torch.rand_like(F.interpolate(images, scale_factor=scale_of(network)))
 
     def stepper(module: nn.Module) -> Callable[[], None]:
         module.train().requires_grad_(True)

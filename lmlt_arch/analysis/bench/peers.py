@@ -15,8 +15,8 @@ from torch import Tensor
 
 from lmlt_arch.analysis.bench.plain import Plain
 from lmlt_arch.common.errors import UserError, require
-from lmlt_arch.engine.tuned import PRECISIONS
-from lmlt_arch.weights.export import IndexedGrid, to_onnx
+from lmlt_arch.engine.devices import PRECISIONS
+from lmlt_arch.weights.export import to_onnx
 
 Runner = Callable[[], Tensor]
 
@@ -58,7 +58,7 @@ def _onnxruntime(plain: Plain, images: Tensor, precision: str) -> Runner:
     settings.add_session_config_entry("session.force_spinning_stop", "1")  # between runs only
     with tempfile.TemporaryDirectory() as folder:
         to_onnx(
-            Plain(plain.network, IndexedGrid().pool),
+            Plain(plain.network, exporting=True),
             images,
             Path(folder, "plain.onnx"),
             dynamic=False,

@@ -3,29 +3,35 @@
 import ctypes
 import functools
 import os
+import warnings
+import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from weakref import WeakKeyDictionary
 
-import numpy as np
 import torch
-from torch import Tensor
 
-from lmlt_arch.archs.lmlt_arch import LMLT
 from lmlt_arch.common.errors import UserError, nearest
-from lmlt_arch.engine.cpu.packing import Array, pack
 
 BUILDS = ("generic", "avx2", "avx512", "avx512_bf16")  # each needs more of the processor
 FOLDER = Path(__file__).with_name("kernel")
 
+_ARRAYS = ("weights", "input", "gradient", "output")
+_Poll = ctypes.CFUNCTYPE(ctypes.c_int)
+_OUT_OF_MEMORY = 1
+_REFUSALS = {2: "arrays of the wrong length", 3: "a request of another version"}
 
-class _Job(ctypes.Structure):
+
+class _Request(ctypes.Structure):
     _fields_ = [
-        *((name, ctypes.c_void_p) for name in ("weights", "input", "output")),
+        ("version", ctypes.c_uint32),
+        *((name, ctypes.c_void_p) for name in _ARRAYS),
+        *((f"{name}_size", ctypes.c_size_t) for name in _ARRAYS),
         *((name, ctypes.c_int) for name in ("batch", "height", "width", "scale")),
         *((name, ctypes.c_int) for name in ("blocks", "threads")),
-        *((name, ctypes.c_void_p) for name in ("gradient", "openmp")),
+        ("openmp", ctypes.c_void_p),
+        ("interrupted", _Poll),
     ]
 
 
@@ -38,27 +44,59 @@ class Kernel:
     def has_bfloat16(self) -> bool:
         return self.build == BUILDS[-1]
 
-    def run(self, network: Any, images: Tensor, bfloat16: bool) -> Tensor:
-        weights = _packed(network, bfloat16 and self.has_bfloat16)
-        pixels = np.ascontiguousarray(images.detach().numpy())
-        (n, _, h, w), s = pixels.shape, network.scale
-        output = np.empty((n, 3, h * s, w * s), np.float32)
-        if isinstance(network, LMLT):
-            entry, blocks = "run_lmlt", len(network.feats)
-        else:
-            entry, blocks = "run_escanet", len(network.unimix)
-        sizes = {"batch": n, "height": h, "width": w, "scale": s, "blocks": blocks}
-        self.call(entry, weights=weights, input=pixels, output=output, **sizes)
-        return torch.from_numpy(output)
-
     def call(self, entry: str, **fields: Any) -> None:
-        """`fields` are those of `_Job`: contiguous float32 arrays, and sizes."""
-        values = {k: v.ctypes.data if isinstance(v, np.ndarray) else v for k, v in fields.items()}
-        job = _Job(**values, threads=torch.get_num_threads(), openmp=_openmp())
-        if getattr(self.library, entry)(ctypes.byref(job)):
+        """`fields` are those of `_Request`: contiguous float32 arrays, and sizes."""
+        values = dict(fields)
+        for name in fields.keys() & _ARRAYS:
+            array = fields[name]
+            if array.dtype != "float32" or not array.flags.c_contiguous:
+                raise TypeError(f"The fused kernel's {name} must be contiguous float32.")
+            values |= {name: array.ctypes.data, f"{name}_size": array.size}
+        raised: list[BaseException] = []
+        signals = _run_signal_handlers(raised)
+        next(signals)
+        request = _Request(
+            version=version(),
+            threads=torch.get_num_threads(),
+            openmp=_openmp(),
+            interrupted=_Poll(signals.__next__),
+            **values,
+        )
+        status = getattr(self.library, entry)(ctypes.byref(request))
+        if raised:
+            raise raised.pop()
+        if status == _OUT_OF_MEMORY:
             raise MemoryError(
                 f"There is not enough memory for an input of {fields['input'].shape}."
             )
+        if status:
+            raise RuntimeError(
+                f"The fused kernel refused {entry}: {_REFUSALS.get(status, status)}."
+            )
+
+
+def _run_signal_handlers(raised: list[BaseException]) -> Iterator[int]:
+    """The kernel steps this now and then, since handlers run only while Python code does.
+
+    A function would not do: its handlers run on entry, before any `try`, and ctypes drops what
+    they raise. A generator wakes inside its `try`.
+    """
+    try:
+        while True:
+            yield 0
+    except GeneratorExit:
+        raise
+    except BaseException as error:
+        raised.append(error)
+    while True:
+        yield 1
+
+
+@functools.cache
+def version() -> int:
+    """A checksum of the kernel's source. setup.py builds the same one into each library."""
+    sources = sorted([*FOLDER.glob("*.h"), *FOLDER.glob("*.cpp")])
+    return zlib.crc32(b"".join(source.read_bytes() for source in sources))
 
 
 @functools.cache
@@ -67,14 +105,26 @@ def _openmp() -> ctypes.c_void_p:
     return ctypes.cast(getattr(ctypes.CDLL(None), "GOMP_parallel", 0), ctypes.c_void_p)
 
 
+def _open(build: str) -> Kernel | None:
+    for file in sorted(FOLDER.glob(f"{build}.*so")):
+        library = ctypes.CDLL(str(file))
+        if hasattr(library, "kernel_version") and library.kernel_version() % 2**32 == version():
+            return Kernel(build, library)
+        warnings.warn(
+            f"{file} is left from another build, so it is not used. Install lmlt-arch again.",
+            stacklevel=1,
+        )
+    return None
+
+
 @functools.cache
 def runnable() -> dict[str, Kernel]:
-    """The builds that were compiled and that this processor can run, slowest first."""
-    files = {build: file for build in BUILDS for file in FOLDER.glob(f"{build}.*so")}
-    if "generic" not in files:
+    """The builds of this source that this processor can run, slowest first."""
+    generic = _open(BUILDS[0])
+    if generic is None:
         return {}
-    supported = BUILDS[: ctypes.CDLL(str(files["generic"])).best_build() + 1]
-    return {b: Kernel(b, ctypes.CDLL(str(files[b]))) for b in supported if b in files}
+    faster = map(_open, BUILDS[1 : generic.library.best_build() + 1])
+    return {kernel.build: kernel for kernel in (generic, *faster) if kernel}
 
 
 def chosen() -> Kernel | None:
@@ -84,22 +134,3 @@ def chosen() -> Kernel | None:
     if name not in choices:
         raise UserError(f"LMLT_ARCH_KERNEL={name} cannot run here. {nearest(name, choices)}")
     return choices[name]
-
-
-def covers(network: Any) -> bool:
-    published = network.variant == type(network.variant)()
-    return published and (
-        isinstance(network, LMLT) or (network.layout == "split" and network.layer_norm)
-    )
-
-
-_cache: WeakKeyDictionary[Any, tuple[bool, list[bytes], Array]] = WeakKeyDictionary()
-
-
-def _packed(network: Any, bfloat16: bool) -> Array:
-    # Compared by content: writes through `.data`, like BasicSR's EMA, leave no other trace.
-    content = [parameter.detach().numpy().tobytes() for parameter in network.parameters()]
-    entry = _cache.get(network)
-    if entry is None or entry[:2] != (bfloat16, content):
-        entry = _cache[network] = (bfloat16, content, pack(network, bfloat16))
-    return entry[2]

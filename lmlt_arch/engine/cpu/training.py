@@ -1,6 +1,6 @@
 """Faster ways to the same gradients, for a training step on the CPU."""
 
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -10,17 +10,34 @@ from torch.nn import functional as F
 from lmlt_arch.archs.escanet_arch import CEM
 from lmlt_arch.archs.lmlt_arch import CCM, WindowAttention
 from lmlt_arch.engine.cpu import native
-from lmlt_arch.engine.cpu.packing import Array, pack_convolution, taps_to_points
+from lmlt_arch.engine.cpu.packing import pack, taps_to_points
+from lmlt_arch.engine.observers import is_hooked, operators_are_observed
+from lmlt_arch.families.layers import Array, Convolution
 
 
-def _kernel_takes(x: Tensor) -> bool:
-    plain = not (torch.is_autocast_enabled("cpu") or torch.compiler.is_compiling())
-    return plain and x.is_cpu and x.dtype == torch.float32 and native.chosen() is not None
+def _kernel_takes(*tensors: Tensor) -> bool:
+    if torch.is_autocast_enabled("cpu") or operators_are_observed():
+        return False
+    plain = (type(t) in (Tensor, nn.Parameter) and t.dtype == torch.float32 for t in tensors)
+    return all(plain) and tensors[0].is_cpu and tensors[0].numel() > 0 and bool(native.chosen())
+
+
+def _is_plain(layer: nn.Module, side: int) -> bool:
+    """A dense convolution with a bias, which keeps the size."""
+    if not isinstance(layer, nn.Conv2d) or layer.bias is None:
+        return False
+    found = (layer.weight.shape[2:], layer.padding, layer.stride, layer.dilation)
+    wanted = ((side, side), (side // 2, side // 2), (1, 1), (1, 1))
+    return found == wanted and (layer.groups, layer.padding_mode) == (1, "zeros")
+
+
+def _packed(weight: Tensor, bias: Tensor) -> Array:
+    return pack([Convolution(weight.detach().double().numpy(), bias.detach().numpy())])
 
 
 def _call(entry: str, shape: tuple[int, ...], **fields: Any) -> Tensor:
     """`shape` is the output's."""
-    kernel: Any = native.chosen()
+    kernel = cast(native.Kernel, native.chosen())
     output = torch.empty(shape, dtype=torch.float32)
     arrays = {k: v.detach().contiguous().numpy() for k, v in fields.items() if torch.is_tensor(v)}
     kernel.call(entry, **fields | arrays, output=output.numpy(), batch=shape[0])
@@ -52,14 +69,14 @@ class _Convolve(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         ctx.save_for_backward(x, weight)
-        ctx.packed = pack_convolution(weight, bias)
+        ctx.packed = _packed(weight, bias)
         return _convolve(x, ctx.packed, len(weight))
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         x, weight = ctx.saved_tensors
-        mirrored = pack_convolution(weight.transpose(0, 1).flip(2, 3), x.new_zeros(x.shape[1]))
+        mirrored = _packed(weight.transpose(0, 1).flip(2, 3), x.new_zeros(x.shape[1]))
         of_x = _convolve(gradient, mirrored, x.shape[1])
         return of_x, _weight_gradient(x, ctx.packed, gradient), gradient.sum((0, 2, 3))
 
@@ -80,14 +97,19 @@ class _Attend(torch.autograd.Function):
         return _call("attend_backward", qkv.shape, input=qkv, gradient=gradient, width=c)
 
 
+# Each stand-in looks at its settings on every call: the network may be edited after the swap.
 class _WinogradConv(nn.Conv2d):
+    STANDS_FOR = nn.Conv2d
+
     def forward(self, input: Tensor) -> Tensor:
-        if _kernel_takes(input):
+        if _is_plain(self, 3) and _kernel_takes(input, self.weight) and input.ndim == 4:
             return _Convolve.apply(input, self.weight, self.bias)
         return super().forward(input)
 
 
 class _KernelAttention(WindowAttention):
+    STANDS_FOR = WindowAttention
+
     def attend(self, *qkv: Tensor) -> Tensor:
         simple = self.heads == 1 and self.position != "rpe" and not self.attn_drop
         if simple and _kernel_takes(qkv[0]):
@@ -98,22 +120,30 @@ class _KernelAttention(WindowAttention):
 class _FoldedPath(nn.Sequential):
     """CEM's two 1x1 convolutions have nothing between them, so their product acts as one."""
 
+    STANDS_FOR = nn.Sequential
+
     def forward(self, input: Tensor) -> Tensor:
-        layers: list[Any] = list(self)
-        depthwise, expand, reduce, gelu = layers
+        if len(self) != 4 or not (_folds(self[1]) and _folds(self[2])):
+            return super().forward(input)
+        depthwise, expand, reduce, gelu = cast(list[nn.Conv2d], list(self))
         weight = reduce.weight.flatten(1) @ expand.weight.flatten(1)
-        bias = F.linear(expand.bias, reduce.weight.flatten(1), reduce.bias)
+        bias = F.linear(cast(Tensor, expand.bias), reduce.weight.flatten(1), reduce.bias)
         return gelu(F.conv2d(depthwise(input), weight[:, :, None, None], bias))
 
 
+def _folds(layer: nn.Module) -> bool:
+    untouched = type(layer) is nn.Conv2d and "forward" not in vars(layer) and not is_hooked(layer)
+    return untouched and _is_plain(layer, 1)
+
+
 def speed_up_training(network: nn.Module) -> nn.Module:
-    """In place. The parameters and their keys stay as they are."""
+    """In place, for an unedited network. The parameters and their keys stay as they are."""
     if next(network.parameters()).is_cpu:  # on a GPU, no gain has been measured
         for module in network.modules():
             if type(module) is WindowAttention:
                 module.__class__ = _KernelAttention
-            elif type(module) is CCM:
+            elif type(module) is CCM and type(module.ccm[0]) is nn.Conv2d:
                 module.ccm[0].__class__ = _WinogradConv
-            elif type(module) is CEM:
+            elif type(module) is CEM and type(module.path_q) is nn.Sequential:
                 module.path_q.__class__ = _FoldedPath
     return network

@@ -8,7 +8,7 @@ from basicsr.utils.dist_util import get_dist_info
 from torch import distributed
 
 from lmlt_arch.common.errors import UserError, nearest
-from lmlt_arch.data.download import WEIGHTS_FOLDER
+from lmlt_arch.data.sources import WEIGHTS_FOLDER
 from lmlt_arch.plugin.options.option_file import Options
 from lmlt_arch.plugin.options.schema import Validation
 

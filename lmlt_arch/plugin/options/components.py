@@ -2,7 +2,6 @@
 
 import difflib
 import inspect
-import sys
 import typing
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,10 +14,10 @@ from pydantic import TypeAdapter, ValidationError
 from torch import nn
 
 from lmlt_arch.common.errors import UserError, first_line, nearest
+from lmlt_arch.families import family_of_class
 from lmlt_arch.plugin.options.option_file import Options
 from lmlt_arch.plugin.options.schema import STRICT, explain, whole
 from lmlt_arch.plugin.registration import look_up
-from lmlt_arch.weights.loading import Network
 
 OPTIMIZERS = {
     name: getattr(torch.optim, name)
@@ -57,14 +56,9 @@ def _arguments(target: Any, section: Options, where: str, ignore: tuple[str, ...
     known = [p.name for p in named if p.name not in ignore]
     takes_more = any(p.kind == p.VAR_KEYWORD for p in parameters)
     types = _TYPES
-    if (
-        inspect.isclass(target)
-        and issubclass(target, Network)
-        and target.__module__.startswith("lmlt_arch.")
-    ):
-        variant = sys.modules[target.__module__].Variant
-        known += variant._fields
-        types = typing.get_type_hints(target.__init__) | typing.get_type_hints(variant)
+    if family := family_of_class(target):
+        known += family.variant._fields
+        types = typing.get_type_hints(target.__init__) | typing.get_type_hints(family.variant)
         takes_more = False
 
     given = [key for key in section if key not in ("type", "better")]

@@ -7,16 +7,17 @@ from torch import nn
 
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.data.sources import WEIGHTS
+from lmlt_arch.families import family_of, recognise
+from lmlt_arch.families.family import StateDict, scale_of
 from lmlt_arch.plugin.options.components import blamed_on
 from lmlt_arch.plugin.options.option_file import Options
-from lmlt_arch.weights.checkpoints import Fit, StateDict, read_weights
-from lmlt_arch.weights.loading import Network, read_options, recognise, stored_switches
+from lmlt_arch.weights.checkpoints import Fit, read_weights
 
 
 def check_scale(network: nn.Module, opt: Options) -> None:
     section, train = opt["network_g"], opt["datasets"].get("train")
-    if isinstance(network, Network):
-        factor, key = float(network.scale), "network_g.upscaling_factor"
+    if family_of(network):
+        factor, key = float(scale_of(network)), "network_g.upscaling_factor"
     else:
         side = 4 * section.get("window_size", 8)
         if train and train["gt_size"]:
@@ -54,17 +55,17 @@ def check_weights(network: nn.Module, opt: Options, notes: list[str]) -> StateDi
     fit, kind = Fit.of(network, state), recognise(state)
     holds = ""
     if kind:
-        with blamed_on(f"{path} is not a whole {kind.__name__}"):
-            found = read_options(state)
-        holds = f" It holds {kind.__name__} x{found['upscaling_factor']}"
-        holds += f" with dim {found['dim']} and {found['n_blocks']} blocks."
+        with blamed_on(f"{path} is not a whole {kind.name}"):
+            found = kind.read_options(state)
+        holds = f" It holds {kind.name} x{found['upscaling_factor']}"
+        sized = {"dim", "n_blocks"} <= found.keys()
+        holds += f" with dim {found['dim']} and {found['n_blocks']} blocks." if sized else "."
     if not any(tensor.ndim > 1 for tensor in fit.matching.values()):
         raise UserError(f"Nothing in {path} fits network_g ({opt['network_g']['type']}).{holds}")
 
     gaps = fit.gaps and f"Weights {fit.gaps}."
-    if isinstance(network, Network):
-        wanted = network.variant._asdict()
-        trained = type(network.variant)._field_defaults | stored_switches(state)
+    if family := family_of(network):
+        wanted, trained = family.switches(network), family.read_switches(state)
         if other := [
             f"{key}: {value}" for key, value in trained.items() if wanted.get(key) != value
         ]:

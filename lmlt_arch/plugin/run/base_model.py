@@ -116,7 +116,11 @@ class SafeModel(BaseModel):
         return content
 
     def save_network(
-        self, net: Any, net_label: str, current_iter: Any, param_key: Any = "params"
+        self,
+        net: nn.Module | list[nn.Module],
+        net_label: str,
+        current_iter: Any,
+        param_key: Any = "params",
     ) -> None:
         if self.opt["rank"] == 0:
             nets, keys = (net, param_key) if isinstance(net, list) else ([net], [param_key])

@@ -12,13 +12,14 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.plugin.preflight import launch
 from lmlt_arch.plugin.preflight.plan import Plan
+from lmlt_arch.plugin.run.base_model import SafeModel
 from lmlt_arch.plugin.run.sampling import seed_for
 
 
 class Feed:
     """One loader for the whole run, exactly `total_iter` batches, and a state at every way out."""
 
-    def __init__(self, loader: Any, plan: Plan, model: Any, cleanup: ExitStack) -> None:
+    def __init__(self, loader: Any, plan: Plan, model: SafeModel, cleanup: ExitStack) -> None:
         self.plan, self.model, self.sampler = plan, model, loader.sampler
         self.step, self.total = plan.steps_taken, plan.opt["train"]["total_iter"]
         self.signal = 0

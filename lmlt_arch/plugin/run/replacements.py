@@ -47,10 +47,11 @@ _TRAINING = (
 
 
 class Run:
+    model: SafeModel  # once the pipeline has built it
+
     def __init__(self, plan: Plan, root: Path) -> None:
         self.plan, self.opt, self.root = plan, plan.opt, root
         self.cleanup = ExitStack()
-        self.model: Any = None
         self.tb_logger: Any = None
         self.val_loaders: list[Any] = []
 
@@ -148,7 +149,7 @@ class Run:
         loader.worker_init_fn, loader.collate_fn = shield_worker, collate
         return loader
 
-    def build_model(self, opt: Options) -> Any:
+    def build_model(self, opt: Options) -> SafeModel:
         """Upstream's models ignore `fft_opt`, save unsafely and train on through a NaN. Ours go
         beneath the class that the file names, so that its own methods still come first."""
         named = MODEL_REGISTRY.get(opt["model_type"])

@@ -1,18 +1,23 @@
 """The training step and the validation that stand in for BasicSR's `SRModel`."""
 
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from basicsr.losses import build_loss
 from basicsr.models.sr_model import SRModel
 from basicsr.utils import get_root_logger
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.engine.cpu.training import speed_up_training
-from lmlt_arch.engine.tuned import PRECISIONS, Tuned, tunable, tune
+from lmlt_arch.engine.devices import PRECISIONS
+from lmlt_arch.engine.stock import Stock, examine
+from lmlt_arch.engine.tuned import Tuned, tunable, tune
+from lmlt_arch.families import family_of_class
 from lmlt_arch.plugin.options.option_file import Options
 from lmlt_arch.plugin.preflight.resume import OWN_KEY
 from lmlt_arch.plugin.run.base_model import SafeModel, save_file
@@ -22,23 +27,21 @@ SAMPLES, SAMPLE_SIDE = 3, 256  # what TensorBoard is shown of each validation se
 
 
 class _Float32Conv(nn.Conv2d):
+    STANDS_FOR = nn.Conv2d
+
     def forward(self, input: Tensor) -> Tensor:
         with torch.autocast(input.device.type, enabled=False):
             return super().forward(input.float())
 
 
 class TunedSRModel(SRModel, SafeModel):
-    net_g: Any
+    net_g: nn.Module
 
     def __init__(self, opt: Options) -> None:
         super().__init__(opt)
         self.scores: dict[str, dict[str, float]] = {}  # the latest, by data set
         self.validated: dict[str, Any] = {}
         self.samples: list[Tensor] = []
-        self.tuned: Tuned | None = None
-        scored = getattr(self, "net_g_ema", self.get_bare_model(self.net_g))
-        if opt["val"] and tunable(scored):
-            self.tuned = tune(scored, opt["val"]["precision"])
 
     def init_training_settings(self) -> None:
         train = self.opt["train"]
@@ -53,12 +56,14 @@ class TunedSRModel(SRModel, SafeModel):
         self.dtype = PRECISIONS[train["precision"]]
         self.scaler = torch.GradScaler(self.device.type, enabled=self.dtype == torch.float16)
         network = self.get_bare_model(self.net_g)
-        if tunable(network) and self.dtype == torch.float32:
-            speed_up_training(network)
-        elif tunable(network):
+        if self.dtype == torch.float32:
+            if isinstance(examine(network), Stock):
+                speed_up_training(network)
+        elif family := family_of_class(type(network)):
             # The residual stream and the pixels stay float32: bfloat16 has fewer digits than they.
-            first, _, last = network.children()
-            first.__class__ = last[0].__class__ = _Float32Conv
+            for layer in family.float32_layers(network):
+                if type(layer) is nn.Conv2d:
+                    layer.__class__ = _Float32Conv
         self.forward_g = torch.compile(self.net_g) if train["compile"] else self.net_g
 
     def feed_data(self, data: dict[str, Any]) -> None:
@@ -72,10 +77,11 @@ class TunedSRModel(SRModel, SafeModel):
         self.optimizer_g.zero_grad()
         size = self.opt["train"]["micro_batch_size"] or len(self.lq)
         totals: dict[str, Tensor] = {}
+        wrapped = cast(DistributedDataParallel, self.net_g)  # where opt["dist"] is set
         for start in range(0, len(self.lq), size):
             lq, gt = self.lq[start : start + size], self.gt[start : start + size]
             more_follow = self.opt["dist"] and start + size < len(self.lq)
-            with self.net_g.no_sync() if more_follow else nullcontext():
+            with wrapped.no_sync() if more_follow else nullcontext():
                 with torch.autocast(self.device.type, self.dtype, self.dtype != torch.float32):
                     output = self.forward_g(lq)
                 losses = self._losses(output.float(), gt, share=len(lq) / len(self.lq))
@@ -107,12 +113,27 @@ class TunedSRModel(SRModel, SafeModel):
         if scaler := resume_state.get(OWN_KEY, {}).get("scaler"):
             self.scaler.load_state_dict(scaler)
 
-    def test(self) -> None:
-        if self.tuned is None:
-            super().test()
+    @contextmanager
+    def _tuned(self) -> Iterator[Tuned | None]:
+        """The scored network as it is now: a subclass may have edited or replaced it."""
+        scored = getattr(self, "net_g_ema", self.get_bare_model(self.net_g))
+        if not (self.opt["val"] and tunable(scored)):
+            yield None
             return
-        with torch.no_grad():
-            self.output = self.tuned(self.lq)
+        modes = {module: module.training for module in scored.modules()}
+        try:
+            yield tune(scored, self.opt["val"]["precision"])
+        finally:
+            for module, training in modes.items():
+                module.training = training
+
+    def test(self) -> None:
+        with self._tuned() as tuned:
+            if tuned is None:
+                super().test()
+                return
+            with torch.no_grad():
+                self.output = tuned(self.lq)
 
     @property
     def scored_key(self) -> str:
@@ -127,7 +148,8 @@ class TunedSRModel(SRModel, SafeModel):
         if self.validated.get(name) == current_iter:  # upstream scores the last step twice
             return
         self.validated[name], self.samples = current_iter, []
-        path = f" with {self.tuned.describe()}" if self.tuned else ""
+        with self._tuned() as tuned:
+            path = f" with {tuned.describe()}" if tuned else ""
         get_root_logger().info(f"Scoring [{self.scored_key}] on {name}{path}.")
         # Only the first rank validates, and a wrapped network would wait for the others.
         wrapped, self.net_g = self.net_g, self.get_bare_model(self.net_g)

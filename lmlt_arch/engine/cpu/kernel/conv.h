@@ -51,8 +51,8 @@ struct Winograd {
   int outputs, inputs;
   const float *bias, *panels;  // [panel][36][input][PANEL]
 
-  explicit Winograd(Weights& w)
-      : outputs(w.number()), inputs(w.number()), bias(w.take(outputs)),
+  Winograd(Weights& w, int from, int to)
+      : outputs(w.size(to)), inputs(w.size(from)), bias(w.take(outputs)),
         panels(w.take(size_t(divide_up(outputs, PANEL)) * 36 * inputs * PANEL)) {}
 
   int point_step() const { return inputs * TILES + 16; }  // off a power of two, for the cache

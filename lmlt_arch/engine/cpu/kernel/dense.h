@@ -11,12 +11,33 @@ constexpr int RUN = 64;
 constexpr int RUN_VECS = RUN / LANES;
 constexpr int PANEL = 12;                    // weights come in panels of this many outputs
 constexpr int ROWS = LANES == 16 ? 12 : 6;   // as many as the registers hold, two vectors each
+constexpr int ANY = -1;
+
+#ifdef __AVX512BF16__
+constexpr bool HAS_BFLOAT16 = true;
+#else
+constexpr bool HAS_BFLOAT16 = false;
+#endif
 
 // Walks the flat array that packing.py writes. The two must agree on the order.
-struct Weights {
-  const float* next;
-  const float* take(size_t count) { return std::exchange(next, next + count); }
-  int number() { return int(*take(1)); }
+class Weights {
+  const float *next, *end;
+
+ public:
+  explicit Weights(const Job& job) : next(job.weights), end(next + job.weights_size) {}
+
+  const float* take(size_t count) {
+    require(count <= size_t(end - next));
+    return std::exchange(next, next + count);
+  }
+  // The next value is a size. It must be `expected`, unless that is ANY.
+  int size(int expected) {
+    const float value = *take(1);
+    require(expected == ANY ? value >= 1 && value <= 1 << 16 : value == expected);
+    return int(value);
+  }
+  bool flag() { return *take(1) != 0; }
+  void expect_end() const { require(next == end); }
 };
 
 // out[r][x] = start + sum over k of a[k * a_step + r * ROW_STEP] * b[k][x]
@@ -77,10 +98,12 @@ struct Dense {
   int outputs, inputs, paired, depth;
   const float *bias, *panels;
 
-  explicit Dense(Weights& w)
-      : outputs(w.number()), inputs(w.number()), paired(w.number()),
+  Dense(Weights& w, int from, int to)
+      : outputs(w.size(to)), inputs(w.size(from)), paired(w.flag()),
         depth(paired ? inputs / 2 : inputs), bias(w.take(outputs)),
-        panels(w.take(size_t(divide_up(outputs, PANEL)) * PANEL * depth)) {}
+        panels(w.take(size_t(divide_up(outputs, PANEL)) * PANEL * depth)) {
+    require(!paired || (HAS_BFLOAT16 && inputs % 2 == 0 && inputs <= MAX_PAIRED));
+  }
 
   void operator()(const float* in, float* out, bool add = false) const {
     alignas(64) float pairs[MAX_PAIRED / 2 * RUN];
@@ -101,7 +124,7 @@ struct Norm {
   int channels;
   const float *weight, *bias;
 
-  explicit Norm(Weights& w) : channels(w.number()), weight(w.take(channels)), bias(w.take(channels)) {}
+  Norm(Weights& w, int dim) : channels(w.size(dim)), weight(w.take(channels)), bias(w.take(channels)) {}
 
   // With a standardised `key`, the input first passes through ESAB. That scales a pixel by s with
   // 1 / s^2 = 1 + exp(correlation), of which the norm leaves only a larger epsilon.

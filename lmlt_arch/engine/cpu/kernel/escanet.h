@@ -11,7 +11,7 @@ struct Depthwise {
   int channels;
   const float* taps;  // [channel][9 taps and a bias]
 
-  explicit Depthwise(Weights& w) : channels(w.number()), taps(w.take(channels * 10)) {}
+  Depthwise(Weights& w, int dim) : channels(w.size(dim)), taps(w.take(channels * 10)) {}
 
   void operator()(const float* const lines[3], size_t step, int left, float* out) const {
     for (int c = 0; c < channels; c++) {
@@ -39,16 +39,17 @@ class Escanet {
     Dense proj;
     Depthwise q_depthwise;
     Dense q_pointwise, from_q, from_p;  // path_q's two 1x1 as one, and proj_out's two halves
-    explicit Block(Weights& w)
-        : sem_norm(w), to_coarse(w), to_fine(w), depthwise(w), pointwise(w), eca(w.take(3)),
-          joined_norm(w), last_pointwise(w), cem_norm(w), proj(w), q_depthwise(w), q_pointwise(w),
-          from_q(w), from_p(w) {}
+    Block(Weights& w, int dim, int half)
+        : sem_norm(w, dim), to_coarse(w, dim, half), to_fine(w, dim, half), depthwise(w, half),
+          pointwise(w, half, half), eca(w.take(3)), joined_norm(w, dim), last_pointwise(w, dim, dim),
+          cem_norm(w, dim), proj(w, dim, dim), q_depthwise(w, half), q_pointwise(w, half, half),
+          from_q(w, half, dim), from_p(w, half, dim) {}
   };
 
   const Job& job;
-  Weights weights{job.weights};
-  const Dense head{weights};
-  const Winograd tail{weights};
+  Weights weights{job};
+  const Dense head{weights, 27, ANY};
+  const Winograd tail{weights, head.outputs, 3 * job.scale * job.scale};
   const int height = job.height, width = job.width, dim = head.outputs, half = dim / 2, run = dim * RUN;
   const int runs = divide_up(width, RUN), threads = std::min(job.threads, divide_up(height, 8));
   const int bands = threads * divide_up(height, threads * 64);
@@ -68,11 +69,12 @@ class Escanet {
   const Buffer scratch{threads * scratch_size};
 
  public:
-  explicit Escanet(const Job& job) : job(job) {}
+  explicit Escanet(const Job& job) : job(job.of_images()) { require(dim % 2 == 0); }
 
   void compute() {
     std::vector<Block> blocks;
-    for (int b = 0; b < job.blocks; b++) blocks.emplace_back(weights);
+    for (int b = 0; b < job.blocks; b++) blocks.emplace_back(weights, dim, half);
+    weights.expect_end();
     std::fill_n(pooled - 1, (coarse_height + 2) * half * coarse_step + 1, 0.0f);
     for (int image = 0; image < job.batch; image++) {
       each(height, [&](int y, float*) { shallow(image, y, false); });
@@ -186,7 +188,7 @@ class Escanet {
     const auto q_line = [&](int y) { return q + (y + 3) % 3 * half * step; };
     const int top = band_top(band), bottom = band_top(band + 1);
     std::fill_n(q - 1, 3 * half * step + 1, 0.0f);
-    for (int y = top - 1, shown = -1; y <= bottom; y++) {
+    for (int y = top - 1, shown = -1; y <= bottom && !job.stopped(); y++) {
       if (y == height) std::fill_n(q_line(y), half * step, 0.0f);
       if (y >= 0 && y < height) {
         if (nearest_y[y] != shown) upsample(shown = nearest_y[y], upsampled);

@@ -7,22 +7,28 @@
 #define EXPORT extern "C" __attribute__((visibility("default")))
 
 template <class Task>
-static int run(const Job& job) {
+static Status run(const Request* request) {
+  if (request->version != VERSION) return OTHER_VERSION;
   try {
+    const Job job(*request);
     Task{job}.compute();
-    return 0;
+    return DONE;
   } catch (const std::bad_alloc&) {
-    return 1;
+    return OUT_OF_MEMORY;
+  } catch (Status status) {
+    return status;
   }
 }
 
-// These return 0, or 1 when memory ran out.
-EXPORT int run_lmlt(const Job* job) { return run<Lmlt>(*job); }
-EXPORT int run_escanet(const Job* job) { return run<Escanet>(*job); }
-EXPORT int convolve(const Job* job) { return run<Convolution>(*job); }
-EXPORT int convolve_backward(const Job* job) { return run<WeightGradient>(*job); }
-EXPORT int attend(const Job* job) { return run<Attention<false>>(*job); }
-EXPORT int attend_backward(const Job* job) { return run<Attention<true>>(*job); }
+// These return a `Status`. They check every length before they write anything.
+EXPORT int run_lmlt(const Request* request) { return run<Lmlt>(request); }
+EXPORT int run_escanet(const Request* request) { return run<Escanet>(request); }
+EXPORT int convolve(const Request* request) { return run<Convolution>(request); }
+EXPORT int convolve_backward(const Request* request) { return run<WeightGradient>(request); }
+EXPORT int attend(const Request* request) { return run<Attention<false>>(request); }
+EXPORT int attend_backward(const Request* request) { return run<Attention<true>>(request); }
+
+EXPORT uint32_t kernel_version() { return VERSION; }
 
 // The last of `BUILDS` in native.py that this processor can run.
 EXPORT int best_build() {

@@ -68,7 +68,8 @@ struct Level {
   const float* lepe;  // [channel][9 taps and a bias]
   Dense proj, merge;  // `merge` is proj followed by this level's part of aggr
 
-  explicit Level(Weights& w) : qkv(w), lepe(w.take(qkv.inputs * 10)), proj(w), merge(w) {}
+  Level(Weights& w, int c)
+      : qkv(w, c, 3 * c), lepe(w.take(w.size(c) * 10)), proj(w, c, c), merge(w, c, LEVELS * c) {}
 
   // Attention plus LePE, before proj. `out` may be `in`.
   void attend(const float* in, float* out, float* scratch) const {
@@ -99,7 +100,7 @@ struct Lhsb {
   Norm norm;
   Level levels[LEVELS];
 
-  explicit Lhsb(Weights& w) : norm(w), levels{Level(w), Level(w), Level(w), Level(w)} {}
+  Lhsb(Weights& w, int c) : norm(w, LEVELS * c), levels{{w, c}, {w, c}, {w, c}, {w, c}} {}
 
   // Level i's map is 8 >> i windows wide, and holds the chunks of level i and all coarser ones.
   struct Scratch {

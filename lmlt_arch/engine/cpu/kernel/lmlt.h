@@ -19,7 +19,8 @@ class Lmlt {
     Norm norm;
     Winograd expand;
     Dense reduce;
-    explicit Block(Weights& w) : lhsb(w), norm(w), expand(w), reduce(w) {}
+    Block(Weights& w, int dim, int hidden)
+        : lhsb(w, dim / LEVELS), norm(w, dim), expand(w, dim, hidden), reduce(w, expand.outputs, dim) {}
   };
   struct Scratch {
     float *frame, *points, *band, *run;  // LHSB borrows the frame
@@ -30,9 +31,9 @@ class Lmlt {
   enum Side { TOP, BOTTOM, LEFT, RIGHT };
 
   const Job& job;
-  Weights weights{job.weights};
-  const Dense to_feat{weights};
-  const Winograd to_img{weights};
+  Weights weights{job};
+  const Dense to_feat{weights, 27, ANY};
+  const Winograd to_img{weights, to_feat.outputs, 3 * job.scale * job.scale};
   std::vector<Block> blocks;
   const int dim = to_feat.outputs, run = dim * RUN;
   const int rows = divide_up(job.height, CELL), columns = divide_up(job.width, CELL);
@@ -47,8 +48,10 @@ class Lmlt {
   std::condition_variable progress;
 
  public:
-  explicit Lmlt(const Job& job) : job(job) {
-    for (int b = 0; b < job.blocks; b++) blocks.emplace_back(weights);
+  explicit Lmlt(const Job& job) : job(job.of_images()) {
+    require(dim % LEVELS == 0);
+    for (int b = 0; b < job.blocks; b++) blocks.emplace_back(weights, dim, b ? blocks[0].expand.outputs : ANY);
+    weights.expect_end();
   }
 
   void compute() {
@@ -108,7 +111,9 @@ class Lmlt {
       const int stage = stage_of[index(p)];
       lock.unlock();
       advance(p, stage, scratch);
+      const bool stopped = job.stopped();
       lock.lock();
+      if (stopped) first_row = all_rows;  // which ends every thread's loop
       busy[index(p)] = false;
       stage_of[index(p)]++;
       for (int column = 0; first_row < all_rows && finished({first_row, column});)

@@ -1,4 +1,4 @@
-// Memory, threads and the description of one call.
+// Memory and threads.
 #pragma once
 
 #include <algorithm>
@@ -14,17 +14,8 @@
 #include <sys/mman.h>
 #endif
 
+#include "job.h"
 #include "simd.h"
-
-// Mirrored by `_Job` in native.py. Images are contiguous (batch, 3, height, width).
-struct Job {
-  const float* weights;
-  const float* input;
-  float* output;
-  int batch, height, width, scale, blocks, threads;
-  const float* gradient = nullptr;  // of the output, in training.h
-  void (*openmp)(void (*work)(void*), void* data, unsigned threads, unsigned flags) = nullptr;
-};
 
 constexpr int divide_up(int a, int b) { return (a + b - 1) / b; }
 
@@ -53,26 +44,29 @@ class Buffer {
   std::unique_ptr<float, Free> memory_;
 };
 
-// Calls work(thread) on up to `threads` threads, this one among them. They are torch's where it lends
-// them: those spin between its operators, so they start at once, and would slow any others down.
+// Calls work(thread) on up to `threads` threads. They are torch's where it lends them: those spin
+// between its operators, so they start at once, and would slow any others down.
+// This one always takes part, as thread 0, since it alone can notice an interruption.
 template <class Work>
 void on_threads(const Job& job, int threads, Work work) {
   if (job.openmp) {
     std::atomic<int> joined{0};
     auto member = [&] {
-      if (const int thread = joined++; thread < threads) work(thread);
+      if (const int thread = job.on_calling_thread() ? 0 : ++joined; thread < threads) work(thread);
     };
     // The whole team, or OpenMP would end the spare threads and start them again later.
-    return job.openmp([](void* data) { (*static_cast<decltype(member)*>(data))(); }, &member, job.threads, 0);
+    job.openmp([](void* data) { (*static_cast<decltype(member)*>(data))(); }, &member, job.threads, 0);
+  } else {
+    std::vector<std::thread> others;
+    others.reserve(threads);
+    try {
+      for (int thread = 1; thread < threads; thread++) others.emplace_back(work, thread);
+    } catch (const std::system_error&) {  // those that did start share all the work
+    }
+    work(0);
+    for (auto& other : others) other.join();
   }
-  std::vector<std::thread> others;
-  others.reserve(threads);
-  try {
-    for (int thread = 1; thread < threads; thread++) others.emplace_back(work, thread);
-  } catch (const std::system_error&) {  // those that did start share all the work
-  }
-  work(0);
-  for (auto& other : others) other.join();
+  if (job.stopped()) throw INTERRUPTED;
 }
 
 // Calls work(item, thread) once for each item.
@@ -80,6 +74,6 @@ template <class Work>
 void for_each_item(const Job& job, int threads, int items, Work work) {
   std::atomic<int> next{0};
   on_threads(job, std::min(threads, items), [&](int thread) {
-    for (int item; (item = next++) < items;) work(item, thread);
+    for (int item; !job.stopped() && (item = next++) < items;) work(item, thread);
   });
 }

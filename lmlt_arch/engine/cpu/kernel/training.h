@@ -26,10 +26,12 @@ inline void read_frame(const Job& job, int channels, int image, int top, int lef
 // A 3x3 convolution, from and to (batch, height, width, channels).
 struct Convolution {
   const Job& job;
-  Weights weights{job.weights};
-  const Winograd layer{weights};
+  Weights weights{job};
+  const Winograd layer{weights, ANY, ANY};
 
   void compute() const {
+    weights.expect_end();
+    job.expect_sizes(job.pixels() * layer.inputs, job.pixels() * layer.outputs);
     const int bands = divide_up(job.height, BAND), outputs = layer.outputs;
     const size_t frame_size = size_t(BAND + 2) * layer.inputs * FRAME;
     const size_t each = frame_size + layer.scratch_size() + size_t(BAND) * outputs * RUN;
@@ -52,13 +54,15 @@ struct Convolution {
 // One for each image, so that the sum does not depend on how the threads shared the work.
 struct WeightGradient {
   const Job& job;
-  Weights weights{job.weights};
-  const Winograd layer{weights};
+  Weights weights{job};
+  const Winograd layer{weights, ANY, ANY};
   const int inputs = layer.inputs, padded = divide_up(layer.outputs, 32) * 32;
   const int slope_step = TILES * padded + 16;  // off a power of two, for the cache
 
   void compute() const {
     const size_t frame_size = size_t(BAND + 2) * inputs * FRAME, point = size_t(inputs) * padded;
+    weights.expect_end();
+    job.expect_sizes(job.pixels() * inputs, point * 36 * job.batch, job.pixels() * layer.outputs);
     const size_t each = frame_size + layer.scratch_size() + 36 * slope_step + 16 * padded;
     const Buffer memory(job.threads * each);
     for_each_item(job, job.threads, job.batch, [&](int image, int thread) {
@@ -114,6 +118,8 @@ struct Attention {
   const int c = job.width, inputs = 3 * c, outputs = (BACKWARD ? 3 : 1) * c;
 
   void compute() const {
+    const size_t pixels = size_t(job.batch) * RUN;
+    job.expect_sizes(pixels * inputs, pixels * outputs, BACKWARD ? pixels * c : 0);
     const size_t each = size_t(inputs + c + outputs) * RUN;
     const Buffer memory(job.threads * each);
     for_each_item(job, job.threads, job.batch, [&](size_t window, int thread) {

@@ -1,0 +1,30 @@
+"""What would notice if a network's modules and operators were not called one by one."""
+
+import torch
+from torch import nn
+from torch.autograd import forward_ad
+from torch.nn.modules import module as every_module
+from torch.overrides import _get_current_function_mode_stack
+from torch.utils._device import DeviceContext
+
+
+def operators_are_observed() -> bool:
+    """By a tracer, a compiler, a transform such as `vmap`, or a mode such as `FlopCounterMode`."""
+    if torch.compiler.is_compiling() or torch.jit.is_tracing():
+        return True
+    return (
+        torch._C._are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+        or torch._C._len_torch_dispatch_stack() > 0
+        # `torch.set_default_device` is a mode too, but touches only new tensors.
+        or not all(isinstance(mode, DeviceContext) for mode in _get_current_function_mode_stack())
+    )
+
+
+def is_hooked(module: nn.Module) -> bool:
+    return bool(
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or every_module._global_forward_hooks
+        or every_module._global_forward_pre_hooks
+    )

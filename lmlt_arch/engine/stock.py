@@ -1,0 +1,129 @@
+"""Whether a network is, module for module and setting for setting, one that its family builds.
+
+It is held against a new network of the sizes that its weights show, so no list of the edits that
+matter has to be kept. This runs at every call: an edit leaves no other trace.
+"""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lmlt_arch.engine.stock_code import code_edit, patched_layer
+from lmlt_arch.families import family_of
+from lmlt_arch.families.family import VARIANT_KEY, Family
+
+_BOOKKEEPING = frozenset(vars(nn.Module()))
+
+
+@dataclass(frozen=True)
+class Stock:
+    """A network that was found unedited, with weights of one type on one device."""
+
+    family: Family[Any]
+    network: nn.Module
+    options: dict[str, Any]
+    modules: dict[str, nn.Module]  # a module that stands in two places is listed in both
+    weights: list[Tensor]  # likewise
+
+    @property
+    def device(self) -> torch.device:
+        return self.weights[0].device
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.weights[0].dtype
+
+
+@dataclass(frozen=True)
+class Edited:
+    reason: str
+
+
+@dataclass(frozen=True)
+class _Pattern:
+    kind: type[nn.Module]
+    children: list[str]
+    shapes: dict[str, torch.Size | None]
+    settings: dict[str, object]
+    inherited: frozenset[str]  # names that an attribute of the instance would hide
+
+
+def stands_for(module: nn.Module) -> type[nn.Module]:
+    """A class of ours that computes the same as another names it. Its subclasses do not."""
+    return vars(type(module)).get("STANDS_FOR", type(module))
+
+
+def examine(network: nn.Module) -> Stock | Edited:
+    family = family_of(network)
+    if family is None or stands_for(network) is not family.network:
+        return Edited(f"{type(network).__name__} is not a network of this package")
+    modules = dict(network.named_modules(remove_duplicate=False))
+    if reason := code_edit(family) or patched_layer(set(map(type, modules.values()))):
+        return Edited(reason)
+    weights: dict[str, Tensor] = {
+        f"{path}.{name}" if path else name: weight
+        for path, module in modules.items()
+        for name, weight in module._parameters.items()
+        if weight is not None
+    }
+    switches = network._buffers.get(VARIANT_KEY)
+    try:
+        options = family.read_options(
+            weights if switches is None else weights | {VARIANT_KEY: switches}
+        )
+        patterns = _patterns(family, *options.items())
+    except (KeyError, TypeError, ValueError, ZeroDivisionError, RuntimeError):
+        return Edited("its layers were changed")
+
+    # A parent comes before its children, so a path is reached only if it is in `patterns`.
+    for path, module in modules.items():
+        if not _matches(module, patterns[path]):
+            return Edited(f"{path or 'its top level'} was changed")
+    if not {type(weight) for weight in weights.values()} <= {nn.Parameter, Tensor}:
+        return Edited("its weights are not plain tensors")
+    if len({(weight.dtype, weight.device) for weight in weights.values()}) > 1:
+        return Edited("its weights are of several types or devices")
+    return Stock(family, network, options, modules, list(weights.values()))
+
+
+@functools.lru_cache(maxsize=32)
+def _patterns(family: Family[Any], *options: tuple[str, Any]) -> dict[str, _Pattern]:
+    with torch.device("meta"):  # takes no memory, and leaves the random state alone
+        network = family.network(**dict(options))
+    ignored = _BOOKKEEPING | family.training_settings
+    inherited = {kind: frozenset(dir(kind)) for kind in set(map(type, network.modules()))}
+    return {
+        path: _Pattern(
+            type(module),
+            _children(module),
+            _shapes(module),
+            {k: v for k, v in vars(module).items() if k not in ignored},
+            inherited[type(module)],
+        )
+        for path, module in network.named_modules(remove_duplicate=False)
+    }
+
+
+def _children(module: nn.Module) -> list[str]:
+    return [name for name, child in module._modules.items() if child is not None]
+
+
+def _shapes(module: nn.Module) -> dict[str, torch.Size | None]:
+    return {name: None if p is None else p.shape for name, p in module._parameters.items()}
+
+
+def _matches(module: nn.Module, pattern: _Pattern) -> bool:
+    attributes = vars(module)
+    for name, wanted in pattern.settings.items():
+        found = attributes.get(name, ...)
+        if type(found) is not type(wanted) or found != wanted:
+            return False
+    return (
+        stands_for(module) is pattern.kind
+        and _children(module) == pattern.children
+        and _shapes(module) == pattern.shapes
+        and pattern.inherited.isdisjoint(attributes)
+    )
