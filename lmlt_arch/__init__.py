@@ -1,20 +1,38 @@
-"""LMLT and ESCANet for BasicSR. Importing this registers them, and `FFTLoss`, with BasicSR.
+"""LMLT and ESCANet for BasicSR, which has them and `FFTLoss` in its registries once it is imported.
 
 The names in `__all__` and `lmlt_arch.cli.main` are the public interface. The rest may change.
 """
 
-# First, so that a missing system library is explained before anything else imports OpenCV.
-from lmlt_arch import plugin  # noqa: F401
+import importlib
+from typing import TYPE_CHECKING
 
-# isort: split
-from lmlt_arch.api import load, register_spandrel, upscale
-from lmlt_arch.archs.escanet_arch import ESCANet
-from lmlt_arch.archs.lmlt_arch import LMLT
-from lmlt_arch.plugin.loss import FFTLoss
-from lmlt_arch.plugin.registration import register as _register
-from lmlt_arch.plugin.run.replacements import teach_srmodel_fft_loss as _teach_srmodel_fft_loss
+from lmlt_arch.plugin.import_hook import attach_to_basicsr as _attach_to_basicsr
+
+if TYPE_CHECKING:
+    from lmlt_arch.api import load, register_spandrel, upscale
+    from lmlt_arch.archs.escanet_arch import ESCANet
+    from lmlt_arch.archs.lmlt_arch import LMLT
+    from lmlt_arch.plugin.loss import FFTLoss
 
 __all__ = ["LMLT", "ESCANet", "FFTLoss", "load", "register_spandrel", "upscale"]
 
-_register()
-_teach_srmodel_fft_loss()
+# Each is imported at its first use, since torch alone takes seconds.
+_HOMES = {
+    "LMLT": "archs.lmlt_arch",
+    "ESCANet": "archs.escanet_arch",
+    "FFTLoss": "plugin.loss",
+    **dict.fromkeys(("load", "register_spandrel", "upscale"), "api"),
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
+_attach_to_basicsr()

@@ -1,4 +1,4 @@
-from lmlt_arch.cli import main
+from lmlt_arch.cli.process import run
 
 if __name__ == "__main__":
-    raise SystemExit(main())
+    run()

@@ -12,9 +12,10 @@ from lmlt_arch.common.errors import UserError, require
 from lmlt_arch.data.download import weights_file
 from lmlt_arch.engine.devices import pick_device
 from lmlt_arch.engine.tuned import Tuned, tune
+from lmlt_arch.images.formats import MAX_PIXELS
 from lmlt_arch.images.pictures import Picture
 from lmlt_arch.images.reading import check_size, from_pil
-from lmlt_arch.upscaling.pixels import MAX_PIXELS, upscale_pixels
+from lmlt_arch.upscaling.pixels import upscale_pixels
 from lmlt_arch.weights.loading import load_network
 
 ImageLike = TypeVar("ImageLike", Image.Image, np.ndarray)

@@ -8,7 +8,7 @@ from helpers import pairs, photo, pixels_of, save_image, tree
 
 from lmlt_arch.data import stores
 from lmlt_arch.data.bicubic import downscale
-from lmlt_arch.data.storage import Database
+from lmlt_arch.data.stores import Database
 
 
 @pytest.mark.parametrize("folder", ["benchmark/Set5", "benchmark/Set14", "DIV2K_sample"])

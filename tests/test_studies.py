@@ -12,7 +12,8 @@ from torch import nn
 
 from lmlt_arch import LMLT, ESCANet
 from lmlt_arch.analysis import features, lam, profile_figures
-from lmlt_arch.analysis.figures import Model, Patch
+from lmlt_arch.analysis.figures import Patch
+from lmlt_arch.analysis.models import Model
 from lmlt_arch.analysis.profile import profile
 from lmlt_arch.plugin.options.components import build_network
 from lmlt_arch.recipes.table import RECIPES

@@ -13,7 +13,7 @@ from PIL import Image, ImageCms, ImageOps
 import lmlt_arch
 from lmlt_arch.images.pictures import Picture
 from lmlt_arch.images.reading import read_picture
-from lmlt_arch.images.writing import encode_png, write_picture
+from lmlt_arch.images.writing import encode_picture, encode_png
 
 PHOTO = photo(20, 28)
 PROFILE = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
@@ -55,7 +55,8 @@ def test_a_folder_keeps_its_structure_in_every_format(upscale, weights):
 def test_channels_depth_and_profile_are_kept(channels, dtype, suffix, upscale):
     white = np.iinfo(dtype).max
     pixels = (np.atleast_3d(photo(20, 28, channels)) / 300 * white + 9).astype(dtype)
-    write_picture(Picture(pixels, PROFILE), Path(f"in.{suffix}"))
+    file = Path(f"in.{suffix}")
+    file.write_bytes(encode_picture(Picture(pixels, PROFILE), file))
     assert np.array_equal(read_picture(Path(f"in.{suffix}")).pixels, pixels)
     upscale(f"in.{suffix}", "-o", "out", "--format", suffix)
     result = read_picture(Path(f"out/in.{suffix}"))

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lmlt_arch.analysis.figures import Model, new_figure, show
+from lmlt_arch.analysis.figures import new_figure, show
+from lmlt_arch.analysis.models import Model
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.families import FAMILIES, family_of
 from lmlt_arch.families.family import Family

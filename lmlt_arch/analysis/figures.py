@@ -1,23 +1,14 @@
-"""What the figures share: a model with its label, patches, and the drawing itself."""
+"""What the figures share: patches, and the drawing itself."""
 
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-
-from torch import nn
 
 from lmlt_arch.common.errors import UserError, require
 from lmlt_arch.common.files import atomic
 
 FORMATS = (".png", ".pdf", ".svg", ".jpg")
 ACCENT = "#d62728"
-
-
-@dataclass(frozen=True)
-class Model:
-    label: str
-    network: nn.Module
-    scale: int
 
 
 @dataclass(frozen=True)
@@ -48,13 +39,6 @@ class Patch:
         corner, side = (self.left / scale - 0.5, self.top / scale - 0.5), self.side / scale
         for shade, width in (("white", 2), (colour, 1)):  # visible on any background
             axes.add_patch(Rectangle(corner, side, side, fill=False, color=shade, linewidth=width))
-
-
-def common_scale(models: list[Model]) -> int:
-    if len({model.scale for model in models}) > 1:
-        listed = ", ".join(f"{model.label} is x{model.scale}" for model in models)
-        raise UserError(f"Models side by side must share a scale, but {listed}.")
-    return models[0].scale
 
 
 def check_target(path: Path) -> None:

@@ -2,13 +2,14 @@
 
 from typing import Any
 
-import cv2
 import numpy as np
 import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from lmlt_arch.analysis.figures import Model, Patch, new_figure, show
+from lmlt_arch.analysis.figures import Patch, new_figure, show
+from lmlt_arch.analysis.models import Model
+from lmlt_arch.images.opencv import cv2
 from lmlt_arch.images.pictures import Pixels
 
 STEPS, KERNEL_SIDE, SIGMA = 50, 9, 1.2

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from tabulate import tabulate
 from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
@@ -138,3 +139,18 @@ def profile(network: nn.Module, batch: Tensor, repeats: int) -> Profile:
         part.multiply_adds, part.seconds = round(operations / 2), statistics.median(times)
     result.parts = [part for part in result.parts if part.seconds]  # some are never run
     return result
+
+
+def table(result: Profile) -> str:
+    rows = [
+        [
+            "| " * part.depth + f"{part.path or 'Total'} ({part.kind})",
+            f"{part.parameters:,}",
+            f"{part.multiply_adds / 1e9:.2f}",
+            f"{part.seconds * 1e3:,.1f}",
+            f"{part.peak_bytes / 1e6:,.1f}",
+        ]
+        for part in result.parts
+    ]
+    heads = ["Module", "Parameters", "G multiply-adds", "ms", "Peak MB"]
+    return tabulate(rows, heads, disable_numparse=True, colalign=("left", *["right"] * 4))

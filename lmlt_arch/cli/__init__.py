@@ -1,4 +1,7 @@
-"""The `basicsr` command. Each module named in COMMANDS has `configure(parser)` and `run(args)`."""
+"""The `basicsr` command. Each module named in COMMANDS has `configure(parser)` and `run(args)`.
+
+A command imports its work inside `run`: every one of them is loaded for `--help`.
+"""
 
 import argparse
 import importlib
@@ -8,11 +11,13 @@ from collections.abc import Sequence
 from importlib import metadata
 
 from lmlt_arch.common.errors import UserError
+from lmlt_arch.common.signals import handling
 
 COMMANDS = (
     *("train", "test", "check", "init", "download", "prepare", "upscale", "export", "install"),
     *("bench", "profile", "lam", "features", "compare", "report"),
 )
+INTERRUPTED = 128 + signal.SIGINT
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -34,10 +39,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         words.append(words.pop(0))
     args = parser.parse_args(words)
 
-    # As an exception, SIGTERM lets unfinished files be cleared away.
-    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        return args.run(args) or 0
+        # As an exception, SIGTERM lets unfinished files be cleared away.
+        with handling(signal.SIGTERM, lambda number, _: sys.exit(128 + number)):
+            return args.run(args) or 0
     except (UserError, OSError) as error:
         print(f"basicsr {args.command}: {error}", file=sys.stderr)
         return 1
@@ -46,6 +51,4 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"basicsr {args.command}: {error}. {advice}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        return 128 + signal.SIGINT
-    finally:
-        signal.signal(signal.SIGTERM, previous)
+        return INTERRUPTED

@@ -4,8 +4,8 @@ import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 
-from lmlt_arch.engine.devices import PRECISIONS
-from lmlt_arch.plugin.preflight.plan import Request
+from lmlt_arch.common.precisions import PRECISION_NAMES
+from lmlt_arch.plugin.preflight.request import Request
 
 
 def positive(text: str) -> int:
@@ -63,7 +63,7 @@ def add_device(parser: ArgumentParser) -> None:
 
 def add_precision(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "--precision", choices=PRECISIONS, default="float32", help="default: float32"
+        "--precision", choices=PRECISION_NAMES, default="float32", help="default: float32"
     )
 
 

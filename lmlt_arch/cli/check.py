@@ -4,7 +4,6 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from lmlt_arch.cli.arguments import add_run_flags, request
-from lmlt_arch.plugin.preflight.plan import planned
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -12,6 +11,8 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
+    from lmlt_arch.plugin.preflight.plan import planned
+
     with planned(request(args, training=None), Path.cwd()) as plan:
         for key, dataset in plan.datasets.items():
             print(f"{key}: {plan.opt['datasets'][key]['name']}, {len(dataset):,} images")

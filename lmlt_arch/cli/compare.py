@@ -2,18 +2,10 @@
 
 from argparse import ArgumentParser, Namespace
 
-from tqdm import tqdm
-
-from lmlt_arch.analysis import compare
-from lmlt_arch.analysis.figures import Patch, common_scale, save
 from lmlt_arch.cli.arguments import positive
 from lmlt_arch.cli.models import add_figure, add_patch, models, read_image
 from lmlt_arch.common.errors import UserError
-from lmlt_arch.data.bicubic import downscale, enlarge, trim
-from lmlt_arch.engine.tuned import tunable, tune
-from lmlt_arch.images.pictures import Pixels
-from lmlt_arch.plugin.scores import standard_scores
-from lmlt_arch.upscaling.pixels import MAX_PIXELS, upscale_pixels
+from lmlt_arch.images.formats import MAX_PIXELS
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -25,6 +17,17 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
+    from tqdm import tqdm
+
+    from lmlt_arch.analysis import compare
+    from lmlt_arch.analysis.figures import Patch, save
+    from lmlt_arch.analysis.models import common_scale
+    from lmlt_arch.data.bicubic import downscale, enlarge, trim
+    from lmlt_arch.engine.tuned import tunable, tune
+    from lmlt_arch.images.pictures import Pixels
+    from lmlt_arch.plugin.scores import standard_scores
+    from lmlt_arch.upscaling.pixels import upscale_pixels
+
     chosen = models(args)
     scale = common_scale(chosen)
     truth = trim(read_image(args), scale)

@@ -3,7 +3,6 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from lmlt_arch.data.download import canonical, download
 from lmlt_arch.data.sources import DATA, WEIGHTS
 from lmlt_arch.recipes.table import PREPARE_DIV2K
 
@@ -13,6 +12,8 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
+    from lmlt_arch.data.download import canonical, download
+
     names = dict.fromkeys(canonical(name) for name in args.names)
     for name in names:
         print(f"{name} is in {download(name, Path())}")

@@ -4,9 +4,6 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from lmlt_arch.common.errors import UserError
-from lmlt_arch.data.download import weights_file
-from lmlt_arch.weights.export import CHECKED_SHAPES, export_onnx, export_safetensors
-from lmlt_arch.weights.loading import load_network
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -22,6 +19,11 @@ def run(args: Namespace) -> None:
     suffix = args.out.suffix.lower()
     if suffix not in (".onnx", ".safetensors"):
         raise UserError(f"{args.out}: the name must end in .onnx or .safetensors.")
+
+    from lmlt_arch.data.download import weights_file
+    from lmlt_arch.weights.export import CHECKED_SHAPES, export_onnx, export_safetensors
+    from lmlt_arch.weights.loading import load_network
+
     network = load_network(weights_file(args.weights))
     if suffix == ".safetensors":
         export_safetensors(network, args.out)

@@ -2,10 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
-from lmlt_arch.analysis import features
-from lmlt_arch.analysis.figures import common_scale, save
 from lmlt_arch.cli.models import add_downscale, add_figure, models, read_image
-from lmlt_arch.upscaling.pixels import as_batch
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -15,6 +12,11 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
+    from lmlt_arch.analysis import features
+    from lmlt_arch.analysis.figures import save
+    from lmlt_arch.analysis.models import common_scale
+    from lmlt_arch.upscaling.pixels import as_batch
+
     chosen = models(args)
     scale = common_scale(chosen)
     image = read_image(args, scale if args.downscale else 1)

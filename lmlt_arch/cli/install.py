@@ -4,7 +4,6 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from lmlt_arch.common.files import write_texts
-from lmlt_arch.plugin.forks import plan_installation
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -14,6 +13,8 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
+    from lmlt_arch.plugin.forks import plan_installation
+
     installation = plan_installation(args.fork)
     written = write_texts(installation.files, force=args.force, dry_run=args.dry_run)
     for path in written:

@@ -2,8 +2,6 @@
 
 from argparse import ArgumentParser, Namespace
 
-from lmlt_arch.analysis import lam
-from lmlt_arch.analysis.figures import Patch, common_scale, save
 from lmlt_arch.cli.models import add_downscale, add_figure, add_patch, models, read_image
 
 
@@ -14,6 +12,10 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
+    from lmlt_arch.analysis import lam
+    from lmlt_arch.analysis.figures import Patch, save
+    from lmlt_arch.analysis.models import common_scale
+
     chosen = models(args)
     scale = common_scale(chosen)
     image = read_image(args, scale if args.downscale else 1) / 255

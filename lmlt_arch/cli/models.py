@@ -3,19 +3,15 @@
 from argparse import ArgumentParser, Namespace
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from lmlt_arch.analysis.figures import Model, check_target
+from lmlt_arch.analysis.figures import check_target
 from lmlt_arch.cli.arguments import add_device, add_forced, add_max_pixels
 from lmlt_arch.common.errors import UserError
-from lmlt_arch.data.bicubic import downscale
-from lmlt_arch.data.download import weights_file
-from lmlt_arch.engine.devices import pick_device
-from lmlt_arch.families.family import scale_of
-from lmlt_arch.images.pictures import Pixels
-from lmlt_arch.images.reading import read_picture
-from lmlt_arch.plugin.networks import from_option_file
-from lmlt_arch.weights.loading import load_network
+
+if TYPE_CHECKING:
+    from lmlt_arch.analysis.models import Model
+    from lmlt_arch.images.pictures import Pixels
 
 
 def add_models(parser: ArgumentParser) -> None:
@@ -32,11 +28,14 @@ def add_models(parser: ArgumentParser) -> None:
     add_device(parser)
 
 
-def models(args: Namespace, trained: bool = True) -> list[Model]:
+def models(args: Namespace, trained: bool = True) -> "list[Model]":
+    from lmlt_arch.analysis.models import from_options, from_weights
+    from lmlt_arch.engine.devices import pick_device
+
     if not args.models:
         raise UserError("Name at least one model, with --weights or -opt.")
     found = [
-        Model(*from_option_file(source, args.force_yml, trained))
+        from_options(source, args.force_yml, trained)
         if isinstance(source, Path)
         else from_weights(source)
         for source in args.models
@@ -49,17 +48,6 @@ def models(args: Namespace, trained: bool = True) -> list[Model]:
         replace(m, label=text, network=m.network.to(device))
         for m, text in zip(found, labels, strict=True)
     ]
-
-
-def from_weights(source: str) -> Model:
-    path = weights_file(source)
-    network = load_network(path)
-    run = path.absolute().parent.parent.name if path.parent.name == "models" else ""
-    return Model(
-        run if run and path.stem == "net_g_latest" else f"{run} {path.stem}".strip(),
-        network,
-        scale_of(network),
-    )
 
 
 def add_figure(parser: ArgumentParser, image_help: str, default: str, max_pixels: int) -> None:
@@ -85,8 +73,11 @@ def add_downscale(parser: ArgumentParser) -> None:
     )
 
 
-def read_image(args: Namespace, shrink: int = 1) -> Pixels:
+def read_image(args: Namespace, shrink: int = 1) -> "Pixels":
     """8-bit RGB. The limit applies to what is left after shrinking."""
+    from lmlt_arch.data.bicubic import downscale
+    from lmlt_arch.images.reading import read_picture
+
     check_target(args.out)
     if args.out.resolve() == args.image.resolve():
         raise UserError(f"{args.out} is the input. Use another -o.")

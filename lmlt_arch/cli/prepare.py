@@ -5,7 +5,6 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from lmlt_arch.common.files import some
-from lmlt_arch.data.prepare import prepare
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -29,6 +28,8 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
+    from lmlt_arch.data.prepare import prepare
+
     outcome = prepare(args.sources, args.out, args.scale, args.lmdb, args.force)
     for note, files in outcome.notes.items():
         print(f"{note}: {some(files)}")

@@ -3,16 +3,9 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-import torch
-from tabulate import tabulate
-
-from lmlt_arch.analysis import profile_figures
 from lmlt_arch.analysis.figures import check_target, save
-from lmlt_arch.analysis.profile import Profile, profile
 from lmlt_arch.cli.arguments import positive, size
 from lmlt_arch.cli.models import add_models, models
-from lmlt_arch.engine.devices import pick_device
-from lmlt_arch.weights.cost import paper_input
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -28,6 +21,14 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
+    import torch
+    from tabulate import tabulate
+
+    from lmlt_arch.analysis import profile_figures
+    from lmlt_arch.analysis.profile import profile, table
+    from lmlt_arch.engine.devices import pick_device
+    from lmlt_arch.weights.cost import paper_input
+
     if args.out:
         check_target(args.out)
     device = pick_device(args.device)
@@ -40,7 +41,7 @@ def run(args: Namespace) -> None:
         for model in models(args, trained=False):
             h, w = args.size or paper_input(model.scale)
             result = profile(model.network, torch.rand(1, 3, h, w, device=device), args.rounds)
-            print(f"{model.label} from {w}x{h}, on {device}\n{_table(result)}\n", flush=True)
+            print(f"{model.label} from {w}x{h}, on {device}\n{table(result)}\n", flush=True)
             profiles.append((model.label, result))
     if args.out:
         draw = (
@@ -50,18 +51,3 @@ def run(args: Namespace) -> None:
         )
         save(draw, args.out)
         print(f"Wrote {args.out}.")
-
-
-def _table(result: Profile) -> str:
-    rows = [
-        [
-            "| " * part.depth + f"{part.path or 'Total'} ({part.kind})",
-            f"{part.parameters:,}",
-            f"{part.multiply_adds / 1e9:.2f}",
-            f"{part.seconds * 1e3:,.1f}",
-            f"{part.peak_bytes / 1e6:,.1f}",
-        ]
-        for part in result.parts
-    ]
-    heads = ["Module", "Parameters", "G multiply-adds", "ms", "Peak MB"]
-    return tabulate(rows, heads, disable_numparse=True, colalign=("left", *["right"] * 4))

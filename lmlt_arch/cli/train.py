@@ -3,12 +3,8 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-import torch
-
 from lmlt_arch.cli.arguments import add_run_flags, request
 from lmlt_arch.common.errors import UserError
-from lmlt_arch.plugin.preflight.plan import planned
-from lmlt_arch.plugin.run.replacements import Run
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -16,6 +12,11 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
+    import torch
+
+    from lmlt_arch.plugin.preflight.plan import planned
+    from lmlt_arch.plugin.run.replacements import Run
+
     with planned(request(args, training=True), Path.cwd()) as plan:
         try:
             Run(plan, Path.cwd()).execute()

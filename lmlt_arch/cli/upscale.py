@@ -2,16 +2,12 @@
 
 import sys
 from argparse import ArgumentParser, Namespace
+from contextlib import closing
 from pathlib import Path
 
-from PIL import Image
-from tqdm import tqdm
-
-from lmlt_arch.api import load
 from lmlt_arch.cli.arguments import add_device, add_max_pixels, add_precision
-from lmlt_arch.images.pictures import FORMATS
-from lmlt_arch.upscaling.files import plan_outputs, upscale_files
-from lmlt_arch.upscaling.pixels import MAX_PIXELS
+from lmlt_arch.images.formats import FORMATS, MAX_PIXELS
+from lmlt_arch.upscaling.targets import plan_outputs
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -34,15 +30,20 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    Image.MAX_IMAGE_PIXELS = None  # --max-pixels is the limit
     targets = plan_outputs(args.inputs, args.out, f".{args.format}")
+
+    from tqdm import tqdm
+
+    from lmlt_arch.api import load
+    from lmlt_arch.upscaling.files import upscale_files
+
     model = load(args.weights, device=args.device, precision=args.precision)
-    print(f"Enlarging by {model.scale} with {model.describe()}.")
+    print(f"Enlarging by {model.scale} with {model.describe()}.", flush=True)
     failures = 0
-    outcomes = upscale_files(model, targets, args.ensemble, args.max_pixels)
-    for failure in tqdm(outcomes, total=len(targets), unit="image"):
-        if failure:
-            tqdm.write(failure, sys.stderr)
-            failures += 1
+    with closing(upscale_files(model, targets, args.ensemble, args.max_pixels)) as outcomes:
+        for failure in tqdm(outcomes, total=len(targets), unit="image"):
+            if failure:
+                tqdm.write(failure, sys.stderr)
+                failures += 1
     print(f"Wrote {len(targets) - failures} of {len(targets)} images to {args.out}.")
     return 1 if failures else 0

@@ -11,6 +11,10 @@ class UserError(ValueError):
     """Its message names the cause. The command prints it without a traceback."""
 
 
+class MissingLibrary(UserError, ImportError):
+    pass
+
+
 def nearest(word: object, choices: Iterable[str]) -> str:
     """A sentence that points at the choice closest to a mistyped word, or lists the choices."""
     spellings = {choice.lower(): choice for choice in choices}

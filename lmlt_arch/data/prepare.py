@@ -13,10 +13,11 @@ from tqdm import tqdm
 
 from lmlt_arch.common.errors import UserError, first_line
 from lmlt_arch.common.files import claim_name, some, staging
-from lmlt_arch.common.pipeline import ahead
+from lmlt_arch.common.pipeline import ahead, background
 from lmlt_arch.data.bicubic import downscale, trim
 from lmlt_arch.data.stores import PNG_COMPRESSION, Entry, FolderStore, LmdbStore
-from lmlt_arch.images.pictures import Picture, Pixels, find_pictures
+from lmlt_arch.images.finding import find_pictures
+from lmlt_arch.images.pictures import Picture, Pixels
 from lmlt_arch.images.reading import read_picture
 from lmlt_arch.images.writing import encode_png
 
@@ -58,7 +59,8 @@ def prepare(
                 stores = {s: store(scratch / place) for s, place in places.items()}
                 for each in stores.values():
                     stack.enter_context(closing(each))
-                results = ahead(convert, files, min(os.cpu_count() or 1, MAX_THREADS))
+                threads = min(os.cpu_count() or 1, MAX_THREADS)
+                results = ahead(stack.enter_context(background(threads)), convert, files, threads)
                 for file, result in zip(tqdm(files, unit="image"), results, strict=True):
                     try:
                         entries, notes = result.result()

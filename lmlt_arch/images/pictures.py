@@ -1,21 +1,13 @@
-"""The one form that every image takes here, and finding the files that hold them."""
+"""The one form that every image takes here."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from lmlt_arch.common.errors import UserError
-from lmlt_arch.common.files import STAGING_PREFIX
-
 Pixels = NDArray[Any]
-
-FORMATS = {"png": "PNG", "jpg": "JPEG", "webp": "WEBP", "bmp": "BMP", "tif": "TIFF"}
-SUFFIXES = (*(f".{suffix}" for suffix in FORMATS), ".jpeg", ".tiff")
-PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 
 
 @dataclass(frozen=True)
@@ -55,18 +47,3 @@ class Picture:
         if self.profile:
             image.info["icc_profile"] = self.profile
         return image
-
-
-def is_picture(name: str) -> bool:
-    """Hidden files are not: macOS leaves `._photo.png` beside a photo on other file systems."""
-    return name.lower().endswith(SUFFIXES) and not name.startswith(".")
-
-
-def find_pictures(source: Path) -> list[Path]:
-    """The file itself, or the pictures anywhere under a folder, in a fixed order."""
-    if not source.exists():
-        raise UserError(f"There is no file or folder {source}.")
-    if not source.is_dir():
-        return [source] if is_picture(source.name) else []
-    found = (path for path in source.rglob("*") if is_picture(path.name) and not path.is_dir())
-    return sorted(path for path in found if not path.parent.name.startswith(STAGING_PREFIX))

@@ -1,24 +1,22 @@
 """Reading image files as people really save them."""
 
 import io
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-import cv2
 import numpy as np
 import tifffile
 from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from lmlt_arch.common.errors import UserError, first_line
-from lmlt_arch.images.pictures import FORMATS, Picture, Pixels
+from lmlt_arch.images.formats import FORMATS
+from lmlt_arch.images.opencv import cv2
+from lmlt_arch.images.pictures import Picture, Pixels
 
 # EXIF orientation: whether to mirror, and then how many quarter turns to the left.
 _ORIENTATIONS = {2: (1, 0), 3: (0, 2), 4: (1, 2), 5: (1, 1), 6: (0, 3), 7: (1, 3), 8: (0, 1)}
-
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning, module="PIL")
 
 
 @contextmanager

@@ -1,17 +1,19 @@
-"""Writing pictures, with their depth, alpha and colour profile."""
+"""Encoding pictures, with their depth, alpha and colour profile."""
 
+import io
 import struct
 import zlib
 from pathlib import Path
 
-import cv2
 import numpy as np
 import tifffile
-from PIL import Image
 
 from lmlt_arch.common.errors import UserError, first_line
-from lmlt_arch.common.files import atomic
-from lmlt_arch.images.pictures import PNG_SIGNATURE, Picture
+from lmlt_arch.images.formats import FORMATS, PNG_SIGNATURE
+from lmlt_arch.images.opencv import cv2
+from lmlt_arch.images.pictures import Picture
+
+_KINDS = FORMATS | {"jpeg": "JPEG", "tiff": "TIFF"}
 
 
 def encode_png(picture: Picture, compression: int = 1) -> bytes:
@@ -37,30 +39,31 @@ def _png_chunk(kind: bytes, data: bytes) -> bytes:
     return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
 
 
-def write_picture(picture: Picture, path: Path) -> None:
+def encode_picture(picture: Picture, path: Path) -> bytes:
     """In the format that the suffix names. JPEG, WebP and BMP hold only 8 bits."""
-    kind = Image.registered_extensions()[path.suffix.lower()]
+    kind = _KINDS[path.suffix.lower()[1:]]
     if kind in ("JPEG", "BMP") and picture.transparent:
         raise UserError(f"Cannot write {path}: {kind} has no transparency. Use PNG, WebP or TIFF.")
-    with atomic(path) as draft:
-        if kind == "PNG":
-            draft.write_bytes(encode_png(picture))
-        elif kind == "TIFF":
-            channels = picture.pixels.shape[2]
-            tifffile.imwrite(
-                draft,
-                picture.pixels[..., 0] if channels == 1 else picture.pixels,
-                photometric="rgb" if channels > 2 else "minisblack",
-                planarconfig="contig" if channels > 1 else None,
-                extrasamples=["unassalpha"] if picture.has_alpha else None,
-                compression="zlib",
-                iccprofile=picture.profile,
-            )
-        else:
-            image = picture.in_8_bits().to_pil()
-            if not picture.transparent:
-                image = image.convert(image.mode.removesuffix("A"))
-            try:
-                image.save(draft, kind, quality=95, subsampling=0, icc_profile=picture.profile)
-            except ValueError as error:  # WebP ends at 16,383 pixels a side
-                raise UserError(f"Cannot write {path}: {first_line(error)}") from None
+    if kind == "PNG":
+        return encode_png(picture)
+    file = io.BytesIO()
+    if kind == "TIFF":
+        channels = picture.pixels.shape[2]
+        tifffile.imwrite(
+            file,
+            picture.pixels[..., 0] if channels == 1 else picture.pixels,
+            photometric="rgb" if channels > 2 else "minisblack",
+            planarconfig="contig" if channels > 1 else None,
+            extrasamples=["unassalpha"] if picture.has_alpha else None,
+            compression="zlib",
+            iccprofile=picture.profile,
+        )
+    else:
+        image = picture.in_8_bits().to_pil()
+        if not picture.transparent:
+            image = image.convert(image.mode.removesuffix("A"))
+        try:
+            image.save(file, kind, quality=95, subsampling=0, icc_profile=picture.profile)
+        except (OSError, ValueError) as error:  # WebP ends at 16,383 pixels a side
+            raise UserError(f"Cannot write {path}: {first_line(error)}") from None
+    return file.getvalue()

@@ -1,5 +1,1 @@
-"""Everything that touches BasicSR. Importing this makes BasicSR importable first."""
-
-from lmlt_arch.plugin.compatibility import import_basicsr
-
-import_basicsr()
+"""Everything that touches BasicSR."""

@@ -13,7 +13,7 @@ from torchvision.transforms.functional import normalize
 
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.common.files import some
-from lmlt_arch.data.storage import Database, Header, open_storage, read_index
+from lmlt_arch.data.stores import Database, Header, open_storage, read_index
 from lmlt_arch.plugin.options.option_file import Options
 
 # Truth pixels that the check decodes, spread evenly over a larger set: seconds of work.

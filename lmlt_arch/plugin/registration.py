@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from basicsr.utils.registry import ARCH_REGISTRY, LOSS_REGISTRY
-
 from lmlt_arch.common.errors import UserError, nearest
 from lmlt_arch.families import FAMILIES
 from lmlt_arch.plugin.loss import FFTLoss
@@ -12,6 +10,9 @@ SUFFIX = "_lmlt_arch"  # under this second name ours are reachable where a fork 
 
 
 def register() -> None:
+    # Not at the top: importing BasicSR calls this function.
+    from basicsr.utils.registry import ARCH_REGISTRY, LOSS_REGISTRY
+
     networks: list[tuple[Any, type]] = [(ARCH_REGISTRY, family.network) for family in FAMILIES]
     for registry, ours in (*networks, (LOSS_REGISTRY, FFTLoss)):
         for name in (ours.__name__, ours.__name__ + SUFFIX):

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from basicsr.metrics import calculate_psnr, calculate_ssim
+from basicsr.utils import get_root_logger
 from tabulate import tabulate
 from torch import nn
 
@@ -12,11 +13,13 @@ from lmlt_arch.common.files import write_atomically
 from lmlt_arch.images.pictures import Pixels
 from lmlt_arch.plugin.networks import any_size
 from lmlt_arch.plugin.options.option_file import Options
+from lmlt_arch.plugin.preflight.plan import Plan
+from lmlt_arch.plugin.run.base_model import SafeModel
 from lmlt_arch.plugin.run.sr_model import TunedSRModel
 from lmlt_arch.recipes.papers import identify, paper_scores
+from lmlt_arch.recipes.table import SCORES_FILE
 from lmlt_arch.weights.cost import count_parameters, multiply_adds, paper_input
 
-FILE = "scores.json"
 FORMAT = 1
 
 
@@ -63,8 +66,17 @@ def record(model: TunedSRModel, home: Path) -> dict[str, Any]:
             if dataset in printed
         },
     }
-    write_atomically(home / FILE, json.dumps(content, indent=2).encode())
+    write_atomically(home / SCORES_FILE, json.dumps(content, indent=2).encode())
     return content
+
+
+def conclude(plan: Plan, model: SafeModel) -> None:
+    for note in plan.notes:  # beside the table, where they are seen
+        get_root_logger().warning(note)
+    if plan.opt["rank"] == 0 and isinstance(model, TunedSRModel) and model.scores:
+        content = record(model, plan.home)
+        heading = f"{plan.opt['name']}, [{content['param_key']}] of {content['weights']}"
+        get_root_logger().info(f"{heading}\n{table(content)}")
 
 
 def table(content: dict[str, Any]) -> str:

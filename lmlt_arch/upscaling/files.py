@@ -1,65 +1,51 @@
-"""Enlarging files and folders, with reading and writing overlapping the network."""
+"""Enlarging files, with reading and writing overlapping the network."""
 
-from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+import threading
+from collections.abc import Generator
+from concurrent.futures import Future
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import torch
+from PIL import Image
 from torch import nn
 
 from lmlt_arch.common.errors import UserError
-from lmlt_arch.common.files import claim_name, some
-from lmlt_arch.common.pipeline import ahead
-from lmlt_arch.images.pictures import Picture, find_pictures, is_picture
+from lmlt_arch.common.files import write_atomically
+from lmlt_arch.common.pipeline import ahead, background
+from lmlt_arch.images.pictures import Picture
 from lmlt_arch.images.reading import read_picture
-from lmlt_arch.images.writing import write_picture
+from lmlt_arch.images.writing import encode_picture
 from lmlt_arch.upscaling.pixels import upscale_pixels
 
 
-def plan_outputs(inputs: list[Path], out: Path, suffix: str) -> dict[Path, Path]:
-    """Where each input goes. No two land on one output, and none on an input."""
-    if len(inputs) == 1 and inputs[0].is_file() and is_picture(out.name) and not out.is_dir():
-        targets = dict.fromkeys(find_pictures(inputs[0]), out)
-    elif out.exists() and not out.is_dir():
-        raise UserError(f"{out} is a file, and -o needs a folder here.")
-    else:
-        targets = _spread(inputs, out, suffix)
-    if not targets:
-        raise UserError(f"There are no images in {some([str(source) for source in inputs])}.")
-    originals = {_identity(source) for source in targets if source.exists()}
-    if clashes := [str(t) for t in targets.values() if t.exists() and _identity(t) in originals]:
-        raise UserError(
-            f"Nothing was written: {some(clashes)} would overwrite input. Use another -o."
-        )
-    return targets
+class _Writer:
+    """Once closed, it has no file open and opens none, though it may still be encoding."""
 
+    def __init__(self) -> None:
+        self.disk, self.closed = threading.Lock(), False
 
-def _identity(path: Path) -> tuple[int, int]:
-    status = path.stat()
-    return status.st_dev, status.st_ino
+    def write(self, picture: Picture, path: Path) -> None:
+        content = encode_picture(picture, path)
+        with self.disk:
+            if not self.closed:
+                write_atomically(path, content)
 
-
-def _spread(inputs: list[Path], out: Path, suffix: str) -> dict[Path, Path]:
-    targets: dict[Path, Path] = {}
-    taken: set[str] = set()
-    for source in inputs:
-        nested = source.is_dir() and source.resolve() in out.resolve().parents
-        for file in find_pictures(source):
-            if file in targets or (nested and out.resolve() in file.resolve().parents):
-                continue  # named twice, or the output of an earlier call
-            relative = file.relative_to(source) if source.is_dir() else Path(file.name)
-            folder = out / source.resolve().name if source.is_dir() and len(inputs) > 1 else out
-            stem = str(folder / relative.with_suffix(""))
-            targets[file] = Path(claim_name(stem, taken) + suffix)
-    return targets
+    def close(self) -> None:
+        with self.disk:
+            self.closed = True
 
 
 def upscale_files(
     model: nn.Module, targets: dict[Path, Path], ensemble: bool, max_pixels: int
-) -> Iterator[str | None]:
+) -> Generator[str | None, None, None]:
     """For each file: None once it is written, or why it was not."""
-    reads = ahead(lambda file: read_picture(file, max_pixels=max_pixels), targets, threads=1)
-    with ThreadPoolExecutor(1) as writer:
+    with ExitStack() as stack:
+        stack.callback(setattr, Image, "MAX_IMAGE_PIXELS", Image.MAX_IMAGE_PIXELS)
+        Image.MAX_IMAGE_PIXELS = None  # `max_pixels` is the limit
+        readers, writers = (stack.enter_context(background(1)) for _ in range(2))
+        writer = stack.enter_context(closing(_Writer()))
+        reads = ahead(readers, lambda file: read_picture(file, max_pixels=max_pixels), targets, 1)
         writing = None
         for (file, target), read in zip(targets.items(), reads, strict=True):
             try:
@@ -73,7 +59,7 @@ def upscale_files(
                 continue
             if writing:
                 yield _failure(writing)
-            writing = writer.submit(write_picture, picture, target)
+            writing = writers.submit(writer.write, picture, target)
         if writing:
             yield _failure(writing)
 

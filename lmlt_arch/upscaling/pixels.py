@@ -2,14 +2,12 @@
 
 from typing import Any
 
-import cv2
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lmlt_arch.images.opencv import cv2
 from lmlt_arch.images.pictures import Pixels
-
-MAX_PIXELS = 25_000_000  # a 24-megapixel camera's photo: at x4, 4.8 GB as float32
 
 
 def as_batch(pixels: Pixels) -> Tensor:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from lmlt_arch.analysis.bench import LIMIT, OURS, PLAIN
 from lmlt_arch.analysis.bench.memory import footprint
 from lmlt_arch.analysis.bench.peers import PEERS, Runner, eager
 from lmlt_arch.analysis.bench.plain import Plain
@@ -18,9 +19,9 @@ from lmlt_arch.engine.cpu.training import speed_up_training
 from lmlt_arch.engine.devices import PRECISIONS, arithmetic
 from lmlt_arch.engine.tuned import tune
 from lmlt_arch.families.family import scale_of
+from lmlt_arch.plugin.loss import FFTLoss
 from lmlt_arch.weights.cost import multiply_adds
 
-OURS, PLAIN, LIMIT = "lmlt-arch", "plain", "limit"
 TRAINING_SHAPE = (8, 3, 64, 64)
 
 
@@ -107,11 +108,11 @@ def bench_inference(
     return cell
 
 
-def bench_training(
-    network: nn.Module, images: Tensor, loss: Callable[[Tensor, Tensor], Tensor], rounds: int
-) -> Cell:
-    """A float32 step: forward, loss, backward and Adam."""
+def bench_training(network: nn.Module, images: Tensor, rounds: int) -> Cell:
+    """A float32 step: forward, both losses, backward and Adam."""
     truth = torch.rand_like(F.interpolate(images, scale_factor=scale_of(network)))
+
+    fft = FFTLoss(0.05)
 
     def stepper(module: nn.Module) -> Callable[[], None]:
         module.train().requires_grad_(True)
@@ -119,7 +120,8 @@ def bench_training(
 
         def step() -> None:
             optimizer.zero_grad()
-            loss(module(images), truth).backward()
+            output = module(images)
+            (F.l1_loss(output, truth) + fft(output, truth)).backward()
             optimizer.step()
 
         step()

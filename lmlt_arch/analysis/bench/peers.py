@@ -13,6 +13,7 @@ import torch
 import torch._inductor.config
 from torch import Tensor
 
+from lmlt_arch.analysis.bench import COMPILE, ONNXRUNTIME, OPENVINO
 from lmlt_arch.analysis.bench.plain import Plain
 from lmlt_arch.common.errors import UserError, require
 from lmlt_arch.engine.devices import PRECISIONS
@@ -83,11 +84,11 @@ def _compiled(plain: Plain, images: Tensor, precision: str) -> Runner:
 
 
 PEERS: dict[str, Callable[[Plain, Tensor, str], Runner]] = {
-    "openvino": _openvino,
-    "onnxruntime": _onnxruntime,
-    "compile": _compiled,
+    OPENVINO: _openvino,
+    ONNXRUNTIME: _onnxruntime,
+    COMPILE: _compiled,
 }
 
 
 def installed() -> list[str]:
-    return [name for name in PEERS if name == "compile" or importlib.util.find_spec(name)]
+    return [name for name in PEERS if name == COMPILE or importlib.util.find_spec(name)]

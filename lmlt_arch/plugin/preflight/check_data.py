@@ -9,7 +9,7 @@ from basicsr.data.single_image_dataset import SingleImageDataset
 from basicsr.utils.registry import DATASET_REGISTRY
 
 from lmlt_arch.common.errors import UserError
-from lmlt_arch.images.pictures import is_picture
+from lmlt_arch.images.formats import is_picture
 from lmlt_arch.images.reading import read_picture
 from lmlt_arch.plugin.dataset import CheckedPairs
 from lmlt_arch.plugin.options.components import blamed_on

@@ -3,7 +3,7 @@
 import importlib.util
 import math
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,6 +19,7 @@ from lmlt_arch.plugin.options.schema import CHECKED_MODELS, validated
 from lmlt_arch.plugin.preflight import launch
 from lmlt_arch.plugin.preflight.check_data import build_datasets, missing_data
 from lmlt_arch.plugin.preflight.check_network import check_scale, check_weights, missing_weights
+from lmlt_arch.plugin.preflight.request import Request
 from lmlt_arch.plugin.preflight.resume import Resume, edits_since, find_resume
 from lmlt_arch.plugin.registration import look_up
 
@@ -29,18 +30,6 @@ _STEP_DEFAULTS = {
     "compile": False,
     "micro_batch_size": None,
 }
-
-
-@dataclass(frozen=True)
-class Request:
-    """The command line."""
-
-    file: Path
-    training: bool | None = None  # None: whichever the file is for
-    forced: Sequence[str] = ()
-    launcher: str = "none"
-    auto_resume: bool = False
-    debug: bool = False
 
 
 @dataclass

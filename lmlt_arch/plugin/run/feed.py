@@ -10,6 +10,7 @@ from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from lmlt_arch.common.errors import UserError
+from lmlt_arch.common.signals import handling
 from lmlt_arch.plugin.preflight import launch
 from lmlt_arch.plugin.preflight.plan import Plan
 from lmlt_arch.plugin.run.base_model import SafeModel
@@ -24,7 +25,7 @@ class Feed:
         self.step, self.total = plan.steps_taken, plan.opt["train"]["total_iter"]
         self.signal = 0
         for number in (signal.SIGINT, signal.SIGTERM):
-            cleanup.callback(signal.signal, number, signal.signal(number, self._note_signal))
+            cleanup.enter_context(handling(number, self._note_signal))
         self.batches = iter(loader)
         if loader.num_workers:  # they ignore signals, so nothing else would end them
             cleanup.callback(self.batches._shutdown_workers)

@@ -17,7 +17,6 @@ from typing import Any
 from unittest.mock import patch
 
 from basicsr.data import build_dataloader
-from basicsr.losses import build_loss
 from basicsr.models.base_model import BaseModel
 from basicsr.models.sr_model import SRModel
 from basicsr.utils import (
@@ -181,28 +180,3 @@ def _forget_logger() -> None:
     for handler in list(logger.handlers):
         logger.removeHandler(handler)
         handler.close()
-
-
-def teach_srmodel_fft_loss() -> None:
-    """Upstream's `SRModel` ignores `fft_opt`. This one replacement lasts, for scripts that import
-    the package and call BasicSR's pipeline themselves."""
-    upstream = SRModel.init_training_settings
-    if "fft_opt" in upstream.__code__.co_consts:  # a fork that reads the key itself
-        return
-
-    def init_training_settings(self: Any) -> None:
-        upstream(self)
-        section = self.opt["train"].get("fft_opt")
-        if not section or type(self).optimize_parameters is not SRModel.optimize_parameters:
-            return
-        pixel, fft, reduce = self.cri_pix, build_loss(section), self.reduce_loss_dict
-        terms = {}
-
-        def both(output: Any, truth: Any) -> Any:
-            terms["l_freq"] = fft(output, truth)
-            terms["l_pix"] = pixel(output, truth) if pixel else 0 * terms["l_freq"]
-            return terms["l_pix"] + terms["l_freq"]
-
-        self.cri_pix, self.reduce_loss_dict = both, lambda losses: reduce(losses | terms)
-
-    SRModel.init_training_settings = init_training_settings

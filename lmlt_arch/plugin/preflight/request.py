@@ -1,0 +1,15 @@
+"""What a run is asked for. The commands build this before they import BasicSR."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Request:
+    file: Path
+    training: bool | None = None  # None: whichever the file is for
+    forced: Sequence[str] = ()
+    launcher: str = "none"
+    auto_resume: bool = False
+    debug: bool = False
