@@ -22,4 +22,5 @@ def run(args: Namespace) -> None:
             print(f"{plan.home} exists, and a new run moves it aside.")
         for note in plan.notes:
             print(f"Warning: {note}")
-        print(f"{args.opt} is ready to {'train' if plan.opt['is_train'] else 'test'}.")
+        job, caveat = "train" if plan.opt["is_train"] else "test", " Mind the warnings above."
+        print(f"{args.opt} is ready to {job}.{caveat if plan.notes else ''}")

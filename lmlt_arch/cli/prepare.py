@@ -5,6 +5,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from lmlt_arch.common.files import some
+from lmlt_arch.data.layout import SCALES
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -16,7 +17,7 @@ def configure(parser: ArgumentParser) -> None:
         "--scale",
         nargs="+",
         type=int,
-        choices=range(2, 9),
+        choices=SCALES,
         default=[2, 3, 4],
         metavar="S",
         help="2 to 8 (default: 2 3 4)",
@@ -31,6 +32,8 @@ def run(args: Namespace) -> int:
     from lmlt_arch.data.prepare import prepare
 
     outcome = prepare(args.sources, args.out, args.scale, args.lmdb, args.force)
+    for line in outcome.passed_over:
+        print(line, file=sys.stderr)
     for note, files in outcome.notes.items():
         print(f"{note}: {some(files)}")
     print(f"Wrote {outcome.written:,} images to {', '.join(map(str, outcome.outputs))}.")

@@ -30,7 +30,10 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    targets = plan_outputs(args.inputs, args.out, f".{args.format}")
+    notes: list[str] = []
+    targets = plan_outputs(args.inputs, args.out, f".{args.format}", notes)
+    for note in notes:
+        print(note, file=sys.stderr)
 
     from tqdm import tqdm
 

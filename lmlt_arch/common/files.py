@@ -1,9 +1,10 @@
 """Writing that leaves either the whole result or nothing."""
 
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from lmlt_arch.common.errors import UserError
@@ -15,8 +16,35 @@ STAGING_PREFIX = ".partial-"
 def staging(folder: Path) -> Iterator[Path]:
     """A scratch folder on the same file system as `folder`, so that a rename publishes from it."""
     folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=STAGING_PREFIX, dir=folder) as scratch:
+    with (
+        tempfile.TemporaryDirectory(prefix=STAGING_PREFIX, dir=folder) as scratch,
+        _in_use(Path(scratch)),
+    ):
         yield Path(scratch)
+
+
+def clear_leftovers(folder: Path) -> None:
+    """Removes the scratch folders of processes that were killed."""
+    for scratch in folder.glob(f"{STAGING_PREFIX}*"):
+        if scratch.is_dir() and not scratch.is_symlink():
+            with _in_use(scratch) as abandoned:
+                pass
+            if abandoned:
+                shutil.rmtree(scratch, ignore_errors=True)
+
+
+@contextmanager
+def _in_use(scratch: Path) -> Iterator[bool]:
+    """Holds a lock that dies with its process, and tells whether it got it."""
+    from filelock import FileLock  # slow to import, for `--help`
+
+    lock = FileLock(scratch / ".lock", timeout=0)
+    with suppress(OSError, NotImplementedError):  # taken, or a file system without locks
+        lock.acquire()
+    try:
+        yield lock.is_locked
+    finally:
+        lock.release()
 
 
 @contextmanager
@@ -50,14 +78,20 @@ def write_texts(texts: dict[Path, str], *, force: bool, dry_run: bool = False) -
     return changed
 
 
-def claim_name(wanted: str, taken: set[str]) -> str:
-    """`wanted`, or else `wanted_2` and so on. It is added to `taken`."""
-    name, copies = wanted, 1
-    while name.casefold() in taken:  # some file systems ignore case
-        copies += 1
-        name = f"{wanted}_{copies}"
-    taken.add(name.casefold())
-    return name
+class Names:
+    """Hands out each name once. Some file systems ignore case, so this does."""
+
+    def __init__(self) -> None:
+        self.copies: dict[str, int] = {}  # of each name that is taken: the last number tried
+
+    def claim(self, wanted: str) -> str:
+        """`wanted`, or else `wanted_2` and so on."""
+        name, key = wanted, wanted.casefold()
+        while name.casefold() in self.copies:
+            self.copies[key] += 1
+            name = f"{wanted}_{self.copies[key]}"
+        self.copies[name.casefold()] = 1
+        return name
 
 
 def some(names: list[str], shown: int = 3) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 import pooch
 
 from lmlt_arch.common.errors import UserError, first_line, nearest
-from lmlt_arch.common.files import atomic, staging
+from lmlt_arch.common.files import atomic, clear_leftovers, staging
 from lmlt_arch.data.sources import DATA, WEIGHTS, WEIGHTS_FOLDER, Source
 
 
@@ -60,6 +60,7 @@ def _data(source: Source, datasets: Path) -> Path:
     receipt = target / f".{source.checksum.replace(':', '-')}"
     if receipt.exists():
         return target
+    clear_leftovers(datasets)
     with staging(datasets) as scratch:
         archive = scratch / "archive"
         _fetch(source, archive)

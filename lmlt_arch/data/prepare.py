@@ -1,6 +1,5 @@
 """From photos to a set of truth images and their standard bicubic inputs."""
 
-import math
 import os
 import re
 from collections.abc import Iterable
@@ -12,16 +11,13 @@ import lmdb
 from tqdm import tqdm
 
 from lmlt_arch.common.errors import UserError, first_line
-from lmlt_arch.common.files import claim_name, some, staging
+from lmlt_arch.common.files import Names, clear_leftovers, some, staging
 from lmlt_arch.common.pipeline import ahead, background
-from lmlt_arch.data.bicubic import downscale, trim
-from lmlt_arch.data.stores import PNG_COMPRESSION, Entry, FolderStore, LmdbStore
-from lmlt_arch.images.finding import find_pictures
-from lmlt_arch.images.pictures import Picture, Pixels
-from lmlt_arch.images.reading import read_picture
-from lmlt_arch.images.writing import encode_png
+from lmlt_arch.data.cutting import convert
+from lmlt_arch.data.layout import INPUTS, SCALES, TRUTH, place
+from lmlt_arch.data.stores import FolderStore, LmdbStore
+from lmlt_arch.images.finding import find_pictures, none_found, real
 
-TILE, STEP = 480, 240
 MAX_THREADS = 16  # each holds a photo, and several copies of it in float64
 
 
@@ -30,125 +26,128 @@ class Outcome:
     outputs: list[Path]
     written: int = 0
     failures: list[str] = field(default_factory=list)
+    passed_over: list[str] = field(default_factory=list)
     notes: dict[str, list[str]] = field(default_factory=dict)  # what was done, and to which files
 
 
 def prepare(
     sources: list[Path], out: Path, scales: Iterable[int], as_lmdb: bool, force: bool = False
 ) -> Outcome:
-    """Every output appears whole or not at all. Unreadable files are left out and reported."""
-    places = {1: "HR.lmdb" if as_lmdb else "HR"}
-    for s in sorted(set(scales)):
-        places[s] = f"LR_bicubic_X{s}.lmdb" if as_lmdb else f"LR_bicubic/X{s}"
-    in_place = [source.resolve() for source in sources] == [(out / places[1]).resolve()]
-    if in_place:  # the truth is where it belongs, so only its inputs are made
-        del places[1]
-    outcome = Outcome([out / place for place in places.values()])
-    files = _find(sources, out, outcome.outputs, force)
-    names = _unique_names(files, as_lmdb)
-    if renamed := [f"{f} as {n}" for f, n in names.items() if n != f.stem and not as_lmdb]:
-        outcome.notes["Renamed, as the name was taken"] = renamed
-
-    def convert(file: Path) -> tuple[dict[int, list[Entry]], list[str]]:
-        return _convert(file, names[file], list(places), as_lmdb)
+    """The set appears whole or not at all. Unreadable files are left out and reported."""
+    # Where the truth is already in its place, only its inputs are made.
+    in_place = {real(source) for source in sources} == {real(out / place(1, as_lmdb))}
+    # Otherwise, inputs at other scales would be left beside a truth that is no longer theirs.
+    others = set() if in_place else _scales_in(out, as_lmdb) - set(scales)
+    wanted = sorted({*scales, *others, *([] if in_place else [1])})
+    places = {s: place(s, as_lmdb) for s in wanted}
+    outcome = Outcome([out / part for part in places.values()])
+    if others:
+        outcome.notes["Made again, to match the new truth"] = [
+            str(out / places[s]) for s in sorted(others)
+        ]
+    _check_outputs(sources, outcome.outputs, force)
+    names = _name(_find(sources, out, outcome), as_lmdb)
+    renamed = {file: name for file, name in names.items() if name != file.stem and not as_lmdb}
+    if renamed and in_place:
+        raise UserError(
+            f"{some(list(map(str, renamed)))}: another truth has the same name, so their inputs "
+            "would be mixed up. Rename them, or use another --out."
+        )
+    if renamed:
+        outcome.notes["Renamed, as the name was taken"] = [
+            f"{f} as {n}" for f, n in renamed.items()
+        ]
 
     try:
+        clear_leftovers(out)
         with staging(out) as scratch:
-            with ExitStack() as stack:
-                store = LmdbStore if as_lmdb else FolderStore
-                stores = {s: store(scratch / place) for s, place in places.items()}
-                for each in stores.values():
-                    stack.enter_context(closing(each))
-                threads = min(os.cpu_count() or 1, MAX_THREADS)
-                results = ahead(stack.enter_context(background(threads)), convert, files, threads)
-                for file, result in zip(tqdm(files, unit="image"), results, strict=True):
-                    try:
-                        entries, notes = result.result()
-                    except UserError as error:
-                        outcome.failures.append(str(error))
-                        continue
-                    for s, each in stores.items():
-                        each.add(entries[s])
-                    for note in notes:
-                        outcome.notes.setdefault(note, []).append(str(file))
-                    outcome.written += 1
+            _write(names, {s: scratch / part for s, part in places.items()}, as_lmdb, outcome)
             if not outcome.written:
                 raise UserError("\n".join([*outcome.failures, "Nothing was written."]))
-            for s, place in places.items():
-                (out / place).parent.mkdir(exist_ok=True)
-                if (out / place).exists():
-                    (out / place).rename(scratch / f"replaced-{s}")
-                (scratch / place).rename(out / place)
+            if not in_place and not _scales_in(out, as_lmdb) <= places.keys():
+                raise UserError(f"Another command wrote to {out} meanwhile. Nothing was written.")
+            _publish(scratch, out, list(places.values()))
     except (OSError, lmdb.Error) as error:
         raise UserError(f"Cannot write to {out}: {first_line(error)}") from None
     return outcome
 
 
-def _find(sources: list[Path], out: Path, outputs: list[Path], force: bool) -> list[Path]:
+def _scales_in(out: Path, as_lmdb: bool) -> set[int]:
+    return {scale for scale in SCALES if (out / place(scale, as_lmdb)).exists()}
+
+
+def _check_outputs(sources: list[Path], outputs: list[Path], force: bool) -> None:
     for output in outputs:
-        if any(source.resolve().is_relative_to(output.resolve()) for source in sources):
+        if any(real(source).is_relative_to(real(output)) for source in sources):
             raise UserError(f"{output} holds a source and would be replaced. Use another --out.")
     if not force and (taken := [str(output) for output in outputs if output.exists()]):
         raise UserError(f"Already there: {some(taken)}. Pass --force to replace, or another --out.")
+
+
+def _find(sources: list[Path], out: Path, outcome: Outcome) -> list[Path]:
+    """A set that was prepared inside a source folder is not more photos."""
     files: dict[Path, Path] = {}
+    reduced: dict[Path, None] = {}
+    truth, inputs = real(out / TRUTH), real(out / INPUTS)
     for source in sources:
-        # A set that was prepared inside a source folder is not more photos.
-        ours = [p.resolve() for p in (out / "HR", out / "LR_bicubic")]
-        ours = [p for p in ours if not source.resolve().is_relative_to(p)]
-        for file in find_pictures(source):
-            if not any(file.resolve().is_relative_to(p) for p in ours):
-                files.setdefault(file.resolve(), file)
-            elif force and file.resolve().is_relative_to(ours[0]) and out / "HR" in outputs:
-                raise UserError(
-                    f"{out / 'HR'} lies in {source} and would be replaced. Use another --out."
-                )
+        may_hold_truth = not real(source).is_relative_to(truth)
+        for file in find_pictures(source, outcome.passed_over):
+            original, folders = real(file), file.relative_to(source).parts[:-1]
+            if may_hold_truth and original.is_relative_to(truth):
+                if out / TRUTH in outcome.outputs:
+                    raise UserError(
+                        f"{out / TRUTH} lies in {source} and would be replaced. Use another --out."
+                    )
+            elif INPUTS in folders:
+                reduced[source.joinpath(*folders[: folders.index(INPUTS) + 1])] = None
+            elif original.is_relative_to(inputs) and not real(source).is_relative_to(inputs):
+                reduced[file.parent] = None  # reached through a link
+            else:
+                files.setdefault(original, file)
+    outcome.passed_over += [f"Passed over {folder}: it holds reduced inputs." for folder in reduced]
     if not files:
-        raise UserError(f"There are no images in {some([str(source) for source in sources])}.")
+        raise none_found(sources, outcome.passed_over)
     return list(files.values())
 
 
-def _unique_names(files: list[Path], as_lmdb: bool) -> dict[Path, str]:
-    names = {}
-    taken: set[str] = set()
-    for file in files:
-        # Stock BasicSR cuts an LMDB key at its first dot or space, and reads only ASCII.
-        stem = re.sub(r"[^A-Za-z0-9_-]", "_", file.stem) if as_lmdb else file.stem
-        names[file] = claim_name(stem, taken)
-    return names
-
-
-def _convert(
-    file: Path, name: str, scales: list[int], as_lmdb: bool
-) -> tuple[dict[int, list[Entry]], list[str]]:
-    picture = read_picture(file)
-    notes = ["Rounded from 16 to 8 bits"] * (picture.white > 255)
-    notes += ["Laid over white, as parts were transparent"] * picture.transparent
-    truth = picture.in_8_bits().rgb()
-    # One truth LMDB serves every scale, so its sub-images start and end on their common multiple.
-    multiple = math.lcm(*scales) if as_lmdb else max(scales)
-    if min(truth.shape[:2]) < multiple:
-        raise UserError(f"Cannot use {file}: a side is under {multiple} pixels.")
-    images = {s: truth if s == 1 else downscale(truth, s) for s in scales}
-    if not as_lmdb:
-        return {s: [_entry(f"{name}x{s}" if s > 1 else name, images[s])] for s in scales}, notes
-
-    rows, columns = (_spans(side, multiple) for side in trim(truth, multiple).shape[:2])
-    boxes = [(*row, *column) for row in rows for column in columns]
+def _name(files: list[Path], as_lmdb: bool) -> dict[Path, str]:
+    names = Names()
+    # Stock BasicSR cuts an LMDB key at its first dot or space, and reads only ASCII.
     return {
-        s: [
-            _entry(f"{name}_s{i:03d}", images[s][top // s : bottom // s, left // s : right // s])
-            for i, (top, bottom, left, right) in enumerate(boxes, 1)
-        ]
-        for s in scales
-    }, notes
+        file: names.claim(re.sub(r"[^A-Za-z0-9_-]", "_", file.stem) if as_lmdb else file.stem)
+        for file in files
+    }
 
 
-def _spans(side: int, multiple: int) -> list[tuple[int, int]]:
-    tile, step = (max(size - size % multiple, multiple) for size in (TILE, STEP))
-    if side <= tile:
-        return [(0, side)]
-    return [(start, start + tile) for start in (*range(0, side - tile, step), side - tile)]
+def _write(names: dict[Path, str], paths: dict[int, Path], as_lmdb: bool, outcome: Outcome) -> None:
+    threads, kind = min(os.cpu_count() or 1, MAX_THREADS), LmdbStore if as_lmdb else FolderStore
+    with ExitStack() as stack:
+        stores = {s: kind(path) for s, path in paths.items()}
+        for store in stores.values():
+            stack.enter_context(closing(store))
+        pool = stack.enter_context(background(threads))
+        results = ahead(pool, lambda f: convert(f, names[f], list(paths), as_lmdb), names, threads)
+        for file, result in zip(tqdm(names, unit="image"), results, strict=True):
+            try:
+                entries, notes = result.result()
+            except UserError as error:
+                outcome.failures.append(str(error))
+                continue
+            for s, store in stores.items():
+                store.add(entries[s])
+            for note in notes:
+                outcome.notes.setdefault(note, []).append(str(file))
+            outcome.written += 1
 
 
-def _entry(name: str, pixels: Pixels) -> Entry:
-    return Entry(name, encode_png(Picture(pixels), PNG_COMPRESSION), pixels.shape)
+def _publish(scratch: Path, out: Path, places: list[str]) -> None:
+    """All the old parts leave before a new one comes, so even a kill cannot mix two sets."""
+    old = [part for part in places if os.path.lexists(out / part)]
+    moves = [(out / part, scratch / "replaced" / part) for part in old]
+    moves += [(scratch / part, out / part) for part in places]
+    with ExitStack() as undo:
+        for source, target in moves:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            source.rename(target)
+            undo.callback(target.rename, source)
+        undo.pop_all()

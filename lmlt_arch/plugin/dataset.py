@@ -1,6 +1,7 @@
 """BasicSR's paired images, checked when the set is built instead of when a file is reached."""
 
 import os
+import random
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -13,11 +14,13 @@ from torchvision.transforms.functional import normalize
 
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.common.files import some
+from lmlt_arch.data.matching import mismatch
 from lmlt_arch.data.stores import Database, Header, open_storage, read_index
 from lmlt_arch.plugin.options.option_file import Options
 
 # Truth pixels that the check decodes, spread evenly over a larger set: seconds of work.
 TRAINING_TRIAL, VALIDATION_TRIAL = 100_000_000, 1_000_000_000
+COMPARED_PAIRS, COMPARED_PIXELS = 48, 25_000_000  # whichever comes first
 
 
 class CheckedPairs(PairedImageDataset):
@@ -38,7 +41,9 @@ class CheckedPairs(PairedImageDataset):
             self.notes.append(f"{some(alpha)}: any transparent parts are laid over white.")
         self.paths = list(sizes)
         self.shortest_side = min(min(size[:2]) for size in sizes.values())
-        self._try_decoding(sum(size.height * size.width for size in sizes.values()))
+        pixels = sum(size.height * size.width for size in sizes.values())
+        self._try_decoding(pixels)
+        self._compare_content(pixels)
 
     def _pair_up(self) -> list[tuple[str, str]]:
         truths, inputs = self.truths.keys(), self.inputs.keys()
@@ -109,6 +114,23 @@ class CheckedPairs(PairedImageDataset):
         every = max(pixels // budget + 1, len(self) // 2000 if self.training else 1)
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             list(pool.map(decode, self.paths[::every]))
+
+    def _compare_content(self, pixels: int) -> None:
+        def compare(pair: tuple[str, str]) -> str | None:
+            truth, small = self.truths.read(pair[0]).rgb(), self.inputs.read(pair[1]).rgb()
+            fault = mismatch(truth, small, self.scale)
+            return fault and f"{pair[1]} ({fault})"
+
+        # At random: even steps could meet the same sub-image of every photo.
+        count = min(COMPARED_PAIRS, COMPARED_PIXELS * len(self) // pixels + 1, len(self))
+        sample = sorted(random.Random(0).sample(self.paths, count))
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            faults = [fault for fault in pool.map(compare, sample) if fault]
+        if faults:
+            self.notes.append(
+                f"{len(faults)} of {count} sampled inputs in {self.inputs.root} do not match "
+                f"their truth: {some(faults)}. Prepare the truth and its inputs together."
+            )
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         truth, small = self.paths[index]

@@ -11,7 +11,7 @@ from PIL import Image
 from torch import nn
 
 from lmlt_arch.common.errors import UserError
-from lmlt_arch.common.files import write_atomically
+from lmlt_arch.common.files import clear_leftovers, write_atomically
 from lmlt_arch.common.pipeline import ahead, background
 from lmlt_arch.images.pictures import Picture
 from lmlt_arch.images.reading import read_picture
@@ -40,6 +40,8 @@ def upscale_files(
     model: nn.Module, targets: dict[Path, Path], ensemble: bool, max_pixels: int
 ) -> Generator[str | None, None, None]:
     """For each file: None once it is written, or why it was not."""
+    for folder in {target.parent for target in targets.values()}:
+        clear_leftovers(folder)
     with ExitStack() as stack:
         stack.callback(setattr, Image, "MAX_IMAGE_PIXELS", Image.MAX_IMAGE_PIXELS)
         Image.MAX_IMAGE_PIXELS = None  # `max_pixels` is the limit
