@@ -1,3 +1,5 @@
+# SPDX-License-Identifier: MIT
+# Copyright (c) 2026 the lmlt-arch contributors
 """ESCANet, which its authors also call ESPANet (https://github.com/seanko29/ESPANet).
 
 Attribute names are the keys of their checkpoints, so they never change. There are two layouts:

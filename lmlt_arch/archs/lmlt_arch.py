@@ -1,3 +1,5 @@
+# SPDX-License-Identifier: MIT
+# Copyright (c) 2026 the lmlt-arch contributors
 """LMLT: Low-to-high Multi-Level Vision Transformer for Image Super-Resolution.
 
 The network of Jeongsoo Kim, Jongho Nang and Junsuk Choe (https://github.com/jwgdmkj/LMLT).

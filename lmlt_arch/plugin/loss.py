@@ -1,3 +1,5 @@
+# SPDX-License-Identifier: MIT
+# Copyright (c) 2026 the lmlt-arch contributors
 """The frequency loss of both training recipes. It needs only torch, so that forks can take it."""
 
 import torch
