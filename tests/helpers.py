@@ -1,5 +1,7 @@
 import copy
+import os
 import re
+import shutil
 import socket
 import subprocess
 import sys
@@ -11,6 +13,7 @@ import torch
 import yaml
 from PIL import Image
 
+from lmlt_arch import LMLT
 from lmlt_arch.analysis.bench.plain import Plain
 
 REPOSITORY = Path(__file__).resolve().parent.parent
@@ -42,6 +45,21 @@ def scrambled(network):
             if parameter.ndim == 1:
                 parameter.add_(0.2 * torch.randn_like(parameter))
     return network.eval().requires_grad_(False)
+
+
+def enlarger(scale=2):
+    """An LMLT that spreads each pixel along its slope, with a faint trace of its random block."""
+    network = scrambled(LMLT(8, 1, scale=scale))
+    block, last = network.feats[0], network.to_img[0]
+    for layer in (network.to_feat, block.lhsb.aggr, block.ccm.ccm[2], last):
+        layer.weight.mul_(1e-3), layer.bias.zero_()
+    offsets = (torch.arange(scale) + 0.5) / scale - 0.5
+    along = torch.stack([-offsets / 2, torch.ones(scale), offsets / 2], dim=1)
+    taps = torch.einsum("yi,xj->yxij", along, along).flatten(0, 1)
+    for colour in range(3):
+        network.to_feat.weight[colour, colour, 1, 1] = 0.5  # the long skip doubles it
+        last.weight[colour * scale**2 : (colour + 1) * scale**2, colour] = taps
+    return network
 
 
 def answer_key(network, images):
@@ -146,6 +164,23 @@ def process(*words, **settings):
     done = subprocess.run(words, capture_output=True, text=True, timeout=500, **settings)
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
     return done.stdout + done.stderr
+
+
+def python(script, *words, **settings):
+    return process(sys.executable, "-c", script, *words, **settings)
+
+
+def copy_of_the_package(folder):
+    """With its built kernel. Returns the package, and an environment that imports it."""
+    ignored = shutil.ignore_patterns("__pycache__")
+    package = shutil.copytree(REPOSITORY / "lmlt_arch", Path(folder, "lmlt_arch"), ignore=ignored)
+    return package, os.environ | {"PYTHONPATH": str(Path(folder).resolve())}
+
+
+def replace_in(path, old, new):
+    text = path.read_text()
+    assert old in text
+    path.write_text(text.replace(old, new))
 
 
 def free_port():

@@ -1,10 +1,40 @@
 // Runs the fused kernel on files, so that a sanitizer can watch it without Python.
-// Arguments: entry output_size batch height width scale blocks threads
+// Arguments: entry output_size batch height width scale blocks threads openmp|own go|stop
 #include <fstream>
 #include <map>
 #include <string>
 
 #include "../lmlt_arch/engine/cpu/kernel/kernel.cpp"
+
+#ifdef __SANITIZE_THREAD__
+#include <sanitizer/tsan_interface.h>
+#else
+static void __tsan_acquire(void*) {}
+static void __tsan_release(void*) {}
+#endif
+
+extern "C" void GOMP_parallel(void (*work)(void*), void* data, unsigned threads, unsigned flags);
+
+// The sanitizer cannot see into libgomp, so it is told of the fork and the join, and nothing else.
+static void openmp(void (*work)(void*), void* data, unsigned threads, unsigned flags) {
+  static struct { void (*work)(void*); void* data; char fork, join; } team;
+  team.work = work, team.data = data;
+  __tsan_release(&team.fork);
+  GOMP_parallel([](void*) {
+    __tsan_acquire(&team.fork);
+    team.work(team.data);
+    __tsan_release(&team.join);
+  }, nullptr, threads, flags);
+  __tsan_acquire(&team.join);
+}
+
+// A race on purpose, to show that one would be seen.
+struct Race {
+  const Job& job;
+  void compute() const {
+    on_threads(job, job.threads, [&](int thread) { job.output[0] = float(thread); });
+  }
+};
 
 static std::vector<float> read_floats(const char* name) {
   std::ifstream file(name, std::ios::binary | std::ios::ate);
@@ -14,16 +44,21 @@ static std::vector<float> read_floats(const char* name) {
 }
 
 int main(int, char** argv) {
-  const std::map<std::string, int (*)(const Job*)> entries{
+  const std::map<std::string, int (*)(const Request*)> entries{
       {"run_lmlt", run_lmlt}, {"run_escanet", run_escanet}, {"convolve", convolve},
-      {"attend", attend},     {"attend_backward", attend_backward}, {"convolve_backward", convolve_backward}};
+      {"attend", attend},     {"attend_backward", attend_backward}, {"convolve_backward", convolve_backward},
+      {"race", [](const Request* request) { return int(run<Race>(request)); }}};
   const auto number = [&](int i) { return std::stoi(argv[i]); };
   const std::vector<float> weights = read_floats("weights"), input = read_floats("input");
   const std::vector<float> gradient = read_floats("gradient");
   std::vector<float> output(number(2), NAN);
-  const Job job{weights.data(), input.data(), output.data(), number(3), number(4),
-                number(5),      number(6),    number(7),     number(8), gradient.data()};
-  const int status = entries.at(argv[1])(&job);
+  const Request request{
+      VERSION, weights.data(), input.data(), gradient.data(), output.data(),
+      weights.size(), input.size(), gradient.size(), output.size(),
+      number(3), number(4), number(5), number(6), number(7), number(8),
+      argv[9] == std::string("openmp") ? openmp : nullptr,
+      argv[10] == std::string("stop") ? +[] { return 1; } : +[] { return 0; }};
+  const int status = entries.at(argv[1])(&request);
   std::ofstream("output", std::ios::binary)
       .write(reinterpret_cast<char*>(output.data()), output.size() * sizeof(float));
   return status;

@@ -7,7 +7,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
-from helpers import tree
+from helpers import checkpoint, tree
 
 import lmlt_arch
 from lmlt_arch.data.sources import DATA, WEIGHTS
@@ -42,8 +42,11 @@ def test_real_weights_pass_their_checksums_and_are_fetched_once(name, reference,
     basicsr("download", name)
 
 
-def test_a_published_name_is_cached(reference, mirror):
-    served = publish("LMLT_Tiny_x4", reference, mirror)
+def test_a_published_name_is_cached(mirror, monkeypatch):
+    source = WEIGHTS["LMLT_Tiny_x4"]
+    served = checkpoint(lmlt_arch.LMLT(8, 1), mirror / source.url.rpartition("/")[2])
+    digest = hashlib.sha256(served.read_bytes()).hexdigest()
+    monkeypatch.setitem(WEIGHTS, "LMLT_Tiny_x4", replace(source, checksum=f"sha256:{digest}"))
     assert lmlt_arch.load("LMLT_Tiny_x4").scale == 4
     served.unlink()
     assert lmlt_arch.load("LMLT_Tiny_x4").scale == 4
@@ -78,7 +81,9 @@ def test_archives_unpack_beside_what_is_there(name, member, place, mirror, basic
     own = Path("datasets/benchmark/Manga109/own.png")
     own.parent.mkdir(parents=True)
     own.write_text("mine")
+    Path("datasets/.partial-killed").mkdir()
     basicsr("download", name)
+    assert not Path("datasets/.partial-killed").exists()
     assert Path("datasets", place).read_text() == "pixels" and own.read_text() == "mine"
     archive.unlink()
     basicsr("download", name)

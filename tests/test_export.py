@@ -15,11 +15,22 @@ from lmlt_arch.weights import export
 
 
 @pytest.mark.parametrize("name", ["LMLT_Tiny_x4", "ESCANet_Base_x3"])
-def test_one_onnx_file_runs_any_size_in_both_runtimes(name, reference, basicsr, workspace):
+def test_the_published_weights_export_within_tolerance(name, reference, basicsr):
     weights = reference / "weights" / f"{name}.pth"
     assert "agrees within" in basicsr("export", "--weights", weights, "-o", "m.onnx")
-    assert [path.name for path in workspace.iterdir()] == ["m.onnx"]
+    hold_both_runtimes_to(weights)
+
+
+@pytest.mark.parametrize("kind", [LMLT, ESCANet])
+def test_one_onnx_file_runs_any_size_in_both_runtimes(kind, basicsr, workspace):
+    weights = checkpoint(scrambled(kind(8, 1)))
+    assert "agrees within" in basicsr("export", "--weights", weights, "-o", "m.onnx")
+    assert {path.name for path in workspace.iterdir()} == {"m.onnx", weights}
     assert b"site-packages" not in Path("m.onnx").read_bytes()
+    hold_both_runtimes_to(weights)
+
+
+def hold_both_runtimes_to(weights):
     session = onnxruntime.InferenceSession("m.onnx")
     compiled = (
         import_openvino().Core().compile_model("m.onnx", "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
@@ -67,16 +78,19 @@ def test_safetensors_come_back_through_load_and_spandrel(network, basicsr):
 
 
 @pytest.mark.parametrize(
-    "file",
-    ["weights/LMLT_Tiny_x3", "weights/ESCANet_Base_x3", "golden/ESCANet_wide_random_no_norm"],
+    ("network", "tiling"),
+    [
+        (LMLT(8, 2, scale=3), "SUPPORTED"),
+        (ESCANet(8, 2, scale=3), "DISCOURAGED"),
+        (ESCANet(8, 2, scale=2, layout="wide", layer_norm=False), "DISCOURAGED"),
+    ],
 )
-def test_spandrel_detects_and_runs_both(file, reference):
+def test_spandrel_detects_and_runs_both(network, tiling):
     lmlt_arch.register_spandrel()
-    model, ours = (
-        spandrel.ModelLoader().load_from_file(reference / f"{file}.pth"),
-        lmlt_arch.load(reference / f"{file}.pth"),
-    )
-    assert model.architecture.id == Path(file).name.partition("_")[0] and model.scale == ours.scale
+    torch.save({"params_ema": scrambled(network).state_dict()}, "net.pth")
+    model, ours = spandrel.ModelLoader().load_from_file("net.pth"), lmlt_arch.load("net.pth")
+    assert (model.architecture.id, model.scale) == (type(network).__name__, network.scale)
+    assert model.tiling.name == tiling and model.model.describe() == ours.describe()
     images = torch.rand(1, 3, 13, 21)
     assert gap(model(images), ours(images).clamp(0, 1)) < 1e-6
     assert model.to(torch.bfloat16)(images.bfloat16()).isfinite().all()

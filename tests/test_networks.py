@@ -1,10 +1,12 @@
 import importlib.util
 import random
+import sys
 
 import numpy as np
 import pytest
 import torch
 from helpers import REPOSITORY, answer_key, gap, scrambled
+from test_layout import imported
 
 import lmlt_arch
 from lmlt_arch import LMLT, ESCANet, FFTLoss
@@ -116,7 +118,9 @@ def test_an_architecture_file_stands_alone(name):
     module = importlib.util.module_from_spec(specification)
     specification.loader.exec_module(module)
     assert getattr(module, name)(8, 1, scale=2)(torch.rand(1, 3, 5, 4)).shape == (1, 3, 10, 8)
-    assert "lmlt_arch import" not in path.read_text()
+    modules = {name.partition(".")[0] for name in imported(path.read_text(), "archs")}
+    assert modules - sys.stdlib_module_names == {"torch"}
+    assert "SPDX-License-Identifier: MIT" in path.read_text()
 
 
 def test_fft_loss_is_the_mean_gap_of_real_and_imaginary_parts():

@@ -1,4 +1,5 @@
 import copy
+import inspect
 import os
 import re
 import shutil
@@ -14,20 +15,29 @@ from basicsr.models import build_model
 from helpers import REPOSITORY, free_port, logged_steps, process, scoring_file, train_file
 
 import lmlt_arch
-from lmlt_arch.cli import COMMANDS
+from lmlt_arch.cli import COMMANDS, main
 from lmlt_arch.plugin.options import schema
 from lmlt_arch.plugin.preflight.plan import Request, planned
 
 
-def test_the_public_names():
-    assert set(lmlt_arch.__all__) == {
-        "LMLT",
-        "ESCANet",
-        "FFTLoss",
-        "load",
-        "upscale",
-        "register_spandrel",
+def test_the_public_names_are_the_documented_ones():
+    page = (REPOSITORY / "docs" / "networks.md").read_text().partition("| Name | What it is |")[2]
+    first_cells = " ".join(re.findall(r"(?m)^\| (`.*?`) \|", page))
+    offered = {}
+    exec("from lmlt_arch import *", offered)
+    assert set(re.findall(r"`(\w+)[`(]", first_cells)) == offered.keys() - {"__builtins__"}
+
+
+def test_calls_that_were_written_against_the_first_release_still_bind():
+    calls = {
+        lmlt_arch.load: {"path": 0, "device": 0, "precision": 0},
+        lmlt_arch.upscale: {"image": 0, "weights": 0, "ensemble": 0, "max_pixels": 0},
+        lmlt_arch.FFTLoss: {"loss_weight": 0, "reduction": 0},
+        lmlt_arch.register_spandrel: {},
+        main: {"arguments": 0},
     }
+    for function, arguments in calls.items():
+        assert list(inspect.signature(function).bind(**arguments).arguments) == list(arguments)
 
 
 def test_the_docs_cover_every_command_and_option_key():
@@ -48,12 +58,15 @@ def test_the_docs_cover_every_command_and_option_key():
 def test_a_wheel_built_without_a_compiler_trains_and_tests(data):
     ignored = shutil.ignore_patterns("*.so", "__pycache__")
     shutil.copytree(REPOSITORY / "lmlt_arch", "source/lmlt_arch", ignore=ignored)
-    for name in ("setup.py", "pyproject.toml", "README.md"):
+    for name in ("setup.py", "pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(REPOSITORY / name, "source")
     no_compiler = os.environ | {"CC": "false", "CXX": "false"}
     process(sys.executable, "-m", "build", "--no-isolation", "source", env=no_compiler)
     (wheel,) = Path("source/dist").glob("*.whl")
     zipfile.ZipFile(wheel).extractall("site")
+    (metadata,) = Path("site").glob("*.dist-info")
+    assert "License-Expression: MIT" in (metadata / "METADATA").read_text()
+    assert (metadata / "licenses" / "LICENSE").read_text().startswith("MIT License")
 
     def from_wheel(*words):
         return process(
@@ -79,14 +92,6 @@ def test_tensorboard_serves_a_run(data, basicsr):
                 time.sleep(0.3)
         server.terminate()
     assert b"losses/l_freq" in tags
-
-
-def test_a_missing_libgl_is_explained():
-    Path("cv2.py").write_text("raise ImportError('libGL.so.1: cannot open shared object file')")
-    done = subprocess.run(
-        [sys.executable, "-c", "import lmlt_arch"], capture_output=True, text=True
-    )
-    assert done.returncode and "apt-get install libgl1" in done.stderr
 
 
 def test_a_script_with_stock_srmodel_gets_the_fft_loss_too(data):

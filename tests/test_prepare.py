@@ -1,3 +1,8 @@
+import itertools
+import random
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import cv2
@@ -6,8 +11,10 @@ import pytest
 from basicsr.data.paired_image_dataset import PairedImageDataset
 from helpers import pairs, photo, pixels_of, save_image, tree
 
+from lmlt_arch.common.files import Names, staging
 from lmlt_arch.data import stores
 from lmlt_arch.data.bicubic import downscale
+from lmlt_arch.data.layout import place
 from lmlt_arch.data.stores import Database
 
 
@@ -103,3 +110,128 @@ def test_sources_are_never_replaced(basicsr):
     for source in ("set", "set/HR/a.bmp"):
         assert "replaced" in basicsr.refuses("prepare", source, "--out", "set", "--force")
     assert tree("set/HR") == before
+
+
+def contents(folder):
+    return {path.relative_to(folder): content for path, content in tree(folder).items()}
+
+
+def entries(path):
+    storage = stores.open_storage(path)
+    return {key: storage.read(key).pixels.tobytes() for key in storage.keys()}  # noqa: SIM118
+
+
+@pytest.mark.parametrize("lmdb", [False, True])
+def test_a_new_truth_brings_new_inputs_at_every_scale(lmdb, basicsr):
+    command = ("prepare", "in", *["--lmdb"] * lmdb, "--out")
+    save_image(photo(502, 742, seed=0 if lmdb else 1), "in/a.png")
+    basicsr(*command, "set", "--scale", 2)
+    save_image(photo(502, 742), "in/a.png")
+    assert "Made again" in basicsr(*command, "set", "--scale", 4, "--force")
+    basicsr(*command, "fresh", "--scale", 2, 4)
+    for part in (place(scale, lmdb) for scale in (1, 2, 4)):
+        assert entries(Path("set", part)) == entries(Path("fresh", part))
+    shutil.rmtree(Path("set", place(1, lmdb)))
+    assert place(2, lmdb) in basicsr.refuses(*command, "set", "--scale", 3)
+
+
+def test_an_interruption_at_any_rename_leaves_one_whole_set(basicsr, monkeypatch):
+    save_image(photo(24, 24), "in/old.png")
+    basicsr("prepare", "in", "--out", "set", "--scale", 2, 3)
+    Path("in/old.png").rename("in/new.png")
+    before, rename = tree("set"), Path.rename
+    for fatal in range(6):
+        calls = itertools.count()
+
+        def watched(source, target, fatal=fatal, calls=calls):
+            seen = {path.name[:3] for path in tree("set") if ".partial" not in str(path)}
+            assert len(seen) <= 1  # what a kill would leave at this moment
+            if next(calls) == fatal:
+                raise KeyboardInterrupt
+            return rename(source, target)
+
+        monkeypatch.setattr(Path, "rename", watched)
+        assert basicsr.run("prepare", "in", "--out", "set", "--scale", 2, "--force").status == 130
+        assert tree("set") == before
+
+
+def test_a_set_that_appears_meanwhile_is_not_mixed_in(data, basicsr, monkeypatch):
+    add = stores.FolderStore.add
+
+    def add_beside_another(store, new):
+        Path("set/LR_bicubic/X3").mkdir(parents=True, exist_ok=True)
+        add(store, new)
+
+    monkeypatch.setattr(stores.FolderStore, "add", add_beside_another)
+    assert "meanwhile" in basicsr.refuses("prepare", data / "photos", "--out", "set", "--scale", 2)
+    assert not Path("set/HR").exists()
+
+
+KILLED = """
+import os, signal
+from lmlt_arch.cli import main
+from lmlt_arch.data.stores import FolderStore
+add, calls = FolderStore.add, iter(range(99))
+FolderStore.add = lambda *a: add(*a) if next(calls) < 14 else os.kill(os.getpid(), signal.SIGKILL)
+main()
+"""
+
+
+@pytest.mark.parametrize("out", ["in", "in/set"])
+def test_what_a_kill_leaves_is_cleared_and_never_read(out, data, basicsr):
+    shutil.copytree(data / "photos", "in")
+    assert subprocess.call([sys.executable, "-c", KILLED, "prepare", "in", "--out", out]) == -9
+    assert len(list(Path(out).glob(".partial-*/**/*.png"))) == 14
+    with staging(Path(out)) as live:
+        assert "Wrote 8 images" in basicsr("prepare", "in", "--out", out)
+        assert list(Path(out).glob(".*")) == [Path(out, live.name)]
+    assert contents(Path(out, "HR")) == contents(data / "HR")
+
+
+def test_hidden_folders_and_reduced_inputs_are_not_read_and_links_are(basicsr):
+    hidden = [".ipynb_checkpoints/a-checkpoint", "z/.thumbnails/large/b", "set/LR_bicubic/X2/cx2"]
+    for name in (*(f"in/{name}" for name in (*hidden, "z/own")), "far/linked", "beside/stray"):
+        save_image(photo(12, 12), f"{name}.png")
+    links = {"more": "../far", "alias": "z", "z/up": "..", "top": "..", "self": "self"}
+    for name, target in (links | {"gone": "/absent", "more/back": "../in"}).items():
+        Path("in", name).symlink_to(target)
+    text = basicsr("prepare", "in", "--out", "out", "--scale", 2)
+    assert sorted(path.name for path in Path("out/HR").iterdir()) == ["linked.png", "own.png"]
+    for name in ("z/up", "top", "self", "gone", "more/back"):
+        assert f"Passed over in/{name}: the link loops" in text
+    assert "in/alias: it is the same folder as in/z" in text and "in/set/LR_bicubic: it" in text
+
+    assert "loops" in basicsr.refuses("prepare", "in/self", "--out", "other")
+    Path("in/z/self.png").symlink_to("self.png")
+    assert "self.png" in basicsr.refuses("prepare", "in/z", "--out", "other")
+    assert "Wrote 1 images" in basicsr("prepare", "in/.ipynb_checkpoints", "--out", "named")
+
+
+def test_truths_in_place_that_share_a_name_are_refused(basicsr):
+    for seed, name in enumerate(("set/HR/a/x.png", "set/HR/x.png")):
+        save_image(photo(12, 12, seed=seed), name)
+    assert "same name" in basicsr.refuses("prepare", "set/HR", "--out", "set")
+    assert not Path("set/LR_bicubic").exists()
+
+
+def test_each_name_is_the_first_that_is_free():
+    chance, names, taken = random.Random(0), Names(), set()
+    for _ in range(500):
+        wanted = chance.choice(["a", "A", "a_2", "a_3", "A_2_2", "a_40", "b"])
+        tries = itertools.chain([wanted], (f"{wanted}_{n}" for n in itertools.count(2)))
+        expected = next(name for name in tries if name.lower() not in taken)
+        taken.add(expected.lower())
+        assert names.claim(wanted) == expected
+
+
+def test_naming_takes_a_fixed_number_of_tries_however_many_share_a_stem():
+    class Counted(str):
+        spellings = 0
+
+        def __format__(self, style):
+            Counted.spellings += 1
+            return str(self)
+
+    names = Names()
+    assert [names.claim(Counted("frame")) for _ in range(10_000)][-1] == "frame_10000"
+    assert Counted.spellings == 9_999

@@ -3,7 +3,8 @@ import shutil
 from pathlib import Path
 
 import pytest
-from helpers import logged, logged_steps
+import skimage
+from helpers import logged, logged_steps, pairs
 
 from lmlt_arch.data.prepare import prepare
 from lmlt_arch.engine.cpu import native
@@ -25,13 +26,14 @@ def stocked(basicsr, reference):
 
 
 @pytest.fixture(scope="module")
-def t91(reference, tmp_path_factory):
-    out = tmp_path_factory.mktemp("t91")
-    prepare([reference / "data" / "T91"], out, [2], as_lmdb=True)
-    return [
-        f"datasets:train:dataroot_gt={out}/HR.lmdb",
-        f"datasets:train:dataroot_lq={out}/LR_bicubic_X2.lmdb",
-    ]
+def photos(tmp_path_factory):
+    """Real ones, which come with scikit-image, as options for a shipped training file."""
+    out, folder = tmp_path_factory.mktemp("photos"), Path(skimage.__file__).parent / "data"
+    names = ["rocket.jpg", "ihc.png", "coffee.png", "astronaut.png", "microaneurysms.png"]
+    prepare([folder / name for name in names], out, [2], as_lmdb=True)
+    prepare([folder / "chelsea.png"], out, [2], as_lmdb=False)
+    roots = {"train": pairs(out, lmdb=True), "val": pairs(out)}
+    return [f"datasets:{s}:{k}={v}" for s in roots for k, v in roots[s].items() if "root" in k]
 
 
 def scores(name):
@@ -59,17 +61,21 @@ def test_bfloat16_costs_at_most_a_hundredth_of_a_decibel(name, stocked, basicsr)
 
 
 @pytest.mark.parametrize("size", ["LMLT_Tiny", "ESCANet_Base"])
-def test_validation_rises_on_t91(size, stocked, t91, basicsr):
+def test_validation_rises_on_real_photos(size, photos, basicsr):
+    basicsr("init", ".")
     short = ["network_g:n_blocks=2", "datasets:train:batch_size_per_gpu=1", "val:val_freq=20"]
     short += ["train:total_iter=60", "train:scheduler:periods=[60]"]
-    log = basicsr("train", "-opt", f"options/train_{size}_x2.yml", "--force_yml", *t91, *short)
+    log = basicsr("train", "-opt", f"options/train_{size}_x2.yml", "--force_yml", *photos, *short)
     first, second, third = logged(log, "# psnr")
     assert first < second < third
     assert "images are smaller than gt_size 128 and left out" in log
 
 
-def test_the_large_recipe_takes_real_steps(stocked, t91, basicsr):
+def test_the_large_recipe_takes_real_steps(photos, basicsr):
+    basicsr("init", ".")
     short = ["datasets:train:batch_size_per_gpu=1", "train:total_iter=2", "logger:print_freq=1"]
-    log = basicsr("train", "-opt", "options/train_LMLT_Large_x2.yml", "--force_yml", *t91, *short)
+    log = basicsr(
+        "train", "-opt", "options/train_LMLT_Large_x2.yml", "--force_yml", *photos, *short
+    )
     assert logged_steps(log) == [1, 2] and len(logged(log, "l_freq")) == 2
     assert "1,268,076" in log

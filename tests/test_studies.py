@@ -6,21 +6,39 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import checkpoint, gap, photo, pixels_of, save_image, scoring_file, scrambled
+from helpers import checkpoint, enlarger, gap, photo, pixels_of, save_image, scoring_file, scrambled
+from matplotlib.figure import Figure
 from test_training import EDSR, SWINIR
 from torch import nn
 
-from lmlt_arch import LMLT, ESCANet
+from lmlt_arch import LMLT, ESCANet, upscale
 from lmlt_arch.analysis import features, lam, profile_figures
 from lmlt_arch.analysis.figures import Patch
 from lmlt_arch.analysis.models import Model
 from lmlt_arch.analysis.profile import profile
+from lmlt_arch.data.bicubic import downscale
 from lmlt_arch.plugin.options.components import build_network
 from lmlt_arch.recipes.table import RECIPES
+from lmlt_arch.weights.loading import load_network
 
 
-def is_drawn(path):
-    return pixels_of(path).std() > 10
+@pytest.fixture
+def saved_figures(monkeypatch):
+    """Every figure that reaches a file."""
+    figures, savefig = [], Figure.savefig
+
+    def recorded(figure, *arguments, **settings):
+        savefig(figure, *arguments, **settings)
+        figures.append(figure)
+
+    monkeypatch.setattr(Figure, "savefig", recorded)
+    return figures
+
+
+def panels(figure):
+    """Each captioned picture, as (caption, values)."""
+    shown = [axes for axes in figure.axes if axes.images]
+    return [(axes.get_xlabel(), np.asarray(axes.images[0].get_array())) for axes in shown]
 
 
 @pytest.fixture
@@ -71,7 +89,11 @@ def test_esab_memory_is_linear_and_full_attentions_is_quadratic():
     costs = profile_figures.attention_costs(torch.device("cpu"), repeats=1)
     slopes = [profile_figures.slope(*np.array(rows)[:, [0, 2]].T) for rows in costs.values()]
     assert slopes == pytest.approx([1, 2], abs=0.03)
-    assert len(profile_figures.draw_attention_costs(costs).axes) == 2
+    esab, full = profile_figures.draw_attention_costs(costs).axes[1].lines
+    assert tuple(full.get_xydata()[0]) == pytest.approx(
+        (1024, 2 * 1024**2 * 4 / 1e6)
+    )  # two matrices
+    assert esab.get_label().startswith("ESAB, slope 1.0")
 
 
 def test_lam_stays_inside_a_known_receptive_field():
@@ -119,30 +141,67 @@ def test_feature_maps_come_per_level_without_the_padding():
 
 
 @pytest.mark.parametrize("command", ["profile", "lam", "compare"])
-def test_any_architecture_goes_beside_ours(command, image, stock_files, basicsr):
+def test_any_architecture_goes_beside_ours(command, image, stock_files, basicsr, saved_figures):
     subject = ["--size", "21x13"] if command == "profile" else [image]
     ours = checkpoint(ESCANet(8, 1, 2), "ours $_$.pth")
     text = basicsr(command, *subject, "-opt", *stock_files, "--weights", ours, "-o", "f.png")
-    assert re.search(r"(?s)EDSR.*SwinIR.*ours", text) and is_drawn("f.png")
+    assert re.search(r"(?s)EDSR.*SwinIR.*ours", text)
+    (figure,) = saved_figures
+    captions = " ".join(axes.get_xlabel() + axes.get_title("left") for axes in figure.axes)
+    assert re.search(r"(?s)EDSR.*SwinIR.*ours \$_\$", captions) and pixels_of("f.png").size
 
 
-def test_features_draws_both_networks(image, basicsr):
+def test_compare_draws_the_crops_that_it_names(image, basicsr, saved_figures):
+    weights, truth = checkpoint(scrambled(LMLT(8, 1, scale=2))), pixels_of(image)
+    text = basicsr("compare", image, "--weights", weights, "--patch", 5, 9, "--patch-size", 12)
+    (_, whole), _, (caption, ours), (last, right) = panels(*saved_figures)
+    assert np.array_equal(whole, truth) and last.startswith("Ground truth")
+    assert np.array_equal(right, truth[9:21, 5:17])
+    assert np.array_equal(ours, upscale(downscale(truth, 2), weights)[9:21, 5:17])
+    assert caption.startswith(f"net\n{re.search('net: (.*? dB)', text)[1]}")
+
+
+def test_lam_draws_the_map_around_its_patch(basicsr, saved_figures):
+    image, weights = save_image(photo(70, 200), "wide.png"), checkpoint(LMLT(8, 1, scale=2))
+    basicsr("lam", image, "--weights", weights, "--patch", 40, 20)
+    (_, shown), (_, attribution) = panels(*saved_figures)
+    row, column = np.unravel_index(attribution.argmax(), attribution.shape)
+    assert gap(shown * 255, pixels_of(image).copy()) < 1e-9
+    assert 8 <= row < 20 and 18 <= column < 30 and attribution.max() == 1
+    assert (attribution[:, 70:] == lam.FAINTEST).all()  # one block cannot see past its cell
+
+
+def test_profile_draws_the_peak_that_it_prints(basicsr, saved_figures):
+    text = basicsr("profile", "--weights", checkpoint(LMLT(8, 1)), "--size", "99x70", "-o", "m.png")
+    (axes,) = saved_figures[0].axes
+    stairs = {step.get_label(): step.get_data().values.max() for step in axes.patches}
+    peaks = {kind: float(re.search(rf"\({kind}\).* (\S+)", text)[1]) for kind in ("LHSB", "CCM")}
+    assert {kind: stairs[kind] for kind in peaks} == pytest.approx(peaks, abs=0.051)
+
+
+def test_features_draws_both_networks(image, basicsr, saved_figures):
     files = [checkpoint(kind(8, 1, scale=2), f"{kind.__name__}.pth") for kind in (LMLT, ESCANet)]
     basicsr("features", image, "--weights", *files, "--downscale", "--label", "a", "b")
-    assert is_drawn("features.png")
+    drawn, small = dict(panels(*saved_figures)), downscale(pixels_of(image), 2)
+    network = load_network(Path(files[1]))
+    features_in = network.head(torch.from_numpy(small / np.float32(255)).permute(2, 0, 1)[None])
+    assert gap(drawn["SEM output"], network.unimix[0].se_block(features_in)[0].mean(0)) < 1e-5
+    assert np.array_equal(drawn["Input"], small) and drawn["Level 1"].shape == (8, 10)
 
 
-def test_compare_scores_as_the_benchmarks_do(reference, basicsr):
-    truth, weights = (
-        next((reference / "data/benchmark/Set5/HR").glob("butterfly.*")),
-        reference / "weights/LMLT_Tiny_x2.pth",
-    )
-    text = basicsr("compare", truth, "--weights", weights)
-    basicsr("prepare", truth, "--out", "one", "--scale", 2)
-    file = scoring_file(Path("one"), weights, network_g=RECIPES["LMLT_Tiny_x2"].network_g)
-    basicsr("test", "-opt", file)
+def test_compare_scores_as_the_benchmarks_do(image, basicsr):
+    network = {"type": "LMLT", "dim": 8, "n_blocks": 1, "scale": 2}
+    weights = checkpoint(enlarger())
+    text = basicsr("compare", image, "--weights", weights)
+    basicsr("prepare", image, "--out", "one", "--scale", 2)
+    basicsr("test", "-opt", scoring_file(Path("one"), weights, network_g=network))
     psnr = json.loads(Path("results/run/scores.json").read_text())["scores"]["Held"]["psnr"]
-    assert f"LMLT_Tiny_x2: {psnr:.2f} dB" in text and "Bicubic: 27.4" in text
+    assert f"net: {psnr:.2f} dB" in text
+
+
+def test_bicubic_has_its_known_score(reference, basicsr):
+    truth = next((reference / "data/benchmark/Set5/HR").glob("butterfly.*"))
+    assert "Bicubic: 27.4" in basicsr("compare", truth, "--weights", checkpoint(enlarger()))
 
 
 @pytest.mark.parametrize("command", ["lam", "compare"])
@@ -161,7 +220,7 @@ def test_impossible_figures_are_refused(command, image, basicsr):
     assert "no block 3" in basicsr.refuses("features", image, "--weights", x2, "--block", 3)
 
 
-def test_report_gathers_runs_beside_the_paper(data, basicsr):
+def test_report_gathers_runs_beside_the_paper(data, basicsr, saved_figures):
     assert "no finished test" in basicsr.refuses("report")
     tiny = RECIPES["LMLT_Tiny_no_gelu_x2"].network_g
     runs = {"mine": tiny, "=a|b_50% & {c}": EDSR}
@@ -171,7 +230,13 @@ def test_report_gathers_runs_beside_the_paper(data, basicsr):
         basicsr("test", "-opt", scoring_file(data, weights, **changes))
 
     markdown = basicsr("report", "--plot", "cost.png")
-    assert r"=a\|b\_50% \& {c}" in markdown and is_drawn("cost.png")
+    assert r"=a\|b\_50% \& {c}" in markdown
+    papers, measured = (
+        dots.get_offsets().tolist() for dots in saved_figures[0].axes[0].collections
+    )
+    score = json.loads(Path("results/mine/scores.json").read_text())["scores"]["Set5"]["psnr"]
+    assert pytest.approx([58.7, 38.01], abs=0.05) in papers
+    assert pytest.approx([58.7, score], abs=0.05) in measured and len(measured) == 2
     assert r"=a\textbar{}b\_50\% \& \{c\}" in basicsr("report", "--format", "latex")
     basicsr("report", "-o", "table.csv")
     rows = list(csv.DictReader(Path("table.csv").read_text().splitlines()))

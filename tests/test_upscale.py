@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tifffile
 import torch
-from helpers import checkpoint, gap, photo, pixels_of, save_image, scrambled, tree
+from helpers import checkpoint, enlarger, gap, photo, pixels_of, save_image, scrambled, tree
 from PIL import Image, ImageCms, ImageOps
 
 import lmlt_arch
@@ -20,8 +20,8 @@ PROFILE = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
 
 
 @pytest.fixture
-def weights(reference):
-    return reference / "weights" / "LMLT_Tiny_x2.pth"
+def weights(tmp_path_factory):
+    return checkpoint(enlarger(), tmp_path_factory.mktemp("weights") / "net.pth")
 
 
 @pytest.fixture
@@ -157,6 +157,18 @@ def test_inputs_are_never_overwritten_and_outputs_never_shared(upscale):
     for _ in range(2):
         upscale("in", "-o", "in/out")
     assert len(tree("in/out")) == 4
+
+
+def test_hidden_folders_are_not_read_and_linked_ones_are(upscale):
+    for name in ("in/a.png", "in/.thumbnails/a.png", "in/b/.ipynb_checkpoints/c.png", "far/d.png"):
+        save_image(PHOTO, name)
+    Path("in/linked").symlink_to("../far")
+    Path("in/b/up").symlink_to("..")
+    Path("in/results").symlink_to("../out")
+    save_image(PHOTO, "out/.partial-killed/a.png")
+    for _ in range(2):
+        assert "in/b/up: the link loops" in upscale("in", "-o", "out")
+        assert set(tree("out")) == {Path("out/a.png"), Path("out/linked/d.png")}
 
 
 def test_one_call_from_python(weights, upscale):
