@@ -8,7 +8,7 @@ BUILD_INPUTS := pyproject.toml setup.py $(wildcard lmlt_arch/engine/cpu/kernel/*
 install: .venv/with-figures
 
 demo: .venv/with-figures
-	$(BIN)/python tools/demo.py
+	@$(BIN)/python tools/demo.py
 
 test: .venv/with-dev
 	$(BIN)/python -m pytest -n 2 --dist worksteal

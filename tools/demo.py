@@ -1,12 +1,14 @@
 """Trains a small LMLT on the photos that come with scikit-image, and tests it on two others."""
 
 import json
+import re
 import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 import skimage
+from tqdm import tqdm
 
 PHOTOS = Path(skimage.__file__).parent / "data"
 TRAINING = [
@@ -21,13 +23,32 @@ TRAINING += ["brick.png", "page.png"]
 HELD_OUT = ["astronaut.png", "coffee.png"]
 DATA, STEPS = "datasets/demo", 1200
 WEIGHTS, PICTURE = "experiments/demo/models/net_g_latest.pth", "results/demo/comparison.png"
+LOG = Path("results/demo.log")
+BASICSR = [sys.executable, "-m", "lmlt_arch"]
 
 
-def basicsr(*arguments: object) -> None:
+def basicsr(title: str, *arguments: object, steps: int = 0) -> None:
+    """Runs one command, with all that it prints going to the log."""
     words = [str(argument) for argument in arguments]
-    print(f"\n$ basicsr {shlex.join(words)}", flush=True)
-    if status := subprocess.call([sys.executable, "-m", "lmlt_arch", *words]):
-        sys.exit(status)
+    print(title, flush=True)
+    with (
+        LOG.open("ab", buffering=0) as log,
+        subprocess.Popen(
+            [*BASICSR, *words], stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+        ) as run,
+        tqdm(total=steps, unit="step", leave=False, disable=None if steps else True) as bar,
+    ):
+        log.write(f"\n$ basicsr {shlex.join(words)}\n".encode())
+        for line in run.stdout or ():
+            log.write(line)
+            if step := re.search(rb"iter: *([\d,]+), lr", line):
+                bar.update(int(step[1].replace(b",", b"")) - bar.n)
+            if steps and (score := re.search(rb"# psnr: ([\d.]+)", line)):
+                bar.write(f"  {float(score[1]):.2f} dB")
+                sys.stdout.flush()
+    if run.returncode:
+        ending = LOG.read_text(errors="replace").splitlines()[-10:]
+        sys.exit("\n".join([*ending, f"That failed. The whole log is {LOG}."]))
 
 
 def held_out(key: str) -> list[str]:
@@ -48,9 +69,12 @@ def bicubic_psnr() -> float:
 
 
 def main() -> None:
+    LOG.parent.mkdir(exist_ok=True)
+    LOG.write_bytes(b"")
     for names, out, flags in ((TRAINING, "train", ["--lmdb"]), (HELD_OUT, "test", [])):
         photos = [PHOTOS / name for name in names]
-        basicsr("prepare", *photos, "--out", f"{DATA}/{out}", "--scale", 2, "--force", *flags)
+        target = ["--out", f"{DATA}/{out}", "--scale", 2, "--force", *flags]
+        basicsr(f"Preparing {len(photos)} photos to {out} on", "prepare", *photos, *target)
 
     small = ["--force_yml", "name=demo", "network_g:n_blocks=2"]
     training = [
@@ -63,19 +87,25 @@ def main() -> None:
         f"train:scheduler:periods=[{STEPS}]",
         "train:optim_g:lr=2e-3",
         f"val:val_freq={STEPS // 4}",
+        "logger:print_freq=10",
+        *held_out("val"),
     ]
-    basicsr("train", "-opt", "options/train_LMLT_Tiny_x2.yml", *small, *training, *held_out("val"))
+    title = f"Training a small LMLT for {STEPS:,} steps, scored every {STEPS // 4}"
+    basicsr(
+        title, "train", "-opt", "options/train_LMLT_Tiny_x2.yml", *small, *training, steps=STEPS
+    )
 
     testing = [f"path:pretrain_network_g={WEIGHTS}", *(f"datasets:test_{i}=~" for i in range(2, 6))]
-    basicsr("test", "-opt", "options/test_LMLT_Tiny_x2.yml", *small, *testing, *held_out("test_1"))
+    testing += held_out("test_1")
+    basicsr("Testing", "test", "-opt", "options/test_LMLT_Tiny_x2.yml", *small, *testing)
     crop = ["--patch", 180, 70, "--patch-size", 80]
-    basicsr("compare", PHOTOS / HELD_OUT[0], "--weights", WEIGHTS, *crop, "-o", PICTURE)
+    photo = PHOTOS / HELD_OUT[0]
+    basicsr("Drawing", "compare", photo, "--weights", WEIGHTS, *crop, "-o", PICTURE)
 
     ours = json.loads(Path("results/demo/scores.json").read_bytes())["scores"]["HeldOut"]["psnr"]
     bicubic = bicubic_psnr()
-    print(
-        f"\nOn photos it never saw: {ours:.2f} dB, against bicubic's {bicubic:.2f}. See {PICTURE}"
-    )
+    print(f"\nOn photos it never saw: {ours:.2f} dB, against bicubic's {bicubic:.2f}.")
+    print(f"See {PICTURE}. The commands and their output are in {LOG}.")
     if ours <= bicubic:
         sys.exit("The network did not beat bicubic.")
 

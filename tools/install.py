@@ -12,7 +12,8 @@ TOOLS = Path(__file__).resolve().parent
 
 
 def pip(*arguments: str, **environment: str) -> None:
-    command = [sys.executable, "-m", "pip", "install", *arguments]
+    print("pip install", *arguments, flush=True)
+    command = [sys.executable, "-m", "pip", "install", "--quiet", *arguments]
     if status := subprocess.call(command, env=os.environ | environment):
         sys.exit(status)
 
