@@ -48,7 +48,7 @@ def test_flat_and_tiny_pairs_tell_nothing():
 def test_check_warns_of_a_truth_that_was_cut_for_another_scale(basicsr):
     save_image(cv2.resize(PHOTOS[2], (742, 502)), "photo.png")
     for scale in (2, 4):
-        basicsr("prepare", "photo.png", "--out", f"x{scale}", "--scale", scale, "--lmdb")
+        basicsr("prepare", "photo.png", "--out", f"x{scale}", "--scale", scale, "--tiles")
     file = train_file(Path("x2"), datasets__val=pairs(Path("x2"), lmdb=True))
     assert basicsr("check", "-opt", file).endswith("is ready to train.\n")
     mixed = ["--force_yml", "datasets:train:dataroot_gt=x4/HR.lmdb"]

@@ -29,13 +29,14 @@ def test_inputs_are_the_standard_ones_bit_for_bit(folder, reference, basicsr):
         assert np.array_equal(ours, cv2.imread(str(file))), file
 
 
-def test_lmdb_holds_aligned_sub_images_that_stock_basicsr_reads(workspace, basicsr):
+@pytest.mark.parametrize(("form", "entries"), [("--lmdb", 4), ("--tiles", 3 + 8)])
+def test_lmdb_holds_aligned_pictures_that_stock_basicsr_reads(form, entries, workspace, basicsr):
     large = photo(500, 1000)
     save_image(np.zeros((24, 24, 3), np.uint8), "in/0 flat.first.png")
     save_image(large, "in/large.png")
     save_image(photo(50, 61), "in/写真.bmp")
     save_image(photo(50, 61, seed=1), "in/照片.JPG")
-    basicsr("prepare", "in", "--out", ".", "--lmdb")
+    basicsr("prepare", "in", "--out", ".", form)
     for scale in (2, 3, 4):
         patches = {
             "scale": scale,
@@ -45,10 +46,20 @@ def test_lmdb_holds_aligned_sub_images_that_stock_basicsr_reads(workspace, basic
             "use_rot": True,
         }
         stock = PairedImageDataset(pairs(workspace, scale=scale, lmdb=True) | patches)
-        assert [tuple(stock[i]["gt"].shape) for i in range(len(stock))] == [(3, 24, 24)] * (3 + 8)
+        assert [tuple(stock[i]["gt"].shape) for i in range(len(stock))] == [(3, 24, 24)] * entries
+        stock.opt["phase"] = "val"
+        keys = [path["gt_path"] for path in stock.paths]
+        first = stock[keys.index("large" if form == "--lmdb" else "large_s001")]["gt"]
+        assert np.array_equal(
+            (first[:, :99, :99] * 255).round(), large[:99, :99].transpose(2, 0, 1)
+        )
         for environment in stock.file_client.client._client.values():
             environment.close()
     truths, inputs = Database(Path("HR.lmdb")), Database(Path("LR_bicubic_X3.lmdb"))
+    if form == "--lmdb":
+        assert np.array_equal(truths.read("large").pixels, large[:492, :996])
+        assert np.array_equal(inputs.read("large").pixels, downscale(large, 3)[:164, :332])
+        return
     assert np.array_equal(truths.read("large_s002").pixels, large[:480, 240:720])
     assert np.array_equal(truths.read("large_s008").pixels, large[12:492, 516:996])
     assert np.array_equal(inputs.read("large_s008").pixels, downscale(large, 3)[4:164, 172:332])

@@ -1,9 +1,10 @@
-"""Make truth images and their standard bicubic inputs from photos."""
+"""Make truth images and their standard bicubic inputs from photos, or convert your own pairs."""
 
 import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from lmlt_arch.common.errors import UserError
 from lmlt_arch.common.files import some
 from lmlt_arch.data.layout import SCALES
 
@@ -18,20 +19,45 @@ def configure(parser: ArgumentParser) -> None:
         nargs="+",
         type=int,
         choices=SCALES,
-        default=[2, 3, 4],
         metavar="S",
         help="2 to 8 (default: 2 3 4)",
     )
     parser.add_argument(
-        "--lmdb", action="store_true", help="write sub-images to LMDB, for training"
+        "--lmdb", action="store_true", help="write LMDBs, the fast form for training"
+    )
+    parser.add_argument(
+        "--tiles", action="store_true", help="write LMDBs of PNG sub-images, for stock loaders"
+    )
+    parser.add_argument(
+        "--inputs",
+        nargs="+",
+        type=Path,
+        metavar="DIR",
+        help="your own inputs for SRC, a folder or LMDB for each scale: convert the pairs to LMDBs",
+    )
+    parser.add_argument(
+        "--filename_tmpl",
+        metavar="TEXT",
+        help="their names, as in an option file, if not NAME or NAMEx2",
     )
     parser.add_argument("--force", action="store_true", help="replace an earlier result")
 
 
 def run(args: Namespace) -> int:
+    from lmlt_arch.data.own_pairs import convert_pairs
     from lmlt_arch.data.prepare import prepare
 
-    outcome = prepare(args.sources, args.out, args.scale, args.lmdb, args.force)
+    if args.inputs:
+        if len(args.sources) > 1 or args.tiles:
+            raise UserError("--inputs goes with one folder or LMDB of truths, and without --tiles.")
+        outcome = convert_pairs(
+            args.sources[0], args.inputs, args.out, args.scale, args.filename_tmpl, args.force
+        )
+    elif args.filename_tmpl:
+        raise UserError("--filename_tmpl names your own inputs, so it needs --inputs.")
+    else:
+        scales, as_lmdb = args.scale or [2, 3, 4], args.lmdb or args.tiles
+        outcome = prepare(args.sources, args.out, scales, as_lmdb, args.force, args.tiles)
     for line in outcome.passed_over:
         print(line, file=sys.stderr)
     for note, files in outcome.notes.items():

@@ -1,11 +1,27 @@
-"""Where the parts of a prepared set lie in its folder."""
+"""The forms of a prepared set, and where its parts lie in its folder."""
+
+from enum import Enum, auto
 
 TRUTH, INPUTS = "HR", "LR_bicubic"
 SCALES = range(2, 9)
 
 
+class Form(Enum):
+    FOLDERS = auto()  # of PNG files
+    RAW = auto()  # LMDBs of whole photos, uncompressed
+    TILES = auto()  # LMDBs of overlapping sub-images, as PNG
+
+    @property
+    def is_lmdb(self) -> bool:
+        return self is not Form.FOLDERS
+
+
 def place(scale: int, as_lmdb: bool) -> str:
     """Scale 1 is the truth."""
-    if as_lmdb:
-        return f"{TRUTH}.lmdb" if scale == 1 else f"{INPUTS}_X{scale}.lmdb"
-    return TRUTH if scale == 1 else f"{INPUTS}/X{scale}"
+    if scale > 1:
+        return inputs_place(scale, as_lmdb)
+    return f"{TRUTH}.lmdb" if as_lmdb else TRUTH
+
+
+def inputs_place(scale: int, as_lmdb: bool) -> str:
+    return f"{INPUTS}_X{scale}.lmdb" if as_lmdb else f"{INPUTS}/X{scale}"

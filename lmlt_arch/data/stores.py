@@ -13,15 +13,19 @@ from typing import NamedTuple
 import lmdb
 
 from lmlt_arch.common.errors import UserError, first_line
+from lmlt_arch.data import raw
 from lmlt_arch.images.formats import PNG_SIGNATURE, is_picture
-from lmlt_arch.images.pictures import Picture
+from lmlt_arch.images.pictures import Picture, Pixels
 from lmlt_arch.images.reading import read_header, read_picture
+from lmlt_arch.images.writing import encode_png
 
 PNG_COMPRESSION = 1
 
 _INDEX_LINE = re.compile(r"(.+?)(?: \((\d+), ?(\d+)(?:, ?(\d+))?\).*)?")
 # LMDB lets a process open a database once.
 _environments: dict[tuple[int, int], lmdb.Environment] = {}
+# Looking a value up touches every page of it, so that is done once. The map is never closed.
+_mapped: dict[tuple[tuple[int, int], str], Pixels] = {}
 
 
 class Header(NamedTuple):
@@ -41,17 +45,25 @@ def read_index(path: Path) -> dict[str, Header | None]:
 
 
 class Folder:
+    is_raw = False
+
     def __init__(self, root: Path) -> None:
         self.root = root
 
     def keys(self) -> list[str]:
         return sorted(name for name in os.listdir(self.root) if is_picture(name))
 
+    def stem(self, key: str) -> str:
+        return os.path.splitext(os.path.basename(key))[0]
+
     def locate(self, key: str) -> str:
         return os.path.join(self.root, key)
 
     def read(self, key: str) -> Picture:
         return read_picture(self.root / key)
+
+    def rgb(self, key: str) -> Pixels:
+        return self.read(key).rgb()
 
     def header(self, key: str) -> Header:
         path = self.locate(key)
@@ -72,6 +84,7 @@ class Database:
         self.root = root
         index = read_index(root / "meta_info.txt")
         self.headers = {name.rpartition(".")[0] or name: size for name, size in index.items()}
+        self.is_raw = bool(index) and all(name.endswith(raw.SUFFIX) for name in index)
         status = (root / "data.mdb").stat()
         self.identity = (status.st_dev, status.st_ino)
         environment = self._environment()
@@ -83,8 +96,9 @@ class Database:
     def _environment(self) -> lmdb.Environment:
         if self.identity not in _environments:
             try:
+                # A raw patch lies on a page for each row: one read apiece would be slow.
                 _environments[self.identity] = lmdb.open(
-                    str(self.root), readonly=True, lock=False, readahead=False
+                    str(self.root), readonly=True, lock=False, readahead=self.is_raw
                 )
             except lmdb.Error as error:
                 raise UserError(f"Cannot open {self.root}: {first_line(error)}") from None
@@ -93,29 +107,67 @@ class Database:
     def keys(self) -> list[str]:
         return sorted(self.headers)
 
-    def locate(self, key: str) -> str:
-        return os.path.join(self.root, f"{key}.png")
+    def stem(self, key: str) -> str:
+        return key
 
-    def read(self, key: str) -> Picture:
-        with self._environment().begin() as transaction:
+    def locate(self, key: str) -> str:
+        return os.path.join(self.root, key + (raw.SUFFIX if self.is_raw else ".png"))
+
+    def _content(self, key: str) -> memoryview:
+        """It outlives its transaction, as nothing writes to the map."""
+        with self._environment().begin(buffers=True) as transaction:
             content = transaction.get(key.encode())
         if content is None:
             raise UserError(f"{self.root} lists {key}, but does not hold it.")
-        return read_picture(content, self.locate(key))
+        return memoryview(content)
+
+    def read(self, key: str) -> Picture:
+        if not self.is_raw:
+            return read_picture(bytes(self._content(key)), self.locate(key))
+        pixels = self.rgb(key)
+        return Picture(pixels.astype(pixels.dtype.newbyteorder("=")))
+
+    def rgb(self, key: str) -> Pixels:
+        """In the raw form this copies nothing, and 16 bits are big-endian."""
+        if not self.is_raw:
+            return self.read(key).rgb()
+        if (self.identity, key) not in _mapped:
+            content, listed = self._content(key), self.headers[key]
+            try:
+                pixels = raw.view(content)
+                if listed and pixels.shape[:2] != listed[:2]:
+                    raise ValueError("meta_info.txt gives it another size")
+            except ValueError as error:
+                raise UserError(f"Cannot read {self.locate(key)}: {error}.") from None
+            _mapped[self.identity, key] = pixels
+        return _mapped[self.identity, key]
 
     def header(self, key: str) -> Header:
         return self.headers[key] or Header(*self.read(key).pixels.shape[:2])
 
 
-def open_storage(root: Path) -> Folder | Database:
+Storage = Folder | Database
+
+
+def open_storage(root: Path) -> Storage:
     return Database(root) if (root / "data.mdb").exists() else Folder(root)
 
 
 @dataclass(frozen=True)
 class Entry:
     name: str
-    png: bytes
+    content: bytes
     shape: tuple[int, ...]
+    suffix: str = ".png"
+    compression: int = PNG_COMPRESSION
+
+    @classmethod
+    def png(cls, name: str, pixels: Pixels) -> "Entry":
+        return cls(name, encode_png(Picture(pixels), PNG_COMPRESSION), pixels.shape)
+
+    @classmethod
+    def raw(cls, name: str, pixels: Pixels) -> "Entry":
+        return cls(name, raw.encode(pixels), pixels.shape, raw.SUFFIX, 0)
 
 
 class FolderStore:
@@ -125,7 +177,7 @@ class FolderStore:
 
     def add(self, entries: list[Entry]) -> None:
         for entry in entries:
-            (self.path / f"{entry.name}.png").write_bytes(entry.png)
+            (self.path / (entry.name + entry.suffix)).write_bytes(entry.content)
 
     def close(self) -> None:
         pass
@@ -141,13 +193,13 @@ class LmdbStore:
             try:
                 with self.environment.begin(write=True) as transaction:
                     for entry in entries:
-                        transaction.put(entry.name.encode(), entry.png)
+                        transaction.put(entry.name.encode(), entry.content)
                 break
             except lmdb.MapFullError:  # no guess at the final size holds for every set
                 self.environment.set_mapsize(2 * self.environment.info()["map_size"])
         for entry in entries:
             shape = ",".join(map(str, entry.shape))
-            self.index.write(f"{entry.name}.png ({shape}) {PNG_COMPRESSION}\n")
+            self.index.write(f"{entry.name}{entry.suffix} ({shape}) {entry.compression}\n")
 
     def close(self) -> None:
         self.environment.sync(True)

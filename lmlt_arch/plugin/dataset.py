@@ -1,5 +1,6 @@
 """BasicSR's paired images, checked when the set is built instead of when a file is reached."""
 
+import math
 import os
 import random
 from concurrent.futures import ThreadPoolExecutor
@@ -8,14 +9,18 @@ from typing import Any
 
 import numpy as np
 from basicsr.data.paired_image_dataset import PairedImageDataset
-from basicsr.data.transforms import augment, paired_random_crop
+from basicsr.data.transforms import paired_random_crop
 from basicsr.utils import img2tensor, rgb2ycbcr
 from torchvision.transforms.functional import normalize
 
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.common.files import some
+from lmlt_arch.data.cutting import STEP
 from lmlt_arch.data.matching import mismatch
+from lmlt_arch.data.pairing import pair_up
 from lmlt_arch.data.stores import Database, Header, open_storage, read_index
+from lmlt_arch.images.opencv import cv2
+from lmlt_arch.images.pictures import Pixels
 from lmlt_arch.plugin.options.option_file import Options
 
 # Truth pixels that the check decodes, spread evenly over a larger set: seconds of work.
@@ -25,6 +30,8 @@ COMPARED_PAIRS, COMPARED_PIXELS = 48, 25_000_000  # whichever comes first
 
 class CheckedPairs(PairedImageDataset):
     """Stands in for `PairedImageDataset`. `notes` tells what was left out or changed."""
+
+    as_integers = False  # whether a sample holds its pixels as stored: (H, W, 3), 8 or 16 bits
 
     def __init__(
         self, opt: Options
@@ -44,31 +51,23 @@ class CheckedPairs(PairedImageDataset):
         pixels = sum(size.height * size.width for size in sizes.values())
         self._try_decoding(pixels)
         self._compare_content(pixels)
+        self.images = len(self.paths)
+        self.largest = max(range(len(self)), key=lambda i: math.prod(sizes[self.paths[i]][:2]))
+        self.is_raw = self.truths.is_raw and self.inputs.is_raw
+        if self.training and self.is_raw:
+            # By area, as its sub-images would be, so that no photo's parts are drawn more often.
+            draws = {pair: math.ceil(h * w / STEP**2) for pair, (h, w, _) in sizes.items()}
+            self.paths = [pair for pair in sizes for _ in range(draws[pair])]
 
     def _pair_up(self) -> list[tuple[str, str]]:
-        truths, inputs = self.truths.keys(), self.inputs.keys()
+        truths = self.truths.keys()
         in_lmdb = isinstance(self.truths, Database)
         if in_lmdb != isinstance(self.inputs, Database):
             raise UserError(f"Of {self.truths.root} and {self.inputs.root}, only one is an LMDB.")
         if self.opt["meta_info_file"] and not in_lmdb:
             truths = list(read_index(Path(self.opt["meta_info_file"])))
-        if not truths:
-            raise UserError(f"There are no images in {self.truths.root}.")
-
-        def stem(key: str) -> str:
-            return key if in_lmdb else os.path.splitext(os.path.basename(key))[0]
-
-        template = "{}" if in_lmdb else self.opt["filename_tmpl"]
-        wanted = {truth: template.replace("{}", stem(truth)) for truth in truths}
-        by_stem, present = {stem(key): key for key in inputs}, set(inputs)
-        if lonely := [truth for truth in truths if wanted[truth] not in by_stem]:
-            hint = "" if in_lmdb else f" filename_tmpl '{template}' asks for {wanted[lonely[0]]}.*"
-            hint += f"; the folder starts with {inputs[0]}." if inputs and not in_lmdb else ""
-            raise UserError(f"{self.inputs.root} has no input for {some(lonely)}.{hint}")
-        same_kind = {truth: wanted[truth] + os.path.splitext(truth)[1] for truth in truths}
-        return [
-            (t, same_kind[t] if same_kind[t] in present else by_stem[wanted[t]]) for t in truths
-        ]
+        inputs = pair_up(self.truths, truths, self.inputs, self.opt["filename_tmpl"])
+        return list(zip(truths, inputs, strict=True))
 
     def _truth_size(self, truth: str, small: str) -> Header:
         """After trimming to the input's size times the scale."""
@@ -135,15 +134,16 @@ class CheckedPairs(PairedImageDataset):
     def __getitem__(self, index: int) -> dict[str, Any]:
         truth, small = self.paths[index]
         paths = {"gt_path": self.truths.locate(truth), "lq_path": self.inputs.locate(small)}
-        gt, lq = self.truths.read(truth).rgb(), self.inputs.read(small).rgb()
-        gt = gt[: lq.shape[0] * self.scale, : lq.shape[1] * self.scale]
+        gt, lq = self.truths.rgb(truth), self.inputs.rgb(small)
+        images = [gt[: lq.shape[0] * self.scale, : lq.shape[1] * self.scale], lq]
         if self.training:  # crop before converting: a patch is a small part of its image
-            gt, lq = paired_random_crop(gt, lq, self.opt["gt_size"], self.scale, paths["gt_path"])
+            crops = paired_random_crop(*images, self.opt["gt_size"], self.scale, paths["gt_path"])
+            images = _augmented(crops, self.opt["use_hflip"], self.opt["use_rot"])
+        if self.as_integers:
+            return {"lq": images[1], "gt": images[0], **paths}
         images = [
-            image.astype(np.float32, order="C") / np.iinfo(image.dtype).max for image in (gt, lq)
+            image.astype(np.float32, order="C") / np.iinfo(image.dtype).max for image in images
         ]
-        if self.training:
-            images = augment(images, self.opt["use_hflip"], self.opt["use_rot"])
         if self.opt["color"] == "y":
             images = [rgb2ycbcr(image, y_only=True)[..., None] for image in images]
         gt, lq = img2tensor(images, bgr2rgb=False)
@@ -152,3 +152,12 @@ class CheckedPairs(PairedImageDataset):
                 normalize(t, self.opt["mean"] or [0.0], self.opt["std"] or [1.0]) for t in (gt, lq)
             )
         return {"lq": lq, "gt": gt, **paths}
+
+
+def _augmented(patches: list[Pixels], flips: bool, turns: bool) -> list[Pixels]:
+    """The draws of BasicSR's `augment`, which would write into the map and leave a slow view."""
+    mirror, upend, transpose = (on and random.random() < 0.5 for on in (flips, turns, turns))
+    patches = [patch.astype(patch.dtype.newbyteorder("="), copy=False) for patch in patches]
+    if mirror or upend:
+        patches = [cv2.flip(patch, -1 if mirror and upend else int(mirror)) for patch in patches]
+    return [cv2.transpose(patch) for patch in patches] if transpose else patches

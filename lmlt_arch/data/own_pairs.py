@@ -1,0 +1,110 @@
+"""From a user's own pairs to the fast form, with every pixel as it is."""
+
+import math
+from collections import Counter
+from functools import partial
+from pathlib import Path
+
+from lmlt_arch.common.errors import UserError
+from lmlt_arch.common.files import Names
+from lmlt_arch.data.bicubic import trim
+from lmlt_arch.data.cutting import OVER_WHITE
+from lmlt_arch.data.layout import SCALES, inputs_place, place
+from lmlt_arch.data.pairing import pair_up
+from lmlt_arch.data.publishing import (
+    Converted,
+    Jobs,
+    Outcome,
+    check_no_stale_inputs,
+    check_outputs,
+    lmdb_key,
+    write_set,
+)
+from lmlt_arch.data.stores import Entry, Storage, open_storage
+
+Inputs = dict[int, tuple[Storage, dict[str, str]]]  # by scale, with the key for each truth
+
+
+def convert_pairs(
+    truth: Path,
+    inputs: list[Path],
+    out: Path,
+    scales: list[int] | None,
+    template: str | None,
+    force: bool,
+) -> Outcome:
+    """Each of `inputs` is a folder or an LMDB at one scale, which its sizes tell."""
+    for root in (truth, *inputs):
+        if not root.is_dir():
+            raise UserError(f"There is no folder {root}.")
+    truths = open_storage(truth)
+    keys = truths.keys()
+    found: Inputs = {}
+    for storage in map(open_storage, inputs):
+        names = pair_up(truths, keys, storage, template or _template(truths, storage))
+        partners = dict(zip(keys, names, strict=True))
+        scale = _scale(truths, storage, partners)
+        if scale in found:
+            raise UserError(f"{found[scale][0].root} and {storage.root} are both at x{scale}.")
+        found[scale] = (storage, partners)
+    if scales and set(scales) != found.keys():
+        raise UserError(f"--scale disagrees with the inputs, which are at {sorted(found)}.")
+
+    places = [place(1, True), *(inputs_place(scale, True) for scale in sorted(found))]
+    outcome, taken = Outcome([out / part for part in places]), Names()
+    check_outputs([truth, *inputs], outcome.outputs, force)
+    check_no_stale_inputs(out, places, as_lmdb=True)
+    jobs: Jobs = {
+        truths.locate(key): partial(
+            _convert, truths, key, taken.claim(lmdb_key(truths.stem(key))), found
+        )
+        for key in keys
+    }
+    write_set(jobs, out, places, True, outcome)
+    return outcome
+
+
+def _template(truths: Storage, inputs: Storage) -> str:
+    """The truth's own name, or that name with `x2` and so on: whichever fits more."""
+    stems, present = (set(map(each.stem, each.keys())) for each in (truths, inputs))
+    endings = ["", *(f"x{scale}" for scale in SCALES)]
+    return "{}" + max(endings, key=lambda ending: len({s + ending for s in stems} & present))
+
+
+def _scale(truths: Storage, inputs: Storage, partners: dict[str, str]) -> int:
+    """That of most of the first pairs. One that differs is reported when it is reached."""
+    scales: Counter[int] = Counter()
+    failure = None
+    for key, name in list(partners.items())[:15]:
+        try:
+            scales[max(truths.header(key)[:2]) // max(inputs.header(name)[:2])] += 1
+        except UserError as error:
+            failure = error
+    if failure and not scales:
+        raise failure
+    ((scale, _),) = scales.most_common(1)
+    if scale not in (1, *SCALES):
+        raise UserError(
+            f"The images in {truths.root} must be 1 to {SCALES[-1]} times as large as those in "
+            f"{inputs.root}. Name the truth first, and its inputs after --inputs."
+        )
+    return scale
+
+
+def _convert(truths: Storage, key: str, name: str, inputs: Inputs) -> Converted:
+    truth, multiple = truths.read(key), math.lcm(*inputs)
+    if min(truth.pixels.shape[:2]) < multiple:
+        raise UserError(f"Cannot use {truths.locate(key)}: a side is under {multiple} pixels.")
+    (h, w), kept = truth.pixels.shape[:2], trim(truth.rgb(), multiple)
+    entries, transparent = {place(1, True): [Entry.raw(name, kept)]}, truth.transparent
+    for scale, (storage, partners) in inputs.items():
+        small = storage.read(partners[key])
+        if small.pixels.shape[:2] != (h // scale, w // scale):
+            raise UserError(
+                f"The scale is {scale}, but {truths.locate(key)} is {w}x{h} and its input "
+                f"{storage.locate(partners[key])} is {small.pixels.shape[1]}x{len(small.pixels)}."
+            )
+        pixels = small.rgb()[: kept.shape[0] // scale, : kept.shape[1] // scale]
+        entries[inputs_place(scale, True)] = [Entry.raw(name, pixels)]
+        transparent |= small.transparent
+    return entries, [OVER_WHITE] * transparent

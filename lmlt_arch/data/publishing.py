@@ -1,0 +1,107 @@
+"""Writing a set so that it appears whole or not at all."""
+
+import os
+import re
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import lmdb
+from tqdm import tqdm
+
+from lmlt_arch.common.errors import UserError, first_line
+from lmlt_arch.common.files import clear_leftovers, some, staging
+from lmlt_arch.common.pipeline import ahead, background
+from lmlt_arch.data.layout import SCALES, inputs_place, place
+from lmlt_arch.data.stores import Entry, FolderStore, LmdbStore
+from lmlt_arch.images.finding import real
+
+MAX_THREADS = 16  # each holds a photo, and several copies of it in float64
+
+Converted = tuple[dict[str, list[Entry]], list[str]]  # entries by place, and what was done
+Jobs = dict[str, Callable[[], Converted]]  # by the name that messages give their source
+
+
+@dataclass
+class Outcome:
+    outputs: list[Path]
+    written: int = 0
+    failures: list[str] = field(default_factory=list)
+    passed_over: list[str] = field(default_factory=list)
+    notes: dict[str, list[str]] = field(default_factory=dict)  # what was done, and to which files
+
+
+def lmdb_key(stem: str) -> str:
+    """Stock BasicSR cuts a key at its first dot or space, and reads only ASCII."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", stem)
+
+
+def scales_in(out: Path, as_lmdb: bool) -> set[int]:
+    scales = (1, *SCALES) if as_lmdb else SCALES
+    return {scale for scale in scales if (out / inputs_place(scale, as_lmdb)).exists()}
+
+
+def check_outputs(sources: list[Path], outputs: list[Path], force: bool) -> None:
+    for output in outputs:
+        if any(real(source).is_relative_to(real(output)) for source in sources):
+            raise UserError(f"{output} holds a source and would be replaced. Use another --out.")
+    if not force and (taken := [str(output) for output in outputs if output.exists()]):
+        raise UserError(f"Already there: {some(taken)}. Pass --force to replace, or another --out.")
+
+
+def check_no_stale_inputs(out: Path, places: list[str], as_lmdb: bool) -> None:
+    present = (inputs_place(scale, as_lmdb) for scale in sorted(scales_in(out, as_lmdb)))
+    if stale := [str(out / part) for part in present if part not in places]:
+        raise UserError(f"{some(stale)} would not match the new truth. Use another --out.")
+
+
+def write_set(jobs: Jobs, out: Path, places: list[str], as_lmdb: bool, outcome: Outcome) -> None:
+    """A job that fails is left out and reported."""
+    try:
+        clear_leftovers(out)
+        before = scales_in(out, as_lmdb)
+        with staging(out) as scratch:
+            _write(jobs, {part: scratch / part for part in places}, as_lmdb, outcome)
+            if not outcome.written:
+                raise UserError("\n".join([*outcome.failures, "Nothing was written."]))
+            new = {inputs_place(scale, as_lmdb) for scale in scales_in(out, as_lmdb) - before}
+            if place(1, as_lmdb) in places and not new <= set(places):
+                raise UserError(f"Another command wrote to {out} meanwhile. Nothing was written.")
+            _publish(scratch, out, places)
+    except (OSError, lmdb.Error) as error:
+        raise UserError(f"Cannot write to {out}: {first_line(error)}") from None
+
+
+def _write(jobs: Jobs, paths: dict[str, Path], as_lmdb: bool, outcome: Outcome) -> None:
+    threads, kind = min(os.cpu_count() or 1, MAX_THREADS), LmdbStore if as_lmdb else FolderStore
+    with ExitStack() as stack:
+        stores = {part: kind(path) for part, path in paths.items()}
+        for store in stores.values():
+            stack.enter_context(closing(store))
+        pool = stack.enter_context(background(threads))
+        results = ahead(pool, lambda job: job(), jobs.values(), threads)
+        for source, result in zip(tqdm(jobs, unit="image"), results, strict=True):
+            try:
+                entries, notes = result.result()
+            except UserError as error:
+                outcome.failures.append(str(error))
+                continue
+            for part, store in stores.items():
+                store.add(entries[part])
+            for note in notes:
+                outcome.notes.setdefault(note, []).append(source)
+            outcome.written += 1
+
+
+def _publish(scratch: Path, out: Path, places: list[str]) -> None:
+    """All the old parts leave before a new one comes, so even a kill cannot mix two sets."""
+    old = [part for part in places if os.path.lexists(out / part)]
+    moves = [(out / part, scratch / "replaced" / part) for part in old]
+    moves += [(scratch / part, out / part) for part in places]
+    with ExitStack() as undo:
+        for source, target in moves:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            source.rename(target)
+            undo.callback(target.rename, source)
+        undo.pop_all()
