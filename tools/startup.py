@@ -12,6 +12,7 @@ from PIL import Image
 
 from lmlt_arch.analysis.models import untrained
 from lmlt_arch.analysis.timing import alternate
+from lmlt_arch.engine.devices import pick_device
 
 ROUNDS = 11
 BASELINE = "import torch"
@@ -38,7 +39,10 @@ def main() -> None:
         contenders = {BASELINE: partial(run, folder, 0, sys.executable, "-c", BASELINE)}
         for words, status in STATUS_OF.items():
             contenders[f"basicsr {words}"] = partial(run, folder, status, basicsr, *words.split())
-        medians = {k: statistics.median(v) for k, v in alternate(contenders, ROUNDS).items()}
+        medians = {
+            k: statistics.median(v)
+            for k, v in alternate(contenders, ROUNDS, pick_device("cpu")).items()
+        }
     for name, seconds in medians.items():
         print(f"{seconds:6.2f} s {seconds / medians[BASELINE]:6.2f}x  {name}")
 

@@ -132,7 +132,7 @@ def profile(network: nn.Module, batch: Tensor, repeats: int) -> Profile:
         network(batch)  # also the warm-up
     runs = []
     for _ in tqdm(range(repeats), unit="pass", leave=False, disable=None):
-        with _metered(result.parts, clock, active) as seconds:
+        with _metered(result.parts, lambda: clock(batch.device), active) as seconds:
             network(batch)
         runs.append(seconds)
     for part, operations, *times in zip(result.parts, flops, *runs, strict=True):

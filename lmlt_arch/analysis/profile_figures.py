@@ -54,7 +54,7 @@ def attention_costs(device: torch.device, repeats: int) -> dict[str, list[tuple[
         live: list[int] = []
         with LiveTensors(live.append):
             layer(x)
-        times = alternate({name: partial(layer, x)}, repeats)[name]
+        times = alternate({name: partial(layer, x)}, repeats, device)[name]
         costs.setdefault(name, []).append((side * side, statistics.median(times), max(live)))
     return costs
 

@@ -5,17 +5,18 @@ from collections.abc import Callable, Mapping
 
 import torch
 
+from lmlt_arch.engine.devices import synchronize
+
 SETTLE_SECONDS = 0.05
 
 
-def clock() -> float:
-    if torch.cuda.is_initialized():
-        torch.cuda.synchronize()
+def clock(device: torch.device) -> float:
+    synchronize(device)
     return time.perf_counter()
 
 
 def alternate(
-    contenders: Mapping[str, Callable[[], object]], rounds: int
+    contenders: Mapping[str, Callable[[], object]], rounds: int, device: torch.device
 ) -> dict[str, list[float]]:
     """Seconds per call. Warm contenders take turns, so that drift falls on all alike."""
     times: dict[str, list[float]] = {name: [] for name in contenders}
@@ -23,7 +24,7 @@ def alternate(
         for name, call in contenders.items():
             if len(contenders) > 1:  # a runtime's threads spin for a while after it returns
                 time.sleep(SETTLE_SECONDS)
-            start = clock()
+            start = clock(device)
             call()
-            times[name].append(clock() - start)
+            times[name].append(clock(device) - start)
     return times

@@ -81,7 +81,7 @@ class CoarseGrid(nn.Module):
 
     def pool(self, x: Tensor) -> Tensor:
         h, w = x.shape[-2:]
-        return F.adaptive_max_pool2d(x, (max(h // POOLING, 1), max(w // POOLING, 1)))
+        return adaptive_max_pool(x, (max(h // POOLING, 1), max(w // POOLING, 1)))
 
     def resize(self, coarse: Tensor, like: Tensor) -> Tensor:
         return F.interpolate(coarse, size=like.shape[-2:], mode="nearest")
@@ -216,6 +216,13 @@ class ESCANet(nn.Module):
         # A variant may start from any weights that fit, and stays the variant that it is.
         state_dict.update(self.named_buffers(prefix[:-1], recurse=False))
         super()._load_from_state_dict(state_dict, prefix, *rest)
+
+
+def adaptive_max_pool(x: Tensor, size: tuple[int, int]) -> Tensor:
+    # On Apple GPUs, torch takes the wrong windows unless the sizes divide (pytorch#190064).
+    if x.device.type == "mps" and (x.shape[2] % size[0] or x.shape[3] % size[1]):
+        return F.adaptive_max_pool2d(x.cpu(), size).to(x.device)
+    return F.adaptive_max_pool2d(x, size)
 
 
 # Both work on the last axis, so that gradients stay channels-last too.

@@ -7,6 +7,7 @@ import torch
 
 from lmlt_arch.common.errors import UserError, first_line
 from lmlt_arch.common.precisions import PRECISION_NAMES
+from lmlt_arch.engine.tf32 import without_tf32
 
 PRECISIONS: dict[str, torch.dtype] = {name: getattr(torch, name) for name in PRECISION_NAMES}
 
@@ -17,12 +18,16 @@ def arithmetic(device: torch.device, precision: str) -> Iterator[None]:
     if device.type != "cuda":
         yield
         return
-    before, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
-    try:
-        with torch.autocast("cuda", PRECISIONS[precision], enabled=precision != "float32"):
-            yield
-    finally:
-        torch.backends.cudnn.allow_tf32 = before
+    with without_tf32(), torch.autocast("cuda", PRECISIONS[precision], precision != "float32"):
+        yield
+
+
+def synchronize(device: torch.device) -> None:
+    """Waits for the work that is queued on this device."""
+    if device.type == "mps":
+        torch.mps.synchronize()
+    elif device.type != "cpu":
+        torch.get_device_module(device).synchronize(device)
 
 
 def pick_device(name: str | torch.device) -> torch.device:

@@ -66,7 +66,7 @@ def examine(network: nn.Module) -> Stock | Edited:
     weights: dict[str, Tensor] = {
         f"{path}.{name}" if path else name: weight
         for path, module in modules.items()
-        for name, weight in module._parameters.items()
+        for name, weight in _parameters(module).items()
         if weight is not None
     }
     switches = network._buffers.get(VARIANT_KEY)
@@ -111,8 +111,14 @@ def _children(module: nn.Module) -> list[str]:
     return [name for name, child in module._modules.items() if child is not None]
 
 
+def _parameters(module: nn.Module) -> dict[str, Any]:
+    """A replica that `DataParallel` makes keeps its weights apart."""
+    former = vars(module).get("_former_parameters")
+    return {**module._parameters, **former} if former else module._parameters
+
+
 def _shapes(module: nn.Module) -> dict[str, torch.Size | None]:
-    return {name: None if p is None else p.shape for name, p in module._parameters.items()}
+    return {name: None if p is None else p.shape for name, p in _parameters(module).items()}
 
 
 def _matches(module: nn.Module, pattern: _Pattern) -> bool:

@@ -8,6 +8,7 @@ from torch import Tensor
 from lmlt_arch.engine.backend import in_precision
 from lmlt_arch.engine.cpu import native
 from lmlt_arch.engine.devices import arithmetic
+from lmlt_arch.engine.stand_ins import twin_with, unrounded_ends
 from lmlt_arch.engine.stock import Stock
 from lmlt_arch.families.family import Striping
 
@@ -39,8 +40,9 @@ class WholeImage:
         return True
 
     def run(self, stock: Stock, images: Tensor, precision: str) -> Tensor:
+        network = twin_with(stock.network, unrounded_ends(stock.family, stock.network))
         with torch.no_grad(), arithmetic(images.device, precision):
-            return stock.family.network.forward(stock.network, images)
+            return stock.family.network.forward(network, images).to(images.dtype)
 
     def describe(self, stock: Stock, precision: str) -> str:
         return f"{_described(stock, precision)}, on the whole image at once"

@@ -10,12 +10,13 @@ from lmlt_arch.common.errors import UserError, nearest
 from lmlt_arch.engine.backend import Backend, in_precision
 from lmlt_arch.engine.cpu.inference import FusedKernel
 from lmlt_arch.engine.devices import PRECISIONS, arithmetic
+from lmlt_arch.engine.gpu.inference import TritonStrips
 from lmlt_arch.engine.observers import is_hooked, operators_are_observed
 from lmlt_arch.engine.stock import Edited, Stock, examine
 from lmlt_arch.engine.strips import Strips, WholeImage
 from lmlt_arch.families import FAMILIES
 
-BACKENDS: tuple[Backend, ...] = (FusedKernel(), Strips(), WholeImage())
+BACKENDS: tuple[Backend, ...] = (TritonStrips(), FusedKernel(), Strips(), WholeImage())
 
 
 class Tuned(nn.Module):

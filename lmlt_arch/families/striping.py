@@ -30,15 +30,18 @@ def with_neighbours(
 
 
 def shallow(first: Operator, images: Tensor, rows: int) -> Iterator[Tensor]:
-    return (out.to(images.dtype) for _, out in with_neighbours(first, images.split(rows, dim=2)))
+    return (out for _, out in with_neighbours(_unrounded(first, images), images.split(rows, dim=2)))
 
 
 def assemble(last: Operator, strips: Iterable[Tensor], images: Tensor, scale: int) -> Tensor:
     n, _, h, w = images.shape
     output, top = images.new_empty(n, 3, h * scale, w * scale), 0
-    # In full precision: half precision has too few digits for the final pixels.
-    full = torch.autocast(images.device.type, enabled=False)(last)
-    for _, part in with_neighbours(full, strips, scale):
+    for _, part in with_neighbours(_unrounded(last, images), strips, scale):
         output[:, :, top : top + part.shape[2]] = part
         top += part.shape[2]
     return output
+
+
+def _unrounded(layer: Operator, images: Tensor) -> Operator:
+    """Half precision has too few digits for the pixels, on the way in and out."""
+    return torch.autocast(images.device.type, enabled=False)(layer)

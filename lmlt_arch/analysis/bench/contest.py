@@ -95,7 +95,7 @@ def bench_inference(
         runners[LIMIT], convolution = _limit(images.device, precision)
         for name in (*others, LIMIT):
             runners[name]()
-        times = alternate(runners, rounds)
+        times = alternate(runners, rounds, images.device)
 
     share = len(images) * multiply_adds(network, *images.shape[-2:]) / convolution
     cell.rows = _rows(times | {LIMIT: [seconds * share for seconds in times[LIMIT]]})
@@ -129,4 +129,7 @@ def bench_training(network: nn.Module, images: Tensor, rounds: int) -> Cell:
 
     ours, plain = speed_up_training(copy.deepcopy(network)), Plain(copy.deepcopy(network))
     steps = {OURS: stepper(ours), PLAIN: stepper(plain)}
-    return Cell(f"a float32 training step of batch {len(images)}", _rows(alternate(steps, rounds)))
+    return Cell(
+        f"a float32 training step of batch {len(images)}",
+        _rows(alternate(steps, rounds, images.device)),
+    )

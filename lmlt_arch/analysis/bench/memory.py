@@ -34,7 +34,7 @@ def _measure(
     readable = device.type == "cpu" and _STATUS.exists()
     before = _resident("VmRSS") if readable else 0
     images = torch.rand(shape, device=device)
-    (seconds,) = alternate({"first": lambda: module(images)}, 1)["first"]
+    (seconds,) = alternate({"first": lambda: module(images)}, 1, device)["first"]
     if device.type == "cuda":
         return Footprint(torch.cuda.max_memory_allocated(device), seconds)
     return Footprint(_resident("VmHWM") - before if readable else None, seconds)

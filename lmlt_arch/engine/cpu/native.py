@@ -130,7 +130,9 @@ def runnable() -> dict[str, Kernel]:
 def chosen() -> Kernel | None:
     """The fastest build, or the one that LMLT_ARCH_KERNEL names."""
     choices: dict[str, Kernel | None] = {"off": None, **runnable()}
-    name = os.environ.get("LMLT_ARCH_KERNEL") or list(choices)[-1]
+    name = os.environ.get("LMLT_ARCH_KERNEL")
+    if not name or name == "triton":  # that one is the GPU's
+        name = list(choices)[-1]
     if name not in choices:
         raise UserError(f"LMLT_ARCH_KERNEL={name} cannot run here. {nearest(name, choices)}")
     return choices[name]

@@ -18,7 +18,8 @@ _INDEXED_POOL = IndexedGrid().pool
 
 def _adaptive_pool(x: Tensor) -> Tensor:
     h, w = (int(side) for side in x.shape[2:])
-    return F.adaptive_max_pool2d(x, (max(h // 8, 1), max(w // 8, 1)))
+    source = x.cpu() if x.device.type == "mps" else x  # there, torch takes the wrong windows
+    return F.adaptive_max_pool2d(source, (max(h // 8, 1), max(w // 8, 1))).to(x.device)
 
 
 def _esab(x: Tensor) -> Tensor:

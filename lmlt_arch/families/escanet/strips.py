@@ -7,7 +7,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from lmlt_arch.archs.escanet_arch import ESAB, SEM, Block, ESCANet, Variant, halves
+from lmlt_arch.archs.escanet_arch import (
+    ESAB,
+    SEM,
+    Block,
+    ESCANet,
+    Variant,
+    adaptive_max_pool,
+    halves,
+)
 from lmlt_arch.families.striping import Operator, assemble, shallow, with_neighbours
 
 
@@ -31,9 +39,9 @@ def _add_sem(norm: Operator, sem: SEM, strips: list[Tensor], h: int, w: int) -> 
     narrowed, sums = [], []
     for x in strips:
         coarse, fine = halves(sem.ccm(norm(x)))
-        narrowed.append(F.adaptive_max_pool2d(coarse, (x.shape[2], max(w // 8, 1))))
+        narrowed.append(adaptive_max_pool(coarse, (x.shape[2], max(w // 8, 1))))
         sums.append(fine.sum((2, 3), dtype=x.dtype))
-    pooled = F.adaptive_max_pool2d(torch.cat(narrowed, dim=2), (max(h // 8, 1), max(w // 8, 1)))
+    pooled = adaptive_max_pool(torch.cat(narrowed, dim=2), (max(h // 8, 1), max(w // 8, 1)))
     coarse = F.interpolate(sem.pointwise(sem.depthwise(pooled)), (h, pooled.shape[3]))
     fine_mean = torch.stack(sums).sum(0) / (h * w)
     gate = sem.eca_layer(fine_mean)

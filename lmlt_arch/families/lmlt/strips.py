@@ -4,6 +4,7 @@ import copy
 from collections.abc import Iterable, Iterator
 from typing import cast
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -17,6 +18,8 @@ from lmlt_arch.archs.lmlt_arch import (
     mirror_to_cells,
 )
 from lmlt_arch.families.striping import assemble, shallow, with_neighbours
+
+MAX_WINDOWS = 65_535  # in one call of torch's fused attention on CUDA
 
 
 def run(network: LMLT, images: Tensor, rows: int) -> Tensor:
@@ -43,8 +46,11 @@ class _FusedAttention(WindowAttention):
         heads = [t.reshape(-1, WINDOW**2, self.heads, d).transpose(1, 2) for t in qkv]
         if qkv[0].is_cuda:  # its fused kernels want heads of a multiple of 8; zeros change nothing
             heads = [F.pad(t, (0, -d % 8)) for t in heads]
-        q, k, v = heads
-        out = F.scaled_dot_product_attention(q, k, v, scale=d**-0.5)
+        parts = [
+            F.scaled_dot_product_attention(q, k, v, scale=d**-0.5)
+            for q, k, v in zip(*(t.split(MAX_WINDOWS // self.heads) for t in heads), strict=True)
+        ]
+        out = torch.cat(parts) if len(parts) > 1 else parts[0]
         return out[..., :d].transpose(1, 2).flatten(2)
 
 
@@ -52,6 +58,7 @@ def _fused(lhsb: LHSB) -> LHSB:
     """A twin with the same weights. The network keeps its own modules, for its own forward."""
     twin, levels = copy.copy(lhsb), [copy.copy(level) for level in lhsb.mfr]
     for level in levels:
-        level.__class__ = _FusedAttention
+        if type(level).forward is WindowAttention.forward:  # else a back end has put its own there
+            level.__class__ = _FusedAttention
     twin._modules = lhsb._modules | {"mfr": nn.ModuleList(levels)}
     return twin

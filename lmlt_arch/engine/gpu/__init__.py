@@ -1,0 +1,1 @@
+"""The Triton kernel for LMLT's window attention, and its back end."""

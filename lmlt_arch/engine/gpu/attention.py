@@ -1,0 +1,73 @@
+"""Where the kernel can run, and the module that puts it into a network."""
+
+import functools
+import importlib
+import os
+
+import torch
+from torch import Tensor, nn
+
+from lmlt_arch.archs.lmlt_arch import WINDOW, WindowAttention
+from lmlt_arch.engine.observers import is_hooked
+
+MAX_CHANNELS = 32  # of a level: a wider tile would not fit the registers
+
+
+@functools.cache
+def obstacle(device: torch.device) -> str | None:
+    """Why the kernel cannot run there, if it cannot. Otherwise this registers its operators."""
+    if not (device.type == "cpu" and os.environ.get("TRITON_INTERPRET") == "1"):
+        if device.type != "cuda" or torch.version.hip:
+            return "it needs an NVIDIA GPU"
+        if torch.cuda.get_device_capability(device) < (8, 0):
+            return "it needs a card of compute capability 8.0 (Ampere) or later"
+    try:
+        language = importlib.import_module("triton.language")
+    except ImportError:
+        return "the triton package is missing"
+    if not hasattr(language, "gather"):
+        return "it needs a newer Triton, which comes with a newer torch"
+    importlib.import_module("lmlt_arch.engine.gpu.operators")
+    return None
+
+
+def fits(level: nn.Module) -> bool:
+    return (
+        isinstance(level, WindowAttention)
+        and (level.heads, level.position) == (1, "lepe")
+        and not (level.training and level.attn_drop)
+        and (type(level.qkv), type(level.get_v), type(level.proj))
+        == (nn.Linear, nn.Conv2d, nn.Linear)
+        and level.proj.in_features <= MAX_CHANNELS
+    )
+
+
+class TritonAttention(WindowAttention):
+    """It looks at its layers on every call: the network may be edited after the swap."""
+
+    STANDS_FOR = WindowAttention
+
+    def forward(self, x: Tensor) -> Tensor:
+        weights = self._weights(x.shape[1])
+        if weights is None or x.shape[2] % WINDOW or x.shape[3] % WINDOW or x.numel() == 0:
+            return super().forward(x)
+        kind = x.device.type
+        dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else x.dtype
+        if x.is_cpu and dtype == torch.bfloat16:  # Triton's interpreter gets it wrong
+            return super().forward(x)
+        return self.drop(torch.ops.lmlt_arch.window_attention(x, weights, dtype))
+
+    def _weights(self, c: int) -> list[Tensor] | None:
+        if not fits(self):
+            return None
+        layers, lepe = (self.qkv, self.get_v, self.proj), self.get_v
+        weights = [t for layer in layers for t in (layer.weight, layer.bias) if t is not None]
+        shapes = [(3 * c, c), (3 * c,), (c, 1, 3, 3), (c,), (c, c), (c,)]
+        plain = (
+            [tuple(weight.shape) for weight in weights] == shapes
+            and all(weight.dtype == torch.float32 for weight in weights)
+            and (lepe.padding, lepe.stride, lepe.dilation) == ((1, 1),) * 3
+            and lepe.padding_mode == "zeros"
+            and not any(is_hooked(layer) for layer in layers)
+        )
+        return weights if plain else None

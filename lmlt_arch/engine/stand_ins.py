@@ -1,0 +1,39 @@
+"""Classes that take a module's place and compute the same."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lmlt_arch.families.family import Family
+
+StandIns = Mapping[nn.Module, type[nn.Module]]
+
+
+class UnroundedConv(nn.Conv2d):
+    STANDS_FOR = nn.Conv2d
+
+    def forward(self, input: Tensor) -> Tensor:
+        with torch.autocast(input.device.type, enabled=False):
+            return super().forward(input.to(self.weight.dtype))
+
+
+def unrounded_ends(family: Family[Any], network: nn.Module) -> StandIns:
+    """Keeps the pixels and the residual stream out of autocast: it has fewer digits than they."""
+    layers = (layer for layer in family.float32_layers(network) if type(layer) is nn.Conv2d)
+    return dict.fromkeys(layers, UnroundedConv)
+
+
+def twin_with(module: nn.Module, stand_ins: StandIns) -> nn.Module:
+    """With the same weights. The network keeps its own modules, for its own forward."""
+    children = {
+        name: child if child is None else twin_with(child, stand_ins)
+        for name, child in module._modules.items()
+    }
+    if module not in stand_ins and children == module._modules:
+        return module
+    twin = copy.copy(module)
+    twin.__class__, twin._modules = stand_ins.get(module, type(module)), children
+    return twin
