@@ -2,6 +2,7 @@ import os
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests run side by side
 os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("LMLT_ARCH_TEST_GPUS", "")
+os.environ["TRITON_INTERPRET"] = "0" if os.environ["CUDA_VISIBLE_DEVICES"] else "1"
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,6 +32,19 @@ def reference():
         give_up = pytest.fail if os.environ.get("CI") else pytest.skip
         give_up("LMLT_ARCH_REFERENCE must name the reference material: see docs/development.md")
     return Path(folder).resolve()
+
+
+@pytest.fixture
+def device():
+    """For the tests that `make gpu-test` takes to a card. Without one they run on the CPU."""
+    return torch.device("cuda", 0) if os.environ["CUDA_VISIBLE_DEVICES"] else torch.device("cpu")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "device" in item.fixturenames:
+            item.add_marker("gpu")
 
 
 @dataclass

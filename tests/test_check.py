@@ -7,11 +7,23 @@ import cv2
 import numpy as np
 import pytest
 import torch
-from helpers import BASICSR, checkpoint, pairs, photo, save_image, scoring_file, train_file, tree
+from helpers import (
+    BASICSR,
+    checkpoint,
+    pairs,
+    photo,
+    save_image,
+    saved,
+    scoring_file,
+    train_file,
+    tree,
+    weight_gap,
+)
 
 from lmlt_arch import LMLT, ESCANet
 from lmlt_arch.data import stores
 from lmlt_arch.plugin.preflight.plan import Request, planned
+from lmlt_arch.plugin.run import replacements, trial
 
 REFUSALS = {
     "train:total_itr=5": "Did you mean total_iter?",
@@ -49,6 +61,26 @@ REFUSALS = {
     "name=pretrained_models": "downloaded weights",
     "path:resume_state=gone.state": "gone.state",
     "path:pretrain_network_g=experiments/run/net.pth": "moves",
+    "datasets:train:color=y": "one channel",
+    "datasets:val:color=y": "one channel",
+    "datasets:train:mean=[0.5, 0.5]": "A trial step failed",
+    "datasets:val:mean=[0.5, 0.5]": "A trial validation on datasets.val failed",
+    "datasets:train:std=[1, 0, 1]": "datasets.train.std",
+    "datasets:train:std=[1e-44]": "l_pix is not finite",
+    "train:scheduler={type: MultiStepLR, milestones: [100,000, 200,000]}": "not 100,000",
+    "train:scheduler={type: MultiStepLR, milestones: [4], gamma: -0.5}": "train.scheduler.gamma",
+    "train:scheduler:periods=[500,000]": "not 100,000",
+    "train:scheduler:eta_min=-1e-5": "train.scheduler.eta_min",
+    "train:scheduler:restart_weights=[-1]": "train.scheduler.restart_weights",
+    "val:metrics:psnr:crop_border=-2": "val.metrics.psnr.crop_border",
+    "network_g:dim=1000000": "past the limit",
+    "network_g:n_blocks=100000000": "past the limit",
+    "network_g:upscaling_factor=100000": "past the limit",
+    "network_g={type: EDSR, num_in_ch: 3, num_out_ch: 3, num_feat: 20000}": "past the limit",
+    "datasets:train:gt_size=1000000000": "larger than every image",
+    "datasets:train:batch_size_per_gpu=1000000": "too large",
+    "train:total_iter=1e30": "train.total_iter",
+    "train:kernel=triton": "LMLT's attention",
     "scale": "section:key=value",
 }
 
@@ -67,6 +99,33 @@ def test_check_reports_and_writes_nothing(data, basicsr, workspace):
     text = basicsr("check", "-opt", train_file(data, train__total_iter=4))
     assert "8 images" in text and "ends before" in text and "ready to train" in text
     assert [path.name for path in workspace.iterdir()] == ["train.yml"]
+
+
+def test_the_trial_finds_what_only_a_step_shows_and_changes_no_result(data, basicsr, monkeypatch):
+    grey = {"type": "EDSR", "num_in_ch": 3, "num_out_ch": 3, "num_feat": 4, "upscale": 2}
+    file = train_file(data, network_g=grey | {"num_block": 1}, datasets__train__color="y")
+    assert "A trial step failed" in basicsr.refuses("check", "-opt", file)
+    file = scoring_file(data, checkpoint(ESCANet(8, 1, 2)), datasets__test_1__mean=[0, 0])
+    assert "A trial validation" in basicsr.refuses("test", "-opt", file)
+    assert not Path("results").exists()
+
+    basicsr("train", "-opt", train_file(data, train__total_iter=4))
+    basicsr("train", "-opt", train_file(data), "--auto_resume")
+    monkeypatch.setattr(replacements, "try_out", lambda plan: None)
+    basicsr("train", "-opt", train_file(data, name="untried"))
+    assert weight_gap(saved(), saved("untried")) == 0
+
+
+def test_a_step_that_the_system_would_kill_is_refused(data, basicsr, monkeypatch):
+    file = train_file(data, datasets__train__batch_size_per_gpu=8)
+    monkeypatch.setattr(trial, "host_bytes", lambda: 1e6)
+    assert "train.micro_batch_size" in basicsr.refuses("check", "-opt", file)
+    assert "ready" in basicsr("check", "-opt", file, "--force_yml", "train:micro_batch_size=5")
+
+
+def test_milestones_that_do_not_rise_get_a_warning(data, basicsr):
+    file = train_file(data, train__scheduler={"type": "MultiStepLR", "milestones": [12, 500, 25]})
+    assert "[12, 500, 25] does not rise" in basicsr("check", "-opt", file)
 
 
 def test_a_name_that_the_locale_cannot_spell_is_explained(data):

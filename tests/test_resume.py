@@ -1,14 +1,14 @@
 import os
 import random
 import signal
-import subprocess
 import sys
 import time
 from pathlib import Path
 
 import pytest
 import torch
-from helpers import BASICSR, logged, logged_steps, process, saved, train_file, weight_gap
+from forked import Forked
+from helpers import logged, logged_steps, pairs, process, saved, train_file, tree, weight_gap
 
 KILLS = int(os.environ.get("LMLT_ARCH_KILLS", 4))
 STATES = Path("experiments/run/training_states")
@@ -16,9 +16,8 @@ STATES = Path("experiments/run/training_states")
 
 def start(file):
     """A run in its own process group, once it has taken a step."""
-    command = [*BASICSR, "train", "-opt", file, "--auto_resume"]
-    run = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True)
-    assert any("l_pix" in line for line in run.stderr)
+    run = Forked("train", "-opt", file, "--auto_resume")
+    run.read_until("l_pix")
     return run
 
 
@@ -26,7 +25,7 @@ def seconds_per_step(run, steps):
     """Lets the run take that many, so that a kill finds it as far along on any machine."""
     began = time.monotonic()
     for _ in range(steps):
-        assert any("l_pix" in line for line in run.stderr)
+        run.read_until("l_pix")
     return (time.monotonic() - began) / steps
 
 
@@ -56,13 +55,13 @@ def test_kills_at_random_moments_change_nothing(data, basicsr):
     assert not any(STATES.parent.glob("*/.*"))
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1])
 def test_a_signal_to_every_process_saves_a_state(number, data, basicsr):
     rare = {"logger__save_checkpoint_freq": 10_000, "val__val_freq": 10_000}
     rare |= {"steps": 10_000, "datasets__train__num_worker_per_gpu": 2}
     with start(train_file(data, **rare)) as run:
         os.killpg(run.pid, number)
-        rest = run.stderr.read()
+        rest = run.finish()
     assert run.returncode == 128 + number and "--auto_resume" in rest and "Traceback" not in rest
     (state,) = STATES.iterdir()
     end = f"train:total_iter={int(state.stem) + 3}"
@@ -96,6 +95,38 @@ def test_a_named_state_comes_first_until_its_run_has_saved(data, basicsr):
     named = f"path:resume_state={STATES}/4.state"
     assert logged_steps(basicsr(*command, named)) == [5, 6, 7, 8]
     assert logged_steps(basicsr(*command, named)) == []
+
+
+@pytest.mark.parametrize("still_named", [False, True])
+def test_going_back_to_a_state_sets_the_later_ones_aside(still_named, data, basicsr):
+    file = train_file(data, steps=12, logger__save_checkpoint_freq=2)
+    basicsr("train", "-opt", file)
+    abandoned = {path.name: content for path, content in tree(STATES.parent).items()}
+    back = [f"path:resume_state={STATES}/2.state", "train:optim_g:lr=1e-4"]
+    assert "up to step 12" in basicsr("check", "-opt", file, "--force_yml", *back)
+    basicsr("train", "-opt", file, "--force_yml", *back, "train:total_iter=6")
+    again = ("train", "-opt", file, "--auto_resume", "--force_yml")
+    log = basicsr(*again, *back[not still_named :], "train:total_iter=8")
+    assert logged_steps(log) == [7, 8] and saved(step="best")["best"]["iter"] == 8
+    spelled_otherwise = back[0].replace("=", "=./")
+    assert logged_steps(basicsr(*again, spelled_otherwise, back[1])) == [9, 10, 11, 12]
+
+    (aside,) = STATES.parent.glob("abandoned_*")
+    kept = {path.name: content for path, content in tree(aside).items()}
+    assert len(kept) == 12 and kept.items() <= abandoned.items()
+    log = basicsr(*again, f"path:resume_state={aside}/training_states/10.state")
+    assert logged_steps(log) == [11, 12]
+    assert weight_gap(saved(), torch.load(aside / "models/net_g_latest.pth")) == 0
+
+
+def test_other_data_or_another_batch_is_reported(data, basicsr):
+    basicsr("train", "-opt", train_file(data))
+    Path("few.txt").write_text("0.png\n1.png\n2.png\n3.png")
+    changed = {f"datasets__train__{key}": value for key, value in pairs(data).items()}
+    changed |= {"datasets__train__meta_info_file": "few.txt"}
+    file = train_file(data, datasets__train__batch_size_per_gpu=3, **changed)
+    text = basicsr("check", "-opt", file, "--auto_resume")
+    assert "batch was 2 and is now 3" in text and "set has changed" in text
 
 
 def test_resuming_under_a_new_name_and_from_the_runs_own_copy(data, basicsr):

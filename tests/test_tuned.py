@@ -133,12 +133,11 @@ def test_without_a_built_kernel_pytorch_serves_and_says_so(monkeypatch):
     assert gap(model(images), network(images)) < 1e-5
 
 
-@pytest.mark.parametrize("device", ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])
 @pytest.mark.parametrize("kind", [LMLT, ESCANet])
 def test_strips_work_under_half_precision(kind, device):
     network, images = scrambled(kind(8, 2)), torch.rand(1, 3, 70, 300)
     expected, tuned = answer_key(network, images), tune(network).to(device)
     assert gap(tuned(images.to(device)).cpu(), expected) < 1e-4
-    with torch.autocast(device, torch.bfloat16), torch.no_grad():
+    with torch.autocast(device.type, torch.bfloat16), torch.no_grad():
         output = family_of(tuned).striping.run(tuned, images.to(device), 16)
     assert output.dtype == torch.float32 and 0 < gap(output.cpu(), expected) < 0.1

@@ -10,7 +10,8 @@ import sys
 from collections.abc import Sequence
 from importlib import metadata
 
-from lmlt_arch.common.errors import UserError
+from lmlt_arch.common.errors import UserError, first_line
+from lmlt_arch.common.memory import is_out_of_memory
 from lmlt_arch.common.signals import handling
 
 COMMANDS = (
@@ -52,3 +53,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt:
         return INTERRUPTED
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+        cause = f"The machine ran out of memory. {first_line(error)}"
+        print(f"basicsr {args.command}: {cause}", file=sys.stderr)
+        return 1

@@ -45,7 +45,6 @@ def add_run_flags(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--launcher",
         choices=("none", "pytorch", "slurm"),
-        default="none",
         help="detected if left out",
     )
     parser.add_argument("--local_rank", "--local-rank", type=int, help="unused: LOCAL_RANK is read")

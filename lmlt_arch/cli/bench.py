@@ -71,22 +71,29 @@ def run(args: Namespace) -> None:
     report: dict[str, Any] = {"format": 1, "machine": machine(device), "precision": args.precision}
     print(report["machine"], flush=True)
     if args.loader:
-        report["patches_per_second"] = _loader_rate(args)
+        report |= _loader_rate(args)
     else:
         report["cells"] = _cells(args, device)
     if args.json:
         write_atomically(args.json, json.dumps(report, indent=2).encode())
 
 
-def _loader_rate(args: Namespace) -> float:
-    from lmlt_arch.analysis.bench.loader_rate import patches_per_second
+def _loader_rate(args: Namespace) -> dict[str, Any]:
+    from lmlt_arch.analysis.bench.loader_rate import decodes_per_second, patches_per_second
     from lmlt_arch.plugin.preflight.plan import planned
 
-    with planned(Request(args.loader, True, args.force_yml), Path.cwd()) as plan:
-        rate = patches_per_second(plan)
+    with planned(
+        Request(args.loader, True, args.force_yml, "none", runs=False), Path.cwd()
+    ) as plan:
+        rate, decodes = patches_per_second(plan), decodes_per_second(plan)
     workers = plan.opt["datasets"]["train"]["num_worker_per_gpu"]
     print(f"{rate:,.0f} patches a second; workers: {workers}")
-    return rate
+    if decodes:
+        print(
+            f"That is {rate / decodes:,.1f} times the {decodes:,.0f} a second at which one core "
+            "decodes a 480x480 PNG with its x2 input."
+        )
+    return {"patches_per_second": rate, "decodes_per_second": decodes}
 
 
 def _cells(args: Namespace, device: "torch.device") -> list[dict[str, Any]]:

@@ -1,4 +1,4 @@
-"""Check an option file, its data and its weights, and write nothing."""
+"""Check an option file, its data and its weights, take a trial step, and write nothing."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -12,13 +12,17 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     from lmlt_arch.plugin.preflight.plan import planned
+    from lmlt_arch.plugin.run.trial import try_out
 
     with planned(request(args, training=None), Path.cwd()) as plan:
         for key, dataset in plan.datasets.items():
-            print(f"{key}: {plan.opt['datasets'][key]['name']}, {len(dataset):,} images")
+            images = getattr(dataset, "images", len(dataset))
+            print(f"{key}: {plan.opt['datasets'][key]['name']}, {images:,} images")
+        print(plan.statement, flush=True)
+        try_out(plan)
         if plan.resume:
             print(f"Resumes from {plan.resume.path}.")
-        elif plan.home.exists():
+        if plan.home.exists() and not plan.continues_at_home:
             print(f"{plan.home} exists, and a new run moves it aside.")
         for note in plan.notes:
             print(f"Warning: {note}")

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import traceback
 import warnings
 from contextlib import suppress
 from typing import NoReturn
@@ -13,10 +14,23 @@ def run() -> NoReturn:
     # Pillow's, for any photo of 90 megapixels, and torch's, for BasicSR's SwinIR.
     warnings.filterwarnings("ignore", "Image size .* could be decompression bomb")
     warnings.filterwarnings("ignore", "torch.meshgrid: in an upcoming")
-    status = main()
-    if status == INTERRUPTED:
-        # Files are already cleared away. A usual exit would wait for an abandoned encoder.
+    # Inductor's, for the FFT loss: the transform stays in the graph, as a call of the library.
+    warnings.filterwarnings("ignore", "Torchinductor does not support code generation for complex")
+    try:
+        status = main()
+    except Exception:
+        if not _left_a_job():
+            raise
+        traceback.print_exc()
+        status = 1
+    # Files are already cleared away. A usual exit would wait for an abandoned encoder, or for NCCL.
+    if status == INTERRUPTED or _left_a_job():
         with suppress(OSError):
             sys.stdout.flush()
         os._exit(status)
     sys.exit(status)
+
+
+def _left_a_job() -> bool:
+    distributed = sys.modules.get("torch.distributed")
+    return bool(distributed and distributed.is_available() and distributed.is_initialized())

@@ -6,9 +6,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 
+# What terminals and schedulers send to end a process.
+_NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGXCPU")
+STOP_SIGNALS: list[int] = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
+
 
 @contextmanager
-def handling(number: int, handler: Callable[[int, FrameType | None], object]) -> Iterator[None]:
+def handling(
+    number: int, handler: Callable[[int, FrameType | None], object] | signal.Handlers
+) -> Iterator[None]:
     """Outside the main thread, signals are the host program's business."""
     if threading.current_thread() is not threading.main_thread():
         yield
@@ -18,3 +24,9 @@ def handling(number: int, handler: Callable[[int, FrameType | None], object]) ->
         yield
     finally:
         signal.signal(number, previous)
+
+
+def stop_signals() -> list[int]:
+    """Those that are ours to handle: `nohup`, and a host's own use of the others, stay in force."""
+    unclaimed = (n for n in STOP_SIGNALS[2:] if signal.getsignal(n) == signal.SIG_DFL)
+    return [*STOP_SIGNALS[:2], *unclaimed]

@@ -25,7 +25,7 @@ def _decoding(source: Path | bytes, name: object) -> Iterator[IO[bytes]]:
     try:
         with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
             yield file
-    except UserError:
+    except (UserError, MemoryError):
         raise
     except UnidentifiedImageError:
         raise UserError(f"Cannot read {name}: not a PNG, JPEG, WebP, BMP or TIFF image.") from None

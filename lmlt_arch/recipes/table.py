@@ -9,6 +9,7 @@ from lmlt_arch.data.sources import WEIGHTS, WEIGHTS_FOLDER
 BENCHMARKS = ("Set5", "Set14", "B100", "Urban100", "Manga109")
 SCORES_FILE = "scores.json"  # what a test of any of them leaves in its folder
 SCALES = (2, 3, 4)
+BATCH = 64
 PREPARE_DIV2K = (
     "basicsr prepare datasets/DIV2K/DIV2K_train_HR --out datasets/DIV2K --scale 2 3 4 --lmdb"
 )

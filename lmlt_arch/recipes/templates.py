@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from lmlt_arch.recipes.table import BENCHMARKS, FFT_WEIGHT, FINAL_RATE, PREPARE_DIV2K, Recipe
+from lmlt_arch.recipes.table import BATCH, BENCHMARKS, FFT_WEIGHT, FINAL_RATE, PREPARE_DIV2K, Recipe
 
 
 def option_files(recipes: Iterable[Recipe], fork_loss: str | None = None) -> dict[Path, str]:
@@ -22,12 +22,12 @@ def _value(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
-def _head(recipe: Recipe) -> str:
+def _head(recipe: Recipe, cards: str = "auto") -> str:
     return f"""\
 {f"# {recipe.ablation}{chr(10)}" if recipe.ablation else ""}name: {recipe.name}
 model_type: SRModel
 scale: {recipe.scale}
-num_gpu: auto
+num_gpu: {cards}
 manual_seed: 10
 """
 
@@ -60,12 +60,14 @@ def _train(recipe: Recipe, fork_loss: str | None) -> str:
     losses = f"""\
   pixel_opt: {{type: L1Loss, loss_weight: 1.0, reduction: mean}}
   fft_opt: {{type: FFTLoss, loss_weight: {weight}, reduction: mean}}"""
+    ratio = 1
     if fork_loss:
+        ratio = BATCH  # a stock epoch drops its last part of a batch, and the run then ends early
         losses = f"  pixel_opt: {{type: {fork_loss}, loss_weight: 1.0, fft_weight: {weight}}}"
     return f"""\
-{_head(recipe)}
+{_head(recipe, "1  # for each process. Several cards are started with torchrun")}
 datasets:
-  # {PREPARE_DIV2K}
+  # {PREPARE_DIV2K}{" --tiles" if fork_loss else ""}
   # The paper trains on DF2K: give that command Flickr2K's photos as well.
   train:
     name: DIV2K
@@ -77,9 +79,9 @@ datasets:
     gt_size: {64 * s}
     use_hflip: true
     use_rot: true
-    batch_size_per_gpu: 64  # the recipe's whole batch: divide it by the number of GPUs
+    batch_size_per_gpu: {BATCH}  # the recipe's whole batch: divide it by the number of GPUs
     num_worker_per_gpu: 8
-    dataset_enlarge_ratio: 1
+    dataset_enlarge_ratio: {ratio}
     pin_memory: true
 {_benchmark("val", BENCHMARKS[0], s)}
 {_network(recipe)}

@@ -1,21 +1,56 @@
 """How fast a run's loader delivers, with no network to wait for."""
 
+import itertools
 import time
+from collections.abc import Iterator
 
+import numpy as np
+import torch
+
+from lmlt_arch.analysis.timing import clock
+from lmlt_arch.data.bicubic import downscale
+from lmlt_arch.data.cutting import TILE
+from lmlt_arch.data.stores import Entry
+from lmlt_arch.images.reading import read_picture
+from lmlt_arch.plugin.dataset import CheckedPairs
 from lmlt_arch.plugin.preflight.plan import Plan
-from lmlt_arch.plugin.run.replacements import Run
+from lmlt_arch.plugin.run.loading import batches_from, sampler_for, training_loader
 
 SECONDS = 10
+DECODED_IMAGES = 16
 
 
-def patches_per_second(plan: Plan) -> float:
-    run, dataset = Run(plan, plan.home), plan.datasets["train"]
-    sampler = run.EnlargedSampler(dataset, world_size=1, rank=0, ratio=1)
-    batches = iter(run.build_dataloader(dataset, plan.opt["datasets"]["train"], sampler=sampler))
-    next(batches)  # starting the workers is not part of the rate
-    start, patches = time.perf_counter(), 0
-    for _ in batches:
-        patches += plan.opt["datasets"]["train"]["batch_size_per_gpu"]
-        if time.perf_counter() - start > SECONDS:
+def patches_per_second(plan: Plan, seconds: float = SECONDS) -> float:
+    """Up to float32 batches on the run's device."""
+    device = torch.device("cuda" if plan.opt["num_gpu"] else "cpu")
+    steps = range(max(plan.opt["train"]["total_iter"], 20))
+    loader = training_loader(plan, sampler_for(plan, steps))
+    with batches_from(loader, device) as batches:
+        next(batches)  # starting the workers is not part of the rate
+        return plan.batch * _rate(batches, seconds, device)
+
+
+def decodes_per_second(plan: Plan, seconds: float = SECONDS / 5) -> float | None:
+    """The yardstick: one core decoding a 480x480 PNG of this set's pixels, and its x2 input."""
+    dataset = plan.datasets["train"]
+    if not isinstance(dataset, CheckedPairs):
+        return None
+    pairs = []
+    for key, _ in dataset.paths[:: len(dataset) // DECODED_IMAGES + 1]:
+        photo = dataset.truths.read(key).in_8_bits().rgb()
+        top, left = (max(side - TILE, 0) // 2 for side in photo.shape[:2])
+        tile = photo[top : top + TILE, left : left + TILE]
+        tile = np.pad(tile, [(0, TILE - side) for side in tile.shape[:2]] + [(0, 0)], "symmetric")
+        pairs.append([Entry.png(key, image).content for image in (tile, downscale(tile, 2))])
+    decoded = ([read_picture(png) for png in pair] for pair in itertools.cycle(pairs))
+    limited = itertools.islice(decoded, plan.opt["train"]["total_iter"])
+    return _rate(limited, seconds, torch.device("cpu"))
+
+
+def _rate(items: Iterator[object], seconds: float, device: torch.device) -> float:
+    start, count = clock(device), 0
+    for _ in items:
+        count += 1
+        if time.perf_counter() - start > seconds:
             break
-    return patches / (time.perf_counter() - start)
+    return count / (clock(device) - start)

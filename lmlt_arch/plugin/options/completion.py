@@ -9,6 +9,7 @@ from torch import distributed
 
 from lmlt_arch.common.errors import UserError, nearest
 from lmlt_arch.data.sources import WEIGHTS_FOLDER
+from lmlt_arch.engine.cards import why_no_gpu
 from lmlt_arch.plugin.options.option_file import Options
 from lmlt_arch.plugin.options.schema import Validation
 
@@ -44,7 +45,9 @@ def complete(opt: Options, root: Path, training: bool, debug: bool, notes: list[
 def _settle_devices(opt: Options, notes: list[str]) -> None:
     present = torch.cuda.device_count() if torch.cuda.is_available() else 0
     wanted = present if opt["num_gpu"] == "auto" else opt["num_gpu"]
-    if wanted > present:
+    if not present and opt["num_gpu"] != 0 and (reason := why_no_gpu()):
+        notes.append(f"This machine has a GPU, but the run will use the CPU: {reason}.")
+    elif wanted > present:
         using = f"using {present}" if present else "running on the CPU"
         notes.append(f"num_gpu is {wanted}, but this machine has {present}: {using}.")
     opt["num_gpu"] = min(wanted, present)

@@ -5,13 +5,14 @@ import inspect
 import typing
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 from basicsr.models import lr_scheduler
 from basicsr.utils.registry import ARCH_REGISTRY, LOSS_REGISTRY, METRIC_REGISTRY
-from pydantic import TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter, ValidationError
 from torch import nn
+from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from lmlt_arch.common.errors import UserError, first_line, nearest
 from lmlt_arch.families import family_of_class
@@ -28,12 +29,17 @@ _SCHEDULERS = {
     "MultiStepLR": lr_scheduler.MultiStepRestartLR,
     "MultiStepRestartLR": lr_scheduler.MultiStepRestartLR,
 }
+MAX_PARAMETERS, MAX_TENSORS = 10**9, 10_000
+_NOT_NEGATIVE = Annotated[float, Field(ge=0)]
 # For what BasicSR and torch leave unannotated, or annotate too widely for a file.
 _TYPES: dict[str, Any] = {
-    **dict.fromkeys(("lr", "weight_decay", "eta_min", "gamma", "loss_weight"), float),
-    **dict.fromkeys(("periods", "milestones", "restarts"), list[int]),
-    **dict.fromkeys(("betas", "restart_weights"), list[float]),
-    "crop_border": int,
+    **dict.fromkeys(("lr", "weight_decay", "loss_weight", "gamma"), float),
+    **dict.fromkeys(("periods", "milestones"), list[int]),
+    "eta_min": _NOT_NEGATIVE,
+    "restarts": list[Annotated[int, Field(ge=0)]],
+    "betas": list[float],
+    "restart_weights": list[_NOT_NEGATIVE],
+    "crop_border": Annotated[int, Field(ge=0)],
     "test_y_channel": bool,
 }
 
@@ -84,7 +90,31 @@ def _arguments(target: Any, section: Options, where: str, ignore: tuple[str, ...
 def build_network(section: Options) -> nn.Module:
     kind = look_up(ARCH_REGISTRY, section["type"], "network_g.type")
     with blamed_on("network_g"):
-        return kind(**_arguments(kind, section, "network_g"))
+        arguments = _arguments(kind, section, "network_g")
+        if family_of_class(kind):  # first without memory. Others may read tensors as they build.
+            with torch.device("meta"), _within_limits():
+                kind(**arguments)
+        with _within_limits():
+            return kind(**arguments)
+
+
+@contextmanager
+def _within_limits() -> Iterator[None]:
+    """Stops a constructor that a slip of the pen has given hours of work."""
+    tensors = parameters = 0
+
+    def count(module: nn.Module, name: str, parameter: nn.Parameter | None) -> None:
+        nonlocal tensors, parameters
+        if parameter is not None and not nn.parameter.is_lazy(parameter):
+            tensors, parameters = tensors + 1, parameters + parameter.numel()
+        if tensors > MAX_TENSORS or parameters > MAX_PARAMETERS:
+            raise UserError(
+                f"network_g is past the limit of {MAX_PARAMETERS:,} parameters in "
+                f"{MAX_TENSORS:,} tensors. Check its sizes."
+            )
+
+    with register_module_parameter_registration_hook(count):
+        yield
 
 
 def check_loss(section: Options, where: str) -> None:
@@ -104,7 +134,7 @@ def check_metric(section: Options, where: str) -> None:
     _arguments(kind, section, where, ignore=("img", "img2"))
 
 
-def check_optimisation(train: Options) -> None:
+def check_optimisation(train: Options, notes: list[str]) -> None:
     kind = look_up(OPTIMIZERS, train["optim_g"]["type"], "train.optim_g.type")
     arguments = _arguments(kind, train["optim_g"], "train.optim_g", ignore=("params",))
     if not arguments.get("lr", 0) > 0:
@@ -114,7 +144,19 @@ def check_optimisation(train: Options) -> None:
 
     kind = look_up(_SCHEDULERS, train["scheduler"]["type"], "train.scheduler.type")
     arguments = _arguments(kind, train["scheduler"], "train.scheduler", ignore=("optimizer",))
-    if min(arguments.get("periods", [1]), default=0) < 1:
-        raise UserError("train.scheduler.periods: each period must be at least one step.")
+    _check_schedule(arguments, notes)
     with blamed_on("train.scheduler"):
         kind(optimizer, **arguments)
+
+
+def _check_schedule(arguments: Options, notes: list[str]) -> None:
+    commas = "A comma separates two numbers: write 100000, not 100,000."
+    if min(arguments.get("periods", [1]), default=0) < 1:
+        raise UserError(f"train.scheduler.periods: each must be at least one step. {commas}")
+    milestones = arguments.get("milestones", [])
+    if min(milestones, default=1) < 1:
+        raise UserError(f"train.scheduler.milestones: {milestones} has a step below 1. {commas}")
+    if milestones != sorted(milestones):
+        notes.append(f"train.scheduler.milestones: {milestones} does not rise. {commas}")
+    if arguments.get("gamma", 1) <= 0:
+        raise UserError("train.scheduler.gamma: it multiplies the rate, so it must be above zero.")

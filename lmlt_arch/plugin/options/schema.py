@@ -32,7 +32,7 @@ def _folder_name(name: str) -> str:
 
 
 Integer = Annotated[int, BeforeValidator(whole)]
-Count = Annotated[Integer, Field(gt=0)]
+Count = Annotated[Integer, Field(gt=0, lt=2**31)]
 Natural = Annotated[Integer, Field(ge=0)]
 FolderName = Annotated[str, AfterValidator(_folder_name)]
 Precision = Literal["float32", "bfloat16", "float16"]
@@ -89,7 +89,7 @@ class Dataset(Section):
     filename_tmpl: str = "{}"
     io_backend: Backend = Backend()
     mean: list[float] | None = None
-    std: list[float] | None = None
+    std: list[Annotated[float, Field(gt=0)]] | None = None
     color: Literal["y"] | None = None
     gt_size: Count | None = None
     use_hflip: bool = True
@@ -131,6 +131,7 @@ class Train(ModelSection):
     perceptual_opt: Component | None = None
     precision: Precision = "float32"
     compile: bool = False
+    kernel: Literal["auto", "torch", "triton"] = "auto"
     micro_batch_size: Count | None = None
 
 

@@ -7,20 +7,28 @@ from torch import nn
 
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.data.sources import WEIGHTS
-from lmlt_arch.families import family_of, recognise
+from lmlt_arch.families import family_of, family_of_class, recognise
 from lmlt_arch.families.family import StateDict, scale_of
 from lmlt_arch.plugin.options.components import blamed_on
 from lmlt_arch.plugin.options.option_file import Options
 from lmlt_arch.weights.checkpoints import Fit, read_weights
+
+MAX_PROBE_SIDE = 256
 
 
 def check_scale(network: nn.Module, opt: Options) -> None:
     section, train = opt["network_g"], opt["datasets"].get("train")
     if family_of(network):
         factor, key = float(scale_of(network)), "network_g.upscaling_factor"
+        for name, dataset in opt["datasets"].items():
+            if dataset["color"] == "y" and family_of_class(type(network)):
+                raise UserError(
+                    f"datasets.{name}.color: y gives one channel, and {section['type']} takes "
+                    "three. To score the luma, set the metric's test_y_channel."
+                )
     else:
         side = 4 * section.get("window_size", 8)
-        if train and train["gt_size"]:
+        if train and 0 < (train["gt_size"] or 0) <= MAX_PROBE_SIDE * opt["scale"]:
             side = train["gt_size"] // opt["scale"]
         channels = section.get("num_in_ch", section.get("in_chans", 3))
         with blamed_on(f"network_g cannot take an input of {side}x{side}"), torch.no_grad():

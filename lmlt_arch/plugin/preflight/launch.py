@@ -4,21 +4,17 @@ import os
 import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import timedelta
 
 import torch
 from torch import distributed
 
-from lmlt_arch.common.errors import UserError
+from lmlt_arch.common.errors import UserError, first_line
 from lmlt_arch.plugin.options.option_file import Options
+from lmlt_arch.plugin.preflight.job import PATIENCE, Alone, Job, Stopped
 
-PATIENCE = timedelta(hours=2)  # the others wait while the first process validates
 
-
-def detect(launcher: str) -> str:
-    """Without this, each process of a job would start a run, and archive the others' folder."""
-    if launcher != "none":
-        return launcher
+def detect() -> str:
+    """Without this, each process of a job would start a run of its own."""
     if "LOCAL_RANK" in os.environ and "WORLD_SIZE" in os.environ:
         return "pytorch"
     return "slurm" if int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1 else "none"
@@ -38,11 +34,30 @@ def _adopt_slurm(port: int | None) -> None:
 
 
 @contextmanager
-def process_group(launcher: str, options: Options) -> Iterator[None]:
-    launcher = detect(launcher)
+def joined(launcher: str | None, options: Options) -> Iterator[Alone]:
+    launcher = launcher or detect()
     if launcher == "none":
-        yield
+        yield Alone()
         return
+    job = _join(launcher, options)
+    try:
+        yield job
+        job.finish()
+    except BaseException as error:
+        # The process group stays: under NCCL, destroying it waits for the others.
+        if isinstance(error, Stopped):
+            job.finish()
+            distributed.destroy_process_group()
+            raise
+        theirs = None if isinstance(error, UserError) else job.failure()
+        job.fail(str(error) if isinstance(error, UserError) else first_line(error))
+        if theirs:
+            raise theirs from None
+        raise
+    distributed.destroy_process_group()
+
+
+def _join(launcher: str, options: Options) -> Job:
     needed, starter = ("SLURM_PROCID", "srun") if launcher == "slurm" else ("RANK", "torchrun")
     if needed not in os.environ:
         raise UserError(
@@ -52,19 +67,13 @@ def process_group(launcher: str, options: Options) -> Iterator[None]:
         _adopt_slurm(options["dist_params"]["port"])
     backend = "gloo"
     if options["num_gpu"] != 0 and torch.cuda.is_available():
-        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
-        backend = options["dist_params"]["backend"] or "nccl"
+        backend, cards = options["dist_params"]["backend"] or "nccl", torch.cuda.device_count()
+        if backend == "nccl" and int(os.environ.get("LOCAL_WORLD_SIZE", 1)) > cards > 1:
+            raise UserError(f"This machine has {cards} GPUs. Lower --nproc_per_node to that.")
+        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % cards)
     distributed.init_process_group(backend, timeout=PATIENCE)
-    try:
-        yield
-    finally:
-        distributed.destroy_process_group()
-
-
-def highest(value: int) -> int:
-    """The largest of every process's value. It returns once all have called it."""
-    if not distributed.is_initialized():
-        return value
-    tensor = torch.tensor(value, device="cuda" if distributed.get_backend() == "nccl" else "cpu")
-    distributed.all_reduce(tensor, distributed.ReduceOp.MAX)
-    return int(tensor)
+    # torchrun's store outlives its processes, so each attempt has keys of its own.
+    store, rank = distributed.distributed_c10d._get_default_store(), distributed.get_rank()
+    prefix = f"lmlt_arch {os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}"
+    prefix += f" {store.add(f'{prefix} joined {rank}', 1)}"
+    return Job(distributed.PrefixStore(prefix, store), rank, distributed.get_world_size())

@@ -12,15 +12,18 @@ from typing import Any
 from basicsr.utils.registry import MODEL_REGISTRY
 
 from lmlt_arch.common.errors import UserError
+from lmlt_arch.common.locks import refuse_if_held
 from lmlt_arch.plugin.options import components
 from lmlt_arch.plugin.options.completion import complete
 from lmlt_arch.plugin.options.option_file import Options, read_option_file
 from lmlt_arch.plugin.options.schema import CHECKED_MODELS, validated
 from lmlt_arch.plugin.preflight import launch
+from lmlt_arch.plugin.preflight.check_batch import check_batch, statement
 from lmlt_arch.plugin.preflight.check_data import build_datasets, missing_data
 from lmlt_arch.plugin.preflight.check_network import check_scale, check_weights, missing_weights
+from lmlt_arch.plugin.preflight.job import Alone
 from lmlt_arch.plugin.preflight.request import Request
-from lmlt_arch.plugin.preflight.resume import Resume, edits_since, find_resume
+from lmlt_arch.plugin.preflight.resume import Resume, edits_since, find_resume, numbered_states
 from lmlt_arch.plugin.registration import look_up
 
 _LOSSES = ("pixel_opt", "fft_opt", "perceptual_opt")
@@ -28,6 +31,7 @@ _STEP_DEFAULTS = {
     "fft_opt": None,
     "precision": "float32",
     "compile": False,
+    "kernel": "auto",
     "micro_batch_size": None,
 }
 
@@ -40,6 +44,7 @@ class Plan:
     notes: list[str] = field(default_factory=list)  # warnings for the log
     datasets: dict[str, Any] = field(default_factory=dict)
     resume: Resume | None = None
+    job: Alone = field(default_factory=Alone)
 
     @property
     def home(self) -> Path:
@@ -48,6 +53,23 @@ class Plan:
     @property
     def steps_taken(self) -> int:
         return self.resume.state["iter"] if self.resume else 0
+
+    @property
+    def continues_at_home(self) -> bool:
+        files = (self.resume.path, *self.resume.weights.values()) if self.resume else ()
+        return any(self.home.resolve() in path.resolve().parents for path in files)
+
+    @property
+    def abandons(self) -> list[int]:
+        """The steps of this folder's states that lie beyond the one which the user named."""
+        if not (self.resume and self.resume.named and self.continues_at_home):
+            return []
+        states = numbered_states(Path(self.opt["path"]["training_states"]))
+        return [step for step in states if step > self.steps_taken]
+
+    @property
+    def statement(self) -> str:
+        return statement(self.opt)
 
     @property
     def batch(self) -> int:
@@ -77,14 +99,16 @@ def planned(request: Request, root: Path) -> Iterator[Plan]:
     written = read_option_file(request.file, request.forced)
     with naming(request.file):
         plan = Plan(request.file, written, validated(written))
-    with launch.process_group(request.launcher, plan.opt):
+    with launch.joined(request.launcher, plan.opt) as plan.job:
         training = plan.opt["train"] is not None if request.training is None else request.training
         plan.opt["auto_resume"] = request.auto_resume
         with naming(request.file):
             complete(plan.opt, root, training, request.debug, plan.notes)
-            _check(plan)
+            if request.runs and plan.opt["rank"] == 0:
+                refuse_if_held(plan.home)
+            _check(plan, request.runs)
         # This also holds the first process back from the folders until all have read them.
-        plan.opt["manual_seed"] = launch.highest(_seed(plan))
+        plan.opt["manual_seed"] = plan.job.highest(_seed(plan))
         yield plan
 
 
@@ -94,7 +118,7 @@ def _seed(plan: Plan) -> int:
     return next(seed for seed in choices if seed is not None)
 
 
-def _check(plan: Plan) -> None:
+def _check(plan: Plan, runs: bool) -> None:
     opt, notes = plan.opt, plan.notes
     model = look_up(MODEL_REGISTRY, opt["model_type"], "model_type")
     network = components.build_network(opt["network_g"])
@@ -112,14 +136,14 @@ def _check(plan: Plan) -> None:
         check_weights(network, opt, notes)
     plan.datasets = build_datasets(opt, notes)
     if opt["is_train"]:
-        _check_batch(plan)
-    if not plan.resume:
+        check_batch(opt, plan.datasets["train"], plan.batch, plan.resume, notes)
+    if runs and not plan.continues_at_home:
         _check_nothing_needed_is_archived(plan)
 
 
 def _check_training(opt: Options, model: type, notes: list[str]) -> None:
     train = opt["train"]
-    components.check_optimisation(train)
+    components.check_optimisation(train, notes)
     for key in _LOSSES:
         if train[key]:
             components.check_loss(train[key], f"train.{key}")
@@ -161,18 +185,15 @@ def _check_resume(plan: Plan) -> None:
     if (used := resume.own.get("optimizer", "Adam")) != train["optim_g"]["type"]:
         raise UserError(f"train.optim_g.type: {resume.path} was trained with {used}.")
     plan.notes += edits_since(resume, train)
+    if later := plan.abandons:
+        plan.notes.append(
+            f"{plan.home} has states up to step {later[-1]:,}. Those after step "
+            f"{plan.steps_taken:,} move to its folder abandoned_DATE, with their weights."
+        )
+    opt["resume_origin"] = opt["resume_origin"] or resume.own.get("origin")
     opt["path"]["resume_state"] = str(resume.path)
     for label, path in resume.weights.items():
         opt["path"] |= {f"pretrain_network_{label}": str(path), f"param_key_{label}": "params"}
-
-
-def _check_batch(plan: Plan) -> None:
-    images, batch = len(plan.datasets["train"]), plan.batch * plan.opt["world_size"]
-    if images * plan.opt["datasets"]["train"]["dataset_enlarge_ratio"] < batch:
-        raise UserError(
-            f"datasets.train: its {images} usable images are fewer than a batch of {batch}. "
-            "Lower batch_size_per_gpu, or raise dataset_enlarge_ratio to repeat them."
-        )
 
 
 def _check_nothing_needed_is_archived(plan: Plan) -> None:

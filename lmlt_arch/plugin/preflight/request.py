@@ -10,6 +10,7 @@ class Request:
     file: Path
     training: bool | None = None  # None: whichever the file is for
     forced: Sequence[str] = ()
-    launcher: str = "none"
+    launcher: str | None = None  # None: detected
     auto_resume: bool = False
     debug: bool = False
+    runs: bool = True  # false for a benchmark, which leaves the run's folder alone

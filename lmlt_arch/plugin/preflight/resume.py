@@ -4,7 +4,7 @@ A state has BasicSR's four keys, and under `OWN_KEY` what it lacks. BasicSR igno
 """
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ class Resume:
     path: Path
     state: dict[str, Any]
     weights: dict[str, Path]  # by network: "g", and "d" for a GAN
+    named: bool = False  # by `path.resume_state`, not found by --auto_resume
 
     @property
     def own(self) -> dict[str, Any]:
@@ -64,8 +65,9 @@ def find_resume(opt: Options, notes: list[str]) -> Resume | None:
     skipped: list[str] = []
     found = _newest_whole(opt, skipped) if opt["auto_resume"] else None
     # A named state comes first, until a run that started from it has saved one of its own.
-    if named and not (found and found.own.get("origin") == named):
-        found, skipped = _read(Path(named), opt), []
+    origin = found and found.own.get("origin")
+    if named and not (origin and Path(origin).resolve() == Path(named).resolve()):
+        found, skipped = replace(_read(Path(named), opt), named=True), []
     if skipped and not found:
         raise UserError(
             "\n".join(

@@ -1,7 +1,7 @@
 """What every model type gets beneath its own class: devices, schedule, saving and resuming."""
 
+import functools
 import io
-import math
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +9,21 @@ import torch
 from basicsr.models.base_model import BaseModel
 from basicsr.utils import get_root_logger
 from torch import Tensor, distributed, nn
-from torch.nn.parallel import DistributedDataParallel
+from torch.nn.parallel import DataParallel, DistributedDataParallel
 
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.common.files import write_atomically
 from lmlt_arch.plugin.options.components import OPTIMIZERS
 from lmlt_arch.plugin.preflight.resume import FORMAT, OWN_KEY, numbered_states
+from lmlt_arch.plugin.run.losses import RecentLosses, Unread
 from lmlt_arch.weights.checkpoints import Fit, read_weights
+
+_FUSED = ("Adam", "AdamW")  # torch's fused SGD spoils its momentum if its first step is skipped
+_OWN_CHOICE = {"fused", "foreach", "differentiable"}
+
+
+class Diverged(UserError):
+    pass
 
 
 def save_file(content: dict[str, Any], path: Path) -> None:
@@ -29,15 +37,30 @@ class SafeModel(BaseModel):
     saved_iter = 0  # of the newest training state
     weights_key = "params"  # where in its file `net_g` came from
 
+    def __init__(self, opt: dict[str, Any]) -> None:
+        super().__init__(opt)
+        self.writes = opt["rank"] == 0  # whether this process saves files
+
+    @functools.cached_property
+    def recent_losses(self) -> RecentLosses:
+        return RecentLosses(self.device)
+
     def model_to_device(self, net: nn.Module) -> nn.Module:
         if self.opt["dist"] and self.device.type == "cpu":  # upstream asks CUDA for a device
             return DistributedDataParallel(
                 net, find_unused_parameters=self.opt["find_unused_parameters"]
             )
+        if not self.opt["dist"] and self.opt["num_gpu"] > 1:  # upstream takes every card
+            return DataParallel(net.to(self.device), list(range(self.opt["num_gpu"])))
         return super().model_to_device(net)
 
     def get_optimizer(self, optim_type: str, params: Any, lr: float, **settings: Any) -> Any:
-        return OPTIMIZERS[optim_type](params, lr, **settings)  # upstream knows only Adam
+        kind = OPTIMIZERS[optim_type]  # upstream knows only Adam
+        plain = kind(params, lr, **settings)
+        real = all(p.is_floating_point() for group in plain.param_groups for p in group["params"])
+        if optim_type not in _FUSED or _OWN_CHOICE & settings.keys() or not real:
+            return plain
+        return kind([g | {"fused": True} for g in plain.param_groups], lr, **settings, fused=True)
 
     def update_learning_rate(self, current_iter: int, warmup_iter: int = -1) -> None:
         """From the options and the step alone. Upstream derives each rate from the last one, which
@@ -65,25 +88,39 @@ class SafeModel(BaseModel):
         for average, buffer in zip(self.net_g_ema.buffers(), network.buffers(), strict=True):
             average.copy_(buffer)
 
-    def reduce_loss_dict(self, loss_dict: dict[str, Tensor]) -> dict[str, float]:
-        """Every rank learns the mean, so all stop together when it is not finite."""
-        losses = torch.stack([loss.detach().mean() for loss in loss_dict.values()])
+    def reduce_loss_dict(self, loss_dict: dict[str, Tensor]) -> Unread:
+        """Upstream waits for the GPU here. Every rank learns the mean, so all stop together."""
+        names = list(loss_dict)
+        means = torch.stack([loss.detach().float().mean() for loss in loss_dict.values()])
         if self.opt["dist"]:
-            distributed.all_reduce(losses)
-        means = dict(zip(loss_dict, (losses / self.opt["world_size"]).tolist(), strict=True))
-        for name, value in means.items():
-            if not math.isfinite(value):
-                raise self._diverged(f"The loss {name} is not finite ({value})")
-        return means
+            distributed.all_reduce(means)
+            means /= self.opt["world_size"]
+        self.recent_losses.add(self.current_iter, names, means)
 
-    def _diverged(self, what: str) -> UserError:
+        def read() -> dict[str, float]:
+            self.stop_if_diverged()
+            return dict(zip(names, means.tolist(), strict=True))
+
+        return Unread(read)
+
+    def stop_if_diverged(self) -> None:
+        """Before anything is logged, scored or saved."""
+        if fault := self.recent_losses.fault():
+            step, name, value = fault
+            raise self._diverged(f"The loss {name} is not finite ({value})", step)
+
+    def validation(self, *arguments: Any, **settings: Any) -> None:
+        self.stop_if_diverged()
+        super().validation(*arguments, **settings)
+
+    def _diverged(self, what: str, step: int) -> Diverged:
         kept = (
             f"The checkpoint of step {self.saved_iter:,} is intact"
             if self.saved_iter
             else "Nothing was saved"
         )
-        return UserError(
-            f"{what} at step {self.current_iter:,}, so training stopped. {kept}. "
+        return Diverged(
+            f"{what} at step {step:,}, so training stopped. {kept}. "
             "Try a lower train.optim_g.lr, with --auto_resume."
         )
 
@@ -112,7 +149,7 @@ class SafeModel(BaseModel):
         for net, key in zip(nets, keys, strict=True):
             content[key] = {k: v.cpu() for k, v in self.get_bare_model(net).state_dict().items()}
             if not all(tensor.isfinite().all() for tensor in content[key].values()):
-                raise self._diverged("The weights are not finite")
+                raise self._diverged("The weights are not finite", self.current_iter)
         return content
 
     def save_network(
@@ -122,7 +159,8 @@ class SafeModel(BaseModel):
         current_iter: Any,
         param_key: Any = "params",
     ) -> None:
-        if self.opt["rank"] == 0:
+        self.stop_if_diverged()
+        if self.writes:
             nets, keys = (net, param_key) if isinstance(net, list) else ([net], [param_key])
             name = f"{net_label}_{'latest' if current_iter == -1 else current_iter}.pth"
             save_file(self.weights_of(nets, keys), Path(self.opt["path"]["models"], name))
@@ -132,6 +170,7 @@ class SafeModel(BaseModel):
             "format": FORMAT,
             "seed": self.opt["manual_seed"],
             "origin": self.opt["resume_origin"],
+            "data": self.opt["data_order"],
             "optimizer": type(self.optimizers[0]).__name__,
             "best": getattr(self, "best_metric_results", {}),
         }
@@ -140,7 +179,7 @@ class SafeModel(BaseModel):
         """Models call this after `save_network`, so a state never lacks its weights."""
         if current_iter == -1:
             return
-        if self.opt["rank"] == 0:
+        if self.writes:
             state = {
                 "epoch": epoch,
                 "iter": current_iter,
@@ -156,9 +195,9 @@ class SafeModel(BaseModel):
         if keep := self.opt["logger"]["keep_checkpoints"]:
             states = numbered_states(Path(self.opt["path"]["training_states"]))
             for step in [step for step in states if step <= newest][:-keep]:
-                states[step].unlink()
+                states[step].unlink(missing_ok=True)
                 for weights in Path(self.opt["path"]["models"]).glob(f"net_*_{step}.pth"):
-                    weights.unlink()
+                    weights.unlink(missing_ok=True)
 
     def resume_training(self, resume_state: dict[str, Any]) -> None:
         """Takes the optimisers' memory from the state, and their settings from the options."""

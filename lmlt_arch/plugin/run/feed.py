@@ -9,26 +9,27 @@ from basicsr.utils import get_root_logger, set_random_seed
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
-from lmlt_arch.common.errors import UserError
-from lmlt_arch.common.signals import handling
-from lmlt_arch.plugin.preflight import launch
+from lmlt_arch.common.signals import handling, stop_signals
+from lmlt_arch.plugin.preflight.job import Stopped
 from lmlt_arch.plugin.preflight.plan import Plan
 from lmlt_arch.plugin.run.base_model import SafeModel
+from lmlt_arch.plugin.run.loading import batches_from
+from lmlt_arch.plugin.run.rescue import share_best
 from lmlt_arch.plugin.run.sampling import seed_for
+from lmlt_arch.plugin.run.waiting import Waiting
 
 
 class Feed:
-    """One loader for the whole run, exactly `total_iter` batches, and a state at every way out."""
+    """One loader for the whole run, exactly `total_iter` batches, and a state when it stops."""
 
     def __init__(self, loader: Any, plan: Plan, model: SafeModel, cleanup: ExitStack) -> None:
         self.plan, self.model, self.sampler = plan, model, loader.sampler
         self.step, self.total = plan.steps_taken, plan.opt["train"]["total_iter"]
         self.signal = 0
-        for number in (signal.SIGINT, signal.SIGTERM):
+        for number in stop_signals():
             cleanup.enter_context(handling(number, self._note_signal))
-        self.batches = iter(loader)
-        if loader.num_workers:  # they ignore signals, so nothing else would end them
-            cleanup.callback(self.batches._shutdown_workers)
+        self.batches = cleanup.enter_context(batches_from(loader, model.device))
+        self.waiting = Waiting(plan, model.device)
         hidden = True if plan.opt["rank"] else None  # None: unless on a terminal
         bar = tqdm(
             total=self.total, initial=self.step, unit="step", disable=hidden, dynamic_ncols=True
@@ -44,32 +45,37 @@ class Feed:
         """An epoch starts. The loader just goes on."""
 
     def next(self) -> Any:
-        self._show_progress()
+        self._report()
         if self.step == self.total:
             self._save()
             return None
-        if number := launch.highest(self.signal):
+        if number := self.plan.job.stop_signal(self.step, self.signal):
             self._save()
-            launch.highest(0)  # a launcher ends the job when any rank exits
             get_root_logger().warning(
                 f"Stopped by {signal.Signals(number).name} after step {self.step:,}. "
                 "Continue with --auto_resume."
             )
-            raise SystemExit(128 + number)
+            raise Stopped(128 + number)
         if self.step >= (self.sampler.epoch + 1) * self.plan.steps_per_epoch:
             return None
-        batch = next(self.batches)
-        if isinstance(batch, UserError):
-            self._save()
-            raise UserError(f"{batch}\nMend or remove it, and continue with --auto_resume.")
+        with self.waiting.timed():
+            batch = next(self.batches)
         self.step += 1
         set_random_seed(seed_for(self.plan.opt["manual_seed"], 2, self.step, self.plan.opt["rank"]))
         return batch
 
-    def _show_progress(self) -> None:
-        if not self.bar.disable and self.step > self.bar.n:
-            self.bar.set_postfix(self.model.get_current_log(), refresh=False)
+    def _report(self) -> None:
+        opt = self.plan.opt
+        if self.step == self.plan.steps_taken:
+            return
+        if self.step % opt["logger"]["print_freq"] == 0 or self.step == self.total:
+            self.waiting.report()
+            if not self.bar.disable:  # only here: reading a loss waits for the GPU
+                self.bar.set_postfix(dict(self.model.get_current_log()), refresh=False)
+        if not self.bar.disable:
             self.bar.update(self.step - self.bar.n)
+        if opt["val"] and self.step % opt["val"]["val_freq"] == 0:
+            share_best(self.plan, self.model)
 
     def _save(self) -> None:
         if self.step > self.model.saved_iter:

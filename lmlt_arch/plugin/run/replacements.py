@@ -5,40 +5,32 @@ the names that they look up in their own modules, for the length of one call.
 """
 
 import importlib
-import logging
 import shlex
-import shutil
 import sys
 from argparse import Namespace
 from contextlib import ExitStack
-from copy import deepcopy
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 from basicsr.data import build_dataloader
-from basicsr.models.base_model import BaseModel
-from basicsr.models.sr_model import SRModel
-from basicsr.utils import (
-    MessageLogger,
-    get_root_logger,
-    init_wandb_logger,
-    make_exp_dirs,
-    mkdir_and_rename,
-    set_random_seed,
-)
-from basicsr.utils.logger import initialized_logger
-from basicsr.utils.registry import MODEL_REGISTRY
+from basicsr.utils import MessageLogger, get_root_logger, set_random_seed
 
-from lmlt_arch.common.files import STAGING_PREFIX, write_atomically
+from lmlt_arch.common.errors import UserError, first_line
+from lmlt_arch.common.files import write_atomically
 from lmlt_arch.plugin.options.option_file import Options, as_yaml
 from lmlt_arch.plugin.preflight.plan import Plan
+from lmlt_arch.plugin.run import logs
+from lmlt_arch.plugin.run.assembly import assemble
 from lmlt_arch.plugin.run.base_model import SafeModel
 from lmlt_arch.plugin.run.feed import Feed
-from lmlt_arch.plugin.run.sampling import Seeded, StepSampler, collate, shield_worker
-from lmlt_arch.plugin.run.sr_model import TunedSRModel
+from lmlt_arch.plugin.run.folders import archive, take_home
+from lmlt_arch.plugin.run.loading import sampler_for, training_loader
+from lmlt_arch.plugin.run.rescue import Rescue, explained
+from lmlt_arch.plugin.run.sampling import StepSampler
+from lmlt_arch.plugin.run.trial import try_out
 
-_SHARED = ("parse_options", "build_dataset", "build_model")
+_SHARED = ("parse_options", "make_exp_dirs", "get_root_logger", "build_dataset", "build_model")
 _TRAINING = (
     *("load_resume_state", "mkdir_and_rename", "copy_opt_file", "init_tb_loggers"),
     *("EnlargedSampler", "build_dataloader", "MessageLogger", "CPUPrefetcher"),
@@ -52,36 +44,59 @@ class Run:
         self.plan, self.opt, self.root = plan, plan.opt, root
         self.cleanup = ExitStack()
         self.tb_logger: Any = None
+        self.wandb: Any = None
+        self.rescue: Rescue | None = None
         self.val_loaders: list[Any] = []
 
     def execute(self) -> None:
-        kind = "train" if self.opt["is_train"] else "test"
+        training = self.opt["is_train"]
+        kind, names = ("train", (*_SHARED, *_TRAINING)) if training else ("test", _SHARED)
         module = importlib.import_module(f"basicsr.{kind}")
-        names = (*_SHARED, *_TRAINING) if self.opt["is_train"] else _SHARED
-        _forget_logger()
+        try_out(self.plan)
+        logs.forget_logger()
         with self.cleanup, patch.multiple(module, **{name: getattr(self, name) for name in names}):
-            getattr(module, f"{kind}_pipeline")(str(self.root))
+            self.cleanup.enter_context(logs.quiet_helper_threads())
+            if self.opt["rank"] == 0:
+                if training and (self.opt["logger"]["wandb"] or {}).get("project"):
+                    self.wandb = self.cleanup.enter_context(logs.wandb_run(self.opt))
+                take_home(self.plan, self.cleanup)
+            try:
+                getattr(module, f"{kind}_pipeline")(str(self.root))
+            except Exception as error:
+                self._fail(error)
+                raise
+
+    def _fail(self, error: Exception) -> None:
+        """Saves what it can. It raises the error in the user's terms, where it has some."""
+        theirs = None if isinstance(error, UserError) else self.plan.job.failure()
+        cause = explained(theirs or error, self.opt["is_train"])
+        self.plan.job.leave_soon(cause or first_line(error))
+        kept = self.rescue.save(theirs or error) if self.rescue else ""
+        if cause is None:
+            get_root_logger().error(f"{type(error).__name__}: {first_line(error)}\n{kept}".strip())
+            return
+        message = f"{cause}\n{kept}".strip()
+        logs.note_in_file(message)
+        raise UserError(message) from None
 
     def parse_options(self, root_path: str, is_train: bool) -> tuple[Options, Namespace]:
         """Upstream runs code from the file and from --force_yml, and checks nothing."""
         set_random_seed(self.opt["manual_seed"] + self.opt["rank"])
         return self.opt, Namespace(opt=str(self.plan.file))
 
+    def make_exp_dirs(self, opt: Options) -> None:
+        """Upstream moves aside even the folder of a live run. `take_home` has made ours."""
+
+    def get_root_logger(self, **settings: Any) -> Any:
+        """Upstream's prints a traceback for every line that a full disk refuses."""
+        return logs.open_log(**settings)
+
     def load_resume_state(self, opt: Options) -> dict[str, Any] | None:
         """Upstream needs CUDA, trusts a torn state, and resumes only under the same name."""
-        resume, home = self.plan.resume, self.plan.home
-        if resume is None:
+        if self.plan.resume is None:
             return None
-        if opt["rank"] == 0:
-            own = (
-                home.resolve() in path.resolve().parents
-                for path in (resume.path, *resume.weights.values())
-            )
-            if not any(own):
-                make_exp_dirs(opt)
-            for leftover in home.glob(f"*/{STAGING_PREFIX}*"):  # of a kill during a save
-                shutil.rmtree(leftover)
-        return resume.state | {"epoch": self.plan.steps_taken // self.plan.steps_per_epoch}
+        epoch = self.plan.steps_taken // self.plan.steps_per_epoch
+        return self.plan.resume.state | {"epoch": epoch}
 
     def mkdir_and_rename(self, path: str) -> None:
         """Upstream skips this for a name with "debug" in it. `init_tb_loggers` does it for all."""
@@ -97,17 +112,18 @@ class Run:
             write_atomically(copy, text.encode(errors="replace"))
 
     def init_tb_loggers(self, opt: Options) -> Any:
-        """Upstream is silent for a name with "debug" in it, and draws replayed steps twice."""
+        """Upstream is silent for a name with "debug" in it, draws replayed steps twice, and calls
+        a function that wandb no longer has."""
+        if self.wandb:
+            get_root_logger().info(
+                f"Use wandb logger with id={self.wandb.id}; project={self.wandb.project}."
+            )
         if opt["rank"] == 0 and opt["logger"]["use_tb_logger"]:
-            from torch.utils.tensorboard import SummaryWriter  # slow to import
-
-            if (opt["logger"]["wandb"] or {}).get("project"):
-                init_wandb_logger(opt)
-            folder = str(self.root / "tb_logger" / opt["name"])
-            if self.plan.resume is None:
-                mkdir_and_rename(folder)
+            folder = self.root / "tb_logger" / opt["name"]
+            if self.plan.resume is None and folder.exists():
+                archive(folder)
             purge = self.plan.steps_taken + 1 if self.plan.resume else None
-            self.tb_logger = self.cleanup.enter_context(SummaryWriter(folder, purge_step=purge))
+            self.tb_logger = self.cleanup.enter_context(logs.tensorboard(folder, purge))
         return self.tb_logger
 
     def MessageLogger(self, opt: Options, start_iter: int, tb_logger: Any) -> Any:
@@ -134,31 +150,21 @@ class Run:
 
     def EnlargedSampler(self, dataset: Any, world_size: int, rank: int, ratio: int) -> StepSampler:
         """Upstream's epochs end short of `total_iter`, and a resumed one starts from its top."""
-        steps = range(self.plan.steps_taken, self.opt["train"]["total_iter"])
-        return StepSampler(
-            len(dataset), self.plan.batch, rank, world_size, self.opt["manual_seed"], steps
-        )
+        return sampler_for(self.plan, range(self.plan.steps_taken, self.opt["train"]["total_iter"]))
 
     def build_dataloader(self, dataset: Any, dataset_opt: Options, **settings: Any) -> Any:
-        """Upstream's workers repeat their crops each epoch, and die of Ctrl-C."""
+        """Upstream's workers repeat their crops each epoch, die of Ctrl-C and fill /dev/shm."""
         if dataset_opt["phase"] != "train":
             self.val_loaders.append(build_dataloader(dataset, dataset_opt, **settings))
             return self.val_loaders[-1]
-        loader = build_dataloader(Seeded(dataset), dataset_opt, **settings)
-        loader.worker_init_fn, loader.collate_fn = shield_worker, collate
-        return loader
+        return training_loader(self.plan, settings["sampler"])
 
     def build_model(self, opt: Options) -> SafeModel:
-        """Upstream's models ignore `fft_opt`, save unsafely and train on through a NaN. Ours go
-        beneath the class that the file names, so that its own methods still come first."""
-        named = MODEL_REGISTRY.get(opt["model_type"])
-        bases: tuple[type, ...] = (named,)
-        if issubclass(named, BaseModel):
-            ours = TunedSRModel if issubclass(named, SRModel) else SafeModel
-            bases = (ours,) if named is SRModel else (named, ours)
-        self.model = type(named.__name__, bases, {})(deepcopy(opt))
+        """Upstream's models ignore `fft_opt`, save unsafely and train on through a NaN."""
+        self.model = assemble(opt)
         logger = get_root_logger()
-        logger.info(f"Model [{named.__name__}] is created.")
+        logger.info(f"Model [{type(self.model).__name__}] is created.")
+        logger.info(self.plan.statement)
         if opt["is_train"]:  # here, they are not lost above the network's printout
             for note in self.plan.notes:
                 logger.warning(note)
@@ -170,13 +176,5 @@ class Run:
         if step and val and step % val["val_freq"] == 0:  # a state is saved before its validation
             for val_loader in self.val_loaders:
                 self.model.validation(val_loader, step, self.tb_logger, val["save_img"])
+        self.rescue = Rescue(self.plan, self.model)
         return Feed(loader, self.plan, self.model, self.cleanup)
-
-
-def _forget_logger() -> None:
-    """Upstream opens a log file only if nothing in the process has logged before."""
-    initialized_logger.pop("basicsr", None)
-    logger = logging.getLogger("basicsr")
-    for handler in list(logger.handlers):
-        logger.removeHandler(handler)
-        handler.close()

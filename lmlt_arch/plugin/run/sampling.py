@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import Dataset, default_collate
+from torch.utils.data import Dataset
 
 from lmlt_arch.common.errors import UserError
+from lmlt_arch.common.signals import STOP_SIGNALS
 
 
 def seed_for(*counters: int) -> int:
@@ -67,12 +68,7 @@ class Seeded(Dataset[Any]):
             return error
 
 
-def collate(samples: list[Any]) -> Any:
-    errors = [sample for sample in samples if isinstance(sample, UserError)]
-    return errors[0] if errors else default_collate(samples)
-
-
 def shield_worker(_: int) -> None:
     """Ctrl-C and schedulers signal every process. The main one decides when to stop."""
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)

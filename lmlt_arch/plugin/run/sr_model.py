@@ -1,6 +1,7 @@
 """The training step and the validation that stand in for BasicSR's `SRModel`."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, cast
@@ -10,28 +11,19 @@ from basicsr.losses import build_loss
 from basicsr.models.sr_model import SRModel
 from basicsr.utils import get_root_logger
 from torch import Tensor, nn
-from torch.nn.parallel import DistributedDataParallel
+from torch.nn.parallel import DataParallel, DistributedDataParallel
 
 from lmlt_arch.common.errors import UserError
-from lmlt_arch.engine.cpu.training import speed_up_training
 from lmlt_arch.engine.devices import PRECISIONS
-from lmlt_arch.engine.stock import Stock, examine
+from lmlt_arch.engine.training import ready_for_training
 from lmlt_arch.engine.tuned import Tuned, tunable, tune
-from lmlt_arch.families import family_of_class
 from lmlt_arch.plugin.options.option_file import Options
 from lmlt_arch.plugin.preflight.resume import OWN_KEY
 from lmlt_arch.plugin.run.base_model import SafeModel, save_file
+from lmlt_arch.plugin.run.objective import Compiled, Criteria, Losses, objective
 from lmlt_arch.weights.checkpoints import read_file
 
 SAMPLES, SAMPLE_SIDE = 3, 256  # what TensorBoard is shown of each validation set
-
-
-class _Float32Conv(nn.Conv2d):
-    STANDS_FOR = nn.Conv2d
-
-    def forward(self, input: Tensor) -> Tensor:
-        with torch.autocast(input.device.type, enabled=False):
-            return super().forward(input.float())
 
 
 class TunedSRModel(SRModel, SafeModel):
@@ -55,16 +47,12 @@ class TunedSRModel(SRModel, SafeModel):
 
         self.dtype = PRECISIONS[train["precision"]]
         self.scaler = torch.GradScaler(self.device.type, enabled=self.dtype == torch.float16)
-        network = self.get_bare_model(self.net_g)
-        if self.dtype == torch.float32:
-            if isinstance(examine(network), Stock):
-                speed_up_training(network)
-        elif family := family_of_class(type(network)):
-            # The residual stream and the pixels stay float32: bfloat16 has fewer digits than they.
-            for layer in family.float32_layers(network):
-                if type(layer) is nn.Conv2d:
-                    layer.__class__ = _Float32Conv
-        self.forward_g = torch.compile(self.net_g) if train["compile"] else self.net_g
+        ready_for_training(self.get_bare_model(self.net_g), train["precision"], train["kernel"])
+        self.objective: Callable[..., Losses] = objective
+        if train["compile"]:
+            # A replay would overwrite the gradients that the last part of the batch left.
+            parts = train["micro_batch_size"] or isinstance(self.net_g, DataParallel)
+            self.objective = Compiled(cuda_graphs=self.device.type == "cuda" and not parts)
 
     def feed_data(self, data: dict[str, Any]) -> None:
         self.lq = data["lq"].to(self.device, non_blocking=True)
@@ -74,35 +62,42 @@ class TunedSRModel(SRModel, SafeModel):
             del self.gt
 
     def optimize_parameters(self, current_iter: int) -> None:
+        """Nothing in here waits for the GPU."""
         self.optimizer_g.zero_grad()
         size = self.opt["train"]["micro_batch_size"] or len(self.lq)
+        criteria = Criteria(self.cri_pix, self.cri_fft, self.cri_perceptual)
         totals: dict[str, Tensor] = {}
         wrapped = cast(DistributedDataParallel, self.net_g)  # where opt["dist"] is set
         for start in range(0, len(self.lq), size):
             lq, gt = self.lq[start : start + size], self.gt[start : start + size]
             more_follow = self.opt["dist"] and start + size < len(self.lq)
             with wrapped.no_sync() if more_follow else nullcontext():
-                with torch.autocast(self.device.type, self.dtype, self.dtype != torch.float32):
-                    output = self.forward_g(lq)
-                losses = self._losses(output.float(), gt, share=len(lq) / len(self.lq))
+                share = len(lq) / len(self.lq)
+                losses = self.objective(self.net_g, criteria, lq, gt, share, self.dtype)
+                totals = {name: totals.get(name, 0) + v.detach() for name, v in losses.items()}
                 self.scaler.scale(torch.stack(list(losses.values())).sum()).backward()
-            totals = {name: totals.get(name, 0) + loss.detach() for name, loss in losses.items()}
-        self.log_dict = self.reduce_loss_dict(totals)  # before the update: it stops on a NaN
-        self.scaler.step(self.optimizer_g)
-        self.scaler.update()
+        self.log_dict = self.reduce_loss_dict(totals)
+        self._update_unless(self.recent_losses.diverged)
         if self.ema_decay > 0:
             self.model_ema(self.ema_decay)
 
-    def _losses(self, output: Tensor, gt: Tensor, share: float) -> dict[str, Tensor]:
-        losses = {}
-        for name, criterion in (("l_pix", self.cri_pix), ("l_freq", self.cri_fft)):
-            if criterion:
-                summed = getattr(criterion, "reduction", "mean") == "sum"
-                losses[name] = criterion(output, gt) * (1 if summed else share)
-        if self.cri_perceptual:
-            terms = zip(("l_percep", "l_style"), self.cri_perceptual(output, gt), strict=True)
-            losses |= {name: loss * share for name, loss in terms if loss is not None}
-        return losses
+    def _update_unless(self, diverged: Tensor) -> None:
+        """The device decides, as the host learns of a loss only at the next log line."""
+        optimizer = self.optimizer_g
+        if self.scaler.is_enabled():  # it skips a step whose gradients are not finite
+            if gradients := self._gradients():
+                gradients[0].masked_fill_(diverged, torch.nan)
+        elif optimizer.defaults.get("fused"):
+            optimizer.found_inf = diverged.float()
+        else:
+            for gradient in self._gradients():
+                gradient.masked_fill_(diverged, 0)
+        self.scaler.step(optimizer)
+        self.scaler.update()
+
+    def _gradients(self) -> list[Tensor]:
+        groups = self.optimizer_g.param_groups
+        return [p.grad for group in groups for p in group["params"] if p.grad is not None]
 
     def own_state(self) -> dict[str, Any]:
         scaler = {"scaler": self.scaler.state_dict()} if hasattr(self, "scaler") else {}
@@ -178,8 +173,9 @@ class TunedSRModel(SRModel, SafeModel):
         self.scores.setdefault(dataset_name, {})[metric] = score
         first = (next(iter(self.validated)), next(iter(self.opt["val"]["metrics"])))
         best = self.best_metric_results[dataset_name][metric]
-        if self.is_train and (dataset_name, metric) == first and best["iter"] == current_iter:
-            self._keep_best({"dataset": dataset_name, "metric": metric, **best})
+        if self.is_train and self.writes and (dataset_name, metric) == first:
+            now = {"val": score, "iter": current_iter}
+            self._keep_best({"dataset": dataset_name, "metric": metric, **best, **now})
 
     def _keep_best(self, record: dict[str, Any]) -> None:
         path = Path(self.opt["path"]["models"], "net_g_best.pth")
@@ -189,7 +185,7 @@ class TunedSRModel(SRModel, SafeModel):
             kept = {}
         sign = 1 if record["better"] == "higher" else -1
         comparable = all(kept.get(key) == record[key] for key in ("dataset", "metric"))
-        if comparable and sign * kept["val"] > sign * record["val"]:
+        if math.isnan(record["val"]) or (comparable and sign * kept["val"] > sign * record["val"]):
             return
         nets = [self.net_g, *([self.net_g_ema] if hasattr(self, "net_g_ema") else [])]
         save_file(

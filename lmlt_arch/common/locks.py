@@ -1,0 +1,51 @@
+"""One writer for a folder."""
+
+import errno
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from lmlt_arch.common.errors import UserError
+
+LOCK_NAME = ".lock"
+
+
+def refuse_if_held(folder: Path) -> None:
+    """Writes nothing."""
+    with suppress(OSError), (folder / LOCK_NAME).open("rb") as file:
+        _lock(file.fileno(), folder, "F_TEST")
+
+
+@contextmanager
+def held(folder: Path) -> Iterator[None]:
+    """A POSIX lock: it dies with its process, since forked loader workers do not inherit it."""
+    path = folder / LOCK_NAME
+    while True:
+        folder.mkdir(parents=True, exist_ok=True)
+        with path.open("ab") as file:
+            _lock(file.fileno(), folder, "F_TLOCK")
+            if _is_at(file.fileno(), path):  # else its last holder has moved or removed it
+                try:
+                    yield
+                finally:
+                    with suppress(OSError):
+                        if _is_at(file.fileno(), path):
+                            path.unlink()
+                return
+
+
+def _is_at(descriptor: int, path: Path) -> bool:
+    return path.exists() and os.path.samestat(os.fstat(descriptor), path.stat())
+
+
+def _lock(descriptor: int, folder: Path, command: str) -> None:
+    if not hasattr(os, "lockf"):  # Windows, which refuses to move a folder that is in use
+        return
+    try:
+        os.lockf(descriptor, getattr(os, command), 0)
+    except OSError as error:
+        if error.errno in (errno.EACCES, errno.EAGAIN):  # others: a file system without locks
+            raise UserError(
+                f"Another run is using {folder}. Stop it first, or change `name`."
+            ) from None

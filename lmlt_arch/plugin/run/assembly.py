@@ -1,0 +1,25 @@
+"""The model of a run: the class that the file names, with ours beneath it."""
+
+from copy import deepcopy
+
+from basicsr.models.base_model import BaseModel
+from basicsr.models.sr_model import SRModel
+from basicsr.utils.registry import MODEL_REGISTRY
+
+from lmlt_arch.plugin.options.option_file import Options
+from lmlt_arch.plugin.run.base_model import SafeModel
+from lmlt_arch.plugin.run.sr_model import TunedSRModel
+
+
+def model_class(model_type: str) -> type[SafeModel]:
+    """The named class's own methods still come first."""
+    named = MODEL_REGISTRY.get(model_type)
+    bases: tuple[type, ...] = (named,)
+    if issubclass(named, BaseModel):
+        ours = TunedSRModel if issubclass(named, SRModel) else SafeModel
+        bases = (ours,) if named is SRModel else (named, ours)
+    return type(named.__name__, bases, {})
+
+
+def assemble(opt: Options) -> SafeModel:
+    return model_class(opt["model_type"])(deepcopy(opt))

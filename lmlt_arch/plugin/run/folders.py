@@ -1,0 +1,67 @@
+"""A run's folder: holding it, and moving aside what a run would mix with its own."""
+
+import re
+import shutil
+from contextlib import ExitStack
+from itertools import count
+from pathlib import Path
+
+from basicsr.utils import get_time_str
+
+from lmlt_arch.common.errors import UserError
+from lmlt_arch.common.files import STAGING_PREFIX
+from lmlt_arch.common.locks import LOCK_NAME, held
+from lmlt_arch.plugin.preflight.plan import Plan
+from lmlt_arch.weights.checkpoints import read_file
+
+_SUBFOLDERS = ("models", "training_states", "visualization")
+
+
+def take_home(plan: Plan, cleanup: ExitStack) -> None:
+    home = plan.home
+    with ExitStack() as old:
+        old.enter_context(held(home))
+        if plan.continues_at_home or {path.name for path in home.iterdir()} == {LOCK_NAME}:
+            cleanup.enter_context(old.pop_all())
+        else:
+            (archive(home) / LOCK_NAME).unlink(missing_ok=True)
+            cleanup.enter_context(held(home))
+    for key in _SUBFOLDERS:
+        if key in plan.opt["path"]:
+            Path(plan.opt["path"][key]).mkdir(exist_ok=True)
+    for leftover in home.glob(f"*/{STAGING_PREFIX}*"):  # of a kill during a save
+        shutil.rmtree(leftover)
+    if plan.abandons and plan.resume:
+        _set_aside_later_steps(home, plan.steps_taken)
+
+
+def archive(folder: Path) -> Path:
+    target = _dated(folder.with_name(f"{folder.name}_archived"))
+    print(f"Path already exists. Rename it to {target}", flush=True)
+    return folder.rename(target)
+
+
+def _dated(path: Path) -> Path:
+    stem = f"{path.name}_{get_time_str()}"
+    names = (stem if n == 1 else f"{stem}_{n}" for n in count(1))
+    return next(place for place in map(path.with_name, names) if not place.exists())
+
+
+def _set_aside_later_steps(home: Path, step: int) -> None:
+    """Otherwise --auto_resume would find them, and the new ones would overwrite them."""
+    target = _dated(home / "abandoned")
+    for folder in ("training_states", "models"):  # so that a state never lacks its weights
+        (target / folder).mkdir(parents=True)
+        for path in list((home / folder).iterdir()):
+            if _is_later(path, step):
+                path.rename(target / folder / path.name)
+
+
+def _is_later(path: Path, step: int) -> bool:
+    found = re.fullmatch(r"(?:net_.+_)?([0-9]+|latest|best)\.(?:pth|state)", path.name)
+    if not found or found[1].isdigit():
+        return bool(found and int(found[1]) > step)
+    try:
+        return found[1] == "latest" or read_file(path).get("best", {}).get("iter", 0) > step
+    except UserError:
+        return False

@@ -1,0 +1,44 @@
+"""The losses of recent steps. They stay on their device, since reading one waits for the GPU."""
+
+import functools
+import math
+from collections import UserDict
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+
+class RecentLosses:
+    def __init__(self, device: torch.device) -> None:
+        self.unread: list[tuple[int, list[str], Tensor]] = []
+        self.diverged = torch.zeros((), dtype=torch.bool, device=device)  # once set, it stays
+        self.first_fault: tuple[int, str, float] | None = None
+
+    def add(self, step: int, names: list[str], values: Tensor) -> None:
+        self.unread.append((step, names, values))
+        self.diverged |= ~values.isfinite().all().to(self.diverged.device)
+
+    def fault(self) -> tuple[int, str, float] | None:
+        """The step, name and value of the first loss that was not finite."""
+        if self.unread and not self.first_fault:
+            labels = [(step, name) for step, names, _ in self.unread for name in names]
+            values = torch.cat([values for _, _, values in self.unread]).tolist()
+            pairs = zip(labels, values, strict=True)
+            self.first_fault = next(((*at, v) for at, v in pairs if not math.isfinite(v)), None)
+        self.unread.clear()
+        return self.first_fault
+
+
+class Unread(UserDict[str, float]):
+    """A model's `log_dict`, which is read from the device when someone looks."""
+
+    def __init__(self, read: Callable[[], dict[str, float]]) -> None:
+        self.read = read
+
+    @functools.cached_property
+    def data(self) -> dict[str, float]:  # type: ignore[override]
+        return self.read()
+
+    def copy(self) -> dict[str, float]:  # type: ignore[override]
+        return dict(self)

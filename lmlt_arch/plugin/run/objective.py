@@ -1,0 +1,64 @@
+"""The network and its losses as one function, so that they compile as one graph."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+Losses = dict[str, Tensor]
+
+
+class Criteria(NamedTuple):
+    pixel: Any
+    fft: Any
+    perceptual: Any
+
+
+def objective(
+    network: nn.Module, criteria: Criteria, lq: Tensor, gt: Tensor, share: float, dtype: torch.dtype
+) -> Losses:
+    """`share` is the part of the batch that these patches are."""
+    with torch.autocast(lq.device.type, dtype, dtype != torch.float32):
+        output = network(lq)
+    output, losses = output.float(), {}
+    for name, criterion in (("l_pix", criteria.pixel), ("l_freq", criteria.fft)):
+        if criterion is not None:
+            summed = getattr(criterion, "reduction", "mean") == "sum"
+            losses[name] = criterion(output, gt) * (1 if summed else share)
+    if criteria.perceptual is not None:
+        terms = zip(("l_percep", "l_style"), criteria.perceptual(output, gt), strict=True)
+        losses |= {name: loss * share for name, loss in terms if loss is not None}
+    return losses
+
+
+class Compiled:
+    """Called as `objective` is."""
+
+    def __init__(self, cuda_graphs: bool) -> None:
+        self.cuda_graphs = cuda_graphs
+        self.graph = torch.compile(objective, mode="reduce-overhead" if cuda_graphs else None)
+
+    def __call__(self, network: nn.Module, *rest: Any) -> Losses:
+        if self.cuda_graphs:
+            torch.compiler.cudagraph_mark_step_begin()
+        if not isinstance(network, DistributedDataParallel):
+            return self.graph(network, *rest)
+        # Around DDP, the compiler would cut the graph before the losses and at each bucket.
+        bare = network.module
+        network.module = _Inside(bare, self.graph)
+        try:
+            with torch._dynamo.config.patch(optimize_ddp=False):
+                return network(rest)
+        finally:
+            network.module = bare
+
+
+class _Inside(nn.Module):
+    def __init__(self, network: nn.Module, graph: Callable[..., Losses]) -> None:
+        super().__init__()
+        self.network, self.graph = network, graph
+
+    def forward(self, rest: tuple[Any, ...]) -> Losses:
+        return self.graph(self.network, *rest)

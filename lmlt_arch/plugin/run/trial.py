@@ -1,0 +1,117 @@
+"""One real step and validation, in memory, before a run touches the disk."""
+
+import gc
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import deepcopy
+from typing import Any
+
+import torch
+from basicsr.data import build_dataloader
+from torch import Tensor
+from torch.utils.data import Subset
+
+from lmlt_arch.common.errors import UserError, first_line
+from lmlt_arch.common.memory import host_bytes
+from lmlt_arch.plugin.preflight.plan import Plan, naming
+from lmlt_arch.plugin.run.assembly import assemble
+from lmlt_arch.plugin.run.base_model import SafeModel
+from lmlt_arch.plugin.run.loading import batches_from, sampler_for, training_loader
+from lmlt_arch.plugin.run.logs import silenced
+from lmlt_arch.plugin.run.rescue import SMALLER_PARTS, explained
+from lmlt_arch.plugin.run.sr_model import TunedSRModel
+
+
+def try_out(plan: Plan) -> None:
+    with naming(plan.file), silenced():
+        _rehearse(plan)
+    if plan.opt["num_gpu"]:
+        gc.collect()
+        torch.cuda.empty_cache()
+    plan.job.highest(0)  # no rank moves a folder before all have passed
+
+
+def next_batch(plan: Plan, device: torch.device) -> Any:
+    workers = min(plan.opt["datasets"]["train"]["num_worker_per_gpu"], 1)
+    sampler = sampler_for(plan, range(plan.steps_taken, plan.steps_taken + 1))
+    with batches_from(
+        training_loader(plan, sampler, num_worker_per_gpu=workers), device
+    ) as batches:
+        return next(batches)
+
+
+@contextmanager
+def _attempt(what: str, training: bool = False) -> Iterator[None]:
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:
+        cause = explained(error, training) or f"{type(error).__name__}: {first_line(error)}"
+        raise UserError(f"{what} failed. {cause}") from None
+
+
+def _rehearse(plan: Plan) -> None:
+    opt, step = plan.opt, plan.steps_taken + 1
+    with _attempt(f"Building {opt['model_type']}"):
+        model = assemble(opt)
+        model.writes = False
+        if plan.resume:
+            model.resume_training(deepcopy(plan.resume.state))  # an optimiser works in place
+    if opt["is_train"] and step <= opt["train"]["total_iter"]:
+        with _attempt("A trial step", training=True), warnings.catch_warnings():
+            warnings.filterwarnings("error", "Using a target size")  # a loss would broadcast
+            batch = next_batch(plan, model.device)
+            _check_activations(model, batch)
+            model.update_learning_rate(step, opt["train"]["warmup_iter"])
+            model.feed_data(batch)
+            model.optimize_parameters(step)
+        if fault := model.recent_losses.fault():
+            raise UserError(f"In a trial step, the loss {fault[1]} is not finite ({fault[2]}).")
+    for key, dataset in plan.datasets.items():
+        if key != "train":
+            with _attempt(f"A trial validation on datasets.{key}"):
+                loader = build_dataloader(_one_image(dataset), opt["datasets"][key])
+                model.validation(loader, step, None, False)
+
+
+def _one_image(dataset: Any) -> Any:
+    """The largest, where that is known. A set of video clips is scored folder by folder."""
+    if hasattr(dataset, "data_info"):
+        return dataset
+    part: Any = Subset(dataset, [getattr(dataset, "largest", 0)])
+    part.opt = dataset.opt
+    return part
+
+
+def _check_activations(model: SafeModel, batch: Any) -> None:
+    """A GPU raises an error when it is full, but the system would kill a run on the CPU."""
+    own_step = type(model).optimize_parameters is TunedSRModel.optimize_parameters
+    if model.device.type != "cpu" or not (isinstance(model, TunedSRModel) and own_step):
+        return
+    patches = min(model.opt["train"]["micro_batch_size"] or len(batch["lq"]), len(batch["lq"]))
+    if patches <= 4:  # the probe would take about as much
+        return
+    one, two = (_kept_for_backward(model, batch["lq"][:count]) for count in (2, 3))
+    needed = one + (two - one) * (patches - 2)
+    if needed > host_bytes():
+        raise UserError(
+            f"A step of {patches:,} patches needs at least {needed / 1e9:,.1f} GB, and this "
+            f"machine has {host_bytes() / 1e9:,.1f}. {SMALLER_PARTS}"
+        )
+
+
+def _kept_for_backward(model: TunedSRModel, lq: Tensor) -> int:
+    storages = {}
+
+    def keep(tensor: Tensor) -> Tensor:
+        storages[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
+        return tensor.detach()
+
+    with (
+        torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor),
+        torch.autocast("cpu", model.dtype, model.dtype != torch.float32),
+    ):
+        model.get_bare_model(model.net_g)(lq)
+    return sum(storage.nbytes() for storage in storages.values())

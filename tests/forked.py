@@ -1,0 +1,71 @@
+"""`basicsr` as a real process that starts at once, from a server that has done the imports."""
+
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+from contextlib import suppress
+
+_CONTEXT = multiprocessing.get_context("forkserver")
+_IMPORTS = ["lmlt_arch.plugin.run.replacements", "torch._dynamo", "torch.utils.tensorboard"]
+
+
+def _run(words, environment, prelude, pipe):
+    from lmlt_arch.cli.process import run
+
+    os.setsid()
+    for descriptor in (1, 2):
+        os.dup2(pipe.fileno(), descriptor)
+    os.environ.clear()
+    os.environ.update(environment)
+    multiprocessing.set_start_method("fork", force=True)
+    sys.argv = ["basicsr", *words]
+    exec(prelude, {})
+    run()
+
+
+class Forked:
+    """In a process group of its own. `prelude` is Python that runs first."""
+
+    def __init__(self, *words, prelude="", **environment):
+        _CONTEXT.set_forkserver_preload(_IMPORTS)
+        reader, writer = _CONTEXT.Pipe(duplex=False)
+        arguments = (list(map(str, words)), os.environ | environment, prelude, writer)
+        self.process = _CONTEXT.Process(target=_run, args=arguments)
+        self.process.start()
+        self.pid, self.output, self.text = self.process.pid, os.fdopen(os.dup(reader.fileno())), ""
+        reader.close(), writer.close()
+        self.limit = threading.Timer(300, self._kill)
+        self.limit.daemon = True
+        self.limit.start()
+
+    def read_until(self, word):
+        for line in self.output:
+            self.text += line
+            if word in line:
+                return
+        raise AssertionError(f"It ended without {word}:\n{self.text[-3000:]}")
+
+    def finish(self):
+        """All that it printed."""
+        self.text += self.output.read()
+        self.process.join()
+        self.limit.cancel()
+        return self.text
+
+    @property
+    def returncode(self):
+        return self.process.exitcode
+
+    def _kill(self):
+        with suppress(ProcessLookupError):
+            os.killpg(self.pid, signal.SIGKILL)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._kill()
+        self.finish()
+        self.output.close()
