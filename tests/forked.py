@@ -7,6 +7,8 @@ import sys
 import threading
 from contextlib import suppress
 
+from helpers import free_port
+
 _CONTEXT = multiprocessing.get_context("forkserver")
 _IMPORTS = ["lmlt_arch.plugin.run.replacements", "torch._dynamo", "torch.utils.tensorboard"]
 
@@ -69,3 +71,10 @@ class Forked:
         self._kill()
         self.finish()
         self.output.close()
+
+
+def two_ranks(*words, prelude="", **environment):
+    """Started as srun would: nothing ends one process when the other fails."""
+    job = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+    job |= {"GLOO_SOCKET_IFNAME": "lo"} | environment
+    return [Forked(*words, prelude=prelude, RANK=r, LOCAL_RANK=r, **job) for r in "01"]

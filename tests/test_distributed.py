@@ -5,7 +5,8 @@ import sys
 from pathlib import Path
 
 import torch
-from helpers import BASICSR, free_port, process, saved, train_file, weight_gap
+from forked import Forked
+from helpers import free_port, process, saved, train_file, weight_gap
 
 SGD = {"train__optim_g": {"type": "SGD", "lr": 0.1}}
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
@@ -63,12 +64,17 @@ def test_a_preempted_job_saves_and_goes_on_under_the_other_launch_form(data):
 
 def test_slurm_is_detected_from_its_variables(data):
     job = {"SLURM_STEP_NUM_TASKS": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
-    command = [*BASICSR, "train", "-opt", train_file(data), "--local-rank=0"]
-    with subprocess.Popen(
-        command, env=os.environ | LOOPBACK | job | {"SLURM_PROCID": "1"}
-    ) as other:
-        log = process(*command, env=os.environ | LOOPBACK | job | {"SLURM_PROCID": "0"})
-    assert other.returncode == 0 and "World size (gpu number): 2" in log
+    command = ["train", "-opt", train_file(data), "--local-rank=0"]
+    first, second = (Forked(*command, SLURM_PROCID=rank, **LOOPBACK | job) for rank in "01")
+    assert "in 2 processes, with a total batch of 4 (2 x 2)" in first.finish()
+    assert "l_pix" not in second.finish() and first.returncode == second.returncode == 0
+
+
+def test_launcher_none_keeps_a_slurm_task_to_itself(data, basicsr, monkeypatch):
+    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "2")
+    monkeypatch.setenv("SLURM_PROCID", "1")
+    log = basicsr("train", "-opt", train_file(data), "--launcher", "none")
+    assert "World size (gpu number): 1" in log and saved()
 
 
 def test_a_launcher_that_is_not_there_is_explained(data, basicsr):

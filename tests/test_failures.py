@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 import torch
-from forked import Forked
-from helpers import free_port, logged_steps, saved, scoring_file, train_file, tree, weight_gap
+from forked import Forked, two_ranks
+from helpers import logged_steps, saved, scoring_file, train_file, tree, weight_gap
 
 from lmlt_arch.plugin.run.sr_model import TunedSRModel
 
@@ -165,13 +165,6 @@ setattr(TunedSRModel, method, faulty)
 """
 
 
-def two_ranks(*words, prelude="", **environment):
-    """Started as srun would: nothing ends one process when the other fails."""
-    job = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
-    job |= {"GLOO_SOCKET_IFNAME": "lo"} | environment
-    return [Forked(*words, prelude=prelude, RANK=r, LOCAL_RANK=r, **job) for r in "01"]
-
-
 @pytest.mark.parametrize(
     ("fault", "cause", "step"),
     [
@@ -211,3 +204,14 @@ def test_a_refusal_or_a_signal_on_one_rank_reaches_the_other(data):
         assert "Stopped by SIGTERM" in first.finish() and "Traceback" not in second.finish()
     assert first.returncode == second.returncode == 128 + signal.SIGTERM
     assert [int(path.stem) for path in STATES.iterdir()] == logged_steps(first.text)[-1:]
+
+
+def test_two_cards_fail_together_and_go_on(data, device):
+    if device.type == "cuda" and torch.cuda.device_count() < 2:
+        pytest.skip("NCCL needs two cards")
+    file = train_file(data, num_gpu=int(device.type == "cuda"))
+    for rank in two_ranks("train", "-opt", file, prelude=FAULT, FAULT="memory feed_data 0"):
+        assert "step 5 is saved" in rank.finish() and rank.returncode == 1
+    first, second = two_ranks("train", "-opt", file, "--auto_resume")
+    assert logged_steps(first.finish() + second.finish()) == [6, 7, 8]
+    assert first.returncode == second.returncode == 0

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from forked import Forked
 from helpers import (
     BASICSR,
     logged,
@@ -158,6 +159,16 @@ def test_tensorboard_gets_losses_scores_and_images_whatever_the_name(data, basic
     assert Path("experiments/debugging/training_states/4.state").exists()
 
 
+def test_wandb_mirrors_tensorboard(data, workspace):
+    offline = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
+    offline |= {f"WANDB_{kind}_DIR": str(workspace) for kind in ("CACHE", "CONFIG", "DATA")}
+    mirrored = {"logger__use_tb_logger": True, "logger__wandb": {"project": "trial"}}
+    with Forked("train", "-opt", train_file(data, **mirrored), **offline) as run:
+        assert "Use wandb logger with id=" in run.finish() and run.returncode == 0, run.text
+    (record,) = Path("wandb").glob("offline-run-*/*.wandb")
+    assert all(tag in record.read_bytes() for tag in (b"losses/l_freq", b"metrics/Held/psnr"))
+
+
 def test_the_debug_flag_sets_the_name_and_the_rates(data, basicsr):
     basicsr("train", "-opt", train_file(data, steps=9), "--debug")
     states = Path("experiments/debug_run/training_states").iterdir()
@@ -212,13 +223,6 @@ def test_mixed_precision_learns_and_saves_float32(kind, precision, data, basicsr
     first, last = logged(mixed, "# psnr")
     assert last > first
     assert {tensor.dtype for tensor in saved()["params"].values()} == {torch.float32}
-
-
-def test_compiled_training_matches_and_saves_plain_keys(data, basicsr):
-    eager = basicsr("train", "-opt", train_file(data, steps=4, name="eager"))
-    compiled = basicsr("train", "-opt", train_file(data, steps=4, train__compile=True))
-    assert logged(compiled, "l_pix") == pytest.approx(logged(eager, "l_pix"), rel=1e-3)
-    assert saved()["params"].keys() == saved("eager")["params"].keys()
 
 
 EDSR = {

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from lmlt_arch.analysis.bench import PEER_NAMES, PLAIN, SWINIR
 from lmlt_arch.cli.arguments import add_device, add_forced, add_precision, positive, size
+from lmlt_arch.common.errors import UserError
 from lmlt_arch.common.files import write_atomically
 from lmlt_arch.plugin.preflight.request import Request
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
     from lmlt_arch.analysis.bench.contest import Cell
     from lmlt_arch.analysis.models import Model
+    from lmlt_arch.plugin.preflight.plan import Plan
 
 GRID = [f"{name}_x{s}" for s in (4, 2) for name in ("LMLT_Tiny", "LMLT_Large", "ESCANet_Base")]
 
@@ -48,6 +50,12 @@ def configure(parser: ArgumentParser) -> None:
     add("--no-memory", action="store_true", help="skip the fresh processes that measure memory")
     add("--train", action="store_true", help="time a training step instead")
     add(
+        "-opt",
+        type=Path,
+        metavar="FILE",
+        help="with --train: time this recipe under each precision, compilation and kernel",
+    )
+    add(
         "--loader",
         type=Path,
         metavar="FILE",
@@ -65,27 +73,44 @@ def run(args: Namespace) -> None:
     from lmlt_arch.analysis.bench.tables import machine
     from lmlt_arch.engine.devices import pick_device
 
+    if args.opt and (not args.train or args.loader or args.model or args.weights or args.size):
+        raise UserError("-opt goes with --train, and takes the network and sizes from the file.")
     device = pick_device(args.device)
     if args.threads:
         torch.set_num_threads(args.threads)
     report: dict[str, Any] = {"format": 1, "machine": machine(device), "precision": args.precision}
-    print(report["machine"], flush=True)
-    if args.loader:
-        report |= _loader_rate(args)
+    if file := args.loader or args.opt:
+        report |= _option_file(args, file, device)
     else:
+        print(report["machine"], flush=True)
         report["cells"] = _cells(args, device)
     if args.json:
         write_atomically(args.json, json.dumps(report, indent=2).encode())
 
 
-def _loader_rate(args: Namespace) -> dict[str, Any]:
-    from lmlt_arch.analysis.bench.loader_rate import decodes_per_second, patches_per_second
+def _option_file(args: Namespace, file: Path, device: "torch.device") -> dict[str, Any]:
+    import torch
+
+    from lmlt_arch.analysis.bench.tables import machine
     from lmlt_arch.plugin.preflight.plan import planned
 
-    with planned(
-        Request(args.loader, True, args.force_yml, "none", runs=False), Path.cwd()
-    ) as plan:
-        rate, decodes = patches_per_second(plan), decodes_per_second(plan)
+    forced = list(args.force_yml)
+    if args.device != "auto":
+        if device.type != "cpu" and device != torch.device("cuda", 0):
+            raise UserError(
+                "An option file runs on the first GPU. Pick it with CUDA_VISIBLE_DEVICES."
+            )
+        forced.append(f"num_gpu={int(device.type == 'cuda')}")
+    with planned(Request(file, True, forced, "none", runs=False), Path.cwd()) as plan:
+        name = machine(torch.device("cuda" if plan.opt["num_gpu"] else "cpu"))
+        print(name, *(f"Warning: {note}" for note in plan.notes), sep="\n", flush=True)
+        return {"machine": name} | (_loader_rate(plan) if args.loader else _recipe(args, plan))
+
+
+def _loader_rate(plan: "Plan") -> dict[str, Any]:
+    from lmlt_arch.analysis.bench.loader_rate import decodes_per_second, patches_per_second
+
+    rate, decodes = patches_per_second(plan), decodes_per_second(plan)
     workers = plan.opt["datasets"]["train"]["num_worker_per_gpu"]
     print(f"{rate:,.0f} patches a second; workers: {workers}")
     if decodes:
@@ -94,6 +119,41 @@ def _loader_rate(args: Namespace) -> dict[str, Any]:
             "decodes a 480x480 PNG with its x2 input."
         )
     return {"patches_per_second": rate, "decodes_per_second": decodes}
+
+
+def _recipe(args: Namespace, plan: "Plan") -> dict[str, Any]:
+    from lmlt_arch.analysis.bench import advice, recipe
+    from lmlt_arch.analysis.bench.loader_rate import patches_per_second
+    from lmlt_arch.plugin.run.waiting import remedy
+
+    forced = {entry.partition("=")[0].strip() for entry in args.force_yml}
+    held = [key for key in recipe.BASIC if f"train:{key}" in forced]
+    steps, batch = (
+        plan.opt["train"]["total_iter"],
+        plan.opt["datasets"]["train"]["batch_size_per_gpu"],
+    )
+    print(f"{plan.opt['name']}: a step of {batch} patches on one device\n{advice.HEAD}", flush=True)
+    ways: list[recipe.Way] = []
+    for way in recipe.try_ways(plan, held, args.rounds):
+        print(advice.line(way, ways, steps), flush=True)
+        ways.append(way)
+    best = recipe.winner(ways)
+    if not (best and best.timing):
+        raise UserError("No combination ran with right gradients.")
+    print(advice.conclusion(best.options, best.timing, steps))
+    rate, needed = patches_per_second(plan, seconds=3), plan.batch / best.timing.seconds
+    if rate < needed:
+        print(
+            f"But the loader gives {rate:,.0f} of the {needed:,.0f} patches a second that this "
+            f"needs, which makes it {steps * plan.batch / rate / 3600:,.1f} hours. {remedy(plan)}"
+        )
+    return {
+        "ways": [asdict(way) for way in ways],
+        "winner": best.options,
+        "precision": best.options["precision"],
+        "hours": advice.hours(best.timing, steps),
+        "patches_per_second": rate,
+    }
 
 
 def _cells(args: Namespace, device: "torch.device") -> list[dict[str, Any]]:

@@ -1,5 +1,6 @@
 """Readying a network for its training step."""
 
+import torch
 from torch import nn
 
 from lmlt_arch.common.errors import UserError
@@ -10,7 +11,7 @@ from lmlt_arch.engine.stock import Edited, Stock, examine
 from lmlt_arch.families import family_of_class
 
 
-def triton_obstacle(network: nn.Module) -> str | None:
+def triton_obstacle(network: nn.Module, device: torch.device) -> str | None:
     found = examine(network)
     if isinstance(found, Edited):
         return found.reason
@@ -19,13 +20,23 @@ def triton_obstacle(network: nn.Module) -> str | None:
             f"it serves LMLT's attention with one head of at most {MAX_CHANNELS} channels, "
             "LePE and no attn_drop_rate"
         )
-    return obstacle(found.device)
+    return obstacle(device)
+
+
+def kernels_for(
+    network: nn.Module, device: torch.device, precision: str, compiled: bool
+) -> list[str]:
+    """The values of `train.kernel` that differ in effect."""
+    if device.type == "cuda":
+        return ["torch"] if triton_obstacle(network, device) else ["torch", "triton"]
+    differs = precision == "float32" and not compiled and isinstance(examine(network), Stock)
+    return ["torch", "auto"] if differs else ["torch"]
 
 
 def ready_for_training(network: nn.Module, precision: str, kernel: str) -> None:
     """In place. The parameters and their keys stay as they are."""
     if kernel == "triton":
-        if reason := triton_obstacle(network):
+        if reason := triton_obstacle(network, next(network.parameters()).device):
             raise UserError(f"train.kernel: triton cannot be used, since {reason}.")
         for level in filter(fits, network.modules()):
             level.__class__ = TritonAttention

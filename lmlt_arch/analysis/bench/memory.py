@@ -3,9 +3,11 @@
 import copy
 import multiprocessing
 import re
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, TypeVar
 
 import torch
 from torch import nn
@@ -13,12 +15,38 @@ from torch import nn
 from lmlt_arch.analysis.timing import alternate
 
 _STATUS = Path("/proc/self/status")
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
 class Footprint:
-    peak_bytes: int | None  # above start-up, with the input and output. None: not Linux or CUDA.
+    peak_bytes: int | None  # above start-up, with the input and output
     first_call_seconds: float
+
+
+def in_fresh_process(work: Callable[..., Result], *arguments: Any) -> Result:
+    before = set(multiprocessing.active_children())
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        future = process.submit(work, *arguments)
+        try:
+            return future.result()
+        finally:
+            if not future.done():  # interrupted: leaving would wait for minutes of compiling
+                for child in set(multiprocessing.active_children()) - before:
+                    child.kill()
+
+
+class Peak:
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        self.before = _resident("VmRSS") if device.type == "cpu" and _STATUS.exists() else None
+
+    def bytes(self, reserved: bool = False) -> int | None:
+        """None: not Linux or CUDA. A CUDA graph's memory shows only as `reserved`."""
+        if self.device.type == "cuda":
+            read = torch.cuda.max_memory_reserved if reserved else torch.cuda.max_memory_allocated
+            return read(self.device)
+        return None if self.before is None else _resident("VmHWM") - self.before
 
 
 def _resident(field: str) -> int:
@@ -31,16 +59,12 @@ def _measure(
 ) -> Footprint:
     torch.set_num_threads(threads)
     module.to(device)
-    readable = device.type == "cpu" and _STATUS.exists()
-    before = _resident("VmRSS") if readable else 0
+    peak = Peak(device)
     images = torch.rand(shape, device=device)
     (seconds,) = alternate({"first": lambda: module(images)}, 1, device)["first"]
-    if device.type == "cuda":
-        return Footprint(torch.cuda.max_memory_allocated(device), seconds)
-    return Footprint(_resident("VmHWM") - before if readable else None, seconds)
+    return Footprint(peak.bytes(), seconds)
 
 
 def footprint(module: nn.Module, shape: tuple[int, ...], device: torch.device) -> Footprint:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        on_cpu = copy.deepcopy(module).cpu()
-        return process.submit(_measure, on_cpu, shape, device, torch.get_num_threads()).result()
+    on_cpu = copy.deepcopy(module).cpu()
+    return in_fresh_process(_measure, on_cpu, shape, device, torch.get_num_threads())

@@ -21,5 +21,9 @@ def model_class(model_type: str) -> type[SafeModel]:
     return type(named.__name__, bases, {})
 
 
+def takes_our_step(model_type: str) -> bool:
+    return model_class(model_type).optimize_parameters is TunedSRModel.optimize_parameters
+
+
 def assemble(opt: Options) -> SafeModel:
     return model_class(opt["model_type"])(deepcopy(opt))

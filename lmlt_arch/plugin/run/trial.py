@@ -15,12 +15,11 @@ from torch.utils.data import Subset
 from lmlt_arch.common.errors import UserError, first_line
 from lmlt_arch.common.memory import host_bytes
 from lmlt_arch.plugin.preflight.plan import Plan, naming
-from lmlt_arch.plugin.run.assembly import assemble
+from lmlt_arch.plugin.run.assembly import assemble, takes_our_step
 from lmlt_arch.plugin.run.base_model import SafeModel
 from lmlt_arch.plugin.run.loading import batches_from, sampler_for, training_loader
 from lmlt_arch.plugin.run.logs import silenced
 from lmlt_arch.plugin.run.rescue import SMALLER_PARTS, explained
-from lmlt_arch.plugin.run.sr_model import TunedSRModel
 
 
 def try_out(plan: Plan) -> None:
@@ -87,8 +86,7 @@ def _one_image(dataset: Any) -> Any:
 
 def _check_activations(model: SafeModel, batch: Any) -> None:
     """A GPU raises an error when it is full, but the system would kill a run on the CPU."""
-    own_step = type(model).optimize_parameters is TunedSRModel.optimize_parameters
-    if model.device.type != "cpu" or not (isinstance(model, TunedSRModel) and own_step):
+    if model.device.type != "cpu" or not takes_our_step(model.opt["model_type"]):
         return
     patches = min(model.opt["train"]["micro_batch_size"] or len(batch["lq"]), len(batch["lq"]))
     if patches <= 4:  # the probe would take about as much
@@ -102,7 +100,7 @@ def _check_activations(model: SafeModel, batch: Any) -> None:
         )
 
 
-def _kept_for_backward(model: TunedSRModel, lq: Tensor) -> int:
+def _kept_for_backward(model: SafeModel, lq: Tensor) -> int:
     storages = {}
 
     def keep(tensor: Tensor) -> Tensor:

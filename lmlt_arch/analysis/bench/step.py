@@ -1,0 +1,125 @@
+"""One way of taking a recipe's training step, timed in a process that does nothing else."""
+
+import statistics
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, cast
+
+import torch
+from torch import Tensor
+
+from lmlt_arch.analysis.bench.memory import Peak
+from lmlt_arch.analysis.bench.plain import Plain
+from lmlt_arch.analysis.timing import clock
+from lmlt_arch.engine.tf32 import without_tf32
+from lmlt_arch.families.layers import Array
+from lmlt_arch.plugin.options.components import OPTIMIZERS
+from lmlt_arch.plugin.options.option_file import Options
+from lmlt_arch.plugin.run.assembly import assemble
+from lmlt_arch.plugin.run.logs import silenced
+from lmlt_arch.plugin.run.objective import Criteria, objective
+from lmlt_arch.plugin.run.sr_model import TunedSRModel
+
+ROUND_SECONDS = 0.25  # steps are queued for about this long before the device is waited for
+GRAPH_WARM_UP = 3  # steps, after which a CUDA graph is replayed
+SCALER_TRIES = 20  # float16 starts with a loss scale that may overflow, and halves it each step
+
+Gradients = dict[str, Array]
+
+
+@dataclass(frozen=True)
+class Timing:
+    seconds: float  # the median
+    spread: float  # slowest less fastest, over the median
+    peak_bytes: int | None
+    start_seconds: float  # of the steps before those, which include compiling
+
+
+def answer(opt: Options, batch: dict[str, Array], threads: int) -> Gradients:
+    """In true float32, where a run would let cuDNN use TF32."""
+    with silenced(), without_tf32():
+        model = _model(opt, batch, threads)
+        return _gradients(model, stepped=False)
+
+
+def measure(
+    opt: Options, batch: dict[str, Array], threads: int, rounds: int, plain: bool
+) -> tuple[Timing, Gradients | None]:
+    """The rate is zero, so that every way has the same weights to the end."""
+    warnings.filterwarnings("ignore", "Torchinductor does not support code generation for complex")
+    torch.backends.cudnn.benchmark = True  # as BasicSR sets it
+    peak = Peak(torch.device("cuda" if opt["num_gpu"] else "cpu"))
+    with silenced():
+        model = _model(opt, batch, threads)
+        step = _authors_step(model) if plain else lambda: model.optimize_parameters(1)
+        warm_up = [_seconds(step, 1, model) for _ in range(GRAPH_WARM_UP if opt["num_gpu"] else 1)]
+        steps = max(round(ROUND_SECONDS / _seconds(step, 1, model)), 1) if opt["num_gpu"] else 1
+        times = [_seconds(step, steps, model) for _ in range(rounds)]
+        median = statistics.median(times)
+        spread = (max(times) - min(times)) / median
+        timing = Timing(median, spread, peak.bytes(reserved=True), sum(warm_up))
+        return timing, None if plain else _gradients(model, stepped=True)
+
+
+def _model(opt: Options, batch: dict[str, Array], threads: int) -> TunedSRModel:
+    torch.set_num_threads(threads)
+    torch.manual_seed(opt["manual_seed"])
+    model = cast(TunedSRModel, assemble(opt))
+    for group in model.optimizer_g.param_groups:
+        group["lr"] = 0.0
+    model.feed_data({key: torch.from_numpy(pixels) for key, pixels in batch.items()})
+    return model
+
+
+def _seconds(step: Callable[[], None], count: int, model: TunedSRModel) -> float:
+    start = clock(model.device)
+    for _ in range(count):
+        step()
+    return (clock(model.device) - start) / count
+
+
+def _authors_step(model: TunedSRModel) -> Callable[[], None]:
+    """The plain network in stock BasicSR's step: no fused optimiser, and each loss is read."""
+    network, settings = Plain(model.net_g), model.opt["train"]["optim_g"] | {"lr": 0.0}
+    kind = OPTIMIZERS[type(model.optimizer_g).__name__]
+    optimizer = kind(network.parameters(), **settings)
+    criteria = Criteria(model.cri_pix, model.cri_fft, model.cri_perceptual)
+    size = model.opt["train"]["micro_batch_size"] or len(model.lq)
+
+    def step() -> None:
+        optimizer.zero_grad()
+        for lq, gt in zip(model.lq.split(size), model.gt.split(size), strict=True):
+            losses = objective(network, criteria, lq, gt, len(lq) / len(model.lq), torch.float32)
+            cast(Tensor, sum(losses.values())).backward()
+        optimizer.step()
+        for loss in losses.values():
+            loss.item()
+        if model.ema_decay > 0:
+            model.model_ema(model.ema_decay)
+
+    return step
+
+
+def _gradients(model: TunedSRModel, stepped: bool) -> Gradients:
+    """Those that the optimiser was last given."""
+    if _drops_at_random(model):  # the compiler draws other masks
+        model.net_g.eval()
+        stepped = False
+    for _ in range(SCALER_TRIES):
+        if not stepped:
+            model.optimize_parameters(1)
+        model.stop_if_diverged()
+        found = {k: p.grad for k, p in model.net_g.named_parameters() if p.grad is not None}
+        if all(gradient.isfinite().all() for gradient in found.values()):
+            break
+        stepped = False
+    return {name: gradient.float().cpu().numpy().copy() for name, gradient in found.items()}
+
+
+@torch.no_grad()
+def _drops_at_random(model: TunedSRModel) -> bool:
+    random: Any = torch.cuda if model.device.type == "cuda" else torch
+    before = random.get_rng_state()
+    model.net_g(model.lq[:2])
+    return not torch.equal(before, random.get_rng_state())
