@@ -226,3 +226,8 @@ def test_awkward_names_work_in_lmdb_and_meta_files(own):
     Path("meta.txt").write_text("my photo.png (48,60,3)\n\n2.png\n")
     dataset, _ = held_out(own, datasets__val__meta_info_file="meta.txt")
     assert [truth for truth, _ in dataset.paths] == ["my photo.png", "2.png"]
+
+
+def test_a_run_with_nowhere_to_write_is_not_ready(data, basicsr):
+    Path("experiments").touch()
+    assert "cannot write to" in basicsr.refuses("check", "-opt", train_file(data))

@@ -12,7 +12,17 @@ import pytest
 import torch
 from basicsr.data.transforms import augment, paired_random_crop
 from forked import Forked
-from helpers import logged_steps, pairs, photo, save_image, saved, train_file, tree, weight_gap
+from helpers import (
+    logged_steps,
+    pairs,
+    photo,
+    replace_in,
+    save_image,
+    saved,
+    train_file,
+    tree,
+    weight_gap,
+)
 
 from lmlt_arch.data.stores import Database
 from lmlt_arch.plugin.dataset import CheckedPairs
@@ -174,3 +184,9 @@ def test_a_damaged_raw_picture_is_named(data, basicsr):
     database = root / "HR.lmdb/data.mdb"
     database.write_bytes(database.read_bytes().replace(b"P6\n60 52", b"P6\n60 53", 1))
     assert "HR.lmdb/4.ppm" in basicsr.refuses("check", "-opt", train_file(root))
+
+
+def test_an_lmdb_of_png_values_under_ppm_names_reads_as_before(data, basicsr):
+    basicsr("prepare", data / "photos", "--out", ".", "--tiles", "--scale", 2)
+    replace_in(Path("HR.lmdb/meta_info.txt"), ".png", ".ppm")
+    assert np.array_equal(Database(Path("HR.lmdb")).rgb("0_s001"), photo(48, 60))

@@ -18,7 +18,6 @@ def run(args: Namespace) -> None:
         for key, dataset in plan.datasets.items():
             images = getattr(dataset, "images", len(dataset))
             print(f"{key}: {plan.opt['datasets'][key]['name']}, {images:,} images")
-        print(plan.statement, flush=True)
         try_out(plan)
         if plan.resume:
             print(f"Resumes from {plan.resume.path}.")

@@ -18,11 +18,12 @@ def run() -> NoReturn:
     warnings.filterwarnings("ignore", "Torchinductor does not support code generation for complex")
     try:
         status = main()
-    except Exception:
+    except (Exception, SystemExit) as error:
         if not _left_a_job():
             raise
-        traceback.print_exc()
-        status = 1
+        if isinstance(error, Exception):
+            traceback.print_exc()
+        status = error.code if isinstance(error, SystemExit) and isinstance(error.code, int) else 1
     # Files are already cleared away. A usual exit would wait for an abandoned encoder, or for NCCL.
     if status == INTERRUPTED or _left_a_job():
         with suppress(OSError):

@@ -17,6 +17,10 @@ def encode(rgb: Pixels) -> bytes:
     return header.encode() + rgb.astype(_TYPES[white], copy=False).tobytes()
 
 
+def holds(content: memoryview) -> bool:
+    return _HEADER.match(content) is not None
+
+
 def view(content: memoryview) -> Pixels:
     """(H, W, 3) in the same memory. 16 bits are big-endian."""
     header = _HEADER.match(content)

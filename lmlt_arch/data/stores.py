@@ -92,6 +92,8 @@ class Database:
             raise UserError(f"{root / 'data.mdb'} is cut short. Copy or prepare it again.")
         if environment.stat()["entries"] < len(index):
             raise UserError(f"{root} holds fewer images than its meta_info.txt lists.")
+        if self.is_raw:  # other tools may keep a file's name, whatever they encode it as
+            self.is_raw = raw.holds(self._content(next(iter(self.headers))))
 
     def _environment(self) -> lmdb.Environment:
         if self.identity not in _environments:

@@ -60,12 +60,13 @@ def _train(recipe: Recipe, fork_loss: str | None) -> str:
     losses = f"""\
   pixel_opt: {{type: L1Loss, loss_weight: 1.0, reduction: mean}}
   fft_opt: {{type: FFTLoss, loss_weight: {weight}, reduction: mean}}"""
-    ratio = 1
+    ratio, cards = 1, "1  # for each process. Several cards are started with torchrun"
     if fork_loss:
+        cards = "auto  # every card, each with the batch below. With 1, a fork crashes on a CPU"
         ratio = BATCH  # a stock epoch drops its last part of a batch, and the run then ends early
         losses = f"  pixel_opt: {{type: {fork_loss}, loss_weight: 1.0, fft_weight: {weight}}}"
     return f"""\
-{_head(recipe, "1  # for each process. Several cards are started with torchrun")}
+{_head(recipe, cards)}
 datasets:
   # {PREPARE_DIV2K}{" --tiles" if fork_loss else ""}
   # The paper trains on DF2K: give that command Flickr2K's photos as well.

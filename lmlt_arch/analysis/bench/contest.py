@@ -93,9 +93,12 @@ def bench_inference(
         del outputs, expected
         runners |= {name: eager(module, images, precision) for name, module in others.items()}
         runners[LIMIT], convolution = _limit(images.device, precision)
-        for name in (*others, LIMIT):
-            runners[name]()
-        times = alternate(runners, rounds, images.device)
+    # The plain network is timed as its authors run it, which on a GPU lets cuDNN use TF32.
+    exact = arithmetic(images.device, "float32")
+    runners = {name: run if name == PLAIN else exact(run) for name, run in runners.items()}
+    for name in (*others, LIMIT, *[PLAIN] * (images.is_cuda and PLAIN in runners)):
+        runners[name]()
+    times = alternate(runners, rounds, images.device)
 
     share = len(images) * multiply_adds(network, *images.shape[-2:]) / convolution
     cell.rows = _rows(times | {LIMIT: [seconds * share for seconds in times[LIMIT]]})

@@ -43,18 +43,23 @@ def joined(launcher: str | None, options: Options) -> Iterator[Alone]:
     try:
         yield job
         job.finish()
-    except BaseException as error:
-        # The process group stays: under NCCL, destroying it waits for the others.
-        if isinstance(error, Stopped):
-            job.finish()
-            distributed.destroy_process_group()
-            raise
+    except Stopped:
+        job.finish()
+        distributed.destroy_process_group()
+        raise
+    except BaseException as error:  # the group stays: under NCCL, destroying it waits for the rest
         theirs = None if isinstance(error, UserError) else job.failure()
-        job.fail(str(error) if isinstance(error, UserError) else first_line(error))
+        job.fail(_summary(error))
         if theirs:
             raise theirs from None
         raise
     distributed.destroy_process_group()
+
+
+def _summary(error: BaseException) -> str:
+    if not isinstance(error, Exception):
+        return "it was interrupted."
+    return str(error) if isinstance(error, UserError) else first_line(error)
 
 
 def _join(launcher: str, options: Options) -> Job:

@@ -2,6 +2,7 @@
 
 import importlib.util
 import math
+import os
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -105,11 +106,18 @@ def planned(request: Request, root: Path) -> Iterator[Plan]:
         with naming(request.file):
             complete(plan.opt, root, training, request.debug, plan.notes)
             if request.runs and plan.opt["rank"] == 0:
-                refuse_if_held(plan.home)
+                _check_home(plan.home)
             _check(plan, request.runs)
         # This also holds the first process back from the folders until all have read them.
         plan.opt["manual_seed"] = plan.job.highest(_seed(plan))
         yield plan
+
+
+def _check_home(home: Path) -> None:
+    refuse_if_held(home)
+    nearest = next(folder for folder in (home, *home.parents) if folder.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise UserError(f"The run cannot write to {home}: {nearest} is read-only, or no folder.")
 
 
 def _seed(plan: Plan) -> int:

@@ -37,9 +37,10 @@ class SafeModel(BaseModel):
     saved_iter = 0  # of the newest training state
     weights_key = "params"  # where in its file `net_g` came from
 
-    def __init__(self, opt: dict[str, Any]) -> None:
-        super().__init__(opt)
-        self.writes = opt["rank"] == 0  # whether this process saves files
+    @functools.cached_property
+    def writes(self) -> bool:
+        """Whether this process saves files. A trial and a rescue set it."""
+        return self.opt["rank"] == 0
 
     @functools.cached_property
     def recent_losses(self) -> RecentLosses:

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from basicsr.data import build_dataloader
 from torch import Tensor
-from torch.utils.data import Subset
+from torch.utils.data import Dataset
 
 from lmlt_arch.common.errors import UserError, first_line
 from lmlt_arch.common.memory import host_bytes
@@ -23,8 +23,16 @@ from lmlt_arch.plugin.run.rescue import SMALLER_PARTS, explained
 
 
 def try_out(plan: Plan) -> None:
-    with naming(plan.file), silenced():
-        _rehearse(plan)
+    first = plan.opt["rank"] == 0
+    if first:  # on a CPU, or with compiling, the trial can take minutes
+        print(plan.statement, flush=True)
+    try:
+        with naming(plan.file), silenced():
+            _rehearse(plan)
+    except UserError:
+        for note in plan.notes if first else ():  # one of them may be the cause
+            print(f"Warning: {note}")
+        raise
     if plan.opt["num_gpu"]:
         gc.collect()
         torch.cuda.empty_cache()
@@ -71,17 +79,29 @@ def _rehearse(plan: Plan) -> None:
     for key, dataset in plan.datasets.items():
         if key != "train":
             with _attempt(f"A trial validation on datasets.{key}"):
-                loader = build_dataloader(_one_image(dataset), opt["datasets"][key])
+                clips = hasattr(dataset, "data_info")  # video models score folder by folder
+                loader = build_dataloader(
+                    dataset if clips else _OneImage(dataset), opt["datasets"][key]
+                )
                 model.validation(loader, step, None, False)
 
 
-def _one_image(dataset: Any) -> Any:
-    """The largest, where that is known. A set of video clips is scored folder by folder."""
-    if hasattr(dataset, "data_info"):
-        return dataset
-    part: Any = Subset(dataset, [getattr(dataset, "largest", 0)])
-    part.opt = dataset.opt
-    return part
+class _OneImage(Dataset[Any]):
+    """The largest, where that is known."""
+
+    def __init__(self, dataset: Any) -> None:
+        self.dataset = dataset
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "__getitems__":
+            raise AttributeError(name)
+        return getattr(self.dataset, name)
+
+    def __len__(self) -> int:
+        return 1
+
+    def __getitem__(self, index: int) -> Any:
+        return self.dataset[getattr(self.dataset, "largest", 0)]
 
 
 def _check_activations(model: SafeModel, batch: Any) -> None:
