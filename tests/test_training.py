@@ -2,10 +2,8 @@ import fcntl
 import json
 import os
 import pty
-import resource
 import struct
 import subprocess
-import sys
 import termios
 from contextlib import suppress
 from pathlib import Path
@@ -18,7 +16,6 @@ from helpers import (
     logged,
     logged_steps,
     pairs,
-    process,
     saved,
     scoring_file,
     train_file,
@@ -117,12 +114,10 @@ def test_a_failed_write_fails_the_run_and_spoils_nothing(data, basicsr):
     before = tree("experiments/run/models")
     file = train_file(data, steps=12, network_g__dim=64)
 
-    def small_disk():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (60_000, 60_000))
-
-    command = [*BASICSR, "train", "-opt", file, "--auto_resume"]
-    done = subprocess.run(command, capture_output=True, text=True, preexec_fn=small_disk)
-    assert done.returncode == 1 and "Cannot write" in done.stderr and "Traceback" not in done.stderr
+    small_disk = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (60_000, 60_000))"
+    with Forked("train", "-opt", file, "--auto_resume", prelude=small_disk) as run:
+        text = run.finish()
+    assert run.returncode == 1 and "Cannot write" in text and "Traceback" not in text
     assert tree("experiments/run/models") == before
 
 
@@ -268,23 +263,10 @@ def test_a_stock_gan_trains_and_resumes_exactly(data, basicsr):
     assert weight_gap(saved(), unbroken) == 0
 
 
-SPAWN = """
-import multiprocessing, sys
-if __name__ == "__main__":
-    from lmlt_arch.cli import main
-    multiprocessing.set_start_method("spawn")
-    sys.exit(main())
-"""
-
-
 def test_spawned_workers_give_the_same_run(data, basicsr):
-    Path("spawn.py").write_text(SPAWN)
-    process(
-        sys.executable,
-        "spawn.py",
-        "train",
-        "-opt",
-        train_file(data, datasets__train__num_worker_per_gpu=1),
-    )
+    spawn = "import multiprocessing; multiprocessing.set_start_method('spawn', force=True)"
+    file = train_file(data, datasets__train__num_worker_per_gpu=1)
+    with Forked("train", "-opt", file, prelude=spawn) as run:
+        assert run.finish() and run.returncode == 0, run.text
     basicsr("train", "-opt", train_file(data, name="here"))
     assert weight_gap(saved(), saved("here")) == 0
