@@ -6,9 +6,12 @@ import pytest
 import torch
 from forked import two_ranks
 from helpers import logged, logged_steps, saved, scoring_file, train_file, weight_gap
+from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from lmlt_arch.archs.escanet_arch import CoarseGrid
+from lmlt_arch.archs.lmlt_arch import pool
 from lmlt_arch.plugin.run.feed import Feed
 from lmlt_arch.plugin.run.sr_model import TunedSRModel
 
@@ -165,6 +168,37 @@ def test_compiled_training_matches_resumes_and_saves_plain_keys(data, basicsr, d
     tolerance = 1e-2 if device.type == "cuda" else 1e-3  # cuDNN trains in TF32
     assert logged(log, "l_pix") == pytest.approx(logged(right, "l_pix"), rel=tolerance)
     assert saved()["params"].keys() == saved("eager")["params"].keys()
+
+
+def pooling_gradients(pools, x):
+    x = x.detach().requires_grad_()
+    outputs = pools(x)
+    marks = [torch.arange(1.0, y.numel() + 1, device=x.device).view(y.shape) for y in outputs]
+    return *outputs, *torch.autograd.grad(outputs, x, marks)
+
+
+def our_pools(x):
+    return pool(x[0], 8), CoarseGrid().pool(x[1])
+
+
+def stock_pools(x):
+    grid = [side // 8 for side in x.shape[-2:]]
+    return F.max_pool2d(x[0], 8), F.adaptive_max_pool2d(x[1], grid)
+
+
+def test_pooling_is_torchs_own_even_among_ties():
+    torch.manual_seed(0)
+    for h, w in torch.randint(8, 70, (30, 2)).tolist():
+        x = torch.randint(20, (2, 2, 3, h, w)).float()
+        assert all(map(torch.equal, *(pooling_gradients(p, x) for p in (our_pools, stock_pools))))
+
+
+def test_compiled_pooling_sends_gradients_to_the_right_pixels(device):
+    """The compiler lays the features out with H innermost from LMLT's second block on."""
+    torch.manual_seed(0)
+    x = torch.randn(2, 1, 2, 24, 16, device=device).mT
+    found = pooling_gradients(torch.compile(our_pools), x)
+    assert all(map(torch.equal, found, pooling_gradients(stock_pools, x)))
 
 
 def test_train_resume_test_and_upscale(data, basicsr, device):

@@ -81,7 +81,10 @@ class CoarseGrid(nn.Module):
 
     def pool(self, x: Tensor) -> Tensor:
         h, w = x.shape[-2:]
-        return adaptive_max_pool(x, (max(h // POOLING, 1), max(w // POOLING, 1)))
+        rows, columns = max(h // POOLING, 1), max(w // POOLING, 1)
+        # torch.compile can send a large square window's gradient to the wrong pixel
+        # (pytorch#197434). One axis at a time picks the same pixel, even among ties.
+        return adaptive_max_pool(adaptive_max_pool(x, (h, columns)), (rows, columns))
 
     def resize(self, coarse: Tensor, like: Tensor) -> Tensor:
         return F.interpolate(coarse, size=like.shape[-2:], mode="nearest")

@@ -227,6 +227,10 @@ def mirror_to_cells(x: Tensor) -> Tensor:
 
 
 def pool(x: Tensor, factor: int) -> Tensor:
+    if factor > 4:
+        # torch.compile can send a large square window's gradient to the wrong pixel
+        # (pytorch#197434). One axis at a time picks the same pixel, even among ties.
+        return F.max_pool2d(F.max_pool2d(x, (1, factor)), (factor, 1))
     return x if factor == 1 else F.max_pool2d(x, factor)
 
 

@@ -48,5 +48,5 @@ FAMILY: Family[ESCANet] = Family(
     feature_taps=_feature_taps,
     packing=Packing("run_escanet", packing.covers, packing.layers),
     striping=Striping(strips.covers, strips.run),
-    source_digest="616f7ee0a71fa53c",
+    source_digest="4742e7d0af0baa36",
 )
