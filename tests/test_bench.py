@@ -91,6 +91,18 @@ def test_a_way_with_wrong_gradients_never_wins(data, basicsr, in_this_process, m
     assert recipe.gradient_error({"a": ones, "b": nan}, {"a": ones, "b": ones}) == np.inf
 
 
+def test_half_precisions_wider_limit_hides_no_fault(data, basicsr, in_this_process, monkeypatch):
+    right = recipe.step.answer
+
+    def five_percent_off(*arguments):
+        return {name: 1.05 * gradient for name, gradient in right(*arguments).items()}
+
+    monkeypatch.setattr(recipe.step, "answer", five_percent_off)
+    command = ("bench", "--train", "-opt", train_file(data, **LEVELS), *EAGER)
+    text = basicsr.refuses(*command, "train:kernel=torch")
+    assert "Refused: Its gradients are wrong in float32" in text and "No combination" in text
+
+
 def test_loss_scaling_and_dropout_do_not_spoil_the_comparison(data, basicsr, in_this_process):
     file = train_file(data, network_g=LEVELS["network_g"] | {"drop_rate": 0.5})
     basicsr("bench", "--train", "-opt", file, *EAGER, "train:precision=float16")

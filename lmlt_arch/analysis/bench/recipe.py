@@ -88,6 +88,7 @@ def try_ways(plan: Plan, held: Collection[str], rounds: int) -> Iterator[Way]:
 
     has_plain = bool(family and family.plain and family.is_published(network))
     plain: list[dict[str, Any]] = [{}] if has_plain else []
+    wrong: list[dict[str, Any]] = []
     for options in plain + combinations(opt, held):
         way, arguments = Way(options), (with_options(options), batch, threads, rounds, not options)
         try:
@@ -99,6 +100,9 @@ def try_ways(plan: Plan, held: Collection[str], rounds: int) -> Iterator[Way]:
                 way.gradient_error = gradient_error(found, right)
                 if way.gradient_error > (limit := TOLERANCE[options["precision"]]):
                     way.failure = f"Its gradients are further than {limit} from float32's."
+                    wrong.append(options)
+                elif options | {"precision": "float32"} in wrong:  # rounding would hide that fault
+                    way.failure = "Its gradients are wrong in float32."
         yield way
 
 
