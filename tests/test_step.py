@@ -194,7 +194,7 @@ def test_pooling_is_torchs_own_even_among_ties():
 
 
 def test_compiled_pooling_sends_gradients_to_the_right_pixels(device):
-    """The compiler lays the features out with H innermost from LMLT's second block on."""
+    """With H innermost, as the compiler lays out the features of LMLT's second block."""
     torch.manual_seed(0)
     x = torch.randn(2, 1, 2, 24, 16, device=device).mT
     found = pooling_gradients(torch.compile(our_pools), x)
