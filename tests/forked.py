@@ -17,6 +17,7 @@ def _run(words, environment, prelude, pipe):
     from lmlt_arch.cli.process import run
 
     os.setsid()
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the suite itself may run under nohup
     for descriptor in (1, 2):
         os.dup2(pipe.fileno(), descriptor)
     os.environ.clear()
