@@ -9,27 +9,32 @@ from PIL import Image
 from torch import nn
 
 from lmlt_arch.common.errors import UserError, require
-from lmlt_arch.data.download import weights_file
+from lmlt_arch.engine.derived import tune_any
 from lmlt_arch.engine.devices import pick_device
-from lmlt_arch.engine.tuned import Tuned, tune
+from lmlt_arch.engine.tuned import Tuned
 from lmlt_arch.images.formats import MAX_PIXELS
 from lmlt_arch.images.pictures import Picture
 from lmlt_arch.images.reading import check_size, from_pil
+from lmlt_arch.plugin.rebuilding import load_network, rebuild
 from lmlt_arch.upscaling.pixels import upscale_pixels
-from lmlt_arch.weights.loading import load_network
 
 ImageLike = TypeVar("ImageLike", Image.Image, np.ndarray)
 
 
 def load(
-    path: str | os.PathLike[str], *, device: str | torch.device = "cpu", precision: str = "float32"
+    path: str | os.PathLike[str],
+    *,
+    device: str | torch.device = "cpu",
+    precision: str = "float32",
+    opt: str | os.PathLike[str] | None = None,
 ) -> Tuned:
-    """An LMLT or ESCANet on the tuned path, for float32 RGB in 0 to 1 of shape (N, 3, H, W).
+    """A checkpoint's network on the tuned path, for float32 in 0 to 1 of shape (N, C, H, W).
 
     `path` is a checkpoint, or a published name such as "LMLT_Tiny_x4", which is downloaded once.
-    `device` may be "auto". `precision` is "float32", "bfloat16" or "float16".
+    `device` may be "auto". `precision` is "float32", "bfloat16" or "float16". `opt` is an option
+    file whose `network_g` decides, for a checkpoint that does not record its own.
     """
-    return tune(load_network(weights_file(path)).to(pick_device(device)), precision)
+    return tune_any(rebuild(path, opt).network.to(pick_device(device)), precision)
 
 
 def upscale(
@@ -69,4 +74,4 @@ def register_spandrel() -> None:
     require("spandrel", "spandrel")
     from lmlt_arch.weights.spandrel_support import register
 
-    register()
+    register(load_network)

@@ -4,6 +4,8 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests run side by side
 os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("LMLT_ARCH_TEST_GPUS", "")
 os.environ["TRITON_INTERPRET"] = "0" if os.environ["CUDA_VISIBLE_DEVICES"] else "1"
 
+import sys
+import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +14,17 @@ import torch
 from helpers import photo, save_image
 
 from lmlt_arch.cli import main
+from lmlt_arch.common import custom_code
+from lmlt_arch.common.tracebacks import THEIR_PLACES, is_theirs
 from lmlt_arch.data.prepare import prepare
+
+PRELUDE = """\
+import torch
+from basicsr.models.sr_model import SRModel
+from basicsr.utils.registry import *
+from torch import nn
+from lmlt_arch import LMLT, ESCANet
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -23,6 +35,29 @@ def workspace(tmp_path, monkeypatch):
     monkeypatch.setenv("LMLT_ARCH_MIRROR", "unset://")
     torch.manual_seed(0)
     return tmp_path
+
+
+@pytest.fixture
+def custom(monkeypatch):
+    """Writes a file of the user's code. What it registers is gone after the test."""
+    from basicsr.utils import registry
+
+    for each in vars(registry).values():
+        if isinstance(each, registry.Registry):
+            monkeypatch.setattr(each, "_obj_map", dict(each._obj_map))
+    monkeypatch.setattr(custom_code, "_imported", [])
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+    def write(code, file="custom/mine.py"):
+        Path(file).parent.mkdir(parents=True, exist_ok=True)
+        Path(file).write_text(PRELUDE + textwrap.dedent(code))
+        return file
+
+    yield write
+    for name, module in list(sys.modules.items()):
+        if name == "custom" or is_theirs(getattr(module, "__dict__", {}).get("__file__")):
+            del sys.modules[name]
+    THEIR_PLACES.clear()
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,5 @@
 import copy
+import json
 import os
 import re
 import shutil
@@ -143,6 +144,10 @@ def scoring_file(data, weights, file="test.yml", **changes):
 
 def saved(name="run", step="latest"):
     return torch.load(f"experiments/{name}/models/net_g_{step}.pth", weights_only=True)
+
+
+def scores_of(name="run"):
+    return json.loads(Path("results", name, "scores.json").read_text())
 
 
 def weight_gap(a, b):

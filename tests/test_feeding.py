@@ -152,8 +152,8 @@ def test_pairs_of_several_scales_and_old_lmdbs_convert(data, basicsr):
         right, both, new = (Database(Path(root, part)) for root in (data, "both", "new"))
         assert both.is_raw and new.is_raw and not Database(Path("old", part)).is_raw
         for key in right.headers:
-            assert np.array_equal(both.rgb(key), right.rgb(key))
-            assert np.array_equal(new.rgb(f"{key}_s001"), right.rgb(key))
+            assert np.array_equal(both.opaque(key), right.opaque(key))
+            assert np.array_equal(new.opaque(f"{key}_s001"), right.opaque(key))
 
 
 def test_pairs_that_do_not_fit_are_named_and_nothing_is_lost(basicsr):
@@ -189,4 +189,4 @@ def test_a_damaged_raw_picture_is_named(data, basicsr):
 def test_an_lmdb_of_png_values_under_ppm_names_reads_as_before(data, basicsr):
     basicsr("prepare", data / "photos", "--out", ".", "--tiles", "--scale", 2)
     replace_in(Path("HR.lmdb/meta_info.txt"), ".png", ".ppm")
-    assert np.array_equal(Database(Path("HR.lmdb")).rgb("0_s001"), photo(48, 60))
+    assert np.array_equal(Database(Path("HR.lmdb")).opaque("0_s001"), photo(48, 60))

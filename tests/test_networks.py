@@ -11,9 +11,9 @@ from test_layout import imported
 import lmlt_arch
 from lmlt_arch import LMLT, ESCANet, FFTLoss
 from lmlt_arch.plugin.options.components import build_network
+from lmlt_arch.plugin.rebuilding import load_network
 from lmlt_arch.recipes.table import RECIPES
 from lmlt_arch.weights.cost import count_parameters, multiply_adds, paper_input
-from lmlt_arch.weights.loading import load_network
 
 SMALL = {
     "LMLT": lambda: LMLT(8, 2, scale=3),

@@ -14,7 +14,7 @@ from helpers import pairs, photo, pixels_of, save_image, tree
 from lmlt_arch.common.files import Names, staging
 from lmlt_arch.data import stores
 from lmlt_arch.data.bicubic import downscale
-from lmlt_arch.data.layout import place
+from lmlt_arch.data.layout import inputs_place, truth_place
 from lmlt_arch.data.stores import Database
 
 
@@ -140,10 +140,10 @@ def test_a_new_truth_brings_new_inputs_at_every_scale(lmdb, basicsr):
     save_image(photo(502, 742), "in/a.png")
     assert "Made again" in basicsr(*command, "set", "--scale", 4, "--force")
     basicsr(*command, "fresh", "--scale", 2, 4)
-    for part in (place(scale, lmdb) for scale in (1, 2, 4)):
+    for part in (truth_place(lmdb), inputs_place(2, lmdb), inputs_place(4, lmdb)):
         assert entries(Path("set", part)) == entries(Path("fresh", part))
-    shutil.rmtree(Path("set", place(1, lmdb)))
-    assert place(2, lmdb) in basicsr.refuses(*command, "set", "--scale", 3)
+    shutil.rmtree(Path("set", truth_place(lmdb)))
+    assert inputs_place(2, lmdb) in basicsr.refuses(*command, "set", "--scale", 3)
 
 
 def test_an_interruption_at_any_rename_leaves_one_whole_set(basicsr, monkeypatch):

@@ -18,8 +18,8 @@ from lmlt_arch.analysis.models import Model
 from lmlt_arch.analysis.profile import profile
 from lmlt_arch.data.bicubic import downscale
 from lmlt_arch.plugin.options.components import build_network
+from lmlt_arch.plugin.rebuilding import load_network
 from lmlt_arch.recipes.table import RECIPES
-from lmlt_arch.weights.loading import load_network
 
 
 @pytest.fixture

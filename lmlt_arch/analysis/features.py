@@ -1,6 +1,8 @@
 """A block's feature maps, branch by branch and merged."""
 
-from contextlib import ExitStack
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,43 +10,66 @@ import torch
 from torch import Tensor, nn
 
 from lmlt_arch.analysis.figures import new_figure, show
-from lmlt_arch.analysis.models import Model
+from lmlt_arch.analysis.models import Model, is_own_module
 from lmlt_arch.common.errors import UserError
-from lmlt_arch.families import FAMILIES, family_of
-from lmlt_arch.families.family import Family
+from lmlt_arch.engine.geometry import geometry_of
+from lmlt_arch.families import family_of
 from lmlt_arch.images.pictures import Pixels
+from lmlt_arch.upscaling.pixels import picture_channels
+from lmlt_arch.weights.cost import count_parameters
 
 
-def _taps(model: Model, family: Family[Any], block: int) -> dict[str, nn.Module]:
+def _blocks(network: nn.Module) -> Sequence[nn.Module]:
+    """Of someone else's network: the largest list of modules that are all of one class."""
+    if family := family_of(network):
+        with suppress(AttributeError, TypeError):
+            return family.blocks(network)
+    lists = [list(m) for m in network.modules() if isinstance(m, nn.Sequential | nn.ModuleList)]
+    alike = [modules for modules in lists if len(set(map(type, modules))) == 1]
+    return max(
+        alike, key=lambda modules: count_parameters(nn.ModuleList(modules)), default=[network]
+    )
+
+
+def _taps(model: Model, index: int) -> dict[str, nn.Module]:
     """The modules whose outputs are drawn, by caption."""
-    blocks = family.blocks(model.network)
-    if not 0 <= block < len(blocks):
-        raise UserError(f"{model.label} has blocks 0 to {len(blocks) - 1}, so no block {block}.")
-    return family.feature_taps(blocks[block])
+    blocks = _blocks(model.network)
+    if not 0 <= index < len(blocks):
+        raise UserError(f"{model.label} has blocks 0 to {len(blocks) - 1}, so no block {index}.")
+    block, family = blocks[index], family_of(model.network)
+    parts = dict(block.named_children())
+    if family:
+        with suppress(AttributeError, TypeError):  # a subclass may have other parts
+            theirs = {name: part for name, part in parts.items() if is_own_module(part)}
+            return family.feature_taps(block) | theirs
+    return parts | {"Block output": block}
 
 
 @torch.no_grad()
 def feature_maps(model: Model, batch: Tensor, block: int) -> dict[str, Pixels]:
     """Means over the channels, each at its own resolution and without the padding."""
-    family = family_of(model.network)
-    if family is None:
-        names = " and ".join(known.name for known in FAMILIES)
-        raise UserError(f"{model.label}: features are drawn for {names} only.")
-    h, w = batch.shape[-2:]
-    padded = [side + -side % family.cell for side in (h, w)]
+    family, (h, w) = family_of(model.network), batch.shape[-2:]
+    cell = max(family.cell if family else 1, geometry_of(model.network).multiple)
+    padded = [side + -side % cell for side in (h, w)]
     maps = {}
+
+    def keep(caption: str, _module: nn.Module, _inputs: Any, output: Any) -> None:
+        shape = list(getattr(output, "shape", ()))
+        if len(shape) == 3 and shape[1] == padded[0] * padded[1]:  # a transformer's tokens
+            output = output.transpose(1, 2).unflatten(2, padded)
+        elif len(shape) != 4 or shape[0] != 1:
+            return
+        rows, columns = output.shape[-2:]
+        shown = output[0, :, : -(-rows * h // padded[0]), : -(-columns * w // padded[1])]
+        maps[caption] = shown.mean(0).cpu().numpy()
+
     with ExitStack() as hooks:
-        for caption, module in _taps(model, family, block).items():
-
-            def keep(
-                _module: nn.Module, _inputs: Any, output: Tensor, caption: str = caption
-            ) -> None:
-                rows, columns = output.shape[-2:]
-                shown = output[0, :, : -(-rows * h // padded[0]), : -(-columns * w // padded[1])]
-                maps[caption] = shown.mean(0).cpu().numpy()
-
-            hooks.enter_context(module.register_forward_hook(keep))
+        for caption, module in _taps(model, block).items():
+            hooks.enter_context(module.register_forward_hook(partial(keep, caption)))
+        batch = batch.mean(1, keepdim=True) if picture_channels(model.network) == 1 else batch
         model.network(batch.to(next(model.network.parameters())))
+    if not maps:
+        raise UserError(f"{model.label}: nothing in block {block} gives a map of the image.")
     return maps
 
 

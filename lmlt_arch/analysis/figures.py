@@ -57,6 +57,14 @@ def new_figure(width: float, height: float) -> Any:
     return require("matplotlib.figure", "figures").Figure((width, height), layout="constrained")
 
 
+def visible(pixels: Any, like: Any = None) -> Any:
+    """As 8-bit RGB. 16 bits seldom fill their range, so the brightest of `like` becomes white."""
+    if pixels.itemsize > 1:
+        brightest = max(int((pixels if like is None else like).max()), 1)
+        pixels = (pixels * (255 / brightest)).round().clip(0, 255).astype("uint8")
+    return pixels.repeat(3 // pixels.shape[2], axis=2)
+
+
 def show(axes: Any, image: Any, caption: str = "", **style: Any) -> Any:
     drawn = axes.imshow(image, **{"interpolation": "antialiased"} | style)
     axes.set(xticks=[], yticks=[], xlabel=caption)

@@ -7,11 +7,10 @@ from pathlib import Path
 from torch import nn
 
 from lmlt_arch.common.errors import UserError, nearest
-from lmlt_arch.data.download import weights_file
+from lmlt_arch.engine.geometry import geometry_of
 from lmlt_arch.families import FAMILIES
-from lmlt_arch.families.family import scale_of
+from lmlt_arch.plugin import rebuilding
 from lmlt_arch.recipes.table import PUBLISHED
-from lmlt_arch.weights.loading import load_network
 
 
 @dataclass(frozen=True)
@@ -20,19 +19,21 @@ class Model:
     network: nn.Module
     scale: int
 
+    @property
+    def channels(self) -> int:
+        return geometry_of(self.network).channels
 
-def from_weights(source: str) -> Model:
-    path = weights_file(source)
-    network = load_network(path)
-    run = path.absolute().parent.parent.name if path.parent.name == "models" else ""
-    label = run if run and path.stem == "net_g_latest" else f"{run} {path.stem}".strip()
-    return Model(label, network, scale_of(network))
+
+def _model(rebuilt: rebuilding.Rebuilt) -> Model:
+    return Model(rebuilt.name, rebuilt.network, geometry_of(rebuilt.network).scale)
+
+
+def from_weights(source: str, file: Path | None = None, forced: Sequence[str] = ()) -> Model:
+    return _model(rebuilding.rebuild(source, file, forced))
 
 
 def from_options(file: Path, forced: Sequence[str], trained: bool) -> Model:
-    from lmlt_arch.plugin.networks import from_option_file  # only this needs BasicSR
-
-    return Model(*from_option_file(file, forced, trained))
+    return _model(rebuilding.from_options(file, forced, trained=trained))
 
 
 def untrained(name: str) -> Model:
@@ -43,6 +44,11 @@ def untrained(name: str) -> Model:
     family = next(family for family in FAMILIES if family.name == recipe.kind)
     network = family.network(**recipe.settings, upscaling_factor=recipe.scale)
     return Model(name, network.eval().requires_grad_(False), recipe.scale)
+
+
+def is_own_module(module: nn.Module) -> bool:
+    """Whether its class is the researcher's."""
+    return type(module).__module__.partition(".")[0] not in ("torch", "basicsr", "lmlt_arch")
 
 
 def common_scale(models: list[Model]) -> int:

@@ -4,7 +4,7 @@ import re
 import statistics
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,8 +16,9 @@ from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import FlopCounterMode
 from tqdm import tqdm
 
+from lmlt_arch.analysis.models import is_own_module
 from lmlt_arch.analysis.timing import clock
-from lmlt_arch.families import FAMILIES
+from lmlt_arch.families import FAMILIES, family_of, family_of_class
 from lmlt_arch.weights.cost import count_parameters
 
 # The halves of a block that the papers set against each other. The last of each list is SwinIR's.
@@ -73,13 +74,17 @@ class LiveTensors(TorchDispatchMode):
 
 
 def _find_parts(network: nn.Module) -> list[Part]:
-    """The network, its children, and every module of a class that is not torch's own."""
+    """The network, its children, its blocks' children, and each module that is not torch's."""
+    family, in_blocks = family_of(network), set()
+    with suppress(AttributeError, TypeError):  # a subclass may keep its blocks elsewhere
+        blocks = family.blocks(network) if family and not family_of_class(type(network)) else ()
+        in_blocks = {child for block in blocks for child in block.children()}
     parts: dict[tuple[str, str], Part] = {}
 
     def visit(module: nn.Module, path: str, depth: int) -> None:
         container = isinstance(module, nn.ModuleList | nn.ModuleDict)  # these are never called
         own = not type(module).__module__.startswith("torch.")
-        if (own or "." not in path) and not container:
+        if (own or "." not in path or module in in_blocks) and not container:
             key = (re.sub(r"\.\d+", ".*", path), type(module).__name__)
             parts.setdefault(key, Part(*key, depth)).modules.append(module)
             depth += 1
@@ -118,8 +123,9 @@ def profile(network: nn.Module, batch: Tensor, repeats: int) -> Profile:
     active: list[Part] = []
 
     def note(live: int) -> None:
-        mixer = next((part.kind for part in active if part.kind in _MIXERS), "Other")
-        result.timeline.append((live, mixer))
+        theirs = [part.kind for part in active[:0:-1] if is_own_module(part.modules[0])]
+        mixers = [part.kind for part in active if part.kind in _MIXERS]
+        result.timeline.append((live, [*mixers, *theirs, "Other"][0]))
         for part in active:
             part.peak_bytes = max(part.peak_bytes, live)
 

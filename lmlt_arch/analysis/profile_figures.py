@@ -1,5 +1,6 @@
 """Memory along the forward pass, and ESAB's cost beside that of full self-attention."""
 
+import itertools
 import statistics
 from functools import partial
 from typing import Any
@@ -10,12 +11,14 @@ from torch import Tensor
 from tqdm import tqdm
 
 from lmlt_arch.analysis.figures import new_figure
-from lmlt_arch.analysis.profile import CHANNEL_MIXERS, LiveTensors, Profile
+from lmlt_arch.analysis.profile import CHANNEL_MIXERS, SPATIAL_MIXERS, LiveTensors, Profile
 from lmlt_arch.analysis.timing import alternate
 from lmlt_arch.archs.escanet_arch import ESAB
 
-_COLOURS = {"Other": "0.7", **dict.fromkeys(CHANNEL_MIXERS, "#e69f00")}
 _ATTENTION = "#0072b2"
+_COLOURS = {"Other": "0.7", **dict.fromkeys(CHANNEL_MIXERS, "#e69f00")}
+_COLOURS |= dict.fromkeys(SPATIAL_MIXERS, _ATTENTION)
+_FURTHER_COLOURS = ("#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#f0e442")
 
 
 def draw_memory(profiles: list[tuple[str, Profile]]) -> Any:
@@ -23,8 +26,9 @@ def draw_memory(profiles: list[tuple[str, Profile]]) -> Any:
     panels = figure.subplots(len(profiles), squeeze=False, sharey=True)[:, 0]
     for axes, (label, profile) in zip(panels, profiles, strict=True):
         live, kinds = (np.array(column) for column in zip(*profile.timeline, strict=True))
-        for kind in sorted(set(kinds), key=lambda kind: kind == "Other"):
-            colour = _COLOURS.get(kind, _ATTENTION)
+        further = itertools.cycle(_FURTHER_COLOURS)
+        for kind in sorted(set(kinds), key=lambda kind: (kind == "Other", kind)):
+            colour = _COLOURS.get(kind) or next(further)
             axes.stairs(
                 live / 1e6 * (kinds == kind), fill=True, color=colour, label=kind, linewidth=0
             )

@@ -162,10 +162,10 @@ class Block(nn.Module):
 
 
 class ESCANet(nn.Module):
-    """RGB in 0 to 1, from (N, 3, H, W) to (N, 3, sH, sW). The defaults are ESCANet-Base.
+    """Pixels in 0 to 1, from (N, in_chans, H, W) to (N, in_chans, sH, sW).
 
-    `scale` is another name for `upscaling_factor`. `down_rate` is in the authors' option files and
-    has no effect. Further keywords are the fields of `Variant`.
+    The defaults are ESCANet-Base. `scale` is another name for `upscaling_factor`. `down_rate` is in
+    the authors' option files and has no effect. Further keywords are the fields of `Variant`.
     """
 
     def __init__(
@@ -175,6 +175,7 @@ class ESCANet(nn.Module):
         upscaling_factor: int | None = None,
         *,
         scale: int | None = None,
+        in_chans: int = 3,
         expand_rate: float = 2.0,
         layer_norm: bool = True,
         layout: str = "split",
@@ -187,8 +188,8 @@ class ESCANet(nn.Module):
         hidden, split = int(dim * expand_rate), layout == "split"
         if len(factors) > 1:
             raise ValueError(f"scale is {scale} but upscaling_factor is {upscaling_factor}")
-        if min(dim, n_blocks, hidden, *factors) < 1:
-            raise ValueError("dim, n_blocks, expand_rate and the scale must be positive")
+        if min(dim, n_blocks, hidden, in_chans, *factors) < 1:
+            raise ValueError("dim, n_blocks, expand_rate, in_chans and the scale must be positive")
         if layout not in ("split", "wide"):
             raise ValueError(f"layout must be split or wide, not {layout!r}")
         if split and dim % 2:
@@ -200,12 +201,12 @@ class ESCANet(nn.Module):
         self.scale = self.upscaling_factor = factors.pop()
         self.layout, self.layer_norm = layout, layer_norm
 
-        self.head = nn.Conv2d(3, dim, 3, padding=1)
+        self.head = nn.Conv2d(in_chans, dim, 3, padding=1)
         self.unimix = nn.Sequential(
             *(Block(dim, hidden, split, layer_norm, variant) for _ in range(n_blocks))
         )
         self.tail = nn.Sequential(
-            nn.Conv2d(dim, 3 * self.scale**2, 3, padding=1), nn.PixelShuffle(self.scale)
+            nn.Conv2d(dim, in_chans * self.scale**2, 3, padding=1), nn.PixelShuffle(self.scale)
         )
         if variant != Variant():  # shapes cannot tell every variant, so its weights name it
             text = json.dumps(variant._asdict()).encode()

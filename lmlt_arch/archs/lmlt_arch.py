@@ -154,7 +154,7 @@ class Block(nn.Module):
 
 
 class LMLT(nn.Module):
-    """RGB in 0 to 1, from (N, 3, H, W) to (N, 3, sH, sW).
+    """Pixels in 0 to 1, from (N, in_chans, H, W) to (N, in_chans, sH, sW).
 
     Tiny is dim 36 with 8 blocks, Small 36 with 12, Base 60 with 8, and Large 84 with 8.
     `scale` is another name for `upscaling_factor`. Further keywords are the fields of `Variant`.
@@ -168,6 +168,7 @@ class LMLT(nn.Module):
         upscaling_factor: int | None = None,
         *,
         scale: int | None = None,
+        in_chans: int = 3,
         attn_drop_rate: float = 0.0,
         drop_rate: float = 0.0,
         drop_path_rate: float = 0.0,
@@ -179,8 +180,8 @@ class LMLT(nn.Module):
         hidden = int(dim * ffn_scale)
         if len(factors) > 1:
             raise ValueError(f"scale is {scale} but upscaling_factor is {upscaling_factor}")
-        if min(dim, n_blocks, hidden, variant.heads, *factors) < 1:
-            raise ValueError("dim, n_blocks, ffn_scale, heads and the scale must be positive")
+        if min(dim, n_blocks, hidden, variant.heads, in_chans, *factors) < 1:
+            raise ValueError("dim, n_blocks, ffn_scale, heads, in_chans and scale must be positive")
         if not 1 <= variant.levels <= 4 or dim % (variant.levels * variant.heads):
             raise ValueError(f"levels must be 1 to 4, and levels x heads must divide dim {dim}")
         if variant.position not in ("lepe", "rpe", None):
@@ -189,14 +190,14 @@ class LMLT(nn.Module):
             raise ValueError("drop rates must be at least 0 and below 1")
         self.scale = self.upscaling_factor = factors.pop()
 
-        self.to_feat = nn.Conv2d(3, dim, 3, padding=1)
+        self.to_feat = nn.Conv2d(in_chans, dim, 3, padding=1)
         self.feats = nn.Sequential()
         for index in range(n_blocks):
             lhsb = LHSB(dim, variant, attn_drop_rate, drop_rate)
             drop_path = drop_path_rate * index / max(n_blocks - 1, 1)
             self.feats.append(Block(dim, lhsb, CCM(dim, hidden), drop_path))
         self.to_img = nn.Sequential(
-            nn.Conv2d(dim, 3 * self.scale**2, 3, padding=1), nn.PixelShuffle(self.scale)
+            nn.Conv2d(dim, in_chans * self.scale**2, 3, padding=1), nn.PixelShuffle(self.scale)
         )
         if variant != Variant():  # shapes cannot tell every variant, so its weights name it
             text = json.dumps(variant._asdict()).encode()

@@ -10,9 +10,11 @@ import sys
 from collections.abc import Sequence
 from importlib import metadata
 
+from lmlt_arch.common.custom_code import import_source
 from lmlt_arch.common.errors import UserError, first_line
 from lmlt_arch.common.memory import is_out_of_memory
 from lmlt_arch.common.signals import handling
+from lmlt_arch.common.tracebacks import their_traceback
 
 COMMANDS = (
     *("train", "test", "check", "init", "download", "prepare", "upscale", "export", "install"),
@@ -43,9 +45,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         # As an exception, SIGTERM lets unfinished files be cleared away.
         with handling(signal.SIGTERM, lambda number, _: sys.exit(128 + number)):
+            for source in getattr(args, "imports", None) or ():
+                import_source(source)
             return args.run(args) or 0
     except (UserError, OSError) as error:
-        print(f"basicsr {args.command}: {error}", file=sys.stderr)
+        shown = None if isinstance(error, UserError) else their_traceback(error)
+        print(f"basicsr {args.command}: {shown or error}", file=sys.stderr)
         return 1
     except UnicodeEncodeError as error:
         advice = "A name that is not ASCII needs a UTF-8 locale, or PYTHONUTF8=1."

@@ -33,9 +33,38 @@ def add_forced(parser: ArgumentParser) -> None:
     )
 
 
+def add_imports(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--import",
+        dest="imports",
+        action="append",
+        metavar="FILE_OR_MODULE",
+        help="Python of your own, beside that in custom/ (may be repeated)",
+    )
+
+
+def add_network(parser: ArgumentParser) -> None:
+    parser.add_argument("--weights", help="a checkpoint, or a name like LMLT_Tiny_x4")
+    parser.add_argument(
+        "-opt",
+        type=Path,
+        metavar="FILE",
+        help="an option file: its network, with --weights or else its own",
+    )
+    add_forced(parser)
+    add_imports(parser)
+    parser.set_defaults(usage_error=parser.error)
+
+
+def require_network(args: Namespace) -> None:
+    if args.opt is None and (args.weights is None or args.force_yml):
+        args.usage_error("--force_yml needs -opt" if args.weights else "give --weights or -opt")
+
+
 def add_run_flags(parser: ArgumentParser) -> None:
     parser.add_argument("-opt", type=Path, required=True, metavar="FILE", help="the option file")
     add_forced(parser)
+    add_imports(parser)
     parser.add_argument(
         "--auto_resume", action="store_true", help="continue from the newest whole state"
     )

@@ -7,7 +7,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lmlt_arch.analysis.bench import PEER_NAMES, PLAIN, SWINIR
-from lmlt_arch.cli.arguments import add_device, add_forced, add_precision, positive, size
+from lmlt_arch.cli.arguments import (
+    add_device,
+    add_forced,
+    add_imports,
+    add_precision,
+    positive,
+    size,
+)
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.common.files import write_atomically
 from lmlt_arch.plugin.preflight.request import Request
@@ -53,7 +60,7 @@ def configure(parser: ArgumentParser) -> None:
         "-opt",
         type=Path,
         metavar="FILE",
-        help="with --train: time this recipe under each precision, compilation and kernel",
+        help="its network. With --train: its recipe under each precision, compilation and kernel",
     )
     add(
         "--loader",
@@ -63,6 +70,7 @@ def configure(parser: ArgumentParser) -> None:
     )
     add("--json", type=Path, metavar="FILE", help="also write the figures here")
     add_forced(parser)
+    add_imports(parser)
     add_device(parser)
     add_precision(parser)
 
@@ -73,13 +81,14 @@ def run(args: Namespace) -> None:
     from lmlt_arch.analysis.bench.tables import machine
     from lmlt_arch.engine.devices import pick_device
 
-    if args.opt and (not args.train or args.loader or args.model or args.weights or args.size):
-        raise UserError("-opt goes with --train, and takes the network and sizes from the file.")
+    recipe = args.opt if args.train else None
+    if args.opt and (args.loader or (recipe and (args.model or args.weights or args.size))):
+        raise UserError("-opt goes without --loader. With --train, the file gives all the sizes.")
     device = pick_device(args.device)
     if args.threads:
         torch.set_num_threads(args.threads)
     report: dict[str, Any] = {"format": 1, "machine": machine(device), "precision": args.precision}
-    if file := args.loader or args.opt:
+    if file := args.loader or recipe:
         report |= _option_file(args, file, device)
     else:
         print(report["machine"], flush=True)
@@ -124,9 +133,10 @@ def _loader_rate(plan: "Plan") -> dict[str, Any]:
 def _recipe(args: Namespace, plan: "Plan") -> dict[str, Any]:
     from lmlt_arch.analysis.bench import advice, recipe
     from lmlt_arch.analysis.bench.loader_rate import patches_per_second
+    from lmlt_arch.plugin.options.option_file import forced_keys
     from lmlt_arch.plugin.run.waiting import remedy
 
-    forced = {entry.partition("=")[0].strip() for entry in args.force_yml}
+    forced = forced_keys(args.force_yml)
     held = [key for key in recipe.BASIC if f"train:{key}" in forced]
     steps, batch = (
         plan.opt["train"]["total_iter"],
@@ -161,19 +171,22 @@ def _cells(args: Namespace, device: "torch.device") -> list[dict[str, Any]]:
 
     from lmlt_arch.analysis.bench import tables
     from lmlt_arch.analysis.bench.contest import TRAINING_SHAPE
-    from lmlt_arch.analysis.models import from_weights, untrained
+    from lmlt_arch.analysis.models import from_options, from_weights, untrained
     from lmlt_arch.weights.cost import paper_input
 
     torch.manual_seed(0)
     models = [
-        *map(untrained, args.model or ([] if args.weights else GRID)),
-        *map(from_weights, args.weights),
+        *map(untrained, args.model or ([] if args.weights or args.opt else GRID)),
+        *(from_weights(file, args.opt, args.force_yml) for file in args.weights),
     ]
+    if args.opt and not args.weights:
+        models.append(from_options(args.opt, args.force_yml, trained=False))
     cells, records = [], []
     for model in models:
         for h, w in args.size or [TRAINING_SHAPE[2:] if args.train else paper_input(model.scale)]:
             print(f"\n{model.label} from {w}x{h}", flush=True)
-            images = torch.rand(TRAINING_SHAPE[0] if args.train else 1, 3, h, w).to(device)
+            batch = TRAINING_SHAPE[0] if args.train else 1
+            images = torch.rand(batch, model.channels, h, w).to(device)
             cells.append(_measure(args, model, images))
             print(tables.of_cell(cells[-1]), flush=True)
             records.append({"model": model.label, "width": w, "height": h, **asdict(cells[-1])})
@@ -191,7 +204,11 @@ def _measure(args: Namespace, model: "Model", images: "torch.Tensor") -> "Cell":
     if args.train:
         return bench_training(network, images, args.rounds)
     against = [PLAIN, *peers.installed(), SWINIR] if args.against is None else args.against
-    others = {SWINIR: swinir_light(model.scale).to(images.device)} if SWINIR in against else {}
+    others = (
+        {SWINIR: swinir_light(model.scale, model.channels).to(images.device)}
+        if SWINIR in against
+        else {}
+    )
     return bench_inference(
         network, images, args.precision, against, others, args.rounds, not args.no_memory
     )

@@ -1,53 +1,92 @@
 """Draw enlarged crops of bicubic, each model and the truth, with their scores."""
 
 from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from lmlt_arch.cli.arguments import positive
 from lmlt_arch.cli.models import add_figure, add_patch, models, read_image
-from lmlt_arch.common.errors import UserError
+from lmlt_arch.common.errors import UserError, naming
 from lmlt_arch.images.formats import MAX_PIXELS
+
+if TYPE_CHECKING:
+    from lmlt_arch.analysis.compare import Comparison
+    from lmlt_arch.analysis.models import Model
+
+MAX_IMAGES = 20  # more would not fit a page, or a PNG
 
 
 def configure(parser: ArgumentParser) -> None:
-    add_figure(parser, "the truth: the models get its bicubic reduction", "compare.png", MAX_PIXELS)
-    add_patch(parser)
+    parser.add_argument(
+        "images",
+        nargs="+",
+        type=Path,
+        metavar="IMAGE",
+        help="truths: the models get their bicubic reductions. Repeat --patch for each",
+    )
+    add_figure(parser, "compare.png", MAX_PIXELS)
+    add_patch(parser, action="append")
     parser.add_argument(
         "--patch-size", type=positive, metavar="N", help="in output pixels (default: 64)"
     )
 
 
 def run(args: Namespace) -> None:
+    from lmlt_arch.analysis import compare
+    from lmlt_arch.analysis.figures import save
+    from lmlt_arch.analysis.models import common_scale
+
+    count, corners = len(args.images), args.patch or [None]
+    corners = corners[-1:] * count if 1 in (count, len(corners)) else corners
+    if count > MAX_IMAGES:
+        raise UserError(f"A figure takes at most {MAX_IMAGES} images, and these are {count}.")
+    if len(corners) != count:
+        raise UserError(f"Give --patch once, or once for each of the {count} images.")
+    chosen = models(args)
+    scale = common_scale(chosen)
+    pairs = zip(args.images, corners, strict=True)
+    comparisons = [_unscored(args, file, corner, chosen, scale) for file, corner in pairs]
+    for comparison in comparisons:
+        _score(comparison, chosen, scale, f"{comparison.title}, " * (count > 1))
+    save(compare.draw(comparisons), args.out)
+    print(f"Wrote {args.out}.")
+
+
+def _unscored(
+    args: Namespace, file: Path, corner: list[int] | None, chosen: "list[Model]", scale: int
+) -> "Comparison":
+    from lmlt_arch.analysis.compare import Comparison
+    from lmlt_arch.analysis.figures import Patch
+    from lmlt_arch.data.bicubic import trim
+    from lmlt_arch.images.pictures import is_grey
+
+    truth = trim(read_image(args, file), scale)
+    if all(model.channels == 1 for model in chosen) and is_grey(truth):  # as `test` scores it
+        truth = truth[..., :1]
+    h, w = truth.shape[:2]
+    if min(h, w) < 2 * scale + 11:
+        raise UserError(f"{file} is too small: SSIM needs sides of {2 * scale + 11} pixels.")
+    with naming(file):
+        patch = Patch.within(h, w, args.patch_size or min(64, h, w), corner)
+    return Comparison(f"{file.stem} (\N{MULTIPLICATION SIGN}{scale})", truth, patch, [])
+
+
+def _score(comparison: "Comparison", chosen: "list[Model]", scale: int, prefix: str) -> None:
     from tqdm import tqdm
 
-    from lmlt_arch.analysis import compare
-    from lmlt_arch.analysis.figures import Patch, save
-    from lmlt_arch.analysis.models import common_scale
-    from lmlt_arch.data.bicubic import downscale, enlarge, trim
-    from lmlt_arch.engine.tuned import tunable, tune
+    from lmlt_arch.analysis.compare import Result
+    from lmlt_arch.data.bicubic import downscale, enlarge
+    from lmlt_arch.engine.derived import tune_any
     from lmlt_arch.images.pictures import Pixels
     from lmlt_arch.plugin.scores import standard_scores
     from lmlt_arch.upscaling.pixels import upscale_pixels
 
-    chosen = models(args)
-    scale = common_scale(chosen)
-    truth = trim(read_image(args), scale)
-    h, w = truth.shape[:2]
-    if min(h, w) < 2 * scale + 11:
-        raise UserError(f"{args.image} is too small: SSIM needs sides of {2 * scale + 11} pixels.")
-    patch = Patch.within(h, w, args.patch_size or min(64, h, w), args.patch)
-    small = downscale(truth, scale)
+    def add(label: str, pixels: Pixels) -> None:
+        psnr, ssim = standard_scores(pixels, comparison.truth, scale)
+        tqdm.write(f"{prefix}{label}: {psnr:.2f} dB, SSIM {ssim:.4f}")
+        comparison.results.append(Result(label, pixels[comparison.patch.slices].copy(), psnr, ssim))
 
-    def scored(label: str, pixels: Pixels) -> compare.Result:
-        psnr, ssim = standard_scores(pixels, truth, scale)
-        tqdm.write(f"{label}: {psnr:.2f} dB, SSIM {ssim:.4f}")
-        return compare.Result(label, pixels, psnr, ssim)
-
-    results = [scored("Bicubic", enlarge(small, scale))]
+    small = downscale(comparison.truth, scale)
+    add("Bicubic", enlarge(small, scale))
     for model in tqdm(chosen, unit="model", leave=False, disable=None):
-        network = tune(model.network) if tunable(model.network) else model.network
-        results.append(scored(model.label, upscale_pixels(network, small)))
-    save(
-        compare.draw(truth, f"{args.image.stem} (\N{MULTIPLICATION SIGN}{scale})", patch, results),
-        args.out,
-    )
-    print(f"Wrote {args.out}.")
+        add(model.label, upscale_pixels(tune_any(model.network), small))

@@ -3,32 +3,35 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from lmlt_arch.cli.arguments import add_network, require_network, size
 from lmlt_arch.common.errors import UserError
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--weights", required=True, help="a checkpoint, or a name like LMLT_Tiny_x4"
-    )
+    add_network(parser)
     parser.add_argument(
         "-o", "--out", type=Path, required=True, help="NAME.onnx or NAME.safetensors"
+    )
+    parser.add_argument(
+        "--size", type=size, metavar="WxH", help="for ONNX: fix the input's size (default: any)"
     )
 
 
 def run(args: Namespace) -> None:
+    require_network(args)
     suffix = args.out.suffix.lower()
     if suffix not in (".onnx", ".safetensors"):
         raise UserError(f"{args.out}: the name must end in .onnx or .safetensors.")
 
-    from lmlt_arch.data.download import weights_file
-    from lmlt_arch.weights.export import CHECKED_SHAPES, export_onnx, export_safetensors
-    from lmlt_arch.weights.loading import load_network
+    from lmlt_arch.plugin.rebuilding import rebuild
+    from lmlt_arch.weights.export import export_onnx, export_safetensors
 
-    network = load_network(weights_file(args.weights))
+    rebuilt = rebuild(args.weights, args.opt, args.force_yml)
     if suffix == ".safetensors":
-        export_safetensors(network, args.out)
+        export_safetensors(rebuilt.network, args.out, rebuilt.network_g)
     else:
         print("Exporting, which takes about a minute.", flush=True)
-        gap = export_onnx(network, args.out)
-        print(f"ONNX Runtime agrees within {gap:.1e} at {len(CHECKED_SHAPES)} other sizes.")
+        gaps = export_onnx(rebuilt.network, args.out, args.size)
+        where = "that size" if args.size else f"{len(gaps)} other sizes"
+        print(f"ONNX Runtime agrees within {max(gaps):.1e} at {where}.")
     print(f"Wrote {args.out}.")

@@ -1,9 +1,10 @@
-"""Lay out a workspace: the option files, and folders for data and runs."""
+"""Lay out a workspace: the option files, and folders for your code, data and runs."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from lmlt_arch.common.files import write_texts
+from lmlt_arch.common.custom_code import NOTE, PACKAGE
+from lmlt_arch.common.files import write_atomically, write_texts
 from lmlt_arch.data.sources import WEIGHTS_FOLDER
 from lmlt_arch.recipes.table import RECIPES
 from lmlt_arch.recipes.templates import option_files
@@ -20,6 +21,8 @@ def run(args: Namespace) -> None:
     written = write_texts(texts, force=args.force)
     for folder in ("datasets", WEIGHTS_FOLDER):
         (args.folder / folder).mkdir(parents=True, exist_ok=True)
+    if not (note := args.folder / PACKAGE / "README.md").exists():
+        write_atomically(note, NOTE.encode())
     print(f"Wrote {len(written)} option files to {options}. Next, in {args.folder}:")
     print("  basicsr download benchmark LMLT_Tiny_x4")
     print("  basicsr test -opt options/test_LMLT_Tiny_x4.yml")

@@ -2,23 +2,25 @@
 
 from argparse import ArgumentParser, Namespace
 
-from lmlt_arch.cli.models import add_downscale, add_figure, add_patch, models, read_image
+from lmlt_arch.cli.models import add_figure, add_input, add_patch, models, read_image
 
 
 def configure(parser: ArgumentParser) -> None:
-    add_figure(parser, "the network's input", "lam.png", max_pixels=512 * 512)
+    add_input(parser)
+    add_figure(parser, "lam.png", max_pixels=512 * 512)
     add_patch(parser)
-    add_downscale(parser)
 
 
 def run(args: Namespace) -> None:
     from lmlt_arch.analysis import lam
-    from lmlt_arch.analysis.figures import Patch, save
+    from lmlt_arch.analysis.figures import Patch, save, visible
     from lmlt_arch.analysis.models import common_scale
+    from lmlt_arch.images.pictures import Picture
 
     chosen = models(args)
     scale = common_scale(chosen)
-    image = read_image(args, scale if args.downscale else 1) / 255
+    pixels = read_image(args, args.image, scale if args.downscale else 1)
+    image = pixels / Picture(pixels).white
     patch = Patch.within(len(image) * scale, image.shape[1] * scale, lam.PATCH_SIDE, args.patch)
     maps = []
     for model in chosen:
@@ -28,5 +30,5 @@ def run(args: Namespace) -> None:
             f"{model.label}: diffusion index {lam.diffusion_index(maps[-1]):.2f}{remark}",
             flush=True,
         )
-    save(lam.draw(image, patch, chosen, maps), args.out)
+    save(lam.draw(visible(pixels) / 255, patch, chosen, maps), args.out)
     print(f"Wrote {args.out}.")

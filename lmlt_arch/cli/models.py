@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lmlt_arch.analysis.figures import check_target
-from lmlt_arch.cli.arguments import add_device, add_forced, add_max_pixels
+from lmlt_arch.cli.arguments import add_device, add_forced, add_imports, add_max_pixels
 from lmlt_arch.common.errors import UserError
 
 if TYPE_CHECKING:
@@ -24,6 +24,7 @@ def add_models(parser: ArgumentParser) -> None:
         "-opt", type=Path, metavar="FILE", help="option files, of any registered network", **shared
     )
     add_forced(parser)
+    add_imports(parser)
     parser.add_argument("--label", nargs="+", action="extend", help="a caption for each model")
     add_device(parser)
 
@@ -50,16 +51,16 @@ def models(args: Namespace, trained: bool = True) -> "list[Model]":
     ]
 
 
-def add_figure(parser: ArgumentParser, image_help: str, default: str, max_pixels: int) -> None:
-    parser.add_argument("image", type=Path, help=image_help)
+def add_figure(parser: ArgumentParser, default: str, max_pixels: int) -> None:
     add_models(parser)
     parser.add_argument("-o", "--out", type=Path, default=Path(default), help=f"default: {default}")
     add_max_pixels(parser, max_pixels)
 
 
-def add_patch(parser: ArgumentParser) -> None:
+def add_patch(parser: ArgumentParser, action: str = "store") -> None:
     parser.add_argument(
         "--patch",
+        action=action,
         nargs=2,
         type=int,
         metavar=("X", "Y"),
@@ -67,21 +68,22 @@ def add_patch(parser: ArgumentParser) -> None:
     )
 
 
-def add_downscale(parser: ArgumentParser) -> None:
+def add_input(parser: ArgumentParser) -> None:
+    parser.add_argument("image", type=Path, help="the network's input")
     parser.add_argument(
         "--downscale", action="store_true", help="IMAGE is a truth: shrink it first"
     )
 
 
-def read_image(args: Namespace, shrink: int = 1) -> "Pixels":
-    """8-bit RGB. The limit applies to what is left after shrinking."""
+def read_image(args: Namespace, file: Path, shrink: int = 1) -> "Pixels":
+    """RGB, at its depth. The limit applies to what is left after shrinking."""
     from lmlt_arch.data.bicubic import downscale
     from lmlt_arch.images.reading import read_picture
 
     check_target(args.out)
-    if args.out.resolve() == args.image.resolve():
+    if args.out.resolve() == file.resolve():
         raise UserError(f"{args.out} is the input. Use another -o.")
-    pixels = read_picture(args.image, max_pixels=args.max_pixels * shrink**2).in_8_bits().rgb()
+    pixels = read_picture(file, max_pixels=args.max_pixels * shrink**2).rgb()
     if min(pixels.shape[:2]) < shrink:
-        raise UserError(f"{args.image} is too small to shrink by {shrink}.")
+        raise UserError(f"{file} is too small to shrink by {shrink}.")
     return downscale(pixels, shrink) if shrink > 1 else pixels

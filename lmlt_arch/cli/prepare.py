@@ -20,7 +20,7 @@ def configure(parser: ArgumentParser) -> None:
         type=int,
         choices=SCALES,
         metavar="S",
-        help="2 to 8 (default: 2 3 4)",
+        help="1 to 8 (default: 2 3 4)",
     )
     parser.add_argument(
         "--lmdb", action="store_true", help="write LMDBs, the fast form for training"
@@ -40,6 +40,9 @@ def configure(parser: ArgumentParser) -> None:
         metavar="TEXT",
         help="their names, as in an option file, if not NAME or NAMEx2",
     )
+    parser.add_argument(
+        "--keep-depth", action="store_true", help="keep grey as grey, and 16 bits as 16"
+    )
     parser.add_argument("--force", action="store_true", help="replace an earlier result")
 
 
@@ -50,14 +53,15 @@ def run(args: Namespace) -> int:
     if args.inputs:
         if len(args.sources) > 1 or args.tiles:
             raise UserError("--inputs goes with one folder or LMDB of truths, and without --tiles.")
-        outcome = convert_pairs(
-            args.sources[0], args.inputs, args.out, args.scale, args.filename_tmpl, args.force
-        )
+        pairs = (args.sources[0], args.inputs, args.out, args.scale, args.filename_tmpl)
+        outcome = convert_pairs(*pairs, args.force, args.keep_depth)
     elif args.filename_tmpl:
         raise UserError("--filename_tmpl names your own inputs, so it needs --inputs.")
     else:
         scales, as_lmdb = args.scale or [2, 3, 4], args.lmdb or args.tiles
-        outcome = prepare(args.sources, args.out, scales, as_lmdb, args.force, args.tiles)
+        outcome = prepare(
+            args.sources, args.out, scales, as_lmdb, args.force, args.tiles, args.keep_depth
+        )
     for line in outcome.passed_over:
         print(line, file=sys.stderr)
     for note, files in outcome.notes.items():

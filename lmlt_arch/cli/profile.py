@@ -40,7 +40,8 @@ def run(args: Namespace) -> None:
         profiles = []
         for model in models(args, trained=False):
             h, w = args.size or paper_input(model.scale)
-            result = profile(model.network, torch.rand(1, 3, h, w, device=device), args.rounds)
+            images = torch.rand(1, model.channels, h, w, device=device)
+            result = profile(model.network, images, args.rounds)
             print(f"{model.label} from {w}x{h}, on {device}\n{table(result)}\n", flush=True)
             profiles.append((model.label, result))
     if args.out:

@@ -1,4 +1,4 @@
-"""Score a network on benchmarks with BasicSR, beside the paper's figures."""
+"""Score a network on benchmarks with BasicSR, or the run of a training file."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path

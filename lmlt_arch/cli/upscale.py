@@ -5,7 +5,13 @@ from argparse import ArgumentParser, Namespace
 from contextlib import closing
 from pathlib import Path
 
-from lmlt_arch.cli.arguments import add_device, add_max_pixels, add_precision
+from lmlt_arch.cli.arguments import (
+    add_device,
+    add_max_pixels,
+    add_network,
+    add_precision,
+    require_network,
+)
 from lmlt_arch.images.formats import FORMATS, MAX_PIXELS
 from lmlt_arch.upscaling.targets import plan_outputs
 
@@ -17,9 +23,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--out", type=Path, required=True, help="a folder, or a file for one image"
     )
-    parser.add_argument(
-        "--weights", required=True, help="a checkpoint, or a name like LMLT_Tiny_x4"
-    )
+    add_network(parser)
     parser.add_argument(
         "--format", type=str.lower, choices=FORMATS, default="png", help="default: png"
     )
@@ -30,6 +34,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
+    require_network(args)
     notes: list[str] = []
     targets = plan_outputs(args.inputs, args.out, f".{args.format}", notes)
     for note in notes:
@@ -37,11 +42,17 @@ def run(args: Namespace) -> int:
 
     from tqdm import tqdm
 
-    from lmlt_arch.api import load
+    from lmlt_arch.engine.derived import tune_any
+    from lmlt_arch.engine.devices import pick_device
+    from lmlt_arch.engine.geometry import geometry_of
+    from lmlt_arch.plugin.rebuilding import rebuild
     from lmlt_arch.upscaling.files import upscale_files
+    from lmlt_arch.upscaling.pixels import picture_channels
 
-    model = load(args.weights, device=args.device, precision=args.precision)
-    print(f"Enlarging by {model.scale} with {model.describe()}.", flush=True)
+    network = rebuild(args.weights, args.opt, args.force_yml).network
+    model = tune_any(network.to(pick_device(args.device)), args.precision)
+    apart = ", each channel on its own" * (picture_channels(model) == 1)
+    print(f"Enlarging by {geometry_of(model).scale} with {model.describe()}{apart}.", flush=True)
     failures = 0
     with closing(upscale_files(model, targets, args.ensemble, args.max_pixels)) as outcomes:
         for failure in tqdm(outcomes, total=len(targets), unit="image"):

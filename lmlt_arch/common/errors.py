@@ -3,8 +3,11 @@
 import difflib
 import importlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from types import ModuleType
+
+from lmlt_arch.common.tracebacks import their_traceback
 
 
 class UserError(ValueError):
@@ -26,6 +29,35 @@ def nearest(word: object, choices: Iterable[str]) -> str:
 def first_line(error: BaseException) -> str:
     text = re.sub(r"\x1b\[[0-9;]*m", "", str(error))  # torch colours some of its messages
     return text.strip().partition("\n")[0] or type(error).__name__
+
+
+def cause_of(error: BaseException) -> str:
+    """The traceback, where it runs through the user's code, and otherwise a line."""
+    if shown := their_traceback(error):
+        return f"\n{shown}"
+    # A loader's worker hands on its whole traceback as text.
+    if isinstance(error, KeyError) and (key := re.search(r"'(\w+)'\s*$", str(error))):
+        return f"it needs the key {key[1]}, which is not set."
+    return first_line(error)
+
+
+@contextmanager
+def blamed_on(where: str) -> Iterator[None]:
+    """Other people's constructors refuse arguments with any exception they like."""
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:
+        raise UserError(f"{where}: {cause_of(error)}") from None
+
+
+@contextmanager
+def naming(subject: object) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"{subject}:\n  " + str(error).replace("\n", "\n  ")) from None
 
 
 def require(module: str, extra: str) -> ModuleType:

@@ -1,4 +1,4 @@
-"""The standard bicubic inputs: MATLAB's `imresize` on 8-bit images, bit for bit."""
+"""The standard bicubic inputs: MATLAB's `imresize` on 8 or 16 bits."""
 
 import numpy as np
 from PIL import Image
@@ -27,7 +27,11 @@ def _shrink_rows(image: Pixels, scale: int) -> Pixels:
     total = np.zeros((len(centres), *image.shape[1:]))
     for tap in np.flatnonzero(weights.any(axis=0)):
         total += weights[:, tap, None, None] * image[sources[:, tap]]
-    return np.floor(total + 0.5).clip(0, 255).astype(np.uint8)
+    return _rounded(total, image)
+
+
+def _rounded(values: Pixels, like: Pixels) -> Pixels:
+    return np.floor(values + 0.5).clip(0, np.iinfo(like.dtype).max).astype(like.dtype)
 
 
 def trim(image: Pixels, multiple: int) -> Pixels:
@@ -36,7 +40,7 @@ def trim(image: Pixels, multiple: int) -> Pixels:
 
 
 def downscale(image: Pixels, scale: int) -> Pixels:
-    """uint8 (H, W, C) to (H // scale, W // scale, C). It rounds after each axis, as MATLAB does."""
+    """(H, W, C) to (H // scale, W // scale, C). It rounds after each axis, as MATLAB does."""
     image = trim(image, scale)
     for _ in range(2):
         image = np.ascontiguousarray(_shrink_rows(image, scale).swapaxes(0, 1))
@@ -46,4 +50,6 @@ def downscale(image: Pixels, scale: int) -> Pixels:
 def enlarge(image: Pixels, scale: int) -> Pixels:
     """The baseline that a network has to beat. Pillow's cubic is MATLAB's."""
     size = (image.shape[1] * scale, image.shape[0] * scale)
-    return np.asarray(Image.fromarray(image).resize(size, Image.Resampling.BICUBIC))
+    planes = np.moveaxis(image if image.itemsize == 1 else image.astype(np.float32), 2, 0)
+    enlarged = [Image.fromarray(plane).resize(size, Image.Resampling.BICUBIC) for plane in planes]
+    return _rounded(np.dstack(list(map(np.asarray, enlarged))), image)

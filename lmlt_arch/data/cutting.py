@@ -5,21 +5,24 @@ from pathlib import Path
 
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.data.bicubic import downscale, trim
-from lmlt_arch.data.layout import Form, place
+from lmlt_arch.data.layout import Form, truth_place
 from lmlt_arch.data.publishing import Converted
 from lmlt_arch.data.stores import Entry
 from lmlt_arch.images.reading import read_picture
 
 TILE, STEP = 480, 240
+ROUNDED = "Rounded from 16 to 8 bits, which --keep-depth prevents"
 OVER_WHITE = "Laid over white, as parts were transparent"
 
 
-def convert(file: Path, name: str, scales: list[int], form: Form) -> Converted:
-    """Scale 1 is the truth."""
-    picture = read_picture(file)
-    notes = ["Rounded from 16 to 8 bits"] * (picture.white > 255)
+def convert(
+    file: Path, name: str, places: dict[str, int], form: Form, keep_depth: bool
+) -> Converted:
+    """`places` gives the scale of each part that is wanted."""
+    picture, scales = read_picture(file), places.values()
+    notes = [ROUNDED] * (picture.white > 255 and not keep_depth)
     notes += [OVER_WHITE] * picture.transparent
-    truth = picture.in_8_bits().rgb()
+    truth = picture.opaque() if keep_depth else picture.in_8_bits().rgb()
     # One truth LMDB serves every scale, so its pictures start and end on their common multiple.
     multiple = math.lcm(*scales) if form.is_lmdb else max(scales)
     if min(truth.shape[:2]) < multiple:
@@ -29,10 +32,10 @@ def convert(file: Path, name: str, scales: list[int], form: Form) -> Converted:
         (*row, *column) for row in _spans(height, multiple) for column in _spans(width, multiple)
     ]
 
-    def entries(s: int) -> list[Entry]:
+    def entries(place: str, s: int) -> list[Entry]:
         image = truth if s == 1 else downscale(truth, s)
         if form is Form.FOLDERS:
-            return [Entry.png(f"{name}x{s}" if s > 1 else name, image)]
+            return [Entry.png(name if place == truth_place(False) else f"{name}x{s}", image)]
         if form is Form.RAW:
             return [Entry.raw(name, image[: height // s, : width // s])]
         return [
@@ -40,7 +43,7 @@ def convert(file: Path, name: str, scales: list[int], form: Form) -> Converted:
             for i, (top, bottom, left, right) in enumerate(boxes, 1)
         ]
 
-    return {place(s, form.is_lmdb): entries(s) for s in scales}, notes
+    return {place: entries(place, s) for place, s in places.items()}, notes
 
 
 def _spans(side: int, multiple: int) -> list[tuple[int, int]]:

@@ -3,7 +3,7 @@
 from enum import Enum, auto
 
 TRUTH, INPUTS = "HR", "LR_bicubic"
-SCALES = range(2, 9)
+SCALES = range(1, 9)
 
 
 class Form(Enum):
@@ -16,10 +16,7 @@ class Form(Enum):
         return self is not Form.FOLDERS
 
 
-def place(scale: int, as_lmdb: bool) -> str:
-    """Scale 1 is the truth."""
-    if scale > 1:
-        return inputs_place(scale, as_lmdb)
+def truth_place(as_lmdb: bool) -> str:
     return f"{TRUTH}.lmdb" if as_lmdb else TRUTH
 
 

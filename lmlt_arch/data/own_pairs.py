@@ -9,7 +9,7 @@ from lmlt_arch.common.errors import UserError
 from lmlt_arch.common.files import Names
 from lmlt_arch.data.bicubic import trim
 from lmlt_arch.data.cutting import OVER_WHITE
-from lmlt_arch.data.layout import SCALES, inputs_place, place
+from lmlt_arch.data.layout import SCALES, inputs_place, truth_place
 from lmlt_arch.data.pairing import pair_up
 from lmlt_arch.data.publishing import (
     Converted,
@@ -21,6 +21,7 @@ from lmlt_arch.data.publishing import (
     write_set,
 )
 from lmlt_arch.data.stores import Entry, Storage, open_storage
+from lmlt_arch.images.pictures import Picture
 
 Inputs = dict[int, tuple[Storage, dict[str, str]]]  # by scale, with the key for each truth
 
@@ -32,6 +33,7 @@ def convert_pairs(
     scales: list[int] | None,
     template: str | None,
     force: bool,
+    keep_grey: bool,
 ) -> Outcome:
     """Each of `inputs` is a folder or an LMDB at one scale, which its sizes tell."""
     for root in (truth, *inputs):
@@ -50,13 +52,13 @@ def convert_pairs(
     if scales and set(scales) != found.keys():
         raise UserError(f"--scale disagrees with the inputs, which are at {sorted(found)}.")
 
-    places = [place(1, True), *(inputs_place(scale, True) for scale in sorted(found))]
+    places = [truth_place(True), *(inputs_place(scale, True) for scale in sorted(found))]
     outcome, taken = Outcome([out / part for part in places]), Names()
     check_outputs([truth, *inputs], outcome.outputs, force)
     check_no_stale_inputs(out, places, as_lmdb=True)
     jobs: Jobs = {
         truths.locate(key): partial(
-            _convert, truths, key, taken.claim(lmdb_key(truths.stem(key))), found
+            _convert, truths, key, taken.claim(lmdb_key(truths.stem(key))), found, keep_grey
         )
         for key in keys
     }
@@ -83,7 +85,7 @@ def _scale(truths: Storage, inputs: Storage, partners: dict[str, str]) -> int:
     if failure and not scales:
         raise failure
     ((scale, _),) = scales.most_common(1)
-    if scale not in (1, *SCALES):
+    if scale not in SCALES:
         raise UserError(
             f"The images in {truths.root} must be 1 to {SCALES[-1]} times as large as those in "
             f"{inputs.root}. Name the truth first, and its inputs after --inputs."
@@ -91,12 +93,13 @@ def _scale(truths: Storage, inputs: Storage, partners: dict[str, str]) -> int:
     return scale
 
 
-def _convert(truths: Storage, key: str, name: str, inputs: Inputs) -> Converted:
+def _convert(truths: Storage, key: str, name: str, inputs: Inputs, keep_grey: bool) -> Converted:
+    stored = Picture.opaque if keep_grey else Picture.rgb
     truth, multiple = truths.read(key), math.lcm(*inputs)
     if min(truth.pixels.shape[:2]) < multiple:
         raise UserError(f"Cannot use {truths.locate(key)}: a side is under {multiple} pixels.")
-    (h, w), kept = truth.pixels.shape[:2], trim(truth.rgb(), multiple)
-    entries, transparent = {place(1, True): [Entry.raw(name, kept)]}, truth.transparent
+    (h, w), kept = truth.pixels.shape[:2], trim(stored(truth), multiple)
+    entries, transparent = {truth_place(True): [Entry.raw(name, kept)]}, truth.transparent
     for scale, (storage, partners) in inputs.items():
         small = storage.read(partners[key])
         if small.pixels.shape[:2] != (h // scale, w // scale):
@@ -104,7 +107,7 @@ def _convert(truths: Storage, key: str, name: str, inputs: Inputs) -> Converted:
                 f"The scale is {scale}, but {truths.locate(key)} is {w}x{h} and its input "
                 f"{storage.locate(partners[key])} is {small.pixels.shape[1]}x{len(small.pixels)}."
             )
-        pixels = small.rgb()[: kept.shape[0] // scale, : kept.shape[1] // scale]
+        pixels = stored(small)[: kept.shape[0] // scale, : kept.shape[1] // scale]
         entries[inputs_place(scale, True)] = [Entry.raw(name, pixels)]
         transparent |= small.transparent
     return entries, [OVER_WHITE] * transparent

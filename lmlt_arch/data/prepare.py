@@ -7,7 +7,7 @@ from pathlib import Path
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.common.files import Names, some
 from lmlt_arch.data.cutting import convert
-from lmlt_arch.data.layout import INPUTS, TRUTH, Form, place
+from lmlt_arch.data.layout import INPUTS, TRUTH, Form, inputs_place, truth_place
 from lmlt_arch.data.publishing import (
     Jobs,
     Outcome,
@@ -27,19 +27,21 @@ def prepare(
     as_lmdb: bool,
     force: bool = False,
     tiles: bool = False,
+    keep_depth: bool = False,
 ) -> Outcome:
     """The set appears whole or not at all. Unreadable files are left out and reported."""
     form = (Form.TILES if tiles else Form.RAW) if as_lmdb else Form.FOLDERS
     # Where the truth is already in its place, only its inputs are made.
-    in_place = {real(source) for source in sources} == {real(out / place(1, as_lmdb))}
+    in_place = {real(source) for source in sources} == {real(out / truth_place(as_lmdb))}
     # Otherwise, inputs at other scales would be left beside a truth that is no longer theirs.
     others = set() if in_place else scales_in(out, as_lmdb) - {1, *scales}
-    wanted = sorted({*scales, *others, *([] if in_place else [1])})
-    places = [place(s, as_lmdb) for s in wanted]
+    wanted = {} if in_place else {truth_place(as_lmdb): 1}
+    wanted |= {inputs_place(s, as_lmdb): s for s in sorted({*scales, *others})}
+    places = list(wanted)
     outcome = Outcome([out / part for part in places])
     if others:
         outcome.notes["Made again, to match the new truth"] = [
-            str(out / place(s, as_lmdb)) for s in sorted(others)
+            str(out / inputs_place(s, as_lmdb)) for s in sorted(others)
         ]
     check_outputs(sources, outcome.outputs, force)
     if not in_place:
@@ -56,7 +58,9 @@ def prepare(
             f"{f} as {n}" for f, n in renamed.items()
         ]
 
-    jobs: Jobs = {str(f): partial(convert, f, name, wanted, form) for f, name in names.items()}
+    jobs: Jobs = {
+        str(f): partial(convert, f, name, wanted, form, keep_depth) for f, name in names.items()
+    }
     write_set(jobs, out, places, as_lmdb, outcome)
     return outcome
 

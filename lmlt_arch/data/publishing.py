@@ -13,7 +13,7 @@ from tqdm import tqdm
 from lmlt_arch.common.errors import UserError, first_line
 from lmlt_arch.common.files import clear_leftovers, some, staging
 from lmlt_arch.common.pipeline import ahead, background
-from lmlt_arch.data.layout import SCALES, inputs_place, place
+from lmlt_arch.data.layout import SCALES, inputs_place, truth_place
 from lmlt_arch.data.stores import Entry, FolderStore, LmdbStore
 from lmlt_arch.images.finding import real
 
@@ -38,8 +38,7 @@ def lmdb_key(stem: str) -> str:
 
 
 def scales_in(out: Path, as_lmdb: bool) -> set[int]:
-    scales = (1, *SCALES) if as_lmdb else SCALES
-    return {scale for scale in scales if (out / inputs_place(scale, as_lmdb)).exists()}
+    return {scale for scale in SCALES if (out / inputs_place(scale, as_lmdb)).exists()}
 
 
 def check_outputs(sources: list[Path], outputs: list[Path], force: bool) -> None:
@@ -66,7 +65,7 @@ def write_set(jobs: Jobs, out: Path, places: list[str], as_lmdb: bool, outcome: 
             if not outcome.written:
                 raise UserError("\n".join([*outcome.failures, "Nothing was written."]))
             new = {inputs_place(scale, as_lmdb) for scale in scales_in(out, as_lmdb) - before}
-            if place(1, as_lmdb) in places and not new <= set(places):
+            if truth_place(as_lmdb) in places and not new <= set(places):
                 raise UserError(f"Another command wrote to {out} meanwhile. Nothing was written.")
             _publish(scratch, out, places)
     except (OSError, lmdb.Error) as error:

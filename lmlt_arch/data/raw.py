@@ -1,4 +1,4 @@
-"""The fast form of a picture: binary PPM, which OpenCV decodes and we crop without decoding."""
+"""The fast form of a picture: binary PPM or PGM, which OpenCV decodes and we crop as it lies."""
 
 import re
 
@@ -6,15 +6,15 @@ import numpy as np
 
 from lmlt_arch.images.pictures import Pixels
 
-SUFFIX = ".ppm"
-_HEADER = re.compile(rb"P6\n([0-9]+) ([0-9]+)\n(255|65535)\n")
+SUFFIXES = {1: ".pgm", 3: ".ppm"}  # by channels
+_HEADER = re.compile(rb"P([56])\n([0-9]+) ([0-9]+)\n(255|65535)\n")
 _TYPES = {255: "u1", 65535: ">u2"}
 
 
-def encode(rgb: Pixels) -> bytes:
-    white = int(np.iinfo(rgb.dtype).max)
-    header = f"P6\n{rgb.shape[1]} {rgb.shape[0]}\n{white}\n"
-    return header.encode() + rgb.astype(_TYPES[white], copy=False).tobytes()
+def encode(pixels: Pixels) -> bytes:
+    (height, width, channels), white = pixels.shape, int(np.iinfo(pixels.dtype).max)
+    header = f"P{5 if channels == 1 else 6}\n{width} {height}\n{white}\n"
+    return header.encode() + pixels.astype(_TYPES[white], copy=False).tobytes()
 
 
 def holds(content: memoryview) -> bool:
@@ -22,9 +22,10 @@ def holds(content: memoryview) -> bool:
 
 
 def view(content: memoryview) -> Pixels:
-    """(H, W, 3) in the same memory. 16 bits are big-endian."""
+    """(H, W, 1 or 3) in the same memory. 16 bits are big-endian."""
     header = _HEADER.match(content)
     if header is None:
         raise ValueError("its header is damaged")
-    width, height, white = map(int, header.groups())
-    return np.frombuffer(content, _TYPES[white], offset=header.end()).reshape(height, width, 3)
+    kind, width, height, white = map(int, header.groups())
+    values = np.frombuffer(content, _TYPES[white], offset=header.end())
+    return values.reshape(height, width, 1 if kind == 5 else 3)

@@ -62,8 +62,8 @@ class Folder:
     def read(self, key: str) -> Picture:
         return read_picture(self.root / key)
 
-    def rgb(self, key: str) -> Pixels:
-        return self.read(key).rgb()
+    def opaque(self, key: str) -> Pixels:
+        return self.read(key).opaque()
 
     def header(self, key: str) -> Header:
         path = self.locate(key)
@@ -83,8 +83,9 @@ class Database:
     def __init__(self, root: Path) -> None:
         self.root = root
         index = read_index(root / "meta_info.txt")
-        self.headers = {name.rpartition(".")[0] or name: size for name, size in index.items()}
-        self.is_raw = bool(index) and all(name.endswith(raw.SUFFIX) for name in index)
+        self.names = {name.rpartition(".")[0] or name: name for name in index}
+        self.headers = {key: index[name] for key, name in self.names.items()}
+        self.is_raw = bool(index) and all(n.endswith(tuple(raw.SUFFIXES.values())) for n in index)
         status = (root / "data.mdb").stat()
         self.identity = (status.st_dev, status.st_ino)
         environment = self._environment()
@@ -113,7 +114,7 @@ class Database:
         return key
 
     def locate(self, key: str) -> str:
-        return os.path.join(self.root, key + (raw.SUFFIX if self.is_raw else ".png"))
+        return os.path.join(self.root, self.names[key] if self.is_raw else f"{key}.png")
 
     def _content(self, key: str) -> memoryview:
         """It outlives its transaction, as nothing writes to the map."""
@@ -126,13 +127,13 @@ class Database:
     def read(self, key: str) -> Picture:
         if not self.is_raw:
             return read_picture(bytes(self._content(key)), self.locate(key))
-        pixels = self.rgb(key)
+        pixels = self.opaque(key)
         return Picture(pixels.astype(pixels.dtype.newbyteorder("=")))
 
-    def rgb(self, key: str) -> Pixels:
+    def opaque(self, key: str) -> Pixels:
         """In the raw form this copies nothing, and 16 bits are big-endian."""
         if not self.is_raw:
-            return self.read(key).rgb()
+            return self.read(key).opaque()
         if (self.identity, key) not in _mapped:
             content, listed = self._content(key), self.headers[key]
             try:
@@ -169,7 +170,7 @@ class Entry:
 
     @classmethod
     def raw(cls, name: str, pixels: Pixels) -> "Entry":
-        return cls(name, raw.encode(pixels), pixels.shape, raw.SUFFIX, 0)
+        return cls(name, raw.encode(pixels), pixels.shape, raw.SUFFIXES[pixels.shape[2]], 0)
 
 
 class FolderStore:

@@ -1,7 +1,8 @@
 """Classes that take a module's place and compute the same."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -22,8 +23,28 @@ class UnroundedConv(nn.Conv2d):
 
 def unrounded_ends(family: Family[Any], network: nn.Module) -> StandIns:
     """Keeps the pixels and the residual stream out of autocast: it has fewer digits than they."""
-    layers = (layer for layer in family.float32_layers(network) if type(layer) is nn.Conv2d)
-    return dict.fromkeys(layers, UnroundedConv)
+    try:
+        layers = family.float32_layers(network)
+    except (AttributeError, LookupError, TypeError):  # a subclass has other ends
+        convolutions = [layer for layer in network.modules() if isinstance(layer, nn.Conv2d)]
+        layers = convolutions[:1] + convolutions[-1:]
+    return {layer: UnroundedConv for layer in layers if type(layer) is nn.Conv2d}
+
+
+def put_in(stand_ins: StandIns) -> None:
+    for module, kind in stand_ins.items():
+        module.__class__ = kind
+
+
+@contextmanager
+def standing_in(stand_ins: StandIns) -> Iterator[None]:
+    """In the network itself, whose own code may keep things on its modules."""
+    before = {module: type(module) for module in stand_ins}
+    put_in(stand_ins)
+    try:
+        yield
+    finally:
+        put_in(before)
 
 
 def twin_with(module: nn.Module, stand_ins: StandIns) -> nn.Module:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from lmlt_arch.engine.stock_code import code_edit, patched_layer
-from lmlt_arch.families import family_of
+from lmlt_arch.families import FAMILIES, family_of
 from lmlt_arch.families.family import VARIANT_KEY, Family
 
 _BOOKKEEPING = frozenset(vars(nn.Module()))
@@ -27,6 +27,10 @@ class Stock:
     options: dict[str, Any]
     modules: dict[str, nn.Module]  # a module that stands in two places is listed in both
     weights: list[Tensor]  # likewise
+
+    @property
+    def channels(self) -> int:
+        return self.options.get("in_chans", 3)
 
     @property
     def device(self) -> torch.device:
@@ -87,6 +91,17 @@ def examine(network: nn.Module) -> Stock | Edited:
     if len({(weight.dtype, weight.device) for weight in weights.values()}) > 1:
         return Edited("its weights are of several types or devices")
     return Stock(family, network, options, modules, list(weights.values()))
+
+
+def top_level_names(family: Family[Any]) -> list[str]:
+    return _patterns(family)[""].children
+
+
+def code_obstacle(network: nn.Module) -> str | None:
+    """Why a stand-in might not compute what the layer that it replaces does."""
+    kinds = set(map(type, network.modules()))
+    used = (f for f in FAMILIES if any(kind.__module__ == f.arch.__name__ for kind in kinds))
+    return next(filter(None, map(code_edit, used)), None) or patched_layer(kinds)
 
 
 @functools.lru_cache(maxsize=32)

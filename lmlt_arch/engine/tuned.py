@@ -60,8 +60,10 @@ def _backend(stock: Stock) -> Backend:
 
 
 def _check_images(x: Tensor, stock: Stock) -> None:
-    if x.ndim != 4 or x.shape[1] != 3 or x.numel() == 0:
-        raise UserError(f"Expected images of shape (N, 3, H, W), not {tuple(x.shape)}.")
+    if x.ndim != 4 or x.shape[1] != stock.channels or x.numel() == 0:
+        raise UserError(
+            f"Expected images of shape (N, {stock.channels}, H, W), not {tuple(x.shape)}."
+        )
     if (x.dtype, x.device) != (stock.dtype, stock.device):
         raise UserError(
             f"The images are {x.dtype} on {x.device}, "
@@ -81,10 +83,14 @@ def tunable(network: nn.Module) -> bool:
     return type(network) in _TUNED
 
 
-def tune(network: nn.Module, precision: str = "float32") -> Tuned:
-    """A twin on the tuned path. It shares the network's modules, and puts them in eval mode."""
+def check_precision(precision: str) -> None:
     if precision not in PRECISIONS:
         raise UserError(f"There is no precision {precision}. {nearest(precision, PRECISIONS)}")
+
+
+def tune(network: nn.Module, precision: str = "float32") -> Tuned:
+    """A twin on the tuned path. It shares the network's modules, and puts them in eval mode."""
+    check_precision(precision)
     twin = cast(Tuned, copy.copy(network))
     twin.__class__, twin.precision = _TUNED[type(network)], precision
     return twin.eval()

@@ -27,7 +27,7 @@ class Packing(Generic[N]):
 
     entry: str  # in kernel.cpp
     covers: Callable[[N], bool]
-    layers: Callable[[N], Iterable[Layer]]  # in the order that the entry reads them
+    layers: Callable[[N], Iterable[Layer]]  # as the entry reads them: first, last, and the rest
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,12 @@ from lmlt_arch.families.family import StateDict
 
 def trunk_sizes(state: StateDict, first: str, blocks: str, last: str) -> dict[str, int]:
     """Of a convolution, numbered blocks, and a convolution that a pixel shuffle follows."""
+    dim, channels = state[f"{first}.weight"].shape[:2]
     return {
-        "dim": len(state[f"{first}.weight"]),
+        "dim": dim,
+        "in_chans": channels,
         "n_blocks": len({key.split(".")[1] for key in state if key.startswith(f"{blocks}.")}),
-        "upscaling_factor": math.isqrt(len(state[f"{last}.weight"]) // 3),
+        "upscaling_factor": math.isqrt(len(state[f"{last}.weight"]) // channels),
     }
 
 

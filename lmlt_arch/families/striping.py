@@ -34,8 +34,8 @@ def shallow(first: Operator, images: Tensor, rows: int) -> Iterator[Tensor]:
 
 
 def assemble(last: Operator, strips: Iterable[Tensor], images: Tensor, scale: int) -> Tensor:
-    n, _, h, w = images.shape
-    output, top = images.new_empty(n, 3, h * scale, w * scale), 0
+    n, c, h, w = images.shape
+    output, top = images.new_empty(n, c, h * scale, w * scale), 0
     for _, part in with_neighbours(_unrounded(last, images), strips, scale):
         output[:, :, top : top + part.shape[2]] = part
         top += part.shape[2]

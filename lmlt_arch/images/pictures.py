@@ -10,6 +10,15 @@ from PIL import Image
 Pixels = NDArray[Any]
 
 
+def as_rgb(pixels: Pixels) -> Pixels:
+    return pixels if pixels.shape[2] == 3 else pixels.repeat(3, axis=2)
+
+
+def is_grey(pixels: Pixels) -> bool:
+    """Of one channel, or of three that are equal."""
+    return bool((pixels[..., 1:] == pixels[..., :1]).all())
+
+
 @dataclass(frozen=True)
 class Picture:
     pixels: Pixels  # (H, W, 1 to 4): grey or RGB, then alpha if any; uint8 or uint16
@@ -27,13 +36,16 @@ class Picture:
     def transparent(self) -> bool:
         return self.has_alpha and bool((self.pixels[..., -1] < self.white).any())
 
-    def rgb(self) -> Pixels:
-        """Three channels at the same depth, with transparent parts laid over white."""
+    def opaque(self) -> Pixels:
+        """Grey or RGB at the same depth, with transparent parts laid over white."""
         colour = self.pixels[..., :-1] if self.has_alpha else self.pixels
         if self.transparent:
             cover = self.pixels[..., -1:] / self.white
             colour = (colour * cover + self.white * (1 - cover)).round().astype(colour.dtype)
-        return colour if colour.shape[2] == 3 else colour.repeat(3, axis=2)
+        return colour
+
+    def rgb(self) -> Pixels:
+        return as_rgb(self.opaque())
 
     def in_8_bits(self) -> "Picture":
         if self.pixels.dtype == np.uint8:

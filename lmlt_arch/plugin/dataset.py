@@ -10,8 +10,6 @@ from typing import Any
 import numpy as np
 from basicsr.data.paired_image_dataset import PairedImageDataset
 from basicsr.data.transforms import paired_random_crop
-from basicsr.utils import img2tensor, rgb2ycbcr
-from torchvision.transforms.functional import normalize
 
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.common.files import some
@@ -22,6 +20,7 @@ from lmlt_arch.data.stores import Database, Header, open_storage, read_index
 from lmlt_arch.images.opencv import cv2
 from lmlt_arch.images.pictures import Pixels
 from lmlt_arch.plugin.options.option_file import Options
+from lmlt_arch.plugin.samples import DEPTH_KEY, as_tensor, in_channels
 
 # Truth pixels that the check decodes, spread evenly over a larger set: seconds of work.
 TRAINING_TRIAL, VALIDATION_TRIAL = 100_000_000, 1_000_000_000
@@ -31,11 +30,11 @@ COMPARED_PAIRS, COMPARED_PIXELS = 48, 25_000_000  # whichever comes first
 class CheckedPairs(PairedImageDataset):
     """Stands in for `PairedImageDataset`. `notes` tells what was left out or changed."""
 
-    as_integers = False  # whether a sample holds its pixels as stored: (H, W, 3), 8 or 16 bits
+    as_integers = False  # whether a sample holds its pixels as stored: (H, W, C), 8 or 16 bits
 
-    def __init__(
-        self, opt: Options
-    ) -> None:  # not the parent's, whose listing fails on stray files
+    def __init__(self, opt: Options, channels: int = 3) -> None:
+        """Not the parent's, whose listing fails on stray files. `channels` are the network's."""
+        self.channels = 3 if opt["color"] else channels
         self.opt, self.scale, self.training = opt, opt["scale"], opt["phase"] == "train"
         self.truths, self.inputs = (
             open_storage(Path(opt[k])) for k in ("dataroot_gt", "dataroot_lq")
@@ -106,8 +105,8 @@ class CheckedPairs(PairedImageDataset):
 
     def _try_decoding(self, pixels: int) -> None:
         def decode(pair: tuple[str, str]) -> None:
-            self.truths.read(pair[0])
-            self.inputs.read(pair[1])
+            for storage, key in zip((self.truths, self.inputs), pair, strict=True):
+                in_channels(storage.read(key).opaque(), self.channels, storage.locate(key))
 
         budget = TRAINING_TRIAL if self.training else VALIDATION_TRIAL
         every = max(pixels // budget + 1, len(self) // 2000 if self.training else 1)
@@ -134,24 +133,19 @@ class CheckedPairs(PairedImageDataset):
     def __getitem__(self, index: int) -> dict[str, Any]:
         truth, small = self.paths[index]
         paths = {"gt_path": self.truths.locate(truth), "lq_path": self.inputs.locate(small)}
-        gt, lq = self.truths.rgb(truth), self.inputs.rgb(small)
+        gt, lq = self.truths.opaque(truth), self.inputs.opaque(small)
         images = [gt[: lq.shape[0] * self.scale, : lq.shape[1] * self.scale], lq]
         if self.training:  # crop before converting: a patch is a small part of its image
             crops = paired_random_crop(*images, self.opt["gt_size"], self.scale, paths["gt_path"])
             images = _augmented(crops, self.opt["use_hflip"], self.opt["use_rot"])
+        gt, lq = (
+            in_channels(image, self.channels, path)
+            for image, path in zip(images, paths.values(), strict=True)
+        )
         if self.as_integers:
-            return {"lq": images[1], "gt": images[0], **paths}
-        images = [
-            image.astype(np.float32, order="C") / np.iinfo(image.dtype).max for image in images
-        ]
-        if self.opt["color"] == "y":
-            images = [rgb2ycbcr(image, y_only=True)[..., None] for image in images]
-        gt, lq = img2tensor(images, bgr2rgb=False)
-        if self.opt["mean"] or self.opt["std"]:
-            gt, lq = (
-                normalize(t, self.opt["mean"] or [0.0], self.opt["std"] or [1.0]) for t in (gt, lq)
-            )
-        return {"lq": lq, "gt": gt, **paths}
+            return {"lq": lq, "gt": gt, **paths}
+        tensors = {"lq": as_tensor(lq, self.opt), "gt": as_tensor(gt, self.opt)}
+        return {**tensors, **paths, DEPTH_KEY: 8 * gt.itemsize}
 
 
 def _augmented(patches: list[Pixels], flips: bool, turns: bool) -> list[Pixels]:
@@ -160,4 +154,4 @@ def _augmented(patches: list[Pixels], flips: bool, turns: bool) -> list[Pixels]:
     patches = [patch.astype(patch.dtype.newbyteorder("="), copy=False) for patch in patches]
     if mirror or upend:
         patches = [cv2.flip(patch, -1 if mirror and upend else int(mirror)) for patch in patches]
-    return [cv2.transpose(patch) for patch in patches] if transpose else patches
+    return [np.atleast_3d(cv2.transpose(patch) if transpose else patch) for patch in patches]

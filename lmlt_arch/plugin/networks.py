@@ -1,19 +1,24 @@
-"""Any registered network, from an option file, ready for images of any size."""
+"""Any registered network, from an option file or from what its checkpoint records."""
 
-import copy
+import sys
 from collections.abc import Sequence
+from copy import deepcopy
 from pathlib import Path
+from typing import cast
 
+import torch
 from pydantic import ValidationError
-from torch import Tensor, nn
-from torch.nn import functional as F
+from torch import nn
 
-from lmlt_arch.common.errors import UserError
+from lmlt_arch.common.errors import UserError, naming
+from lmlt_arch.engine.geometry import Geometry, any_size, measure
 from lmlt_arch.plugin.options.components import build_network
-from lmlt_arch.plugin.options.option_file import Options, read_option_file
+from lmlt_arch.plugin.options.option_file import Options, forced_keys, read_option_file
 from lmlt_arch.plugin.options.schema import Component, Count, Open, Paths, explain
 from lmlt_arch.plugin.preflight.check_network import check_scale, check_weights, missing_weights
-from lmlt_arch.plugin.preflight.plan import naming
+from lmlt_arch.plugin.preflight.own_run import is_for_training, latest_weights, use_own_weights
+from lmlt_arch.weights.checkpoints import Checkpoint, Fit
+from lmlt_arch.weights.loading import names_a_family
 
 SWINIR_LIGHT = {
     "type": "SwinIR",
@@ -34,46 +39,64 @@ class _NetworkOptions(Open):
     path: Paths = Paths()
 
 
-def any_size(network: nn.Module, section: Options) -> nn.Module:
-    """SwinIR takes only whole windows. BasicSR pads for it in the model class, not the network."""
-    if not (window := section.get("window_size")):
-        return network
-
-    def forward(self: nn.Module, x: Tensor) -> Tensor:
-        h, w = x.shape[-2:]
-        mode = "reflect" if min(h, w) >= window else "replicate"
-        padded = F.pad(x, (0, -w % window, 0, -h % window), mode)
-        output = type(network).forward(self, padded)
-        scale = output.shape[-1] // padded.shape[-1]
-        return output[..., : h * scale, : w * scale]
-
-    twin = copy.copy(network)
-    twin.__class__ = type(type(network).__name__, (type(network),), {"forward": forward})
-    return twin
+def _built(section: Options) -> nn.Module:
+    with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random state alone
+        return build_network(section).eval().requires_grad_(False)
 
 
-def swinir_light(scale: int) -> nn.Module:
-    return any_size(build_network(SWINIR_LIGHT | {"upscale": scale}), SWINIR_LIGHT).eval()
+def swinir_light(scale: int, channels: int) -> nn.Module:
+    network = _built(SWINIR_LIGHT | {"upscale": scale, "in_chans": channels})
+    return any_size(network, Geometry(channels, scale, multiple=8))
+
+
+def from_record(checkpoint: Checkpoint) -> nn.Module:
+    section = deepcopy(cast(Options, checkpoint.network_g))
+    with naming(f"{checkpoint.path} holds the weights of {section['type']}"):
+        network = _built(section)
+        fit = Fit.of(network, checkpoint.state)
+        if fit.gaps:
+            raise UserError(f"They do not fit its code as that is now. Weights {fit.gaps}.")
+        network.load_state_dict(fit.matching)
+        return any_size(network, measure(network, section))
 
 
 def from_option_file(
-    file: Path, forced: Sequence[str], trained: bool
-) -> tuple[str, nn.Module, int]:
-    """The name, network and scale. With `trained`, it holds the file's weights or its run's."""
+    file: Path, forced: Sequence[str], weights: Path | None, trained: bool
+) -> tuple[str, nn.Module, Options | None]:
+    """Its name, its network, and the `network_g` of one that is no family's."""
     written = read_option_file(file, forced)
+    notes: list[str] = []
     with naming(file):
         try:
             opt = _NetworkOptions.model_validate(written).model_dump()
         except ValidationError as error:
             raise UserError(explain(error)) from None
-        name, path = opt["name"] or file.stem, opt["path"]
-        opt |= {"is_train": False, "datasets": {}}
-        network = build_network(opt["network_g"])
-        check_scale(network, opt)
+        opt["name"], section = opt["name"] or file.stem, opt["network_g"]
         if trained:
-            own = Path("experiments", name, "models", "net_g_latest.pth")
-            path["pretrain_network_g"] = str(Path(path["pretrain_network_g"] or own).expanduser())
+            _choose_weights(opt, weights, "path:pretrain_network_g" in forced_keys(forced), notes)
+        opt |= {"is_train": False, "datasets": {}}
+        network = _built(section)
+        geometry = check_scale(network, opt)
+        if trained:
             if missing := missing_weights(opt):
                 raise UserError(missing[0])
-            network.load_state_dict(check_weights(network, opt, []))
-    return name, any_size(network, opt["network_g"]).eval().requires_grad_(False), opt["scale"]
+            network.load_state_dict(check_weights(network, opt, notes))
+            print(f"{file} takes {opt['path']['pretrain_network_g']}.", file=sys.stderr)
+    for note in notes:
+        print(f"Warning: {note}", file=sys.stderr)
+    return opt["name"], any_size(network, geometry), None if names_a_family(section) else section
+
+
+def _choose_weights(opt: Options, named: Path | None, forced: bool, notes: list[str]) -> None:
+    """What a training file names is where its run starts, so it serves only until there is one."""
+    path = opt["path"]
+    if named:
+        path |= {"pretrain_network_g": str(named), "param_key_g": None}
+    elif not path["pretrain_network_g"]:
+        use_own_weights(opt, notes)
+    elif is_for_training(opt) and not forced:
+        if latest_weights(opt["name"]):
+            use_own_weights(opt, notes)
+        else:
+            notes.append(f"{opt['name']} is not trained yet. These are its starting weights.")
+    path["pretrain_network_g"] = str(Path(path["pretrain_network_g"]).expanduser())

@@ -1,12 +1,19 @@
-"""Our names in BasicSR's registries."""
+"""Our names in BasicSR's registries, and finding anyone's."""
 
+import functools
+import sys
+from pathlib import Path
 from typing import Any
 
+from lmlt_arch.common.custom_code import import_workspace, namesakes
 from lmlt_arch.common.errors import UserError, nearest
 from lmlt_arch.families import FAMILIES
 from lmlt_arch.plugin.loss import FFTLoss
+from lmlt_arch.weights.loading import SUFFIX
 
-SUFFIX = "_lmlt_arch"  # under this second name ours are reachable where a fork owns the first
+
+class NotRegistered(UserError):
+    pass
 
 
 def register() -> None:
@@ -21,9 +28,30 @@ def register() -> None:
 
 
 def look_up(registry: Any, name: str, where: str) -> Any:
-    known = registry if isinstance(registry, dict) else dict(iter(registry))
-    found = known.get(name) or known.get(f"{name}_basicsr")
-    if found is None:
-        choices = sorted(choice for choice in known if not choice.endswith(SUFFIX))
-        raise UserError(f"{where}: nothing is registered as {name}. {nearest(name, choices)}")
-    return found
+    """A name that is not registered has the workspace's custom/ imported."""
+    if found := _registered(registry, name):
+        for file in namesakes(name):
+            _warn_of_namesake(file.absolute(), name)
+        return found
+    import_workspace(name)
+    if found := _registered(registry, name):
+        return found
+    choices = sorted(choice for choice, _ in registry if not choice.endswith(SUFFIX))
+    raise NotRegistered(
+        f"{where}: nothing is registered as {name}. {nearest(name, choices)}\n"
+        f"Your own code goes into custom/, or after --import, with "
+        f"@{registry._name.upper()}_REGISTRY.register()."
+    )
+
+
+def _registered(registry: Any, name: str) -> Any:
+    known = dict(iter(registry))
+    return known.get(name) or known.get(f"{name}_basicsr")
+
+
+@functools.cache
+def _warn_of_namesake(file: Path, name: str) -> None:
+    print(
+        f"Warning: the {name} in {file} is not used, as that name is taken. Give yours another.",
+        file=sys.stderr,
+    )

@@ -1,18 +1,19 @@
 """What a finished test leaves behind: scores.json, and a table beside the paper's figures."""
 
 import json
-from pathlib import Path
 from typing import Any
 
+import numpy as np
 from basicsr.metrics import calculate_psnr, calculate_ssim
 from basicsr.utils import get_root_logger
 from tabulate import tabulate
 from torch import nn
 
 from lmlt_arch.common.files import write_atomically
+from lmlt_arch.engine.geometry import any_size
 from lmlt_arch.images.pictures import Pixels
-from lmlt_arch.plugin.networks import any_size
 from lmlt_arch.plugin.options.option_file import Options
+from lmlt_arch.plugin.preflight.experiment import digest
 from lmlt_arch.plugin.preflight.plan import Plan
 from lmlt_arch.plugin.run.base_model import SafeModel
 from lmlt_arch.plugin.run.sr_model import TunedSRModel
@@ -24,19 +25,37 @@ FORMAT = 1
 
 
 def standard_scores(result: Pixels, truth: Pixels, scale: int) -> tuple[float, float]:
-    """PSNR and SSIM of two 8-bit RGB images, as the papers measure them."""
-    arguments = (result[..., ::-1], truth[..., ::-1], scale, "HWC", True)
+    """PSNR and SSIM of two images, grey or RGB, as the papers measure them."""
+    levels = (image[..., ::-1] / (np.iinfo(image.dtype).max / 255) for image in (result, truth))
+    arguments = (*levels, scale, "HWC", True)
     return float(calculate_psnr(*arguments)), float(calculate_ssim(*arguments))
 
 
-def _cost(network: nn.Module, opt: Options) -> int | None:
+def _cost(network: nn.Module, plan: Plan) -> int | None:
     try:
-        return multiply_adds(any_size(network, opt["network_g"]), *paper_input(opt["scale"]))
+        sized = any_size(network, plan.geometry) if plan.geometry else network
+        return multiply_adds(sized, *paper_input(plan.opt["scale"]))
     except Exception:  # the scores matter more than a network that cannot be counted
         return None
 
 
-def record(model: TunedSRModel, home: Path) -> dict[str, Any]:
+def _particulars(model: TunedSRModel) -> Options:
+    """Entries that are left out where they do not apply."""
+    opt, training = model.opt, model.weights_training
+    found = {
+        "self_ensemble": opt["val"]["self_ensemble"],
+        "lower_is_better": [k for k, m in opt["val"]["metrics"].items() if m["better"] == "lower"],
+    }
+    found = {key: value for key, value in found.items() if value}
+    if {"experiment", "iter", "seed"} <= training.keys():
+        sets = {s["name"]: [s["dataroot_gt"], s["dataroot_lq"]] for s in opt["datasets"].values()}
+        test = (opt["network_g"], model.scored_key, sets, opt["val"]["metrics"], found)
+        found["experiment"] = digest(training["experiment"], training["iter"], *test)
+        found["seed"] = training["seed"]
+    return found
+
+
+def record(model: TunedSRModel, plan: Plan) -> dict[str, Any]:
     opt, network = model.opt, model.get_bare_model(model.net_g)
     metrics = opt["val"]["metrics"] or {}
     # The papers' figures compare only with metrics that are set up as theirs were.
@@ -48,7 +67,7 @@ def record(model: TunedSRModel, home: Path) -> dict[str, Any]:
         and metric["crop_border"] == opt["scale"]
     }
     recipe = identify(network)
-    printed = paper_scores(recipe)
+    printed = paper_scores(None if opt["val"]["self_ensemble"] else recipe)
     content = {
         "format": FORMAT,
         "name": opt["name"],
@@ -56,7 +75,7 @@ def record(model: TunedSRModel, home: Path) -> dict[str, Any]:
         "network_g": opt["network_g"],
         "recipe": recipe,
         "parameters": count_parameters(network),
-        "multiply_adds": _cost(network, opt),
+        "multiply_adds": _cost(network, plan),
         "weights": opt["path"]["pretrain_network_g"],
         "param_key": model.scored_key,
         "scores": model.scores,
@@ -65,8 +84,9 @@ def record(model: TunedSRModel, home: Path) -> dict[str, Any]:
             for dataset in model.scores
             if dataset in printed
         },
+        **_particulars(model),
     }
-    write_atomically(home / SCORES_FILE, json.dumps(content, indent=2).encode())
+    write_atomically(plan.home / SCORES_FILE, json.dumps(content, indent=2).encode())
     return content
 
 
@@ -74,7 +94,7 @@ def conclude(plan: Plan, model: SafeModel) -> None:
     for note in plan.notes:  # beside the table, where they are seen
         get_root_logger().warning(note)
     if plan.opt["rank"] == 0 and isinstance(model, TunedSRModel) and model.scores:
-        content = record(model, plan.home)
+        content = record(model, plan)
         heading = f"{plan.opt['name']}, [{content['param_key']}] of {content['weights']}"
         get_root_logger().info(f"{heading}\n{table(content)}")
 

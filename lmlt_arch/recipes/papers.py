@@ -16,7 +16,7 @@ def identify(network: nn.Module) -> str | None:
         return None
     found = stock.options | {"type": stock.family.name}
     for name, recipe in RECIPES.items():
-        wanted = stock.family.variant._field_defaults | recipe.network_g
+        wanted = {"in_chans": 3} | stock.family.variant._field_defaults | recipe.network_g
         if all(wanted.get(key) == value for key, value in found.items()):
             return name
     return None

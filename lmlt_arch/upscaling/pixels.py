@@ -1,19 +1,29 @@
 """Enlarging the pixels of one picture."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lmlt_arch.common.errors import UserError
+from lmlt_arch.engine.geometry import geometry_of
 from lmlt_arch.images.opencv import cv2
 from lmlt_arch.images.pictures import Pixels
 
 
-def as_batch(pixels: Pixels) -> Tensor:
-    """(H, W, 1 or 3) to float32 (1, 3, H, W) in 0 to 1."""
+def as_batch(pixels: Pixels, channels: int = 3) -> Tensor:
+    """(H, W, 1 or 3) to float32 (1, 3, H, W) in 0 to 1. For one channel, each is an image."""
     planes = pixels.transpose(2, 0, 1).astype(np.float32, order="C")
-    return torch.from_numpy(planes).div_(_white(pixels.dtype)).expand(1, 3, -1, -1)
+    values = torch.from_numpy(planes).div_(_white(pixels.dtype))
+    return values[:, None] if channels == 1 else values.expand(1, 3, -1, -1)
+
+
+def picture_channels(model: nn.Module) -> int:
+    if (channels := geometry_of(model).channels) not in (1, 3):
+        raise UserError(f"This network takes {channels} channels, and a picture has one or three.")
+    return channels
 
 
 def _white(dtype: np.dtype[Any]) -> int:
@@ -25,8 +35,12 @@ def upscale_pixels(model: nn.Module, pixels: Pixels, ensemble: bool = False) -> 
     """(H, W, 1 to 4) to the same channels and type."""
     has_alpha = pixels.shape[2] in (2, 4)
     colour = _bleed(pixels[..., :-1], pixels[..., -1]) if has_alpha else pixels
-    batch = as_batch(colour).to(next(model.parameters()))
-    planes = (_self_ensemble(model, batch) if ensemble else model(batch))[0].float().cpu()
+    batch = as_batch(colour, picture_channels(model)).to(next(model.parameters()))
+    output = self_ensemble(model, batch) if ensemble else model(batch)
+    if output.shape[1] != batch.shape[1]:
+        raise UserError(f"This network makes {output.shape[1]} channels of {batch.shape[1]}.")
+    planes = output.flatten(0, 1).float().cpu()
+    del output
     if colour.shape[2] == 1:
         planes = planes.mean(0, keepdim=True)
 
@@ -59,14 +73,14 @@ def _bleed(colour: Pixels, alpha: Pixels) -> Pixels:
     return colour[~clear][labels - 1]  # labels number the visible pixels in reading order
 
 
-def _self_ensemble(model: nn.Module, batch: Tensor) -> Tensor:
+def self_ensemble(model: Callable[[Tensor], Tensor], batch: Tensor) -> Tensor:
     """The mean over the eight flips and turns."""
     total = model(batch)
     for case in range(1, 8):
-        flips = [axis for axis, bit in ((2, 1), (3, 2)) if case & bit]
-        turn = (3, 2) if case & 4 else (2, 3)
-        result = model(batch.flip(flips).permute(0, 1, *turn)).permute(0, 1, *turn)
-        for channel in range(3):  # a flip makes a copy, so take a plane at a time
+        flips = [axis for axis, bit in ((-2, 1), (-1, 2)) if case & bit]
+        turn = (-2, -1) if case & 4 else (-1, -1)
+        result = model(batch.flip(flips).transpose(*turn).contiguous()).transpose(*turn)
+        for channel in range(total.shape[1]):  # a flip makes a copy, so take a plane at a time
             total[:, channel : channel + 1] += result[:, channel : channel + 1].flip(flips)
         del result
     return total.div_(8)

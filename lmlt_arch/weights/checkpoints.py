@@ -1,5 +1,6 @@
 """Reading checkpoints, in every wrapping, without running code from them."""
 
+import json
 import pickle
 import zipfile
 from dataclasses import dataclass
@@ -15,6 +16,16 @@ from lmlt_arch.common.files import some
 from lmlt_arch.families.family import VARIANT_KEY, StateDict
 
 KEYS = ("params_ema", "params", "state_dict")  # in order of preference
+NETWORK_KEY, TRAINING_KEY = "network_g", "training"  # data that our checkpoints keep beside them
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    state: StateDict
+    key: str  # that the weights came from
+    network_g: dict[str, Any] | None  # as it was trained. Older files, and other people's, lack it
+    training: dict[str, Any]
 
 
 def read_file(path: Path) -> dict[str, Any]:
@@ -23,7 +34,7 @@ def read_file(path: Path) -> dict[str, Any]:
         raise UserError(f"There is no file {path}.")
     try:
         if path.suffix.lower() == ".safetensors":
-            return safetensors.torch.load(path.read_bytes())
+            return _read_safetensors(path)
         if zipfile.is_zipfile(path):  # torch does not compare the archive's checksums
             with zipfile.ZipFile(path) as archive:
                 if (damaged := archive.testzip()) and archive.getinfo(damaged).CRC:
@@ -41,9 +52,17 @@ def read_file(path: Path) -> dict[str, Any]:
     return content
 
 
-def read_weights(path: Path, key: str | None = None) -> tuple[StateDict, str]:
-    """The weights, and the key that they came from: `key`, or else the first of `KEYS`."""
+def _read_safetensors(path: Path) -> dict[str, Any]:
+    tensors = safetensors.torch.load(path.read_bytes())
+    with safetensors.safe_open(path, "pt") as file:
+        text = (file.metadata() or {}).get(NETWORK_KEY)
+    return tensors | ({NETWORK_KEY: json.loads(text)} if text else {})
+
+
+def read_checkpoint(path: Path, key: str | None = None) -> Checkpoint:
+    """With the weights under `key`, or else under the first of `KEYS`."""
     content = read_file(path)
+    network_g, training = (_take_data(content, name) for name in (NETWORK_KEY, TRAINING_KEY))
     sets = [str(name) for name, value in content.items() if isinstance(value, dict)]
     if key is None:
         key = next((name for name in KEYS if name in sets), None)
@@ -59,7 +78,15 @@ def read_weights(path: Path, key: str | None = None) -> tuple[StateDict, str]:
         raise UserError(f"{path} holds no weights, bare or under {' or '.join(KEYS)}.")
     if not all(tensor.isfinite().all() for tensor in state.values()):
         raise UserError(f"{path} holds weights that are not finite.")
-    return state, key or "bare state dict"
+    recorded = network_g if isinstance(network_g.get("type"), str) else None
+    return Checkpoint(path, state, key or "bare state dict", recorded, training)
+
+
+def _take_data(content: dict[str, Any], name: str) -> dict[str, Any]:
+    """Someone else's file may keep weights under that name."""
+    entry = content.get(name)
+    is_data = isinstance(entry, dict) and not any(map(torch.is_tensor, entry.values()))
+    return content.pop(name) if is_data else {}
 
 
 @dataclass(frozen=True)

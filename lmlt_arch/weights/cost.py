@@ -8,6 +8,8 @@ from torch import nn
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils.flop_counter import FlopCounterMode
 
+from lmlt_arch.engine.geometry import geometry_of
+
 
 def paper_input(scale: int) -> tuple[int, int]:
     """The height and width that give a 1280x720 output."""
@@ -22,5 +24,5 @@ def multiply_adds(network: nn.Module, height: int, width: int) -> int:
     """Of convolutions and matrix products, for one image. Only shapes are computed."""
     network = copy.deepcopy(network).cpu().eval().requires_grad_(False)
     with FakeTensorMode(allow_non_fake_inputs=True), FlopCounterMode(display=False) as counter:
-        network(torch.empty(1, 3, height, width))
+        network(torch.empty(1, geometry_of(network).channels, height, width))
     return counter.get_total_flops() // 2

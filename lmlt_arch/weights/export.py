@@ -1,8 +1,10 @@
 """Writing a network for other runtimes."""
 
 import copy
+import json
 import logging
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +15,13 @@ from torch.nn import functional as F
 
 from lmlt_arch.common.errors import UserError, first_line, require
 from lmlt_arch.common.files import atomic, write_atomically
-from lmlt_arch.families import family_of
+from lmlt_arch.engine.geometry import geometry_of
+from lmlt_arch.families import FAMILIES
+from lmlt_arch.weights.checkpoints import NETWORK_KEY
 
 TOLERANCE = 1e-4
-TRACED_SHAPE = (2, 3, 139, 203)
-CHECKED_SHAPES = ((1, 3, 1, 1), (1, 3, 7, 15), (3, 3, 45, 75), (1, 3, 64, 128), (1, 3, 150, 23))
+TRACED_SIZE = (139, 203)
+CHECKED_SHAPES = ((1, 1, 1), (1, 7, 15), (3, 45, 75), (1, 64, 128), (1, 150, 23))  # N, H and W
 
 
 def to_onnx(module: nn.Module, example: Tensor, path: Path, dynamic: bool) -> None:
@@ -44,49 +48,55 @@ def to_onnx(module: nn.Module, example: Tensor, path: Path, dynamic: bool) -> No
     program.save(path, external_data=False)
 
 
-def export_onnx(network: nn.Module, path: Path) -> float:
-    """Writes the file only if ONNX Runtime agrees with the network. Returns the largest gap."""
+def export_onnx(network: nn.Module, path: Path, size: tuple[int, int] | None) -> list[float]:
+    """For one image of `size`, or for any. Written only if ONNX Runtime agrees: gives the gaps."""
     require("onnxruntime", "onnx")
-    twin, family = copy.deepcopy(network), family_of(network)
-    stand_ins = family.export_stand_ins if family else {}
+    twin, channels = copy.deepcopy(network), geometry_of(network).channels
+    stand_ins = {kind: other for f in FAMILIES for kind, other in f.export_stand_ins.items()}
+    example = torch.zeros(1 if size else 2, channels, *size or TRACED_SIZE)
     for module in twin.modules():
         module.__class__ = stand_ins.get(type(module), type(module))
     with atomic(path) as draft:
         try:
-            to_onnx(twin, torch.zeros(TRACED_SHAPE), draft, dynamic=True)
-            return verify_onnx(network, draft)
+            to_onnx(twin, example, draft, dynamic=size is None)
+            return verify_onnx(network, draft, [(1, *size)] if size else CHECKED_SHAPES)
         except (UserError, OSError):
             raise
         except Exception as error:  # ONNX Runtime's errors share no base class
             raise UserError(
                 f"The export failed with torch {torch.__version__}: {first_line(error)}\n"
-                "Nothing was written. A newer torch may succeed."
+                f"Nothing was written. A newer torch may succeed{'' if size else ', or --size'}."
             ) from None
 
 
-def verify_onnx(network: nn.Module, path: Path) -> float:
+def verify_onnx(network: nn.Module, path: Path, shapes: Sequence[tuple[int, ...]]) -> list[float]:
     runtime = require("onnxruntime", "onnx")
     session = runtime.InferenceSession(str(path), providers=["CPUExecutionProvider"])
-    generator, largest = torch.Generator().manual_seed(0), 0.0
-    for n, c, h, w in CHECKED_SHAPES:
+    generator, c, gaps = torch.Generator().manual_seed(0), geometry_of(network).channels, []
+    for n, h, w in shapes:
         # Smooth with some grain, like a photo. Pure noise drives trained weights far out of range.
         smooth = F.interpolate(
             torch.rand(n, c, h // 4 + 1, w // 4 + 1, generator=generator), (h, w), mode="bilinear"
         )
         images = 0.9 * smooth + 0.1 * torch.rand(n, c, h, w, generator=generator)
-        theirs, ours = (
-            torch.from_numpy(session.run(None, {"input": images.numpy()})[0]),
-            network(images),
-        )
+        try:
+            ours = network(images)
+        except RuntimeError:
+            if min(h, w) < 8:  # many networks cannot pad so small an image
+                continue
+            raise
+        theirs = torch.from_numpy(session.run(None, {"input": images.numpy()})[0])
         gap = float((theirs - ours).abs().max()) if theirs.shape == ours.shape else float("inf")
         if not gap <= TOLERANCE:
             raise UserError(
                 f"ONNX Runtime differs by {gap:.2g} at {w}x{h}, past {TOLERANCE:g}. "
                 "Nothing was written."
             )
-        largest = max(largest, gap)
-    return largest
+        gaps.append(gap)
+    return gaps
 
 
-def export_safetensors(network: nn.Module, path: Path) -> None:
-    write_atomically(path, safetensors.torch.save(network.state_dict()))
+def export_safetensors(network: nn.Module, path: Path, network_g: dict[str, Any] | None) -> None:
+    state = {key: tensor.contiguous().clone() for key, tensor in network.state_dict().items()}
+    metadata = {NETWORK_KEY: json.dumps(network_g, default=str)} if network_g else None
+    write_atomically(path, safetensors.torch.save(state, metadata))

@@ -1,6 +1,7 @@
 """Rebuilding a network from its weights alone."""
 
-from pathlib import Path
+from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import nn
@@ -8,7 +9,19 @@ from torch import nn
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.families import FAMILIES, recognise
 from lmlt_arch.families.family import StateDict
-from lmlt_arch.weights.checkpoints import Fit, read_weights
+from lmlt_arch.weights.checkpoints import Checkpoint, Fit
+
+SUFFIX = "_lmlt_arch"  # under this second name ours are registered where a fork owns the first
+_ADVICE = "If it is another network's, pass its option file with -opt (opt= in Python)."
+
+
+def names_a_family(network_g: Mapping[str, Any]) -> bool:
+    return any(network_g["type"] in (f.name, f.name + SUFFIX) for f in FAMILIES)
+
+
+def is_ours(checkpoint: Checkpoint) -> bool:
+    """Whether the weights alone say what it is. A subclass may have the same keys."""
+    return checkpoint.network_g is None or names_a_family(checkpoint.network_g)
 
 
 def build(state: StateDict, source: object) -> nn.Module:
@@ -16,19 +29,14 @@ def build(state: StateDict, source: object) -> nn.Module:
     family = recognise(state)
     if family is None:
         names = " nor ".join(known.name for known in FAMILIES)
-        raise UserError(f"{source} holds neither {names} weights.")
+        raise UserError(f"{source} holds neither {names} weights. {_ADVICE}")
     try:
         with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random state alone
             network = family.network(**family.read_options(state))
     except (KeyError, TypeError, ValueError) as error:
-        raise UserError(f"{source} is not a whole {family.name}: {error}.") from None
+        raise UserError(f"{source} is not a whole {family.name}: {error}. {_ADVICE}") from None
     fit = Fit.of(network, state)
     if fit.gaps:
-        raise UserError(f"{source} is not a whole {family.name}. Weights {fit.gaps}.")
+        raise UserError(f"{source} is not a whole {family.name}. Weights {fit.gaps}. {_ADVICE}")
     network.load_state_dict(fit.matching)
     return network.eval().requires_grad_(False)
-
-
-def load_network(path: Path) -> nn.Module:
-    """The network as `archs` defines it, not tuned."""
-    return build(read_weights(path)[0], path)

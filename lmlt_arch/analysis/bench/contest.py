@@ -16,9 +16,9 @@ from lmlt_arch.analysis.bench.plain import Plain
 from lmlt_arch.analysis.timing import alternate
 from lmlt_arch.common.errors import first_line
 from lmlt_arch.engine.cpu.training import speed_up_training
+from lmlt_arch.engine.derived import tune_any
 from lmlt_arch.engine.devices import PRECISIONS, arithmetic
-from lmlt_arch.engine.tuned import tune
-from lmlt_arch.families.family import scale_of
+from lmlt_arch.engine.geometry import geometry_of
 from lmlt_arch.plugin.loss import FFTLoss
 from lmlt_arch.weights.cost import multiply_adds
 
@@ -70,7 +70,7 @@ def bench_inference(
     with_memory: bool,
 ) -> Cell:
     """`against` names the plain network and peers. `others` are different networks to time."""
-    tuned = tune(network, precision)
+    tuned = tune_any(network, precision)
     cell, modules = (
         Cell(tuned.describe()),
         {OURS: tuned} | ({PLAIN: Plain(network)} if PLAIN in against else {}),
@@ -113,7 +113,7 @@ def bench_inference(
 
 def bench_training(network: nn.Module, images: Tensor, rounds: int) -> Cell:
     """A float32 step: forward, both losses, backward and Adam."""
-    truth = torch.rand_like(F.interpolate(images, scale_factor=scale_of(network)))
+    truth = torch.rand_like(F.interpolate(images, scale_factor=geometry_of(network).scale))
 
     fft = FFTLoss(0.05)
 

@@ -13,6 +13,7 @@ import torch
 from torch import nn
 
 from lmlt_arch.analysis.timing import alternate
+from lmlt_arch.common.custom_code import Imports
 
 _STATUS = Path("/proc/self/status")
 Result = TypeVar("Result")
@@ -26,7 +27,7 @@ class Footprint:
 
 def in_fresh_process(work: Callable[..., Result], *arguments: Any) -> Result:
     before = set(multiprocessing.active_children())
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), id, (Imports(),)) as process:
         future = process.submit(work, *arguments)
         try:
             return future.result()

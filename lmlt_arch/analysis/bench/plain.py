@@ -6,19 +6,21 @@ the networks in `archs` but no code, and get neither tuning nor handicap. Each i
 
 from torch import Tensor, nn
 
-from lmlt_arch.common.errors import UserError
-from lmlt_arch.families import family_of
+from lmlt_arch.engine.stock import stands_for
+from lmlt_arch.families import family_of_class
 
 
 class Plain(nn.Module):
-    """Runs a network's weights the plain way. For `exporting`, with only what ONNX has."""
+    """Runs a network's weights the plain way. For `exporting`, with only what ONNX has.
+
+    What no paper of ours describes, such as a variant or a subclass, runs its own forward.
+    """
 
     def __init__(self, network: nn.Module, exporting: bool = False) -> None:
         super().__init__()
-        family = family_of(network)
-        if not (family and family.plain and family.is_published(network)):
-            raise UserError("The plain baseline covers the published networks, not ablations.")
-        self.network, self.steps, self.exporting = network, family.plain, exporting
+        family = family_of_class(stands_for(network))
+        self.steps = family.plain if family and family.is_published(network) else None
+        self.network, self.exporting = network, exporting
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.steps(self.network, x, self.exporting)
+        return self.steps(self.network, x, self.exporting) if self.steps else self.network(x)

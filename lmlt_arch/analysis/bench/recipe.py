@@ -12,7 +12,7 @@ import torch
 
 from lmlt_arch.analysis.bench import step
 from lmlt_arch.analysis.bench.memory import in_fresh_process
-from lmlt_arch.common.errors import UserError, first_line
+from lmlt_arch.common.errors import UserError, cause_of
 from lmlt_arch.engine.training import kernels_for
 from lmlt_arch.families import family_of_class
 from lmlt_arch.plugin.options.components import build_network
@@ -114,4 +114,4 @@ def winner(ways: list[Way]) -> Way | None:
 def _cause(error: Exception) -> str:
     if isinstance(error, BrokenProcessPool):
         return "Its process was killed, or crashed. The system kills one when memory runs out."
-    return explained(error, training=True) or first_line(error)
+    return explained(error, training=True) or cause_of(error)

@@ -18,7 +18,7 @@ from lmlt_arch.plugin.options.components import OPTIMIZERS
 from lmlt_arch.plugin.options.option_file import Options
 from lmlt_arch.plugin.run.assembly import assemble
 from lmlt_arch.plugin.run.logs import silenced
-from lmlt_arch.plugin.run.objective import Criteria, objective
+from lmlt_arch.plugin.run.objective import objective
 from lmlt_arch.plugin.run.sr_model import TunedSRModel
 
 ROUND_SECONDS = 0.25  # steps are queued for about this long before the device is waited for
@@ -84,13 +84,14 @@ def _authors_step(model: TunedSRModel) -> Callable[[], None]:
     network, settings = Plain(model.net_g), model.opt["train"]["optim_g"] | {"lr": 0.0}
     kind = OPTIMIZERS[type(model.optimizer_g).__name__]
     optimizer = kind(network.parameters(), **settings)
-    criteria = Criteria(model.cri_pix, model.cri_fft, model.cri_perceptual)
+    criteria = model.criteria()
     size = model.opt["train"]["micro_batch_size"] or len(model.lq)
 
     def step() -> None:
         optimizer.zero_grad()
         for lq, gt in zip(model.lq.split(size), model.gt.split(size), strict=True):
-            losses = objective(network, criteria, lq, gt, len(lq) / len(model.lq), torch.float32)
+            taught, share = model.taught(lq), len(lq) / len(model.lq)
+            losses = objective(network, criteria, lq, gt, taught, share, torch.float32)
             cast(Tensor, sum(losses.values())).backward()
         optimizer.step()
         for loss in losses.values():

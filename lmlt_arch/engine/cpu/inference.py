@@ -1,6 +1,7 @@
 """The fused kernel as a back end."""
 
-from typing import cast
+from collections.abc import Iterable
+from typing import Any, cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -12,7 +13,7 @@ from lmlt_arch.engine.cpu import native
 from lmlt_arch.engine.cpu.packing import pack
 from lmlt_arch.engine.stock import Stock
 from lmlt_arch.families.family import Packing, scale_of
-from lmlt_arch.families.layers import Array
+from lmlt_arch.families.layers import Array, Convolution, Dense, Layer
 
 
 class FusedKernel:
@@ -23,6 +24,7 @@ class FusedKernel:
         packing = stock.family.packing
         return (
             (stock.device.type, stock.dtype) == ("cpu", torch.float32)
+            and stock.channels <= 3
             and packing is not None
             and packing.covers(stock.network)
             and native.chosen() is not None
@@ -32,12 +34,14 @@ class FusedKernel:
         kernel, packing = cast(native.Kernel, native.chosen()), cast(Packing, stock.family.packing)
         weights = self._weights(stock, packing, _reduces(kernel, precision))
         pixels = np.ascontiguousarray(images.detach().numpy())
-        (n, _, h, w), s = pixels.shape, scale_of(stock.network)
+        (n, c, h, w), s = pixels.shape, scale_of(stock.network)
+        if c < 3:
+            pixels = np.pad(pixels, [(0, 0), (0, 3 - c), (0, 0), (0, 0)])
         output = np.empty((n, 3, h * s, w * s), np.float32)
         blocks = len(stock.family.blocks(stock.network))
         sizes = {"batch": n, "height": h, "width": w, "scale": s, "blocks": blocks}
         kernel.call(packing.entry, weights=weights, input=pixels, output=output, **sizes)
-        return torch.from_numpy(output)
+        return torch.from_numpy(np.ascontiguousarray(output[:, :c]))
 
     def describe(self, stock: Stock, precision: str) -> str:
         kernel = cast(native.Kernel, native.chosen())
@@ -51,8 +55,22 @@ class FusedKernel:
         owner = stock.family.blocks(stock.network)[0]  # every twin of a network has the same one
         entry = self.packed.get(owner)
         if entry is None or entry[0] != source:
-            entry = self.packed[owner] = (source, pack(packing.layers(stock.network), bfloat16))
+            layers = _for_three_channels(packing.layers(stock.network), stock.channels)
+            entry = self.packed[owner] = (source, pack(layers, bfloat16))
         return entry[1]
+
+
+def _for_three_channels(layers: Iterable[Layer], channels: int) -> list[Layer]:
+    """The kernel takes three. Those that a network lacks get weights of zero at both its ends."""
+    first, last, *body = cast(Iterable[Any], layers)
+    inputs, outputs = (
+        size // channels * (3 - channels) for size in (first.weight.shape[1], len(last.weight))
+    )
+    return [
+        Dense(np.pad(first.weight, [(0, 0), (0, inputs)]), first.bias),
+        Convolution(np.pad(last.weight, [(0, outputs), (0, 0)]), np.pad(last.bias, (0, outputs))),
+        *body,
+    ]
 
 
 def _reduces(kernel: native.Kernel, precision: str) -> bool:

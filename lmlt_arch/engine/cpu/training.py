@@ -4,14 +4,16 @@ from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
-from torch.autograd.function import once_differentiable
 from torch.nn import functional as F
+from torch.nn.grad import conv2d_weight
 
 from lmlt_arch.archs.escanet_arch import CEM
-from lmlt_arch.archs.lmlt_arch import CCM, WindowAttention
+from lmlt_arch.archs.lmlt_arch import CCM, WINDOW, WindowAttention
 from lmlt_arch.engine.cpu import native
 from lmlt_arch.engine.cpu.packing import pack, taps_to_points
 from lmlt_arch.engine.observers import is_hooked, operators_are_observed
+from lmlt_arch.engine.stand_ins import StandIns, put_in
+from lmlt_arch.engine.stock import code_obstacle
 from lmlt_arch.families.layers import Array, Convolution
 
 
@@ -73,9 +75,12 @@ class _Convolve(torch.autograd.Function):
         return _convolve(x, ctx.packed, len(weight))
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         x, weight = ctx.saved_tensors
+        if torch.is_grad_enabled():  # a second derivative is wanted
+            of_weight = conv2d_weight(x, weight.shape, gradient, padding=1)
+            of_x = F.conv_transpose2d(gradient, weight, padding=1)
+            return of_x, of_weight, gradient.sum((0, 2, 3))
         mirrored = _packed(weight.transpose(0, 1).flip(2, 3), x.new_zeros(x.shape[1]))
         of_x = _convolve(gradient, mirrored, x.shape[1])
         return of_x, _weight_gradient(x, ctx.packed, gradient), gradient.sum((0, 2, 3))
@@ -91,9 +96,12 @@ class _Attend(torch.autograd.Function):
         return _call("attend", (*qkv.shape[:2], c), input=qkv, width=c)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> Tensor:
         (qkv,), c = ctx.saved_tensors, gradient.shape[2]
+        if torch.is_grad_enabled():  # a second derivative is wanted
+            q, k, v = qkv.chunk(3, dim=2)
+            again = (q * c**-0.5 @ k.transpose(1, 2)).softmax(-1) @ v
+            return torch.autograd.grad(again, qkv, gradient, create_graph=True)[0]
         return _call("attend_backward", qkv.shape, input=qkv, gradient=gradient, width=c)
 
 
@@ -112,7 +120,8 @@ class _KernelAttention(WindowAttention):
 
     def attend(self, *qkv: Tensor) -> Tensor:
         simple = self.heads == 1 and self.position != "rpe" and not self.attn_drop
-        if simple and _kernel_takes(qkv[0]):
+        sized = all(t.shape[1:] == (WINDOW**2, self.proj.in_features) for t in qkv)
+        if simple and sized and _kernel_takes(qkv[0]):
             return _Attend.apply(torch.cat(qkv, dim=2))
         return super().attend(*qkv)
 
@@ -136,14 +145,22 @@ def _folds(layer: nn.Module) -> bool:
     return untouched and _is_plain(layer, 1)
 
 
+def kernel_stand_ins(network: nn.Module) -> StandIns:
+    """For each layer that is still ours, in any network."""
+    found: dict[nn.Module, type[nn.Module]] = {}
+    for module in network.modules():
+        inner = module._modules.get("ccm" if type(module) is CCM else "path_q")
+        if type(module) is WindowAttention:
+            found[module] = _KernelAttention
+        elif type(module) is CEM and type(inner) is nn.Sequential:
+            found[inner] = _FoldedPath
+        elif type(module) is CCM and type(inner) is nn.Sequential:
+            found |= {first: _WinogradConv for first in inner[:1] if type(first) is nn.Conv2d}
+    on_cpu = all(weight.is_cpu for weight in network.parameters())  # on a GPU, no gain is measured
+    return found if found and on_cpu and not code_obstacle(network) else {}
+
+
 def speed_up_training(network: nn.Module) -> nn.Module:
-    """In place, for an unedited network. The parameters and their keys stay as they are."""
-    if next(network.parameters()).is_cpu:  # on a GPU, no gain has been measured
-        for module in network.modules():
-            if type(module) is WindowAttention:
-                module.__class__ = _KernelAttention
-            elif type(module) is CCM and type(module.ccm[0]) is nn.Conv2d:
-                module.ccm[0].__class__ = _WinogradConv
-            elif type(module) is CEM and type(module.path_q) is nn.Sequential:
-                module.path_q.__class__ = _FoldedPath
+    """In place. The parameters and their keys stay as they are."""
+    put_in(kernel_stand_ins(network))
     return network

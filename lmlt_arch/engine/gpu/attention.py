@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from lmlt_arch.archs.lmlt_arch import WINDOW, WindowAttention
 from lmlt_arch.engine.observers import is_hooked
+from lmlt_arch.engine.stock import stands_for
 
 MAX_CHANNELS = 32  # of a level: a wider tile would not fit the registers
 
@@ -34,6 +35,8 @@ def obstacle(device: torch.device) -> str | None:
 def fits(level: nn.Module) -> bool:
     return (
         isinstance(level, WindowAttention)
+        and stands_for(level) is WindowAttention  # a subclass may compute something else
+        and "attend" not in vars(level)
         and (level.heads, level.position) == (1, "lepe")
         and not (level.training and level.attn_drop)
         and (type(level.qkv), type(level.get_v), type(level.proj))

@@ -48,5 +48,5 @@ FAMILY: Family[ESCANet] = Family(
     feature_taps=_feature_taps,
     packing=Packing("run_escanet", packing.covers, packing.layers),
     striping=Striping(strips.covers, strips.run),
-    source_digest="4742e7d0af0baa36",
+    source_digest="c2a9e336515ec51b",
 )

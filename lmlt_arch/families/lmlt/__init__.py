@@ -35,6 +35,6 @@ FAMILY: Family[LMLT] = Family(
     feature_taps=_feature_taps,
     packing=Packing("run_lmlt", lambda network: network.variant == Variant(), packing.layers),
     striping=Striping(lambda _: True, strips.run),
-    source_digest="06fc8115cd7794a7",
+    source_digest="837fa7585c856330",
     training_settings=frozenset({"p", "attn_drop", "drop_path"}),
 )

@@ -20,8 +20,6 @@ def complete(opt: Options, root: Path, training: bool, debug: bool, notes: list[
     """Adds, in place, what BasicSR's `parse_options` adds."""
     opt["is_train"], opt["dist"] = training, distributed.is_initialized()
     opt["rank"], opt["world_size"] = get_dist_info()
-    if debug and not opt["name"].startswith("debug"):
-        opt["name"] = f"debug_{opt['name']}"
     _settle_devices(opt, notes)
     _settle_datasets(opt)
     _settle_paths(opt, root)
@@ -60,8 +58,6 @@ def _settle_datasets(opt: Options) -> None:
         raise UserError("This file has no training set. For a test file, run `basicsr test`.")
     for key, dataset in opt["datasets"].items():
         phase = key.partition("_")[0]
-        if key == "train" and not opt["is_train"]:
-            raise UserError("datasets.train: this is a training file. Run `basicsr train`.")
         if phase not in phases or key.startswith("train_"):
             raise UserError(f"datasets: unknown key {key}. {nearest(phase, phases)}")
         dataset |= {"phase": phase, "scale": opt["scale"]}

@@ -4,7 +4,8 @@ import difflib
 import inspect
 import typing
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from copy import deepcopy
 from typing import Annotated, Any
 
 import torch
@@ -14,11 +15,11 @@ from pydantic import Field, TypeAdapter, ValidationError
 from torch import nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
-from lmlt_arch.common.errors import UserError, first_line, nearest
+from lmlt_arch.common.errors import UserError, blamed_on, nearest
 from lmlt_arch.families import family_of_class
 from lmlt_arch.plugin.options.option_file import Options
 from lmlt_arch.plugin.options.schema import STRICT, explain, whole
-from lmlt_arch.plugin.registration import look_up
+from lmlt_arch.plugin.registration import NotRegistered, look_up
 
 OPTIMIZERS = {
     name: getattr(torch.optim, name)
@@ -44,29 +45,45 @@ _TYPES: dict[str, Any] = {
 }
 
 
-@contextmanager
-def blamed_on(where: str) -> Iterator[None]:
-    """Other people's constructors refuse arguments with any exception they like."""
-    try:
-        yield
-    except UserError:
-        raise
-    except Exception as error:
-        raise UserError(f"{where}: {first_line(error)}") from None
+def _signatures(target: Any) -> tuple[dict[str, inspect.Parameter], dict[str, Any], bool]:
+    """Its parameters, with those that it hands on to a base, their types, and if it takes any."""
+    own = inspect.signature(target).parameters
+    variable = (inspect.Parameter.VAR_KEYWORD, inspect.Parameter.VAR_POSITIONAL)
+    named = {name: p for name, p in own.items() if p.kind not in variable}
+    takes_more = any(p.kind == p.VAR_KEYWORD for p in own.values())
+    if family := family_of_class(target):
+        for name, default in family.variant._field_defaults.items():
+            named[name] = inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default)
+        hints = typing.get_type_hints(target.__init__) | typing.get_type_hints(family.variant)
+        return named, hints, False
+    library = str(getattr(target, "__module__", "")).startswith(
+        ("basicsr.", "torch.", "lmlt_arch.")
+    )
+    types = _TYPES if library else {"loss_weight": float}
+    base = getattr(target, "__base__", None)
+    if base not in (None, object, nn.Module) and (takes_more or "__init__" not in vars(target)):
+        inherited, hints, _ = _signatures(base)
+        # The subclass may well supply what its base requires.
+        handed_on = {
+            name: p.replace(default=None) if p.default is p.empty else p
+            for name, p in inherited.items()
+        }
+        own_names = named if "__init__" in vars(target) else ()
+        types = {name: hint for name, hint in hints.items() if name not in own_names} | types
+        named = handed_on | named
+    return named, types, takes_more
+
+
+def defaults_of(section: Options) -> Options:
+    """The arguments that a `network_g` leaves unsaid."""
+    named, _, _ = _signatures(look_up(ARCH_REGISTRY, section["type"], "network_g.type"))
+    return {name: p.default for name, p in named.items() if p.default is not p.empty}
 
 
 def _arguments(target: Any, section: Options, where: str, ignore: tuple[str, ...] = ()) -> Options:
     """Checks a section's keys and types, tidies its counts in place, and returns the arguments."""
-    parameters = inspect.signature(target).parameters.values()
-    named = [p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
-    known = [p.name for p in named if p.name not in ignore]
-    takes_more = any(p.kind == p.VAR_KEYWORD for p in parameters)
-    types = _TYPES
-    if family := family_of_class(target):
-        known += family.variant._fields
-        types = typing.get_type_hints(target.__init__) | typing.get_type_hints(family.variant)
-        takes_more = False
-
+    named, types, takes_more = _signatures(target)
+    known = [name for name in named if name not in ignore]
     given = [key for key in section if key not in ("type", "better")]
     for key in given:
         # What takes any keyword would swallow a slip of the pen.
@@ -81,7 +98,7 @@ def _arguments(target: Any, section: Options, where: str, ignore: tuple[str, ...
                 section[key] = TypeAdapter(types[key], config=STRICT).validate_python(value)
             except ValidationError as error:
                 raise UserError(explain(error, f"{where}.{key}")) from None
-    for p in named:
+    for p in named.values():
         if p.default is p.empty and p.name not in (*given, *ignore):
             raise UserError(f"{where}.{p.name}: this key is required.")
     return {key: section[key] for key in given}
@@ -95,7 +112,7 @@ def build_network(section: Options) -> nn.Module:
             with torch.device("meta"), _within_limits():
                 kind(**arguments)
         with _within_limits():
-            return kind(**arguments)
+            return kind(**deepcopy(arguments))  # a constructor may change a list in place
 
 
 @contextmanager
@@ -126,7 +143,7 @@ def check_loss(section: Options, where: str) -> None:
         raise UserError(f"{where}.loss_weight: a negative weight rewards the error.")
     if section["type"] != "PerceptualLoss":  # building that one fetches VGG's weights
         with blamed_on(where):
-            kind(**arguments)
+            kind(**deepcopy(arguments))
 
 
 def check_metric(section: Options, where: str) -> None:
@@ -134,15 +151,33 @@ def check_metric(section: Options, where: str) -> None:
     _arguments(kind, section, where, ignore=("img", "img2"))
 
 
+def look_up_the_rest(opt: Options) -> None:
+    """What only the model builds, such as a discriminator, may be the user's code too."""
+    sections = [(ARCH_REGISTRY, key, opt[key]) for key in opt if key.startswith("network_")]
+    for key, section in opt["train"].items() if opt["is_train"] else ():
+        sections += [(LOSS_REGISTRY, f"train.{key}", section)] * key.endswith("_opt")
+    for registry, where, section in sections:
+        if isinstance(section, dict) and isinstance(section.get("type"), str):
+            with suppress(NotRegistered):  # a model may mean something else by such a key
+                look_up(registry, section["type"], f"{where}.type")
+
+
+def _choose(choices: dict[str, Any], train: Options, key: str) -> Any:
+    if (name := train[key]["type"]) not in choices:
+        advice = nearest(name, sorted(choices))
+        raise UserError(f"train.{key}.type: nothing is registered as {name}. {advice}")
+    return choices[name]
+
+
 def check_optimisation(train: Options, notes: list[str]) -> None:
-    kind = look_up(OPTIMIZERS, train["optim_g"]["type"], "train.optim_g.type")
+    kind = _choose(OPTIMIZERS, train, "optim_g")
     arguments = _arguments(kind, train["optim_g"], "train.optim_g", ignore=("params",))
     if not arguments.get("lr", 0) > 0:
         raise UserError("train.optim_g.lr: a learning rate above zero is required.")
     with blamed_on("train.optim_g"):
         optimizer = kind([nn.Parameter(torch.zeros(1))], **arguments)
 
-    kind = look_up(_SCHEDULERS, train["scheduler"]["type"], "train.scheduler.type")
+    kind = _choose(_SCHEDULERS, train, "scheduler")
     arguments = _arguments(kind, train["scheduler"], "train.scheduler", ignore=("optimizer",))
     _check_schedule(arguments, notes)
     with blamed_on("train.scheduler"):

@@ -1,5 +1,6 @@
 """Option files and `--force_yml`, read as plain data."""
 
+import json
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -80,6 +81,10 @@ def read_option_file(path: Path, forced: Iterable[str] = ()) -> Options:
     return options
 
 
+def forced_keys(forced: Iterable[str]) -> set[str]:
+    return {entry.partition("=")[0].strip() for entry in forced}
+
+
 def _force(options: Options, entry: str) -> None:
     keys, equals, text = (part.strip() for part in entry.partition("="))
     if not (keys and equals):
@@ -89,6 +94,10 @@ def _force(options: Options, entry: str) -> None:
         if options.get(parent) is None:
             options[parent] = {}
         options = options[parent]
+        if isinstance(options, list) and parent != parents[-1]:  # of sections, counted from 0
+            options = {str(index): section for index, section in enumerate(options)}
+            if (wanted := parents[parents.index(parent) + 1]) not in options:
+                raise UserError(f"--force_yml {entry}: {parent} has no entry {wanted}.")
         if not isinstance(options, dict):
             raise UserError(f"--force_yml {entry}: {parent} is a value, not a section.")
     if text.lower() == "none":  # BasicSR's spelling of null
@@ -97,6 +106,11 @@ def _force(options: Options, entry: str) -> None:
         options[last] = text
     else:
         options[last] = _parse(re.sub(r"^!!float(?=\S)", "!!float ", text), f"--force_yml {entry}")
+
+
+def as_data(options: Options) -> Options:
+    """Of the types that every safe reader takes. YAML has dates and sets too."""
+    return json.loads(json.dumps(options, default=str, skipkeys=True))
 
 
 def as_yaml(options: Options) -> str:

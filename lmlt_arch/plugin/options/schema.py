@@ -18,6 +18,7 @@ from lmlt_arch.common.errors import UserError, nearest
 from lmlt_arch.plugin.options.option_file import Options
 
 CHECKED_MODELS = ("SRModel", "SwinIRModel")  # other models read keys that we cannot know
+CHECKED_SETS = ("PairedImageDataset", "SingleImageDataset")
 
 
 def whole(value: Any) -> Any:
@@ -76,6 +77,11 @@ class Metric(Component):
     better: Literal["higher", "lower"] = "higher"
 
 
+class Loss(Component):
+    name: Annotated[str, Field(pattern=r"^[\w.-]+$")] | None = None
+    teacher: str | None = None
+
+
 class Backend(Component):
     type: Literal["disk", "lmdb", "memcached"] = "disk"
 
@@ -106,10 +112,7 @@ class Dataset(Section):
 
     @classmethod
     def accepts_any_key(cls, data: Options, model_is_checked: bool) -> bool:
-        return data.get("type", "PairedImageDataset") not in (
-            "PairedImageDataset",
-            "SingleImageDataset",
-        )
+        return data.get("type", CHECKED_SETS[0]) not in CHECKED_SETS
 
 
 class Paths(ModelSection):
@@ -129,6 +132,8 @@ class Train(ModelSection):
     pixel_opt: Component | None = None
     fft_opt: Component | None = None
     perceptual_opt: Component | None = None
+    losses: list[Loss] | None = None
+    grad_clip: Annotated[float, Field(gt=0)] | None = None
     precision: Precision = "float32"
     compile: bool = False
     kernel: Literal["auto", "torch", "triton"] = "auto"
@@ -140,6 +145,7 @@ class Validation(ModelSection):
     save_img: bool = False
     suffix: FolderName | Literal[""] | None = None
     pbar: bool = False
+    self_ensemble: bool = False
     precision: Precision = "float32"
     metrics: dict[str, Metric] | None = None
 
@@ -176,6 +182,20 @@ class OptionFile(ModelSection):
     val: Validation | None = None
     logger: Logger = Logger()
     dist_params: Distributed = Distributed()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _move_older_keys(cls, data: Any, info: ValidationInfo) -> Any:
+        """BasicSR's test_RCAN.yml has these at the top, where they once stood."""
+        if not (info.context and isinstance(data, dict)):  # another model may read them there
+            return data
+        data = dict(data)
+        if data.pop("crop_border", None) is not None:
+            raise ValueError("crop_border has no effect here. Give it to each of val.metrics.")
+        older = {key: data.pop(key) for key in ("suffix", "save_img") if key in data}
+        if older and isinstance(val := data.get("val") or {}, dict):
+            data["val"] = older | val
+        return data
 
 
 def validated(options: Options) -> Options:

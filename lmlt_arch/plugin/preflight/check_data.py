@@ -8,13 +8,12 @@ from basicsr.data.paired_image_dataset import PairedImageDataset
 from basicsr.data.single_image_dataset import SingleImageDataset
 from basicsr.utils.registry import DATASET_REGISTRY
 
-from lmlt_arch.common.errors import UserError
-from lmlt_arch.images.formats import is_picture
-from lmlt_arch.images.reading import read_picture
+from lmlt_arch.common.errors import UserError, blamed_on
 from lmlt_arch.plugin.dataset import CheckedPairs
-from lmlt_arch.plugin.options.components import blamed_on
 from lmlt_arch.plugin.options.option_file import Options
+from lmlt_arch.plugin.options.schema import CHECKED_SETS
 from lmlt_arch.plugin.registration import look_up
+from lmlt_arch.plugin.samples import CheckedInputs
 from lmlt_arch.recipes.table import PREPARE_DIV2K
 
 _ROOTS = ("dataroot_gt", "dataroot_lq")
@@ -42,7 +41,8 @@ def missing_data(opt: Options, notes: list[str]) -> list[str]:
     absent = {}
     for key, section in opt["datasets"].items():
         for root in (Path(section[name]) for name in _ROOTS if section[name]):
-            if not root.is_dir() and key not in absent:
+            present = root.is_dir() if section["type"] in CHECKED_SETS else root.exists()
+            if not present and key not in absent:
                 absent[key] = f"there is no folder {root}. {_remedy(root, section)}"
     if opt["is_train"]:
         return [f"datasets.{key}: {text}" for key, text in absent.items()]
@@ -53,12 +53,13 @@ def missing_data(opt: Options, notes: list[str]) -> list[str]:
     return []
 
 
-def build_datasets(opt: Options, notes: list[str]) -> dict[str, Any]:
+def build_datasets(opt: Options, channels: int, notes: list[str]) -> dict[str, Any]:
     datasets = {}
     for key, section in opt["datasets"].items():
         where = f"datasets.{key}"
         kind = look_up(DATASET_REGISTRY, section["type"], f"{where}.type")
         required = ["batch_size_per_gpu"] * (key == "train")
+        required += ["dataroot_lq"] * (kind is SingleImageDataset)
         if kind is PairedImageDataset:
             required += [*_ROOTS, *["gt_size"] * (key == "train")]
         for name in required:
@@ -69,24 +70,25 @@ def build_datasets(opt: Options, notes: list[str]) -> dict[str, Any]:
                 f"{where}.gt_size: {section['gt_size']} is no multiple of scale {opt['scale']}."
             )
         with blamed_on(where):
-            datasets[key] = dataset = _build(kind, section)
+            datasets[key] = dataset = _build(kind, section, channels)
+            empty = len(dataset) == 0
         notes += [f"{section['name']}: {note}" for note in getattr(dataset, "notes", ())]
-        if len(dataset) == 0:
-            raise UserError(f"{where}: there are no images in {section['dataroot_lq']}.")
+        if empty:
+            raise UserError(f"{where}: there are no images in {section['dataroot_lq'] or 'it'}.")
         if key != "train":
             _check_scoring(dataset, opt["val"]["metrics"] or {}, where)
     return datasets
 
 
-def _build(kind: Any, section: Options) -> Any:
+def _build(kind: Any, section: Options, channels: int) -> Any:
     if kind is PairedImageDataset and section["io_backend"]["type"] != "memcached":
-        return CheckedPairs(section)
+        return CheckedPairs(section, channels)
+    if kind is SingleImageDataset and section["io_backend"]["type"] == "disk":
+        return CheckedInputs(section, channels)
     # BasicSR's sets ask whether a key is present, not whether it is set.
     dataset = kind({key: deepcopy(value) for key, value in section.items() if value is not None})
-    if kind is SingleImageDataset and section["io_backend"]["type"] == "disk":
-        dataset.paths = [path for path in dataset.paths if is_picture(Path(path).name)]
-        for path in dataset.paths:
-            read_picture(Path(path))
+    if not hasattr(dataset, "opt"):  # validation reads the set's name there
+        dataset.opt = section
     return dataset
 
 

@@ -1,43 +1,58 @@
 """Holding the network against the scale, and the weights against the network."""
 
+from contextlib import suppress
 from pathlib import Path
 
-import torch
 from torch import nn
 
-from lmlt_arch.common.errors import UserError
+from lmlt_arch.common.errors import UserError, blamed_on
 from lmlt_arch.data.sources import WEIGHTS
+from lmlt_arch.engine.geometry import Geometry, measure
 from lmlt_arch.families import family_of, family_of_class, recognise
-from lmlt_arch.families.family import StateDict, scale_of
-from lmlt_arch.plugin.options.components import blamed_on
-from lmlt_arch.plugin.options.option_file import Options
-from lmlt_arch.weights.checkpoints import Fit, read_weights
+from lmlt_arch.families.family import StateDict
+from lmlt_arch.plugin.options.components import defaults_of
+from lmlt_arch.plugin.options.option_file import Options, as_data
+from lmlt_arch.plugin.options.schema import CHECKED_MODELS, CHECKED_SETS
+from lmlt_arch.weights.checkpoints import Checkpoint, Fit, read_checkpoint
+from lmlt_arch.weights.loading import names_a_family
 
 MAX_PROBE_SIDE = 256
 
 
-def check_scale(network: nn.Module, opt: Options) -> None:
-    section, train = opt["network_g"], opt["datasets"].get("train")
-    if family_of(network):
-        factor, key = float(scale_of(network)), "network_g.upscaling_factor"
-        for name, dataset in opt["datasets"].items():
-            if dataset["color"] == "y" and family_of_class(type(network)):
-                raise UserError(
-                    f"datasets.{name}.color: y gives one channel, and {section['type']} takes "
-                    "three. To score the luma, set the metric's test_y_channel."
-                )
-    else:
-        side = 4 * section.get("window_size", 8)
-        if train and 0 < (train["gt_size"] or 0) <= MAX_PROBE_SIDE * opt["scale"]:
-            side = train["gt_size"] // opt["scale"]
-        channels = section.get("num_in_ch", section.get("in_chans", 3))
-        with blamed_on(f"network_g cannot take an input of {side}x{side}"), torch.no_grad():
-            factor, key = (
-                network.eval()(torch.zeros(1, channels, side, side)).shape[-1] / side,
-                "network_g",
+def check_scale(network: nn.Module, opt: Options) -> Geometry:
+    train, side = opt["datasets"].get("train"), None
+    if train and 0 < (train["gt_size"] or 0) <= MAX_PROBE_SIDE * opt["scale"]:
+        side = train["gt_size"] // opt["scale"]
+    geometry = measure(network, opt["network_g"], side)
+    if geometry.scale != opt["scale"]:
+        key = "network_g.upscaling_factor" if family_of(network) else "network_g"
+        raise UserError(f"scale is {opt['scale']}, but {key} enlarges by {geometry.scale}.")
+    return geometry
+
+
+def check_geometry(network: nn.Module, opt: Options) -> Geometry | None:
+    """Another model or data set may feed a network more than an image. The trial decides then."""
+    sets = {name: section for name, section in opt["datasets"].items() if section}
+    usual = all(section["type"] in CHECKED_SETS for section in sets.values())
+    ours = family_of_class(type(network))
+    try:
+        geometry = check_scale(network, opt)
+    except UserError:
+        if opt["model_type"] in CHECKED_MODELS and (usual or ours):
+            raise
+        return None
+    for name, section in sets.items() if opt["model_type"] in CHECKED_MODELS else ():
+        if section["color"] == "y" and ours and geometry.channels == 3:
+            raise UserError(
+                f"datasets.{name}.color: y gives one channel, and {ours.name} takes three. Set "
+                "network_g.in_chans to 1 or, only to score the luma, the metric's test_y_channel."
             )
-    if factor != opt["scale"]:
-        raise UserError(f"scale is {opt['scale']}, but {key} enlarges by {factor:g}.")
+        if section["type"] in CHECKED_SETS and geometry.channels not in (1, 3):
+            raise UserError(
+                f"datasets.{name}: {section['type']} gives one or three channels, and network_g "
+                f"takes {geometry.channels}. That needs a data set of your own, in custom/."
+            )
+    return geometry
 
 
 def missing_weights(opt: Options) -> list[str]:
@@ -59,26 +74,23 @@ def check_weights(network: nn.Module, opt: Options, notes: list[str]) -> StateDi
     """The weights to load. Only a new training run, under `strict_load_g: false`, takes a part."""
     settings = opt["path"]
     path = Path(settings["pretrain_network_g"])
-    state, _ = read_weights(path, settings["param_key_g"])
-    fit, kind = Fit.of(network, state), recognise(state)
-    holds = ""
-    if kind:
-        with blamed_on(f"{path} is not a whole {kind.name}"):
-            found = kind.read_options(state)
-        holds = f" It holds {kind.name} x{found['upscaling_factor']}"
-        sized = {"dim", "n_blocks"} <= found.keys()
-        holds += f" with dim {found['dim']} and {found['n_blocks']} blocks." if sized else "."
+    checkpoint = read_checkpoint(path, settings["param_key_g"])
+    state, holds = checkpoint.state, _contents(checkpoint)
+    fit = Fit.of(network, state)
     if not any(tensor.ndim > 1 for tensor in fit.matching.values()):
         raise UserError(f"Nothing in {path} fits network_g ({opt['network_g']['type']}).{holds}")
 
     gaps = fit.gaps and f"Weights {fit.gaps}."
     if family := family_of(network):
-        wanted, trained = family.switches(network), family.read_switches(state)
+        with blamed_on(f"{path} is not a whole {family.name}"):
+            wanted, trained = family.switches(network), family.read_switches(state)
         if other := [
             f"{key}: {value}" for key, value in trained.items() if wanted.get(key) != value
         ]:
             gaps = f"It was trained with {', '.join(other)}. {gaps}"
     if not gaps:
+        if change := _differences(checkpoint.network_g, opt["network_g"]):
+            notes.append(f"{path} was trained {change}, as network_g says.")
         return fit.matching
     may_be_partial = opt["is_train"] and not settings["resume_state"]
     if may_be_partial and not settings["strict_load_g"]:
@@ -91,3 +103,28 @@ def check_weights(network: nn.Module, opt: Options, notes: list[str]) -> StateDi
     raise UserError(
         f"{path} does not fit network_g at scale {opt['scale']}.{holds}\n{gaps}{advice}"
     )
+
+
+def _contents(checkpoint: Checkpoint) -> str:
+    if checkpoint.network_g and not names_a_family(checkpoint.network_g):
+        return f" It holds {checkpoint.network_g['type']}."
+    if kind := recognise(checkpoint.state):
+        with suppress(KeyError, TypeError, ValueError):  # a subclass's, with other layers
+            found = kind.read_options(checkpoint.state)
+            sized = {"dim", "n_blocks"} <= found.keys()
+            sizes = f" with dim {found['dim']} and {found['n_blocks']} blocks" if sized else ""
+            return f" It holds {kind.name} x{found['upscaling_factor']}{sizes}."
+    return ""
+
+
+def _differences(recorded: Options | None, section: Options) -> str:
+    """What the shapes of the weights do not show."""
+    if recorded is None or (names_a_family(recorded) and names_a_family(section)):
+        return ""
+    if recorded["type"] != section["type"]:
+        return f"as {recorded['type']}, and now runs as {section['type']}"
+    defaults = as_data(defaults_of(section))
+    then, now = defaults | recorded, defaults | as_data(section)
+    changed = [key for key in now | then if then.get(key) != now.get(key)]
+    listed = [", ".join(f"{key}: {each.get(key)}" for key in changed) for each in (then, now)]
+    return "with {}, and now runs with {}".format(*listed) if changed else ""

@@ -11,30 +11,27 @@ from pathlib import Path
 from typing import Any
 
 from basicsr.utils.registry import MODEL_REGISTRY
+from torch import nn
 
-from lmlt_arch.common.errors import UserError
+from lmlt_arch.common.errors import UserError, naming
 from lmlt_arch.common.locks import refuse_if_held
+from lmlt_arch.engine.geometry import Geometry
+from lmlt_arch.engine.stock import Edited, examine
 from lmlt_arch.plugin.options import components
 from lmlt_arch.plugin.options.completion import complete
-from lmlt_arch.plugin.options.option_file import Options, read_option_file
-from lmlt_arch.plugin.options.schema import CHECKED_MODELS, validated
+from lmlt_arch.plugin.options.option_file import Options, forced_keys, read_option_file
+from lmlt_arch.plugin.options.schema import validated
 from lmlt_arch.plugin.preflight import launch
 from lmlt_arch.plugin.preflight.check_batch import check_batch, statement
 from lmlt_arch.plugin.preflight.check_data import build_datasets, missing_data
-from lmlt_arch.plugin.preflight.check_network import check_scale, check_weights, missing_weights
+from lmlt_arch.plugin.preflight.check_losses import check_losses
+from lmlt_arch.plugin.preflight.check_network import check_geometry, check_weights, missing_weights
+from lmlt_arch.plugin.preflight.experiment import experiment_digest
 from lmlt_arch.plugin.preflight.job import Alone
+from lmlt_arch.plugin.preflight.own_run import as_test, is_for_training
 from lmlt_arch.plugin.preflight.request import Request
 from lmlt_arch.plugin.preflight.resume import Resume, edits_since, find_resume, numbered_states
 from lmlt_arch.plugin.registration import look_up
-
-_LOSSES = ("pixel_opt", "fft_opt", "perceptual_opt")
-_STEP_DEFAULTS = {
-    "fft_opt": None,
-    "precision": "float32",
-    "compile": False,
-    "kernel": "auto",
-    "micro_batch_size": None,
-}
 
 
 @dataclass
@@ -45,11 +42,16 @@ class Plan:
     notes: list[str] = field(default_factory=list)  # warnings for the log
     datasets: dict[str, Any] = field(default_factory=dict)
     resume: Resume | None = None
+    geometry: Geometry | None = None  # None where the network takes more than an image
     job: Alone = field(default_factory=Alone)
 
     @property
     def home(self) -> Path:
         return Path(self.opt["path"]["log"])
+
+    @property
+    def channels(self) -> int:
+        return 1 if self.geometry and self.geometry.channels == 1 else 3
 
     @property
     def steps_taken(self) -> int:
@@ -87,14 +89,6 @@ class Plan:
 
 
 @contextmanager
-def naming(file: Path) -> Iterator[None]:
-    try:
-        yield
-    except UserError as error:
-        raise UserError(f"{file}:\n  " + str(error).replace("\n", "\n  ")) from None
-
-
-@contextmanager
 def planned(request: Request, root: Path) -> Iterator[Plan]:
     """A checked plan, inside the job's process group if there is one."""
     written = read_option_file(request.file, request.forced)
@@ -104,10 +98,18 @@ def planned(request: Request, root: Path) -> Iterator[Plan]:
         training = plan.opt["train"] is not None if request.training is None else request.training
         plan.opt["auto_resume"] = request.auto_resume
         with naming(request.file):
+            if request.debug and not plan.opt["name"].startswith("debug"):
+                plan.opt["name"] = f"debug_{plan.opt['name']}"
+            look_up(MODEL_REGISTRY, plan.opt["model_type"], "model_type")
+            network = components.build_network(plan.opt["network_g"])
+            plan.geometry = check_geometry(network, plan.opt)
+            if not training and is_for_training(plan.opt):
+                as_test(plan.opt, forced_keys(request.forced), plan.channels, plan.notes)
             complete(plan.opt, root, training, request.debug, plan.notes)
             if request.runs and plan.opt["rank"] == 0:
                 _check_home(plan.home)
-            _check(plan, request.runs)
+            _check(plan, network, request.runs)
+        del network
         # This also holds the first process back from the folders until all have read them.
         plan.opt["manual_seed"] = plan.job.highest(_seed(plan))
         yield plan
@@ -126,42 +128,37 @@ def _seed(plan: Plan) -> int:
     return next(seed for seed in choices if seed is not None)
 
 
-def _check(plan: Plan, runs: bool) -> None:
+def _check(plan: Plan, network: nn.Module, runs: bool) -> None:
     opt, notes = plan.opt, plan.notes
-    model = look_up(MODEL_REGISTRY, opt["model_type"], "model_type")
-    network = components.build_network(opt["network_g"])
-    if opt["model_type"] in CHECKED_MODELS:
-        check_scale(network, opt)
+    components.look_up_the_rest(opt)
     for name, metric in ((opt["val"] or {}).get("metrics") or {}).items():
         components.check_metric(metric, f"val.metrics.{name}")
     if opt["is_train"]:
-        _check_training(opt, model, notes)
+        _check_training(opt, notes)
+        check_losses(opt, plan.geometry)
+        opt["first_weights"] = opt["path"]["pretrain_network_g"]  # resuming names others
         _check_resume(plan)
+        if opt["train"]["compile"] and isinstance(examine(network), Edited):
+            notes.append(
+                "train.compile: torch's compiler has given wrong gradients for some layers. "
+                f"To compare this network's, run: basicsr bench --train -opt {plan.file}"
+            )
 
     if missing := missing_data(opt, notes) + missing_weights(opt):
         raise UserError("\n".join(missing))
     if opt["path"]["pretrain_network_g"]:
         check_weights(network, opt, notes)
-    plan.datasets = build_datasets(opt, notes)
+    plan.datasets = build_datasets(opt, plan.channels, notes)
     if opt["is_train"]:
         check_batch(opt, plan.datasets["train"], plan.batch, plan.resume, notes)
+        opt["experiment"] = experiment_digest(opt, network)
     if runs and not plan.continues_at_home:
         _check_nothing_needed_is_archived(plan)
 
 
-def _check_training(opt: Options, model: type, notes: list[str]) -> None:
+def _check_training(opt: Options, notes: list[str]) -> None:
     train = opt["train"]
     components.check_optimisation(train, notes)
-    for key in _LOSSES:
-        if train[key]:
-            components.check_loss(train[key], f"train.{key}")
-    if opt["model_type"] in CHECKED_MODELS:
-        if not any(train[key] for key in _LOSSES):
-            raise UserError(f"train: there is no loss. Set one of {', '.join(_LOSSES)}.")
-    elif model.__module__.startswith("basicsr."):
-        for key, default in _STEP_DEFAULTS.items():
-            if train[key] != default:
-                raise UserError(f"train.{key}: {opt['model_type']} would ignore this key.")
 
     total, scheduled = train["total_iter"], sum(train["scheduler"].get("periods", ()))
     if scheduled and total > scheduled:
@@ -205,6 +202,9 @@ def _check_resume(plan: Plan) -> None:
 
 
 def _check_nothing_needed_is_archived(plan: Plan) -> None:
-    weights = plan.opt["path"]["pretrain_network_g"]
-    if weights and Path(weights).resolve().is_relative_to(plan.home.resolve()):
-        raise UserError(f"A new run moves {plan.home} aside, and {weights} with it. Change `name`.")
+    teachers = [entry["teacher"] for entry in (plan.opt["train"] or {}).get("losses") or ()]
+    for file in filter(None, (plan.opt["path"]["pretrain_network_g"], *teachers)):
+        if Path(file).resolve().is_relative_to(plan.home.resolve()):
+            raise UserError(
+                f"A new run moves {plan.home} aside, and {file} with it. Change `name`."
+            )

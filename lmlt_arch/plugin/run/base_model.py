@@ -14,9 +14,10 @@ from torch.nn.parallel import DataParallel, DistributedDataParallel
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.common.files import write_atomically
 from lmlt_arch.plugin.options.components import OPTIMIZERS
+from lmlt_arch.plugin.options.option_file import as_data
 from lmlt_arch.plugin.preflight.resume import FORMAT, OWN_KEY, numbered_states
 from lmlt_arch.plugin.run.losses import RecentLosses, Unread
-from lmlt_arch.weights.checkpoints import Fit, read_weights
+from lmlt_arch.weights.checkpoints import NETWORK_KEY, TRAINING_KEY, Fit, read_checkpoint
 
 _FUSED = ("Adam", "AdamW")  # torch's fused SGD spoils its momentum if its first step is skipped
 _OWN_CHOICE = {"fused", "foreach", "differentiable"}
@@ -36,6 +37,8 @@ class SafeModel(BaseModel):
     current_iter = 0
     saved_iter = 0  # of the newest training state
     weights_key = "params"  # where in its file `net_g` came from
+    weights_training: dict[str, Any] = {}  # what that file says of its run
+    took_our_step = False
 
     @functools.cached_property
     def writes(self) -> bool:
@@ -134,9 +137,10 @@ class SafeModel(BaseModel):
                 None if self.opt["path"]["resume_state"] else self.opt["path"]["param_key_g"]
             )
         bare = self.get_bare_model(net)
-        state, key = read_weights(Path(load_path), param_key)
+        checkpoint = read_checkpoint(Path(load_path), param_key)
+        state, key = checkpoint.state, checkpoint.key
         if net is self.net_g:
-            self.weights_key = key
+            self.weights_key, self.weights_training = key, checkpoint.training
         get_root_logger().info(
             f"Loading {type(bare).__name__} model from {load_path}, with param key: [{key}]."
         )
@@ -164,7 +168,16 @@ class SafeModel(BaseModel):
         if self.writes:
             nets, keys = (net, param_key) if isinstance(net, list) else ([net], [param_key])
             name = f"{net_label}_{'latest' if current_iter == -1 else current_iter}.pth"
-            save_file(self.weights_of(nets, keys), Path(self.opt["path"]["models"], name))
+            record = self.record(self.current_iter) if net_label == "net_g" else {}
+            save_file(self.weights_of(nets, keys) | record, Path(self.opt["path"]["models"], name))
+
+    def record(self, step: int | str) -> dict[str, Any]:
+        """What the generator's weights do not tell. BasicSR and spandrel pass over it."""
+        training = {"experiment": self.opt["experiment"], "seed": self.opt["manual_seed"]}
+        return {
+            NETWORK_KEY: as_data(self.opt["network_g"]),
+            TRAINING_KEY: training | {"iter": step},
+        }
 
     def own_state(self) -> dict[str, Any]:
         return {

@@ -21,7 +21,7 @@ _PIXEL_KEYS = ("lq", "gt")
 
 
 class Levels(NamedTuple):
-    stored: Tensor  # (N, 3, H, W), of 8 or 16 bits
+    stored: Tensor  # (N, C, H, W), of 8 or 16 bits
 
 
 def gather(samples: list[Any], as_integers: bool) -> Any:
@@ -43,7 +43,7 @@ def _levels(patches: list[Pixels]) -> Levels:
         stored = _shared(planes).view(torch.uint16 if deep else torch.uint8)
     else:
         stored = torch.from_numpy(np.stack(list(planes)))
-    return Levels(stored.view(len(patches), 3, *patches[0].shape[:2]))
+    return Levels(stored.view(len(patches), -1, *patches[0].shape[:2]))
 
 
 def _stack(tensors: list[Tensor], collate_fn_map: object) -> Tensor:

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from lmlt_arch.plugin.run.listed_losses import Listed
+
 Losses = dict[str, Tensor]
 
 
@@ -14,23 +16,38 @@ class Criteria(NamedTuple):
     pixel: Any
     fft: Any
     perceptual: Any
+    listed: tuple[Listed, ...]
 
 
 def objective(
-    network: nn.Module, criteria: Criteria, lq: Tensor, gt: Tensor, share: float, dtype: torch.dtype
+    network: nn.Module,
+    criteria: Criteria,
+    lq: Tensor,
+    gt: Tensor,
+    taught: dict[str, Tensor],
+    share: float,
+    dtype: torch.dtype,
 ) -> Losses:
-    """`share` is the part of the batch that these patches are."""
+    """`taught` has each teacher's output. `share` is these patches' part of the batch."""
     with torch.autocast(lq.device.type, dtype, dtype != torch.float32):
         output = network(lq)
     output, losses = output.float(), {}
     for name, criterion in (("l_pix", criteria.pixel), ("l_freq", criteria.fft)):
         if criterion is not None:
-            summed = getattr(criterion, "reduction", "mean") == "sum"
-            losses[name] = criterion(output, gt) * (1 if summed else share)
+            losses[name] = criterion(output, gt) * _weight(criterion, share)
     if criteria.perceptual is not None:
         terms = zip(("l_percep", "l_style"), criteria.perceptual(output, gt), strict=True)
         losses |= {name: loss * share for name, loss in terms if loss is not None}
+    for each in criteria.listed:
+        found = each.terms(output, taught[each.teacher] if each.teacher else gt)
+        if not losses.keys().isdisjoint(found):
+            raise ValueError(f"{each.name} has a term of another loss's name. Set its `name`.")
+        losses |= {name: loss * _weight(each.criterion, share) for name, loss in found.items()}
     return losses
+
+
+def _weight(criterion: Any, share: float) -> float:
+    return 1 if getattr(criterion, "reduction", "mean") == "sum" else share
 
 
 class Compiled:

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset
 
+from lmlt_arch.common.custom_code import Imports
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.common.signals import STOP_SIGNALS
 
@@ -55,7 +56,7 @@ class Seeded(Dataset[Any]):
     """Seeds each sample's crop and flips. A spawned worker imports the plugin to unpickle it."""
 
     def __init__(self, dataset: Any) -> None:
-        self.dataset = dataset
+        self.imports, self.dataset = Imports(), dataset  # unpickled in this order
 
     def __getitem__(self, draw: Any) -> Any:
         index, seed = draw

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, cast
+from unittest.mock import patch
 
 import torch
 from basicsr.losses import build_loss
@@ -14,13 +15,17 @@ from torch import Tensor, nn
 from torch.nn.parallel import DataParallel, DistributedDataParallel
 
 from lmlt_arch.common.errors import UserError
+from lmlt_arch.engine.derived import tune_any
 from lmlt_arch.engine.devices import PRECISIONS
 from lmlt_arch.engine.training import ready_for_training
-from lmlt_arch.engine.tuned import Tuned, tunable, tune
+from lmlt_arch.engine.tuned import Tuned
+from lmlt_arch.families import family_of
 from lmlt_arch.plugin.options.option_file import Options
 from lmlt_arch.plugin.preflight.resume import OWN_KEY
 from lmlt_arch.plugin.run.base_model import SafeModel, save_file
+from lmlt_arch.plugin.run.listed_losses import build_listed, build_teachers
 from lmlt_arch.plugin.run.objective import Compiled, Criteria, Losses, objective
+from lmlt_arch.plugin.run.scoring import at_their_depth, ensembled
 from lmlt_arch.weights.checkpoints import read_file
 
 SAMPLES, SAMPLE_SIDE = 3, 256  # what TensorBoard is shown of each validation set
@@ -31,20 +36,28 @@ class TunedSRModel(SRModel, SafeModel):
 
     def __init__(self, opt: Options) -> None:
         super().__init__(opt)
+        ours = type(self).optimize_parameters is TunedSRModel.optimize_parameters
+        if opt["is_train"] and ours and not hasattr(self, "objective"):  # it has its own settings
+            self._prepare_step()
         self.scores: dict[str, dict[str, float]] = {}  # the latest, by data set
         self.validated: dict[str, Any] = {}
         self.samples: list[Tensor] = []
 
     def init_training_settings(self) -> None:
         train = self.opt["train"]
-        fft_only = not (train["pixel_opt"] or train["perceptual_opt"])
-        if fft_only:  # upstream insists on one of its own two
-            train["pixel_opt"] = train["fft_opt"]
-        self.cri_fft = build_loss(train["fft_opt"]).to(self.device) if train["fft_opt"] else None
-        super().init_training_settings()
-        if fft_only:
+        if train["pixel_opt"] or train["perceptual_opt"]:
+            super().init_training_settings()
+        else:  # upstream insists on one of its own two
+            with patch.dict(train, pixel_opt={"type": "L1Loss"}):
+                super().init_training_settings()
             self.cri_pix = None
+        self._prepare_step()
 
+    def _prepare_step(self) -> None:
+        train = self.opt["train"]
+        self.cri_fft = build_loss(train["fft_opt"]).to(self.device) if train["fft_opt"] else None
+        self.listed = build_listed(train, self.device)
+        self.teachers = build_teachers(train, self.device)
         self.dtype = PRECISIONS[train["precision"]]
         self.scaler = torch.GradScaler(self.device.type, enabled=self.dtype == torch.float16)
         ready_for_training(self.get_bare_model(self.net_g), train["precision"], train["kernel"])
@@ -61,19 +74,28 @@ class TunedSRModel(SRModel, SafeModel):
         elif hasattr(self, "gt"):  # a training batch's truth is not this image's
             del self.gt
 
+    def criteria(self) -> Criteria:
+        upstream = (getattr(self, name, None) for name in ("cri_pix", "cri_fft", "cri_perceptual"))
+        return Criteria._make((*upstream, self.listed))
+
+    @torch.no_grad()
+    def taught(self, lq: Tensor) -> dict[str, Tensor]:
+        return {name: teacher(lq) for name, teacher in self.teachers.items()}
+
     def optimize_parameters(self, current_iter: int) -> None:
         """Nothing in here waits for the GPU."""
+        self.took_our_step = True
         self.optimizer_g.zero_grad()
         size = self.opt["train"]["micro_batch_size"] or len(self.lq)
-        criteria = Criteria(self.cri_pix, self.cri_fft, self.cri_perceptual)
+        criteria = self.criteria()
         totals: dict[str, Tensor] = {}
         wrapped = cast(DistributedDataParallel, self.net_g)  # where opt["dist"] is set
         for start in range(0, len(self.lq), size):
             lq, gt = self.lq[start : start + size], self.gt[start : start + size]
             more_follow = self.opt["dist"] and start + size < len(self.lq)
             with wrapped.no_sync() if more_follow else nullcontext():
-                share = len(lq) / len(self.lq)
-                losses = self.objective(self.net_g, criteria, lq, gt, share, self.dtype)
+                taught, share = self.taught(lq), len(lq) / len(self.lq)
+                losses = self.objective(self.net_g, criteria, lq, gt, taught, share, self.dtype)
                 totals = {name: totals.get(name, 0) + v.detach() for name, v in losses.items()}
                 self.scaler.scale(torch.stack(list(losses.values())).sum()).backward()
         self.log_dict = self.reduce_loss_dict(totals)
@@ -84,20 +106,25 @@ class TunedSRModel(SRModel, SafeModel):
     def _update_unless(self, diverged: Tensor) -> None:
         """The device decides, as the host learns of a loss only at the next log line."""
         optimizer = self.optimizer_g
+        weights = [p for g in optimizer.param_groups for p in g["params"] if p.grad is not None]
         if self.scaler.is_enabled():  # it skips a step whose gradients are not finite
-            if gradients := self._gradients():
-                gradients[0].masked_fill_(diverged, torch.nan)
+            for weight in weights[:1]:
+                weight.grad.masked_fill_(diverged, torch.nan)
+            self._clip(weights)
         elif optimizer.defaults.get("fused"):
+            self._clip(weights)
             optimizer.found_inf = diverged.float()
         else:
-            for gradient in self._gradients():
-                gradient.masked_fill_(diverged, 0)
+            self._clip(weights)
+            for weight in weights:
+                weight.grad.masked_fill_(diverged, 0)
         self.scaler.step(optimizer)
         self.scaler.update()
 
-    def _gradients(self) -> list[Tensor]:
-        groups = self.optimizer_g.param_groups
-        return [p.grad for group in groups for p in group["params"] if p.grad is not None]
+    def _clip(self, weights: list[Tensor]) -> None:
+        if largest := self.opt["train"]["grad_clip"]:
+            self.scaler.unscale_(self.optimizer_g)
+            nn.utils.clip_grad_norm_(weights, largest)
 
     def own_state(self) -> dict[str, Any]:
         scaler = {"scaler": self.scaler.state_dict()} if hasattr(self, "scaler") else {}
@@ -112,12 +139,12 @@ class TunedSRModel(SRModel, SafeModel):
     def _tuned(self) -> Iterator[Tuned | None]:
         """The scored network as it is now: a subclass may have edited or replaced it."""
         scored = getattr(self, "net_g_ema", self.get_bare_model(self.net_g))
-        if not (self.opt["val"] and tunable(scored)):
+        if not (self.opt["val"] and family_of(scored)):
             yield None
             return
         modes = {module: module.training for module in scored.modules()}
         try:
-            yield tune(scored, self.opt["val"]["precision"])
+            yield tune_any(scored, self.opt["val"]["precision"])
         finally:
             for module, training in modes.items():
                 module.training = training
@@ -132,9 +159,13 @@ class TunedSRModel(SRModel, SafeModel):
 
     @property
     def scored_key(self) -> str:
-        if not self.is_train:
+        if not self.opt["is_train"]:
             return self.weights_key
         return "params_ema" if hasattr(self, "net_g_ema") else "params"
+
+    def validation(self, *arguments: Any, **settings: Any) -> None:
+        with ensembled(self) if self.opt["val"]["self_ensemble"] else nullcontext():
+            super().validation(*arguments, **settings)
 
     def nondist_validation(
         self, dataloader: Any, current_iter: Any, tb_logger: Any, save_img: bool
@@ -145,10 +176,12 @@ class TunedSRModel(SRModel, SafeModel):
         self.validated[name], self.samples = current_iter, []
         with self._tuned() as tuned:
             path = f" with {tuned.describe()}" if tuned else ""
+        path += ", as a self-ensemble" * self.opt["val"]["self_ensemble"]
         get_root_logger().info(f"Scoring [{self.scored_key}] on {name}{path}.")
         # Only the first rank validates, and a wrapped network would wait for the others.
         wrapped, self.net_g = self.net_g, self.get_bare_model(self.net_g)
-        super().nondist_validation(dataloader, current_iter, tb_logger, save_img)
+        with at_their_depth(dataloader) as loader:
+            super().nondist_validation(loader, current_iter, tb_logger, save_img)
         self.net_g = wrapped
         for index, sample in enumerate(self.samples if tb_logger else ()):
             tb_logger.add_image(f"samples/{name}/{index}", sample, current_iter)
@@ -173,7 +206,7 @@ class TunedSRModel(SRModel, SafeModel):
         self.scores.setdefault(dataset_name, {})[metric] = score
         first = (next(iter(self.validated)), next(iter(self.opt["val"]["metrics"])))
         best = self.best_metric_results[dataset_name][metric]
-        if self.is_train and self.writes and (dataset_name, metric) == first:
+        if self.opt["is_train"] and self.writes and (dataset_name, metric) == first:
             now = {"val": score, "iter": current_iter}
             self._keep_best({"dataset": dataset_name, "metric": metric, **best, **now})
 
@@ -188,6 +221,5 @@ class TunedSRModel(SRModel, SafeModel):
         if math.isnan(record["val"]) or (comparable and sign * kept["val"] > sign * record["val"]):
             return
         nets = [self.net_g, *([self.net_g_ema] if hasattr(self, "net_g_ema") else [])]
-        save_file(
-            self.weights_of(nets, ["params", "params_ema"][: len(nets)]) | {"best": record}, path
-        )
+        weights = self.weights_of(nets, ["params", "params_ema"][: len(nets)])
+        save_file(weights | self.record("best") | {"best": record}, path)

@@ -12,11 +12,12 @@ from basicsr.data import build_dataloader
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from lmlt_arch.common.errors import UserError, first_line
+from lmlt_arch.common.errors import UserError, cause_of, naming
 from lmlt_arch.common.memory import host_bytes
-from lmlt_arch.plugin.preflight.plan import Plan, naming
+from lmlt_arch.plugin.preflight.plan import Plan
 from lmlt_arch.plugin.run.assembly import assemble, takes_our_step
 from lmlt_arch.plugin.run.base_model import SafeModel
+from lmlt_arch.plugin.run.ignored_keys import refuse_ignored_keys, unread_keys
 from lmlt_arch.plugin.run.loading import batches_from, sampler_for, training_loader
 from lmlt_arch.plugin.run.logs import silenced
 from lmlt_arch.plugin.run.rescue import SMALLER_PARTS, explained
@@ -55,12 +56,14 @@ def _attempt(what: str, training: bool = False) -> Iterator[None]:
     except UserError:
         raise
     except Exception as error:
-        cause = explained(error, training) or f"{type(error).__name__}: {first_line(error)}"
+        cause = explained(error, training) or f"{type(error).__name__}: {cause_of(error)}"
         raise UserError(f"{what} failed. {cause}") from None
 
 
 def _rehearse(plan: Plan) -> None:
     opt, step = plan.opt, plan.steps_taken + 1
+    refuse_ignored_keys(opt)
+    plan.notes += unread_keys(opt)
     with _attempt(f"Building {opt['model_type']}"):
         model = assemble(opt)
         model.writes = False
@@ -74,6 +77,7 @@ def _rehearse(plan: Plan) -> None:
             model.update_learning_rate(step, opt["train"]["warmup_iter"])
             model.feed_data(batch)
             model.optimize_parameters(step)
+        refuse_ignored_keys(opt, model.took_our_step)
         if fault := model.recent_losses.fault():
             raise UserError(f"In a trial step, the loss {fault[1]} is not finite ({fault[2]}).")
     for key, dataset in plan.datasets.items():

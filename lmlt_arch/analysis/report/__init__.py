@@ -1,0 +1,1 @@
+"""From finished tests to a table and a plot."""

@@ -1,0 +1,130 @@
+"""Quality against cost, beside the published sizes."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from lmlt_arch.analysis.figures import ACCENT, check_target, new_figure, save
+from lmlt_arch.analysis.models import untrained
+from lmlt_arch.analysis.report.rows import PAPER, Row, data_sets, one_line
+from lmlt_arch.common.errors import UserError, nearest
+from lmlt_arch.recipes.papers import paper_scores
+from lmlt_arch.recipes.table import PUBLISHED
+from lmlt_arch.weights.cost import count_parameters, multiply_adds, paper_input
+
+GAP, STEP = 6, 5  # in points: from a mark to the nearest label, and to each further try
+
+
+class _Point(NamedTuple):
+    x: float
+    y: float
+    spread: float
+    name: str
+    colour: str
+
+
+def plot(rows: list[Row], dataset: str | None, with_published: bool, path: Path) -> None:
+    check_target(path)
+    sets = data_sets(rows)
+    dataset = dataset or sets[0]
+    scales = sorted({row.scale for row in rows if row.ours and _point(row, dataset)})
+    if not scales:
+        raise UserError(f"No run has a PSNR on {dataset}. {nearest(dataset, sets)}")
+    rows = [*(_published(scales) if with_published else ()), *rows]
+    save(_draw(rows, scales, dataset), path)
+
+
+def _published(scales: list[int]) -> Iterator[Row]:
+    for name, recipe in PUBLISHED.items():
+        if recipe.scale in scales:
+            network = untrained(name).network
+            cost = count_parameters(network), multiply_adds(network, *paper_input(recipe.scale))
+            label = name.rpartition("_")[0].replace("_", "-")
+            yield Row(label, recipe.scale, PAPER, *cost, paper_scores(name))
+
+
+def _point(row: Row, dataset: str) -> _Point | None:
+    psnr = row.psnr(dataset)
+    if not (row.multiply_adds and psnr and math.isfinite(psnr[0])):
+        return None
+    colour = ACCENT if row.ours else "0.4"
+    return _Point(row.multiply_adds / 1e9, *psnr, one_line(row.name), colour)
+
+
+def _draw(rows: list[Row], scales: list[int], dataset: str) -> Any:
+    """A panel for each scale, which grows with its number of labels."""
+    panels = [[p for r in rows if r.scale == s and (p := _point(r, dataset))] for s in scales]
+    growth = max(math.sqrt(max(map(len, panels)) / 10), 1)
+    figure = new_figure(4.2 * growth * len(scales), 3.4 * growth)
+    grid = figure.subplots(1, len(scales), squeeze=False)[0]
+    for axes, scale, points in zip(grid, scales, panels, strict=True):
+        for label, colour, fill, area in (
+            ("Papers", "0.4", "none", 45),
+            ("Measured", ACCENT, ACCENT, 16),
+        ):
+            if series := [point[:3] for point in points if point.colour == colour]:
+                xs, ys, spreads = zip(*series, strict=True)
+                axes.scatter(xs, ys, area, facecolor=fill, edgecolor=colour, label=label)
+                if any(spreads):
+                    axes.errorbar(xs, ys, spreads, fmt="none", color=colour, linewidth=0.8)
+        axes.margins(0.14)
+        axes.set_xlim(0, max(point.x for point in points) * 1.35)
+        axes.set_title(f"{one_line(dataset)} \N{MULTIPLICATION SIGN}{scale}", loc="left")
+        axes.set_ylabel("PSNR (dB)")
+        axes.set_xlabel("Multiply-adds for a 1280\N{MULTIPLICATION SIGN}720 output (G)")
+        axes.set_axisbelow(True)
+        axes.grid(color="0.92")
+        above = {"loc": "lower right", "bbox_to_anchor": (1, 1), "borderaxespad": 0.1}
+        axes.legend(fontsize=8, ncols=2, frameon=False, columnspacing=1, handletextpad=0, **above)
+    figure.draw_without_rendering()
+    figure.set_layout_engine("none")  # so that the room which was measured stays
+    taken: list[Any] = []
+    for axes, points in zip(grid, panels, strict=True):
+        _label(axes, points, taken)
+    return figure
+
+
+def _label(axes: Any, points: list[_Point], taken: list[Any]) -> None:
+    """Each takes the nearest place in the panel that covers no mark and no other label."""
+    from matplotlib.transforms import Bbox
+
+    unit, frame = axes.figure.dpi / 72, axes.get_window_extent()
+    centres = axes.transData.transform([point[:2] for point in points])
+    taken += [Bbox([centre, centre]).padded(3.5 * unit) for centre in centres]
+    for point, (x, y) in zip(points, centres, strict=True):
+        text = axes.annotate(
+            point.name,
+            point[:2],
+            (0, 0),
+            textcoords="offset points",
+            fontsize=7,
+            color=point.colour,
+        )
+        size = text.get_window_extent()
+        for ring, across, up in _places(size.width / unit, size.height / unit):
+            box = size.translated(x + across * unit - size.x0, y + up * unit - size.y0).padded(unit)
+            inside = frame.contains(*box.min) and frame.contains(*box.max)
+            full = (
+                ring * STEP * unit > max(frame.size) + 40 * unit
+            )  # it then goes clear of the axes
+            if (inside or full) and not box.count_overlaps(taken):
+                break
+        text.set_position((across + (x - size.x0) / unit, up + (y - size.y0) / unit))
+        taken.append(box)
+        if ring:
+            end = min(max(x, box.x0), box.x1), min(max(y, box.y0), box.y1)
+            leader = {"arrowstyle": "-", "color": point.colour, "linewidth": 0.4, "shrinkA": 0}
+            nearest_edge = axes.transData.inverted().transform(end)
+            axes.annotate("", point[:2], nearest_edge, arrowprops=leader | {"shrinkB": 3})
+
+
+def _places(width: float, height: float) -> Iterator[tuple[int, float, float]]:
+    """A label's lower left corner, from its mark, in ever wider rings."""
+    for ring in itertools.count():
+        reach, count = GAP + STEP * ring, 8 + 4 * ring
+        for turn in sorted(range(count), key=lambda turn: min(turn, count - turn)):
+            across, up = (f(2 * math.pi * turn / count) for f in (math.cos, math.sin))
+            share = (1 - math.copysign(min(abs(across) * 3, 1), across)) / 2
+            yield ring, reach * across - width * share, reach * up - height * (1 - up) / 2

@@ -1,0 +1,41 @@
+"""One line of the report."""
+
+from dataclasses import dataclass, field
+
+Scores = dict[str, dict[str, float]]  # by data set, then by metric
+
+MEASURED, PAPER = "measured", "paper"
+# Where no run says which way a metric goes.
+DISTANCES = ("lpips", "dists", "niqe", "fid", "mae", "mse", "rmse")
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    scale: int
+    source: str
+    parameters: float | None
+    multiply_adds: float | None
+    scores: Scores
+    spreads: Scores = field(default_factory=dict)  # standard deviations, over seeds
+    lower_is_better: frozenset[str] = frozenset()
+    ours: bool = False  # measured here
+
+    def psnr(self, dataset: str) -> tuple[float, float] | None:
+        """With its spread."""
+        for metric, value in self.scores.get(dataset, {}).items():
+            if "psnr" in metric.lower():
+                return value, self.spreads.get(dataset, {}).get(metric, 0)
+        return None
+
+
+def data_sets(rows: list[Row]) -> list[str]:
+    return list(dict.fromkeys(name for row in rows for name in row.scores))
+
+
+def metrics(rows: list[Row]) -> list[str]:
+    return list(dict.fromkeys(m for row in rows for scores in row.scores.values() for m in scores))
+
+
+def one_line(text: str) -> str:
+    return " ".join("".join(c if c.isprintable() else " " for c in text).split())

@@ -1,0 +1,103 @@
+"""Finding finished tests, and joining those that differ only in their seed."""
+
+import math
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import TypeAdapter, ValidationError
+
+from lmlt_arch.analysis.report.rows import MEASURED, PAPER, Row, Scores
+from lmlt_arch.common.errors import UserError
+from lmlt_arch.recipes.table import SCORES_FILE
+
+_ARCHIVED = re.compile(r".+_archived_[0-9]{8}_[0-9]{6}(_[0-9]+)?", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
+    scale: int
+    parameters: int
+    multiply_adds: int | None
+    scores: Scores
+    paper: Scores
+    self_ensemble: bool = False
+    lower_is_better: frozenset[str] = frozenset()
+    experiment: str | None = None
+    seed: int | None = None
+
+
+def gather(folders: list[Path]) -> list[Run]:
+    runs = {file.resolve(): run for folder in folders for file, run in _find(folder).items()}
+    return list(runs.values())
+
+
+def _find(folder: Path) -> dict[Path, Run]:
+    """Runs that a later one moved aside count only when they are named."""
+    runs = {}
+    for file in sorted(folder.rglob(SCORES_FILE)):
+        moved = {part for part in file.relative_to(folder).parts if _ARCHIVED.fullmatch(part)}
+        try:
+            run = TypeAdapter(Run).validate_json(file.read_bytes())
+        except ValidationError:
+            if moved:
+                continue
+            raise UserError(f"{file} is damaged, or was not written by `basicsr test`.") from None
+        if moved <= {run.name}:
+            runs[file] = run
+    if not runs:
+        raise UserError(f"There is no finished test in {folder}. Run `basicsr test` first.")
+    return runs
+
+
+def rows_of(runs: list[Run], with_papers: bool) -> list[Row]:
+    rows, shown = [], []
+    for group in _groups(runs):
+        rows.append(row := _joined(group))
+        if with_papers and any((paper := group[0].paper).values()) and paper not in shown:
+            shown.append(paper)
+            rows.append(Row(row.name, row.scale, PAPER, row.parameters, row.multiply_adds, paper))
+    return rows
+
+
+def _groups(runs: list[Run]) -> list[list[Run]]:
+    """A seed counts once in a group: its repeat is no further evidence."""
+    groups: list[list[Run]] = []
+    for run in runs:
+        alike = (g for g in groups if run.experiment and g[0].experiment == run.experiment)
+        if group := next((g for g in alike if all(run.seed != other.seed for other in g)), None):
+            group.append(run)
+        else:
+            groups.append([run])
+    return groups
+
+
+def _joined(group: list[Run]) -> Row:
+    first, count = group[0], len(group)
+    means: Scores = {name: {} for name in first.scores}
+    spreads: Scores = {name: {} for name in first.scores if count > 1}
+    for name, scores in first.scores.items():
+        for metric in scores:
+            values = [run.scores[name][metric] for run in group]
+            means[name][metric] = mean = sum(values) / count
+            if count > 1:
+                spreads[name][metric] = math.dist(values, [mean] * count) / math.sqrt(count - 1)
+    label = _shared_name([run.name.removesuffix("+" * run.self_ensemble) for run in group])
+    return Row(
+        label + "+" * first.self_ensemble,
+        first.scale,
+        f"mean of {count} seeds" if count > 1 else MEASURED,
+        *(first.parameters, first.multiply_adds, means, spreads, first.lower_is_better),
+        ours=True,
+    )
+
+
+def _shared_name(names: list[str]) -> str:
+    """The words that all have: mine_seed1_x2 and mine_seed2_x2 give mine_x2."""
+    if len(set(names)) == 1:
+        return names[0]
+    first, *others = (re.findall(r"[-_. ]*[^-_. ]+", name) for name in names)
+    common = [word for word in first if all(word in words for words in others)]
+    name = "".join(word for word in common if word.lstrip("-_. ").lower() != "seed")
+    return name.removeprefix("_") or ", ".join(names)

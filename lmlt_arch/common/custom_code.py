@@ -1,0 +1,191 @@
+"""Importing the user's own Python: the workspace's custom/ folder, and what --import names."""
+
+import importlib
+import importlib.util
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from lmlt_arch.common.errors import UserError
+from lmlt_arch.common.files import some
+from lmlt_arch.common.tracebacks import THEIR_PLACES, their_traceback
+
+PACKAGE = "custom"  # as a package, so that a custom/datasets.py hides no library
+NOTE = """\
+# Your own code
+
+Python files here, at any depth, register networks, losses, metrics, data sets and models with
+BasicSR's decorators, such as `@ARCH_REGISTRY.register()`. Name them by `type` in an option file.
+
+A command that is run in the folder above imports all of them when it meets a name that is not
+registered yet. So choose new names, and keep scripts elsewhere. One file reaches another as
+`from custom.blocks import Gate`.
+
+docs/your_paper.md in lmlt-arch goes from a new block to a LaTeX table.
+"""
+
+_imported: list[tuple[Any, Any]] = []  # each function below that did some, with its argument
+
+
+def workspace_files(folder: Path = Path(PACKAGE)) -> list[Path]:
+    """Editors and macOS leave hidden copies."""
+    found = sorted(path for path in folder.rglob("*.py") if path.is_file())
+    return [p for p in found if not any(s.startswith(".") for s in p.relative_to(folder).parts)]
+
+
+def import_workspace(name: str) -> None:
+    """`name` is the one that was not registered."""
+    if files := _import_folder(Path(PACKAGE).absolute()):
+        print(f"Looking for {name}: imported {some(files, shown=8)}.", file=sys.stderr, flush=True)
+
+
+def namesakes(name: str) -> list[Path]:
+    """Files in custom/ that define this name and are not imported. They are only read."""
+    pattern, loaded = re.compile(rf"^(class|def) +{re.escape(name)}\b".encode(), re.M), _loaded()
+    files = (file for file in workspace_files() if file.resolve() not in loaded)
+    return [file for file in files if pattern.search(file.read_bytes())]
+
+
+def import_source(source: str) -> None:
+    path = Path(source).expanduser()
+    if path.suffix == ".py" or path.name != source:
+        if not path.is_file():
+            raise UserError(f"--import: there is no file {path}.")
+        _import_file(path.absolute())
+    else:
+        _import_module(source)
+    print(f"Imported {source}.", file=sys.stderr, flush=True)
+
+
+class Imports:
+    """Unpickling this in a spawned process imports the same code there."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _repeat, (_imported,)
+
+
+def _repeat(imported: list[tuple[Any, Any]]) -> Imports:
+    for function, argument in imported:
+        function(argument)
+    return Imports()
+
+
+def _loaded() -> set[Path]:
+    modules = (module for module in list(sys.modules.values()) if isinstance(module, ModuleType))
+    files = (vars(module).get("__file__") for module in modules)
+    return {Path(f).resolve() for f in files if isinstance(f, str) and PACKAGE in f}
+
+
+def _import_folder(folder: Path) -> list[str]:
+    if not (files := workspace_files(folder)):
+        return []
+    before = _loaded()
+    new = [file for file in files if file.resolve() not in before]
+    for file in new:
+        if file.resolve() not in _loaded():  # else another one has just imported it
+            _import_in_package((folder, file))
+    return [str(file.relative_to(folder.parent)) for file in new]
+
+
+def _import_in_package(place: tuple[Path, Path]) -> None:
+    folder, file = place
+    with _running(file, folder):
+        _open_package(folder)
+        importlib.import_module(_module_name(file, folder.parent))
+    _imported.append((_import_in_package, place))
+
+
+def _open_package(folder: Path) -> None:
+    if _Siblings not in map(type, sys.meta_path):
+        sys.meta_path.append(_Siblings())
+    present = getattr(sys.modules.get(PACKAGE), "__path__", ())
+    if any(Path(place).resolve() == folder.resolve() for place in present):
+        return
+    if PACKAGE in sys.modules and not THEIR_PLACES & set(map(Path, present)):
+        raise UserError(f"{folder} cannot be imported: another module is named {PACKAGE}.")
+    for name in [name for name in sys.modules if name.partition(".")[0] == PACKAGE]:
+        del sys.modules[name]  # of another workspace
+    spec = importlib.util.spec_from_file_location(PACKAGE, folder / "__init__.py")
+    if not (spec and (folder / "__init__.py").is_file()):
+        spec = ModuleSpec(PACKAGE, None, is_package=True)
+        spec.submodule_search_locations = [str(folder)]
+    sys.modules[PACKAGE] = package = importlib.util.module_from_spec(spec)
+    if spec.origin and spec.loader:
+        spec.loader.exec_module(package)
+
+
+class _Siblings:
+    """`import blocks` means custom/blocks.py where nothing else has that name."""
+
+    def find_spec(self, name: str, path: Sequence[str] | None, _: Any = None) -> ModuleSpec | None:
+        folders = getattr(sys.modules.get(PACKAGE), "__path__", ())
+        found = path is None and any(Path(folder, f"{name}.py").is_file() for folder in folders)
+        return ModuleSpec(name, self) if found else None  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        pass
+
+    def exec_module(self, module: ModuleType) -> None:
+        sys.modules[module.__name__] = importlib.import_module(f"{PACKAGE}.{module.__name__}")
+
+
+def _import_file(file: Path) -> None:
+    folder = Path(PACKAGE).absolute()
+    if file.resolve().is_relative_to(folder.resolve()):
+        return _import_in_package((folder, folder / file.resolve().relative_to(folder.resolve())))
+    top = file
+    while (top.parent / "__init__.py").is_file():
+        top = top.parent
+    name = _module_name(file, top.parent)
+    _search(top.parent)
+    with _running(file, top):
+        spec = importlib.util.find_spec(name.partition(".")[0])
+        if not (spec and Path(spec.origin or "").resolve().is_relative_to(top.resolve())):
+            raise UserError(f"--import: another module is named {top.stem}. Rename {top}.")
+        importlib.import_module(name)
+    _imported.append((_import_file, file))
+
+
+def _import_module(name: str) -> None:
+    _search(Path.cwd())
+    root = name.partition(".")[0]
+    spec = importlib.util.find_spec(root) if root else None
+    if spec is None:
+        raise UserError(f"--import: there is no module {name}. A file's name ends in .py.")
+    with _running(name, Path([*(spec.submodule_search_locations or ()), spec.origin or ""][0])):
+        importlib.import_module(name)
+    _imported.append((_import_module, name))
+
+
+def _search(folder: Path) -> None:
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+
+
+def _module_name(file: Path, root: Path) -> str:
+    parts = file.relative_to(root).with_suffix("").parts
+    if any("." in part for part in parts):
+        raise UserError(f"Python cannot import {file}: a name has a dot in it. Rename it.")
+    return ".".join(parts).removesuffix(".__init__")
+
+
+@contextmanager
+def _running(what: object, place: Path) -> Iterator[None]:
+    THEIR_PLACES.add(place)
+    importlib.invalidate_caches()
+    # A cached copy would outlive an edit that is made within the same second.
+    before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    try:
+        yield
+    except (Exception, SystemExit) as error:  # a script's own exit is no success of the command
+        shown = their_traceback(error)
+        if isinstance(error, UserError) and not shown:
+            raise
+        raise UserError(f"Importing {what} failed.\n{shown or error}") from None
+    finally:
+        sys.dont_write_bytecode = before

@@ -1,0 +1,97 @@
+"""What any network takes and gives, as found by trying it."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from lmlt_arch.common.errors import UserError, blamed_on
+from lmlt_arch.engine.mixins import mixed_in
+from lmlt_arch.families import family_of, family_of_class
+
+_KEY = "_lmlt_arch_geometry"
+_MULTIPLES = (1, 2, 4, 8, 16, 32, 64)
+
+
+class Geometry(NamedTuple):
+    channels: int
+    scale: int
+    multiple: int = 1  # of which the sides of its input must be
+
+
+def geometry_of(network: nn.Module) -> Geometry:
+    """Of a family's network, or one from `any_size`. Any other is taken for RGB."""
+    if known := vars(network).get(_KEY):
+        return known
+    channels = _first_channels(network) if family_of(network) else 3
+    return Geometry(channels, vars(network).get("scale", 1))
+
+
+def _first_channels(network: nn.Module) -> int:
+    return next((m.in_channels for m in network.modules() if isinstance(m, nn.Conv2d)), 3)
+
+
+def measure(network: nn.Module, section: dict[str, Any], side: int | None = None) -> Geometry:
+    """`section` is its `network_g`, and `side` that of an input which it is known to take."""
+    if family_of_class(type(network)):
+        return geometry_of(network)
+    window = section.get("window_size")
+    window = window if type(window) is int and 0 < window <= 64 else None
+    side = side or (4 * window if window else 64)
+    declared = section.get("num_in_ch", section.get("in_chans"))
+    with blamed_on(f"network_g cannot take an input of {side}x{side}"):
+        channels, shape = _first_that_fits(network.eval(), declared, side)
+    if shape[-1] % side or shape[-2] != shape[-1]:
+        raise UserError(f"network_g enlarges by {shape[-1] / side:g}, which is no whole scale.")
+    scale = shape[-1] // side
+
+    def takes(multiple: int) -> bool:
+        h, w = (side - side % multiple + k * multiple for k in (1, 2))
+        try:
+            return _output(network, channels, h, w)[-2:] == (h * scale, w * scale)
+        except Exception:
+            return False
+
+    multiples = (1, window) if window else _MULTIPLES
+    return Geometry(channels, scale, next(filter(takes, multiples), 1))
+
+
+def _first_that_fits(network: nn.Module, declared: object, side: int) -> tuple[int, torch.Size]:
+    first, errors = _first_channels(network), []
+    for channels in dict.fromkeys([declared] if type(declared) is int else [3, 1, first]):
+        try:
+            return channels, _output(network, channels, side, side)
+        except Exception as error:
+            errors.append((channels != first, error))
+    raise min(errors, key=lambda entry: entry[0])[1]
+
+
+@torch.no_grad()
+def _output(network: nn.Module, channels: int, height: int, width: int) -> torch.Size:
+    device = next(network.parameters(), torch.empty(0)).device
+    with torch.random.fork_rng(devices=[]):
+        output = network(torch.rand(1, channels, height, width).to(device))
+    if not (isinstance(output, Tensor) and output.ndim == 4):
+        raise ValueError("in eval mode it must return one tensor of shape (N, C, H, W).")
+    return output.shape
+
+
+class _Padded(nn.Module):
+    """SwinIR takes only whole windows. BasicSR pads for it in the model class, not the network."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        (h, w), (_, scale, multiple) = x.shape[-2:], geometry_of(self)
+        for axis, size in ((2, h), (3, w)):  # mirrored as often as a small image needs
+            index = torch.arange((size + multiple - 1) // multiple * multiple, device=x.device)
+            last = index.clamp(max=size - 1).max()
+            x = x.index_select(axis, last - (index % (2 * last).clamp(min=1) - last).abs())
+        return super().forward(x)[..., : h * scale, : w * scale]
+
+
+def any_size(network: nn.Module, geometry: Geometry) -> nn.Module:
+    """The network, or a twin of it, that knows its geometry and takes images of any size."""
+    if family_of_class(type(network)):
+        return network
+    twin = mixed_in(network, _Padded) if geometry.multiple > 1 else network
+    vars(twin)[_KEY] = geometry
+    return twin

@@ -1,0 +1,65 @@
+"""What BasicSR's validation lacks: images of 16 bits, and the self-ensemble."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+from basicsr.models import sr_model
+from basicsr.utils import imwrite, tensor2img
+from torch import Tensor
+
+from lmlt_arch.images.pictures import Pixels
+from lmlt_arch.plugin.samples import DEPTH_KEY
+from lmlt_arch.upscaling.pixels import self_ensemble
+
+
+class _Loader:
+    """Knows the depth of the sample that is being scored."""
+
+    def __init__(self, loader: Any) -> None:
+        self.loader, self.dataset, self.deep = loader, loader.dataset, False
+
+    def __len__(self) -> int:
+        return len(self.loader)
+
+    def __iter__(self) -> Iterator[Any]:
+        for sample in self.loader:
+            self.deep = isinstance(sample, dict) and int(sample.get(DEPTH_KEY, 8)) > 8
+            yield sample
+
+    def tensor2img(self, tensors: list[Tensor]) -> Pixels:
+        """Every metric expects 0 to 255, so the further levels are fractions."""
+        if not self.deep:
+            return tensor2img(tensors)
+        return (tensor2img(tensors, out_type=np.float64) * 65535).round() / 257
+
+    def imwrite(self, image: Pixels, path: str) -> None:
+        imwrite((image * 257).round().astype(np.uint16) if self.deep else image, path)
+
+
+@contextmanager
+def at_their_depth(loader: Any) -> Iterator[Any]:
+    """Upstream rounds every result and truth to 8 bits."""
+    watched = _Loader(loader)
+    with patch.multiple(sr_model, tensor2img=watched.tensor2img, imwrite=watched.imwrite):
+        yield watched
+
+
+@contextmanager
+def ensembled(model: Any) -> Iterator[None]:
+    """Around the model's own `test`, which may pad or tile."""
+    test = model.test
+
+    def run(images: Tensor) -> Tensor:
+        model.lq = images
+        test()
+        return model.output
+
+    def test_eight_ways() -> None:
+        images = model.lq
+        model.output, model.lq = self_ensemble(run, images), images
+
+    with patch.object(model, "test", test_eight_ways):
+        yield
