@@ -221,12 +221,12 @@ def real_esrnet(data):
         "second_blur_prob": 0.8,
         "datasets__train": photos | kernels | {"num_worker_per_gpu": 0},
     }
-    return train_file(data, steps=1, **model, **damage)
+    return train_file(data, steps=3, **model, **damage)
 
 
 def test_real_esrnet_honours_our_keys_and_names_those_that_it_lacks(data, basicsr):
     file = real_esrnet(data)
-    assert len(logged(basicsr("train", "-opt", file), "l_freq")) == 1
+    assert len(logged(basicsr("train", "-opt", file), "l_freq")) == 3
     text = basicsr.refuses("check", "-opt", file, "--force_yml", "datasets:train:meta_info=~")
     assert "datasets.train: it needs the key meta_info" in text
     Path(file).write_text(Path(file).read_text().replace("gt_usm", "usm"))

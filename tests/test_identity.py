@@ -174,6 +174,13 @@ def test_a_subclass_exports_and_is_benched_against_its_own_forward(data, basicsr
     assert "fused CPU kernel" in text and float(ours.split()[-1]) < 1e-5
 
 
+def test_spandrel_runs_a_subclass_with_other_layers(data, basicsr):
+    _, network = trained(basicsr, data, MIXED)
+    lmlt_arch.register_spandrel()
+    hosted = spandrel.ModelLoader().load_from_file(LATEST)
+    assert hosted.tags == ["Mixed"] and gap(hosted(IMAGES), network(IMAGES).clamp(0, 1)) < 1e-5
+
+
 def test_a_subclass_is_held_to_its_bases_arguments(data, basicsr):
     file = train_file(data, network_g=SKIPPING)
     for forced, cause in {"n_blcks=2": "Did you mean n_blocks?", "gelu=maybe": "gelu"}.items():

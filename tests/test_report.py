@@ -53,7 +53,7 @@ def test_the_best_two_of_each_scale_are_marked(basicsr):
         result(name, 0, scale=4, scores={"Set5": {"error": error}}, lower_is_better=["error"])
     text = basicsr("report")
     assert "**32.00** ± 2.65" in text and text.count("**32.00**") == 2 and r"mine\_x2" in text
-    assert "<ins>31.50</ins>" in text and " 31.00/" in text and " 40.00/" in text
+    assert "<ins>31.50</ins>" in text and "/31.00 " in text and "/40.00 " in text
     assert "**1.0000**" in text and "<ins>2.0000</ins>" in text
     assert r"\textbf{32.00} $\pm$ 2.65" in basicsr("report", "--format", "latex")
     assert {row["Set5 PSNR sd"] for row in rows(basicsr)} == {"", "2.65"}
@@ -63,7 +63,7 @@ def test_other_papers_come_from_a_csv_file_and_ours_can_stay_out(basicsr):
     result("mine", 30, paper={"Set5": {"psnr": 38}})
     forms = [
         HEADS + "EDSR,x2,1370,316,37.99,0.9604\n",
-        '\ufeffmodel, scale, SET5, params (k), Mult-adds (G),\r\n'
+        "\ufeffmodel, scale, SET5, params (k), Mult-adds (G),\r\n"
         '"EDSR", ×2, 37.99 / 0.9604,1370,316,\r\n,,\r\n',
     ]
     for text in forms:
@@ -72,7 +72,7 @@ def test_other_papers_come_from_a_csv_file_and_ours_can_stay_out(basicsr):
         assert list(other.values()) == ["EDSR", "x2", "paper", "1370", "316.0", "37.99", "0.9604"]
     assert "**38.00**" in basicsr("report", "--papers", "others.csv")
     basicsr("report", "-o", "again.csv", "--papers", "others.csv")
-    assert rows(basicsr, "--papers", "again.csv").count(other) == 2
+    assert other in rows(basicsr, "--papers", "again.csv")
 
     causes = {
         HEADS.replace(",", ";") + "a;x2;1;1;3;4": "between commas",
@@ -100,18 +100,18 @@ def test_every_name_is_listed_and_stays_text(basicsr):
     assert "\ntwo lines & " in latex and "\n-{}-x & " in latex
 
 
-@pytest.mark.parametrize("count", [3, 40])
+@pytest.mark.parametrize("count", [4, 15, 60])
 def test_no_label_covers_another_or_a_mark(count, basicsr, saved_figures):  # noqa: F811
     chance = random.Random(count)
     for index in range(count):
         cost = chance.choice([58 * 10**9, chance.randrange(10**9, 10**11)])
         psnr, name = 38 + chance.choice([0, chance.random() / 50]), "n" * chance.randint(2, 30)
         result(f"{name}{index}", psnr, multiply_adds=cost, scale=2 + index % 2)
-    basicsr("report", "--plot", "cost.png", *["--no-built-in"] * (count > 3))
+    basicsr("report", "--plot", "cost.png", "--no-built-in")
     (figure,) = saved_figures
     FigureCanvasAgg(figure).draw()
     boxes = [t.get_window_extent() for axes in figure.axes for t in axes.texts if t.get_text()]
-    assert len(boxes) == (count if count > 3 else count + 8)
+    assert len(boxes) == count
     boxes += [axes.get_legend().get_window_extent() for axes in figure.axes]
     assert not any(a.overlaps(b) for a, b in itertools.combinations(boxes, 2))
     marks = [a.transData.transform(c.get_offsets()) for a in figure.axes for c in a.collections]

@@ -153,7 +153,7 @@ def test_colour_for_one_channel_is_luma_on_request_or_channel_by_channel(data, b
 
 def test_one_channel_exports_and_is_studied(slides, basicsr):
     weights, images = checkpoint(network := scrambled(LMLT(**GREY))), torch.rand(1, 1, 9, 12)
-    basicsr("export", "--weights", weights, "-o", "m.onnx")
+    basicsr("export", "--weights", weights, "-o", "m.onnx", "--size", "12x9")
     output = onnxruntime.InferenceSession("m.onnx").run(None, {"input": images.numpy()})[0]
     assert gap(output, network(images)) < 1e-4
     lmlt_arch.register_spandrel()

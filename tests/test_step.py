@@ -5,18 +5,19 @@ from pathlib import Path
 import pytest
 import torch
 from forked import two_ranks
-from helpers import logged, logged_steps, saved, scoring_file, train_file, weight_gap
+from helpers import checkpoint, logged, logged_steps, saved, scoring_file, train_file, weight_gap
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from lmlt_arch.archs.escanet_arch import CoarseGrid
+from lmlt_arch.archs.escanet_arch import CoarseGrid, ESCANet
 from lmlt_arch.archs.lmlt_arch import pool
 from lmlt_arch.plugin.run.feed import Feed
 from lmlt_arch.plugin.run.sr_model import TunedSRModel
 
 LMLT = {"type": "LMLT", "dim": 36, "n_blocks": 1, "scale": 2}
 QUIET = {"logger__print_freq": 6, "logger__save_checkpoint_freq": 99, "val__val_freq": 99}
+EVERYDAY = {"train__grad_clip": 0.1, "train__losses": [{"type": "MSELoss", "teacher": "net.pth"}]}
 
 
 def on(device):
@@ -69,10 +70,12 @@ def watch_steps(patch):
     "changes",
     [{"network_g": LMLT}, {"train__precision": "float16"}]
     + [{"train__precision": "bfloat16", "train__micro_batch_size": 1}]
-    + [{"train__optim_g": {"type": "SGD", "lr": 0.01, "momentum": 0.9}}],
+    + [{"train__optim_g": {"type": "SGD", "lr": 0.01, "momentum": 0.9}}]
+    + [EVERYDAY, EVERYDAY | {"train__precision": "float16"}],
     ids=str,
 )
 def test_nothing_is_read_between_log_lines(changes, data, basicsr, monkeypatch, device):
+    checkpoint(ESCANet(8, 1, 2))
     reads, copies, by_step = watch_steps(monkeypatch.setattr)
     with reads, copies:
         basicsr("train", "-opt", train_file(data, steps=7, **QUIET, **on(device), **changes))
@@ -97,7 +100,8 @@ def test_nor_under_ddp(data):
 
 @pytest.mark.parametrize(
     "changes",
-    [{}, {"train__precision": "float16"}, {"train__optim_g": {"type": "SGD", "lr": 0.01}}],
+    [{}, {"train__precision": "float16"}, {"train__optim_g": {"type": "SGD", "lr": 0.01}}]
+    + [{"train__grad_clip": 0.1, "train__optim_g": {"type": "SGD", "lr": 0.01}}],
     ids=str,
 )
 @pytest.mark.parametrize(
@@ -143,7 +147,8 @@ torch.compile = lambda function, mode: usual(function, backend=counted, fullgrap
 
 def test_under_ddp_the_network_and_its_losses_are_one_graph(data):
     wide = {"network_g__dim": 256, "train__optim_g": {"type": "SGD", "lr": 0.01}}  # two buckets
-    file = train_file(data, steps=3, datasets__val=None, **wide)
+    checkpoint(ESCANet(8, 1, 2))
+    file = train_file(data, steps=3, datasets__val=None, **wide, **EVERYDAY)
     for rank in two_ranks(
         "train", "-opt", file, "--force_yml", "train:compile=true", prelude=COUNTED
     ):

@@ -20,6 +20,7 @@ from lmlt_arch.data.bicubic import downscale
 from lmlt_arch.plugin.options.components import build_network
 from lmlt_arch.plugin.rebuilding import load_network
 from lmlt_arch.recipes.table import RECIPES
+from lmlt_arch.weights.cost import multiply_adds
 
 
 @pytest.fixture
@@ -75,6 +76,23 @@ def test_profile_totals_and_parts(name, parameters, billions, halves):
     assert sum(part.multiply_adds for part in parts if part.depth == 1) == total.multiply_adds
     mixers = [part for part in parts if part.kind in halves]
     assert len(mixers) == 2 and sum(p.multiply_adds for p in mixers) > 0.9 * total.multiply_adds
+
+
+class Attending(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.heads = nn.MultiheadAttention(6, 2, batch_first=True)
+
+    def forward(self, x):
+        tokens = x.repeat(1, 2, 1, 1).flatten(2).mT.contiguous()
+        tokens = self.heads(tokens, tokens, tokens, need_weights=False)[0][:, None].contiguous()
+        return nn.functional.scaled_dot_product_attention(tokens, tokens, tokens)
+
+
+def test_torchs_fused_attention_is_counted():
+    network, expected = Attending().eval(), 4 * 20 * 6 * 6 + 2 * (2 * 20 * 20 * 6)
+    assert multiply_adds(network, 4, 5) == expected
+    assert profile(network, torch.rand(1, 3, 4, 5), repeats=1).parts[0].multiply_adds == expected
 
 
 def test_profile_counts_live_tensors_exactly():

@@ -13,13 +13,12 @@ from tabulate import tabulate
 from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
-from torch.utils.flop_counter import FlopCounterMode
 from tqdm import tqdm
 
 from lmlt_arch.analysis.models import is_own_module
 from lmlt_arch.analysis.timing import clock
 from lmlt_arch.families import FAMILIES, family_of, family_of_class
-from lmlt_arch.weights.cost import count_parameters
+from lmlt_arch.weights.cost import count_parameters, counting
 
 # The halves of a block that the papers set against each other. The last of each list is SwinIR's.
 SPATIAL_MIXERS = [
@@ -129,9 +128,8 @@ def profile(network: nn.Module, batch: Tensor, repeats: int) -> Profile:
         for part in active:
             part.peak_bytes = max(part.peak_bytes, live)
 
-    counter = FlopCounterMode(display=False)
     with (
-        counter,
+        counting() as counter,
         LiveTensors(note),
         _metered(result.parts, counter.get_total_flops, active) as flops,
     ):

@@ -84,6 +84,11 @@ def run(args: Namespace) -> None:
     recipe = args.opt if args.train else None
     if args.opt and (args.loader or (recipe and (args.model or args.weights or args.size))):
         raise UserError("-opt goes without --loader. With --train, the file gives all the sizes.")
+    if args.opt and not (args.train or args.weights or args.size or args.against is not None):
+        raise UserError(
+            "Say what to time of -opt: its recipe with --train, or its network with --weights, "
+            "--size or --against."
+        )
     device = pick_device(args.device)
     if args.threads:
         torch.set_num_threads(args.threads)

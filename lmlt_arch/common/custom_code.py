@@ -45,10 +45,9 @@ def import_workspace(name: str) -> None:
 
 
 def namesakes(name: str) -> list[Path]:
-    """Files in custom/ that define this name and are not imported. They are only read."""
-    pattern, loaded = re.compile(rf"^(class|def) +{re.escape(name)}\b".encode(), re.M), _loaded()
-    files = (file for file in workspace_files() if file.resolve() not in loaded)
-    return [file for file in files if pattern.search(file.read_bytes())]
+    """Files in custom/ that define this name. They are only read."""
+    pattern = re.compile(rf"^(class|def) +{re.escape(name)}\b".encode(), re.M)
+    return [file for file in workspace_files() if pattern.search(file.read_bytes())]
 
 
 def import_source(source: str) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from lmlt_arch.common.custom_code import import_workspace, namesakes
 from lmlt_arch.common.errors import UserError, nearest
+from lmlt_arch.common.tracebacks import is_theirs
 from lmlt_arch.families import FAMILIES
 from lmlt_arch.plugin.loss import FFTLoss
 from lmlt_arch.weights.loading import SUFFIX
@@ -30,7 +31,8 @@ def register() -> None:
 def look_up(registry: Any, name: str, where: str) -> Any:
     """A name that is not registered has the workspace's custom/ imported."""
     if found := _registered(registry, name):
-        for file in namesakes(name):
+        module = sys.modules.get(getattr(found, "__module__", ""))
+        for file in [] if is_theirs(getattr(module, "__file__", None)) else namesakes(name):
             _warn_of_namesake(file.absolute(), name)
         return found
     import_workspace(name)

@@ -2,13 +2,18 @@
 
 import copy
 import math
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
+from typing import Any
 
 import torch
 from torch import nn
 from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.backends import mha
 from torch.utils.flop_counter import FlopCounterMode
 
 from lmlt_arch.engine.geometry import geometry_of
+from lmlt_arch.families import family_of_class
 
 
 def paper_input(scale: int) -> tuple[int, int]:
@@ -20,9 +25,27 @@ def count_parameters(module: nn.Module) -> int:
     return sum(parameter.numel() for parameter in module.parameters())
 
 
+def _attention_flops(q: Any, k: Any, v: Any, *_: Any, **__: Any) -> int:
+    return 2 * math.prod(q[:-1]) * k[-2] * (q[-1] + v[-1])
+
+
+@contextmanager
+def counting() -> Iterator[FlopCounterMode]:
+    """Torch's counter misses its own fused attention on the CPU, and in `MultiheadAttention`."""
+    missed = {torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: _attention_flops}
+    with ExitStack() as stack:
+        stack.callback(mha.set_fastpath_enabled, mha.get_fastpath_enabled())
+        mha.set_fastpath_enabled(False)
+        yield stack.enter_context(FlopCounterMode(display=False, custom_mapping=missed))
+
+
 def multiply_adds(network: nn.Module, height: int, width: int) -> int:
     """Of convolutions and matrix products, for one image. Only shapes are computed."""
-    network = copy.deepcopy(network).cpu().eval().requires_grad_(False)
-    with FakeTensorMode(allow_non_fake_inputs=True), FlopCounterMode(display=False) as counter:
-        network(torch.empty(1, geometry_of(network).channels, height, width))
+    # The meta device is quicker, but other networks keep tensors that would not move to it.
+    device = "meta" if family_of_class(type(network)) else "cpu"
+    network = copy.deepcopy(network).to(device).eval().requires_grad_(False)
+    shape = (1, geometry_of(network).channels, height, width)
+    faked = FakeTensorMode(allow_non_fake_inputs=True) if device == "cpu" else nullcontext()
+    with faked, counting() as counter:
+        network(torch.empty(shape, device=device))
     return counter.get_total_flops() // 2

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from lmlt_arch.common.errors import UserError, first_line, require
+from lmlt_arch.common.errors import UserError, cause_of, require
 from lmlt_arch.common.files import atomic, write_atomically
 from lmlt_arch.engine.geometry import geometry_of
 from lmlt_arch.families import FAMILIES
@@ -64,7 +64,7 @@ def export_onnx(network: nn.Module, path: Path, size: tuple[int, int] | None) ->
             raise
         except Exception as error:  # ONNX Runtime's errors share no base class
             raise UserError(
-                f"The export failed with torch {torch.__version__}: {first_line(error)}\n"
+                f"The export failed with torch {torch.__version__}: {cause_of(error)}\n"
                 f"Nothing was written. A newer torch may succeed{'' if size else ', or --size'}."
             ) from None
 

@@ -10,8 +10,8 @@ from torch import nn
 
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.engine.derived import tune_any
-from lmlt_arch.engine.tuned import tune
-from lmlt_arch.families import FAMILIES
+from lmlt_arch.engine.geometry import geometry_of
+from lmlt_arch.families import FAMILIES, recognise
 from lmlt_arch.families.family import Family, StateDict
 from lmlt_arch.weights.checkpoints import read_checkpoint
 from lmlt_arch.weights.loading import build, is_ours
@@ -25,18 +25,25 @@ class _Architecture(spandrel.Architecture[Any]):
         self.family = family
 
     def load(self, state_dict: StateDict) -> spandrel.ImageModelDescriptor[Any]:
-        options = self.family.read_options(state_dict)
+        network, options = build(state_dict, "The checkpoint"), self.family.read_options(state_dict)
+        tags = [f"{options[key]}{tag}" for key, tag in _TAGS.items() if key in options]
+        return self.descriptor(network, state_dict, tags)
+
+    def descriptor(
+        self, network: nn.Module, state: StateDict, tags: list[str]
+    ) -> spandrel.ImageModelDescriptor[Any]:
+        channels, scale, _ = geometry_of(network)
         return spandrel.ImageModelDescriptor(
-            tune(build(state_dict, "The checkpoint")),
-            state_dict,
+            tune_any(network),
+            state,
             architecture=self,
-            purpose="SR" if options["upscaling_factor"] > 1 else "Restoration",
-            tags=[f"{options[key]}{tag}" for key, tag in _TAGS.items() if key in options],
+            purpose="SR" if scale > 1 else "Restoration",
+            tags=tags,
             supports_half=False,
             supports_bfloat16=True,
-            scale=options["upscaling_factor"],
-            input_channels=options.get("in_chans", 3),
-            output_channels=options.get("in_chans", 3),
+            scale=scale,
+            input_channels=channels,
+            output_channels=channels,
             tiling=spandrel.ModelTiling["SUPPORTED" if self.family.tiles_alike else "DISCOURAGED"],
         )
 
@@ -50,16 +57,26 @@ def register(load_network: Callable[[Path], nn.Module]) -> None:
     @functools.wraps(upstream)
     def load_from_file(loader: Any, path: str | Path) -> Any:
         """An architecture is shown only the weights, and a subclass may have the same keys."""
-        found: Any = upstream(loader, path)
-        if isinstance(found.architecture, _Architecture) and _is_a_subclass(Path(path)):
-            found._model = tune_any(load_network(Path(path)).to(found.device))
-        return found
+        try:
+            found = upstream(loader, path)
+        except UserError:  # it has one of our networks' keys, but other layers
+            if subclass := _subclass(Path(path), load_network):
+                return subclass.to(loader.device)
+            raise
+        ours = isinstance(found.architecture, _Architecture)
+        subclass = _subclass(Path(path), load_network) if ours else None
+        return subclass.to(loader.device) if subclass else found
 
     spandrel.ModelLoader.load_from_file = load_from_file
 
 
-def _is_a_subclass(path: Path) -> bool:
+def _subclass(path: Path, load_network: Callable[[Path], nn.Module]) -> Any:
     try:
-        return not is_ours(read_checkpoint(path))
+        checkpoint = read_checkpoint(path)
     except UserError:  # in a wrapping that only spandrel knows, so it is no file of ours
-        return False
+        return None
+    family = recognise(checkpoint.state)
+    if family is None or is_ours(checkpoint):
+        return None
+    network = load_network(path)
+    return _Architecture(family).descriptor(network, network.state_dict(), [type(network).__name__])

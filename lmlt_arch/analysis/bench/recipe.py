@@ -72,7 +72,7 @@ def try_ways(plan: Plan, held: Collection[str], rounds: int) -> Iterator[Way]:
     opt: Options = plan.opt | {"num_gpu": min(plan.opt["num_gpu"], 1)}
     patches, threads = opt["datasets"]["train"]["batch_size_per_gpu"], torch.get_num_threads()
     drawn = next_batch(plan, torch.device("cpu"))
-    batch = {key: drawn[key][:patches].numpy() for key in ("lq", "gt")}
+    batch = {key: value[:patches].numpy() for key, value in drawn.items() if torch.is_tensor(value)}
 
     def with_options(options: dict[str, Any]) -> Options:
         return opt | {"train": opt["train"] | BASIC | options}

@@ -1,11 +1,13 @@
 """One way of taking a recipe's training step, timed in a process that does nothing else."""
 
+import random
 import statistics
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, cast
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -64,7 +66,8 @@ def measure(
 
 def _model(opt: Options, batch: dict[str, Array], threads: int) -> TunedSRModel:
     torch.set_num_threads(threads)
-    torch.manual_seed(opt["manual_seed"])
+    for seed in (random.seed, np.random.seed, torch.manual_seed):  # a model may damage its batch
+        seed(opt["manual_seed"])
     model = cast(TunedSRModel, assemble(opt))
     for group in model.optimizer_g.param_groups:
         group["lr"] = 0.0
@@ -120,7 +123,7 @@ def _gradients(model: TunedSRModel, stepped: bool) -> Gradients:
 
 @torch.no_grad()
 def _drops_at_random(model: TunedSRModel) -> bool:
-    random: Any = torch.cuda if model.device.type == "cuda" else torch
-    before = random.get_rng_state()
+    chance: Any = torch.cuda if model.device.type == "cuda" else torch
+    before = chance.get_rng_state()
     model.net_g(model.lq[:2])
-    return not torch.equal(before, random.get_rng_state())
+    return not torch.equal(before, chance.get_rng_state())

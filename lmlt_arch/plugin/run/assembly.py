@@ -1,22 +1,24 @@
 """The model of a run: the class that the file names, with ours beneath it."""
 
-from contextlib import nullcontext
 from copy import deepcopy
 from unittest.mock import patch
 
 from basicsr.models.base_model import BaseModel
+from basicsr.models.realesrgan_model import RealESRGANModel
+from basicsr.models.realesrnet_model import RealESRNetModel
 from basicsr.models.sr_model import SRModel
 from basicsr.utils.registry import MODEL_REGISTRY
-from torch import nn
+from torch import Tensor
 
 from lmlt_arch.plugin.options.option_file import Options
+from lmlt_arch.plugin.registration import look_up
 from lmlt_arch.plugin.run.base_model import SafeModel
 from lmlt_arch.plugin.run.sr_model import TunedSRModel
 
 
 def model_class(model_type: str) -> type[SafeModel]:
     """The named class's own methods still come first."""
-    named = MODEL_REGISTRY.get(model_type)
+    named = look_up(MODEL_REGISTRY, model_type, "model_type")
     bases: tuple[type, ...] = (named,)
     if issubclass(named, BaseModel):
         ours = TunedSRModel if issubclass(named, SRModel) else SafeModel
@@ -30,10 +32,12 @@ def takes_our_step(model_type: str) -> bool:
 
 
 def assemble(opt: Options) -> SafeModel:
-    # The Real-ESRGAN models send their JPEG simulator to CUDA on any machine.
-    on_the_cpu = patch.object(nn.Module, "cuda", lambda module, device=None: module)
-    with nullcontext() if opt["num_gpu"] else on_the_cpu:
-        model = model_class(opt["model_type"])(deepcopy(opt))
-    if isinstance(jpeger := getattr(model, "jpeger", None), nn.Module):  # `filter2D` takes a view
-        jpeger.register_forward_hook(lambda _module, _inputs, output: output.contiguous())
+    kind = model_class(opt["model_type"])
+    if opt["num_gpu"] or not issubclass(kind, RealESRNetModel | RealESRGANModel):
+        return kind(deepcopy(opt))
+    # These two send their simulators and their pool of pairs to CUDA on any machine.
+    stays_here = patch.object(Tensor, "cuda", lambda tensor, *_: tensor)
+    model = stays_here(lambda: kind(deepcopy(opt)))()
+    model.feed_data = stays_here(model.feed_data)
+    model.jpeger.register_forward_hook(lambda *call: call[-1].contiguous())  # `filter2D` views it
     return model

@@ -6,6 +6,7 @@ from typing import Any
 from unittest.mock import patch
 
 import numpy as np
+from basicsr.metrics import calculate_metric
 from basicsr.models import sr_model
 from basicsr.utils import imwrite, tensor2img
 from torch import Tensor
@@ -39,11 +40,21 @@ class _Loader:
         imwrite((image * 257).round().astype(np.uint16) if self.deep else image, path)
 
 
+def _calculate_metric(images: dict[str, Pixels], section: dict[str, Any]) -> Any:
+    """Upstream hands `better` to the metric as well."""
+    return calculate_metric(images, {k: v for k, v in section.items() if k != "better"})
+
+
 @contextmanager
 def at_their_depth(loader: Any) -> Iterator[Any]:
     """Upstream rounds every result and truth to 8 bits."""
     watched = _Loader(loader)
-    with patch.multiple(sr_model, tensor2img=watched.tensor2img, imwrite=watched.imwrite):
+    with patch.multiple(
+        sr_model,
+        tensor2img=watched.tensor2img,
+        imwrite=watched.imwrite,
+        calculate_metric=_calculate_metric,
+    ):
         yield watched
 
 

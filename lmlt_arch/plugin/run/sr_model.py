@@ -48,7 +48,10 @@ class TunedSRModel(SRModel, SafeModel):
         if train["pixel_opt"] or train["perceptual_opt"]:
             super().init_training_settings()
         else:  # upstream insists on one of its own two
-            with patch.dict(train, pixel_opt={"type": "L1Loss"}):
+            with (
+                patch.dict(train, pixel_opt=True),
+                patch("basicsr.models.sr_model.build_loss", lambda _: nn.Identity()),
+            ):
                 super().init_training_settings()
             self.cri_pix = None
         self._prepare_step()

@@ -73,9 +73,9 @@ def _rehearse(plan: Plan) -> None:
         with _attempt("A trial step", training=True), warnings.catch_warnings():
             warnings.filterwarnings("error", "Using a target size")  # a loss would broadcast
             batch = next_batch(plan, model.device)
-            _check_activations(model, batch)
             model.update_learning_rate(step, opt["train"]["warmup_iter"])
             model.feed_data(batch)
+            _check_activations(model)
             model.optimize_parameters(step)
         refuse_ignored_keys(opt, model.took_our_step)
         if fault := model.recent_losses.fault():
@@ -108,14 +108,14 @@ class _OneImage(Dataset[Any]):
         return self.dataset[getattr(self.dataset, "largest", 0)]
 
 
-def _check_activations(model: SafeModel, batch: Any) -> None:
+def _check_activations(model: SafeModel) -> None:
     """A GPU raises an error when it is full, but the system would kill a run on the CPU."""
     if model.device.type != "cpu" or not takes_our_step(model.opt["model_type"]):
         return
-    patches = min(model.opt["train"]["micro_batch_size"] or len(batch["lq"]), len(batch["lq"]))
+    patches = min(model.opt["train"]["micro_batch_size"] or len(model.lq), len(model.lq))
     if patches <= 4:  # the probe would take about as much
         return
-    one, two = (_kept_for_backward(model, batch["lq"][:count]) for count in (2, 3))
+    one, two = (_kept_for_backward(model, model.lq[:count]) for count in (2, 3))
     needed = one + (two - one) * (patches - 2)
     if needed > host_bytes():
         raise UserError(
