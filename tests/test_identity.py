@@ -155,6 +155,8 @@ def test_an_option_file_decides_and_serves_older_checkpoints(data, basicsr):
     for words in (["--weights", "old.pth"], []):
         basicsr("upscale", image, "-o", "o.png", "-opt", file, *words)
         assert Path("o.png").read_bytes() == Path("right.png").read_bytes()
+    keyed = ("--weights", "old.pth", "-opt", file, "--force_yml", "path:param_key_g=params")
+    assert "under the key params" in basicsr.refuses("export", "-o", "new.safetensors", *keyed)
     basicsr("export", "--weights", "old.pth", "-opt", file, "-o", "new.safetensors")
     for model in (lmlt_arch.load("old.pth", opt=file), lmlt_arch.load("new.safetensors")):
         assert gap(model(IMAGES), network(IMAGES)) < 1e-5
@@ -172,6 +174,14 @@ def test_a_subclass_exports_and_is_benched_against_its_own_forward(data, basicsr
     text = basicsr("bench", "--weights", LATEST, *quick)
     ours = next(line for line in text.splitlines() if line.startswith("lmlt-arch"))
     assert "fused CPU kernel" in text and float(ours.split()[-1]) < 1e-5
+
+
+def test_swinir_which_fixes_its_batch_exports_for_one_image(basicsr):
+    network = build_network(section := SWINIR | {"depths": [1]}).eval().requires_grad_(False)
+    torch.save({"params": network.state_dict(), "network_g": section}, "net.pth")
+    assert "one image at a time" in basicsr("export", "--weights", "net.pth", "-o", "m.onnx")
+    output = onnxruntime.InferenceSession("m.onnx").run(None, {"input": IMAGES.numpy()})[0]
+    assert gap(output, network(IMAGES)) < 1e-4
 
 
 def test_spandrel_runs_a_subclass_with_other_layers(data, basicsr):

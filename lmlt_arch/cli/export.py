@@ -31,7 +31,5 @@ def run(args: Namespace) -> None:
         export_safetensors(rebuilt.network, args.out, rebuilt.network_g)
     else:
         print("Exporting, which takes about a minute.", flush=True)
-        gaps = export_onnx(rebuilt.network, args.out, args.size)
-        where = "that size" if args.size else f"{len(gaps)} other sizes"
-        print(f"ONNX Runtime agrees within {max(gaps):.1e} at {where}.")
+        print(f"ONNX Runtime agrees within {export_onnx(rebuilt.network, args.out, args.size)}.")
     print(f"Wrote {args.out}.")

@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
@@ -55,7 +56,7 @@ def import_source(source: str) -> None:
     if path.suffix == ".py" or path.name != source:
         if not path.is_file():
             raise UserError(f"--import: there is no file {path}.")
-        _import_file(path.absolute())
+        _import_file(Path(os.path.abspath(path)))
     else:
         _import_module(source)
     print(f"Imported {source}.", file=sys.stderr, flush=True)

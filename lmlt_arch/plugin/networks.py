@@ -16,7 +16,12 @@ from lmlt_arch.plugin.options.components import build_network
 from lmlt_arch.plugin.options.option_file import Options, forced_keys, read_option_file
 from lmlt_arch.plugin.options.schema import Component, Count, Open, Paths, explain
 from lmlt_arch.plugin.preflight.check_network import check_scale, check_weights, missing_weights
-from lmlt_arch.plugin.preflight.own_run import is_for_training, latest_weights, use_own_weights
+from lmlt_arch.plugin.preflight.own_run import (
+    forget_param_key,
+    is_for_training,
+    latest_weights,
+    use_own_weights,
+)
 from lmlt_arch.weights.checkpoints import Checkpoint, Fit
 from lmlt_arch.weights.loading import names_a_family
 
@@ -73,7 +78,7 @@ def from_option_file(
             raise UserError(explain(error)) from None
         opt["name"], section = opt["name"] or file.stem, opt["network_g"]
         if trained:
-            _choose_weights(opt, weights, "path:pretrain_network_g" in forced_keys(forced), notes)
+            _choose_weights(opt, weights, forced_keys(forced), notes)
         opt |= {"is_train": False, "datasets": {}}
         network = _built(section)
         geometry = check_scale(network, opt)
@@ -81,22 +86,25 @@ def from_option_file(
             if missing := missing_weights(opt):
                 raise UserError(missing[0])
             network.load_state_dict(check_weights(network, opt, notes))
+        if trained and weights is None:
             print(f"{file} takes {opt['path']['pretrain_network_g']}.", file=sys.stderr)
     for note in notes:
         print(f"Warning: {note}", file=sys.stderr)
     return opt["name"], any_size(network, geometry), None if names_a_family(section) else section
 
 
-def _choose_weights(opt: Options, named: Path | None, forced: bool, notes: list[str]) -> None:
+def _choose_weights(opt: Options, named: Path | None, forced: set[str], notes: list[str]) -> None:
     """What a training file names is where its run starts, so it serves only until there is one."""
-    path = opt["path"]
+    path, written = opt["path"], opt["path"]["pretrain_network_g"]
     if named:
-        path |= {"pretrain_network_g": str(named), "param_key_g": None}
+        path["pretrain_network_g"] = str(named)
     elif not path["pretrain_network_g"]:
         use_own_weights(opt, notes)
-    elif is_for_training(opt) and not forced:
+    elif is_for_training(opt) and "path:pretrain_network_g" not in forced:
         if latest_weights(opt["name"]):
             use_own_weights(opt, notes)
         else:
             notes.append(f"{opt['name']} is not trained yet. These are its starting weights.")
+    if named or (written and written != path["pretrain_network_g"]):
+        forget_param_key(opt, forced)
     path["pretrain_network_g"] = str(Path(path["pretrain_network_g"]).expanduser())

@@ -35,7 +35,7 @@ def upscale_pixels(model: nn.Module, pixels: Pixels, ensemble: bool = False) -> 
     """(H, W, 1 to 4) to the same channels and type."""
     has_alpha = pixels.shape[2] in (2, 4)
     colour = _bleed(pixels[..., :-1], pixels[..., -1]) if has_alpha else pixels
-    batch = as_batch(colour, picture_channels(model)).to(next(model.parameters()))
+    batch = as_batch(colour, picture_channels(model)).to(next(model.parameters())).contiguous()
     output = self_ensemble(model, batch) if ensemble else model(batch)
     if output.shape[1] != batch.shape[1]:
         raise UserError(f"This network makes {output.shape[1]} channels of {batch.shape[1]}.")
@@ -75,7 +75,7 @@ def _bleed(colour: Pixels, alpha: Pixels) -> Pixels:
 
 def self_ensemble(model: Callable[[Tensor], Tensor], batch: Tensor) -> Tensor:
     """The mean over the eight flips and turns."""
-    total = model(batch)
+    total = model(batch.clone())  # a network may work on its input in place
     for case in range(1, 8):
         flips = [axis for axis, bit in ((-2, 1), (-1, 2)) if case & bit]
         turn = (-2, -1) if case & 4 else (-1, -1)

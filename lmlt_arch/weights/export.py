@@ -16,17 +16,23 @@ from torch.nn import functional as F
 from lmlt_arch.common.errors import UserError, cause_of, require
 from lmlt_arch.common.files import atomic, write_atomically
 from lmlt_arch.engine.geometry import geometry_of
-from lmlt_arch.families import FAMILIES
+from lmlt_arch.families import FAMILIES, family_of_class
 from lmlt_arch.weights.checkpoints import NETWORK_KEY
 
 TOLERANCE = 1e-4
 TRACED_SIZE = (139, 203)
 CHECKED_SHAPES = ((1, 1, 1), (1, 7, 15), (3, 45, 75), (1, 64, 128), (1, 150, 23))  # N, H and W
 
+Shape = tuple[int, int, int]
+
+
+class Mismatch(UserError):
+    pass
+
 
 def to_onnx(module: nn.Module, example: Tensor, path: Path, dynamic: bool) -> None:
     require("onnxscript", "onnx")
-    sizes = {0: "batch", 2: "height", 3: "width"}
+    sizes = {2: "height", 3: "width"} | ({0: "batch"} if len(example) > 1 else {})
     logging.disable(logging.WARNING)  # the exporter remarks on every operator it does not need
     try:
         with warnings.catch_warnings(), torch.no_grad():
@@ -48,28 +54,43 @@ def to_onnx(module: nn.Module, example: Tensor, path: Path, dynamic: bool) -> No
     program.save(path, external_data=False)
 
 
-def export_onnx(network: nn.Module, path: Path, size: tuple[int, int] | None) -> list[float]:
-    """For one image of `size`, or for any. Written only if ONNX Runtime agrees: gives the gaps."""
+def export_onnx(network: nn.Module, path: Path, size: tuple[int, int] | None) -> str:
+    """For one image of `size`, or for any. Written only if ONNX Runtime agrees, which it tells."""
     require("onnxruntime", "onnx")
-    twin, channels = copy.deepcopy(network), geometry_of(network).channels
+    if size:
+        return f"{max(_export(network, path, (1, *size), [(1, *size)])):.1e} at that size"
+    try:
+        gaps, limit = _export(network, path, (2, *TRACED_SIZE), CHECKED_SHAPES), ""
+    except Mismatch:
+        if family_of_class(type(network)):
+            raise
+        # Swin's `window_reverse`, which many networks copy, fixes the batch at the traced one.
+        single = [(1, h, w) for _, h, w in CHECKED_SHAPES]
+        gaps = _export(network, path, (1, *TRACED_SIZE), single)
+        limit = ", for one image at a time"
+    return f"{max(gaps):.1e} at {len(gaps)} other sizes{limit}"
+
+
+def _export(network: nn.Module, path: Path, traced: Shape, checked: Sequence[Shape]) -> list[float]:
+    twin, dynamic = copy.deepcopy(network), traced not in checked
     stand_ins = {kind: other for f in FAMILIES for kind, other in f.export_stand_ins.items()}
-    example = torch.zeros(1 if size else 2, channels, *size or TRACED_SIZE)
     for module in twin.modules():
         module.__class__ = stand_ins.get(type(module), type(module))
+    example = torch.zeros(traced[0], geometry_of(network).channels, *traced[1:])
     with atomic(path) as draft:
         try:
-            to_onnx(twin, example, draft, dynamic=size is None)
-            return verify_onnx(network, draft, [(1, *size)] if size else CHECKED_SHAPES)
+            to_onnx(twin, example, draft, dynamic=dynamic)
+            return verify_onnx(network, draft, checked)
         except (UserError, OSError):
             raise
         except Exception as error:  # ONNX Runtime's errors share no base class
-            raise UserError(
+            raise Mismatch(
                 f"The export failed with torch {torch.__version__}: {cause_of(error)}\n"
-                f"Nothing was written. A newer torch may succeed{'' if size else ', or --size'}."
+                f"Nothing was written. A newer torch may succeed{', or --size' * dynamic}."
             ) from None
 
 
-def verify_onnx(network: nn.Module, path: Path, shapes: Sequence[tuple[int, ...]]) -> list[float]:
+def verify_onnx(network: nn.Module, path: Path, shapes: Sequence[Shape]) -> list[float]:
     runtime = require("onnxruntime", "onnx")
     session = runtime.InferenceSession(str(path), providers=["CPUExecutionProvider"])
     generator, c, gaps = torch.Generator().manual_seed(0), geometry_of(network).channels, []
@@ -88,7 +109,7 @@ def verify_onnx(network: nn.Module, path: Path, shapes: Sequence[tuple[int, ...]
         theirs = torch.from_numpy(session.run(None, {"input": images.numpy()})[0])
         gap = float((theirs - ours).abs().max()) if theirs.shape == ours.shape else float("inf")
         if not gap <= TOLERANCE:
-            raise UserError(
+            raise Mismatch(
                 f"ONNX Runtime differs by {gap:.2g} at {w}x{h}, past {TOLERANCE:g}. "
                 "Nothing was written."
             )

@@ -85,6 +85,6 @@ def _row(cells: dict[str, str], columns: dict[str, Column]) -> Row:
 def _number(text: str, unit: float) -> float | None:
     if (text := text.strip()) in ("", "-", "\N{EN DASH}", "\N{EM DASH}"):
         return None
-    if not re.fullmatch(r"-?([0-9]+\.?[0-9]*|\.[0-9]+)", text):
+    if not re.fullmatch(r"-?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})?", text):
         raise UserError(f"{text} is not a plain number, such as 32.19 or 1268.")
     return float(text) * unit

@@ -1,5 +1,6 @@
 """One line of the report."""
 
+import re
 from dataclasses import dataclass, field
 
 Scores = dict[str, dict[str, float]]  # by data set, then by metric
@@ -38,4 +39,4 @@ def metrics(rows: list[Row]) -> list[str]:
 
 
 def one_line(text: str) -> str:
-    return " ".join("".join(c if c.isprintable() else " " for c in text).split())
+    return re.sub(r"[\s\x00-\x1f\x7f]+", " ", text).strip()

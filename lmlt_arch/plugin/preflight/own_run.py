@@ -37,7 +37,7 @@ def use_own_weights(opt: Options, notes: list[str]) -> None:
             f"There are no weights in {Path('experiments', name, 'models')}. "
             "To train them, run `basicsr train` on the training file, under this `name`."
         )
-    opt["path"] |= {"pretrain_network_g": str(weights), "param_key_g": None}
+    opt["path"]["pretrain_network_g"] = str(weights)
     step, total = max(_numbered(name), default=0), (opt.get("train") or {}).get("total_iter")
     if weights.stem != "net_g_latest" and isinstance(total, int | float) and step < total:
         notes.append(
@@ -45,19 +45,24 @@ def use_own_weights(opt: Options, notes: list[str]) -> None:
         )
 
 
-def as_test(opt: Options, forced: Collection[str], channels: int, notes: list[str]) -> None:
+def forget_param_key(opt: Options, forced: Collection[str]) -> None:
+    """The file's is that of other weights."""
+    if "path:param_key_g" not in forced:
+        opt["path"]["param_key_g"] = None
+
+
+def as_test(opt: Options, forced: Collection[str], takes_rgb: bool, notes: list[str]) -> None:
     """Turns a validated training file into the test of its run, in place."""
     if "path:pretrain_network_g" not in forced:
-        key = opt["path"]["param_key_g"]  # the file's is that of the weights that it starts from
         use_own_weights(opt, notes)
-        opt["path"]["param_key_g"] = key if "path:param_key_g" in forced else None
+    forget_param_key(opt, forced)
     opt["path"]["resume_state"] = None
 
     train = opt["datasets"].pop("train")
     own = {key: section for key, section in opt["datasets"].items() if section}
     named = {key: section for key, section in own.items() if key.startswith("test")}
     # The benchmarks are photos in colour, which a network for grey images has no use for.
-    benchmarks = _benchmarks(opt["scale"], train) if channels == 3 or train["color"] else {}
+    benchmarks = _benchmarks(opt["scale"], train) if takes_rgb or train["color"] else {}
     opt["datasets"] = named or benchmarks or own
     if not opt["datasets"]:
         raise UserError(

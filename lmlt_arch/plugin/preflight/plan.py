@@ -104,7 +104,8 @@ def planned(request: Request, root: Path) -> Iterator[Plan]:
             network = components.build_network(plan.opt["network_g"])
             plan.geometry = check_geometry(network, plan.opt)
             if not training and is_for_training(plan.opt):
-                as_test(plan.opt, forced_keys(request.forced), plan.channels, plan.notes)
+                takes_rgb = bool(plan.geometry and plan.geometry.channels == 3)
+                as_test(plan.opt, forced_keys(request.forced), takes_rgb, plan.notes)
             complete(plan.opt, root, training, request.debug, plan.notes)
             if request.runs and plan.opt["rank"] == 0:
                 _check_home(plan.home)

@@ -40,7 +40,7 @@ def objective(
         losses |= {name: loss * share for name, loss in terms if loss is not None}
     for each in criteria.listed:
         found = each.terms(output, taught[each.teacher] if each.teacher else gt)
-        if not losses.keys().isdisjoint(found):
+        if any(name in losses for name in found):
             raise ValueError(f"{each.name} has a term of another loss's name. Set its `name`.")
         losses |= {name: loss * _weight(each.criterion, share) for name, loss in found.items()}
     return losses
