@@ -224,7 +224,7 @@ def test_the_fused_kernel_serves_a_subclass_until_its_trunk_changes():
     network = scrambled(Gated())
     model = tune_any(network)
     assert "fused CPU kernel" in model.describe()
-    assert 0 < gap(model(IMAGES), network(IMAGES)) < 1e-5 and model.seen is IMAGES
+    assert 0 < gap(network(IMAGES.clone()), model(IMAGES)) < 1e-5 and network.seen is IMAGES
     network.feats[0].lhsb.mfr[0].__class__ = Halved
     assert "fused" not in model.describe() and "unchanged layers" in model.describe()
     assert 0 < gap(model(IMAGES), network(IMAGES)) < 1e-5

@@ -1,6 +1,5 @@
 """Adding behaviour to someone else's network, which keeps its name, keys and class."""
 
-import copy
 import functools
 from typing import Any
 
@@ -8,9 +7,12 @@ from torch import nn
 
 
 def mixed_in(network: nn.Module, front: type, *behind: type) -> nn.Module:
-    """A twin with the same modules, whose class has these before and behind its own."""
-    twin = copy.copy(network)
-    twin.__class__ = _class_of((front, _recipe(type(network)), *behind))
+    """A twin whose class has these before and behind its own.
+
+    It shares the network's attributes, so what a forward keeps on itself is not lost with the twin.
+    """
+    twin = _blank((front, _recipe(type(network)), *behind))
+    object.__setattr__(twin, "__dict__", vars(network))
     return twin
 
 

@@ -87,13 +87,13 @@ def _authors_step(model: TunedSRModel) -> Callable[[], None]:
     network, settings = Plain(model.net_g), model.opt["train"]["optim_g"] | {"lr": 0.0}
     kind = OPTIMIZERS[type(model.optimizer_g).__name__]
     optimizer = kind(network.parameters(), **settings)
-    criteria = model.criteria()
+    criteria = model.step_criteria()
     size = model.opt["train"]["micro_batch_size"] or len(model.lq)
 
     def step() -> None:
         optimizer.zero_grad()
         for lq, gt in zip(model.lq.split(size), model.gt.split(size), strict=True):
-            taught, share = model.taught(lq), len(lq) / len(model.lq)
+            taught, share = model.teacher_outputs(lq), len(lq) / len(model.lq)
             losses = objective(network, criteria, lq, gt, taught, share, torch.float32)
             cast(Tensor, sum(losses.values())).backward()
         optimizer.step()

@@ -168,10 +168,10 @@ class SafeModel(BaseModel):
         if self.writes:
             nets, keys = (net, param_key) if isinstance(net, list) else ([net], [param_key])
             name = f"{net_label}_{'latest' if current_iter == -1 else current_iter}.pth"
-            record = self.record(self.current_iter) if net_label == "net_g" else {}
+            record = self.checkpoint_record(self.current_iter) if net_label == "net_g" else {}
             save_file(self.weights_of(nets, keys) | record, Path(self.opt["path"]["models"], name))
 
-    def record(self, step: int | str) -> dict[str, Any]:
+    def checkpoint_record(self, step: int | str) -> dict[str, Any]:
         """What the generator's weights do not tell. BasicSR and spandrel pass over it."""
         training = {"experiment": self.opt["experiment"], "seed": self.opt["manual_seed"]}
         return {

@@ -59,8 +59,8 @@ class TunedSRModel(SRModel, SafeModel):
     def _prepare_step(self) -> None:
         train = self.opt["train"]
         self.cri_fft = build_loss(train["fft_opt"]).to(self.device) if train["fft_opt"] else None
-        self.listed = build_listed(train, self.device)
-        self.teachers = build_teachers(train, self.device)
+        self._listed_losses = build_listed(train, self.device)
+        self._loss_teachers = build_teachers(train, self.device)
         self.dtype = PRECISIONS[train["precision"]]
         self.scaler = torch.GradScaler(self.device.type, enabled=self.dtype == torch.float16)
         ready_for_training(self.get_bare_model(self.net_g), train["precision"], train["kernel"])
@@ -77,27 +77,27 @@ class TunedSRModel(SRModel, SafeModel):
         elif hasattr(self, "gt"):  # a training batch's truth is not this image's
             del self.gt
 
-    def criteria(self) -> Criteria:
+    def step_criteria(self) -> Criteria:
         upstream = (getattr(self, name, None) for name in ("cri_pix", "cri_fft", "cri_perceptual"))
-        return Criteria._make((*upstream, self.listed))
+        return Criteria._make((*upstream, self._listed_losses))
 
     @torch.no_grad()
-    def taught(self, lq: Tensor) -> dict[str, Tensor]:
-        return {name: teacher(lq) for name, teacher in self.teachers.items()}
+    def teacher_outputs(self, lq: Tensor) -> dict[str, Tensor]:
+        return {name: teacher(lq) for name, teacher in self._loss_teachers.items()}
 
     def optimize_parameters(self, current_iter: int) -> None:
         """Nothing in here waits for the GPU."""
         self.took_our_step = True
         self.optimizer_g.zero_grad()
         size = self.opt["train"]["micro_batch_size"] or len(self.lq)
-        criteria = self.criteria()
+        criteria = self.step_criteria()
         totals: dict[str, Tensor] = {}
         wrapped = cast(DistributedDataParallel, self.net_g)  # where opt["dist"] is set
         for start in range(0, len(self.lq), size):
             lq, gt = self.lq[start : start + size], self.gt[start : start + size]
             more_follow = self.opt["dist"] and start + size < len(self.lq)
             with wrapped.no_sync() if more_follow else nullcontext():
-                taught, share = self.taught(lq), len(lq) / len(self.lq)
+                taught, share = self.teacher_outputs(lq), len(lq) / len(self.lq)
                 losses = self.objective(self.net_g, criteria, lq, gt, taught, share, self.dtype)
                 totals = {name: totals.get(name, 0) + v.detach() for name, v in losses.items()}
                 self.scaler.scale(torch.stack(list(losses.values())).sum()).backward()
@@ -225,4 +225,4 @@ class TunedSRModel(SRModel, SafeModel):
             return
         nets = [self.net_g, *([self.net_g_ema] if hasattr(self, "net_g_ema") else [])]
         weights = self.weights_of(nets, ["params", "params_ema"][: len(nets)])
-        save_file(weights | self.record("best") | {"best": record}, path)
+        save_file(weights | self.checkpoint_record("best") | {"best": record}, path)
