@@ -147,7 +147,7 @@ def test_lam_is_finite_on_a_flat_patch_and_the_index_spans_its_range():
 
 
 def test_feature_maps_come_per_level_without_the_padding():
-    maps = features.feature_maps(Model("", LMLT(8, 2), 4), torch.rand(1, 3, 40, 72), block=1)
+    maps = features.feature_maps(Model("", LMLT(8, 2)), torch.rand(1, 3, 40, 72), block=1)
     assert {name: values.shape for name, values in maps.items()} == {
         "Level 3": (5, 9),
         "Level 2": (10, 18),

@@ -17,7 +17,10 @@ from lmlt_arch.recipes.table import PUBLISHED
 class Model:
     label: str
     network: nn.Module
-    scale: int
+
+    @property
+    def scale(self) -> int:
+        return geometry_of(self.network).scale
 
     @property
     def channels(self) -> int:
@@ -25,7 +28,7 @@ class Model:
 
 
 def _model(rebuilt: rebuilding.Rebuilt) -> Model:
-    return Model(rebuilt.name, rebuilt.network, geometry_of(rebuilt.network).scale)
+    return Model(rebuilt.name, rebuilt.network)
 
 
 def from_weights(source: str, file: Path | None = None, forced: Sequence[str] = ()) -> Model:
@@ -43,7 +46,7 @@ def untrained(name: str) -> Model:
     recipe = PUBLISHED[name]
     family = next(family for family in FAMILIES if family.name == recipe.kind)
     network = family.network(**recipe.settings, upscaling_factor=recipe.scale)
-    return Model(name, network.eval().requires_grad_(False), recipe.scale)
+    return Model(name, network.eval().requires_grad_(False))
 
 
 def is_own_module(module: nn.Module) -> bool:

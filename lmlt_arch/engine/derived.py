@@ -3,7 +3,6 @@
 import copy
 from typing import Any, cast
 
-import torch
 from torch import Tensor, nn
 
 from lmlt_arch.engine.backend import in_precision
@@ -11,7 +10,7 @@ from lmlt_arch.engine.cpu.training import kernel_stand_ins
 from lmlt_arch.engine.devices import arithmetic
 from lmlt_arch.engine.geometry import geometry_of
 from lmlt_arch.engine.mixins import mixed_in
-from lmlt_arch.engine.observers import operators_are_observed
+from lmlt_arch.engine.observers import needs_gradients, operators_are_observed
 from lmlt_arch.engine.stand_ins import standing_in
 from lmlt_arch.engine.stock import Stock, examine, top_level_names
 from lmlt_arch.engine.tuned import Tuned, check_precision, tunable, tune
@@ -23,7 +22,7 @@ _PRECISION = "_lmlt_arch_precision"
 
 class _Front(nn.Module):
     def forward(self, x: Tensor, *more: Any, **settings: Any) -> Any:
-        if self.training or operators_are_observed() or _needs_gradients(self, x):
+        if self.training or operators_are_observed() or needs_gradients(x, self.parameters()):
             return super().forward(x, *more, **settings)
         with arithmetic(x.device, "float32"), standing_in(kernel_stand_ins(self)):
             return super().forward(x, *more, **settings)
@@ -66,10 +65,6 @@ def _trunk(network: nn.Module) -> Tuned | None:
     if not isinstance(examine(view), Stock) or any(m.training for m in view.modules()):
         return None
     return tune(view, vars(network)[_PRECISION])
-
-
-def _needs_gradients(network: nn.Module, x: Tensor) -> bool:
-    return torch.is_grad_enabled() and any(t.requires_grad for t in (x, *network.parameters()))
 
 
 def tune_any(network: nn.Module, precision: str = "float32") -> Tuned:

@@ -1,7 +1,9 @@
 """What would notice if a network's modules and operators were not called one by one."""
 
+from collections.abc import Iterable
+
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.autograd import forward_ad
 from torch.nn.modules import module as every_module
 from torch.overrides import _get_current_function_mode_stack
@@ -19,6 +21,10 @@ def operators_are_observed() -> bool:
         # `torch.set_default_device` is a mode too, but touches only new tensors.
         or not all(isinstance(mode, DeviceContext) for mode in _get_current_function_mode_stack())
     )
+
+
+def needs_gradients(x: Tensor, weights: Iterable[Tensor]) -> bool:
+    return torch.is_grad_enabled() and any(t.requires_grad for t in (x, *weights))
 
 
 def is_hooked(module: nn.Module) -> bool:

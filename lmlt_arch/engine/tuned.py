@@ -3,7 +3,6 @@
 import copy
 from typing import cast
 
-import torch
 from torch import Tensor, nn
 
 from lmlt_arch.common.errors import UserError, nearest
@@ -11,7 +10,7 @@ from lmlt_arch.engine.backend import Backend, in_precision
 from lmlt_arch.engine.cpu.inference import FusedKernel
 from lmlt_arch.engine.devices import PRECISIONS, arithmetic
 from lmlt_arch.engine.gpu.inference import TritonStrips
-from lmlt_arch.engine.observers import is_hooked, operators_are_observed
+from lmlt_arch.engine.observers import is_hooked, needs_gradients, operators_are_observed
 from lmlt_arch.engine.stock import Edited, Stock, examine
 from lmlt_arch.engine.strips import Strips, WholeImage
 from lmlt_arch.families import FAMILIES
@@ -30,7 +29,7 @@ class Tuned(nn.Module):
             return super().forward(x)
         found = self._examined()
         weights = found.weights if isinstance(found, Stock) else self.parameters()
-        if torch.is_grad_enabled() and any(t.requires_grad for t in (x, *weights)):
+        if needs_gradients(x, weights):
             return super().forward(x)
         if isinstance(found, Edited):
             with arithmetic(x.device, "float32"):

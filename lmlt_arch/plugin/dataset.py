@@ -32,9 +32,9 @@ class CheckedPairs(PairedImageDataset):
 
     as_integers = False  # whether a sample holds its pixels as stored: (H, W, C), 8 or 16 bits
 
-    def __init__(self, opt: Options, channels: int = 3) -> None:
-        """Not the parent's, whose listing fails on stray files. `channels` are the network's."""
-        self.channels = 3 if opt["color"] else channels
+    def __init__(self, opt: Options, channels: int) -> None:
+        """Not the parent's, whose listing fails on stray files. Pictures are read as `channels`."""
+        self.channels = channels
         self.opt, self.scale, self.training = opt, opt["scale"], opt["phase"] == "train"
         self.truths, self.inputs = (
             open_storage(Path(opt[k])) for k in ("dataroot_gt", "dataroot_lq")

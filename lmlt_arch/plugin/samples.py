@@ -47,7 +47,7 @@ class CheckedInputs(SingleImageDataset):
 
     def __init__(self, opt: Options, channels: int) -> None:
         super().__init__({key: value for key, value in opt.items() if value is not None})
-        self.opt, self.channels = opt, 3 if opt["color"] else channels
+        self.opt, self.channels = opt, channels
         self.paths = [path for path in self.paths if is_picture(Path(path).name)]
         for path in self.paths:
             self._read(path)

@@ -5,12 +5,11 @@ import io
 import re
 from pathlib import Path
 
-from lmlt_arch.analysis.report.rows import DISTANCES, PAPER, Row, Scores, data_sets, metrics
+from lmlt_arch.analysis.report.rows import DISTANCES, HEADS, PAPER, Row, Scores, data_sets, metrics
 from lmlt_arch.common.errors import UserError, naming
 from lmlt_arch.recipes.table import BENCHMARKS
 
 MAX_BYTES = 1 << 20
-_OWN = ("model", "scale", "source", "params (k)", "mult-adds (g)")
 _FORM = (
     "Its columns, between commas, are Model, Scale, and any of Source, Params (K), "
     "Mult-adds (G) and scores such as Set5 PSNR or Set5 PSNR/SSIM."
@@ -41,7 +40,7 @@ def read_papers(path: Path, measured: list[Row]) -> list[Row]:
         columns = {
             key: _column(head, measured)
             for head, key in zip(heads, keys, strict=True)
-            if key not in ("", *_OWN)
+            if key not in ("", *map(str.lower, HEADS))
         }
     rows = []
     for number, cells in body:

@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 from tabulate import tabulate
 
-from lmlt_arch.analysis.report.rows import DISTANCES, Row, data_sets, metrics, one_line
+from lmlt_arch.analysis.report.rows import DISTANCES, HEADS, Row, data_sets, metrics, one_line
 
-_HEADS = ["Model", "Scale", "Source", "Params (K)", "Mult-adds (G)"]
 _LATEX = {
     **{mark: f"\\{mark}" for mark in "&%$#_{}"},
     **{mark: f"{{{mark}}}" for mark in "[]*"},  # after a line break, these would be its arguments
@@ -106,7 +105,7 @@ def _grid(rows: list[Row], sets: list[str], names: list[str], style: _Style) -> 
 
     heads = [style.escape(one_line(f"{name} {'/'.join(names).upper()}")) for name in sets]
     body = [_leading(row, style.escape, "-") + [cell(row, name) for name in sets] for row in rows]
-    return [_HEADS + heads, *body]
+    return [HEADS + heads, *body]
 
 
 def _not_a_formula(text: str) -> str:
@@ -126,5 +125,5 @@ def _csv(rows: list[Row], sets: list[str], names: list[str]) -> str:
     heads = [_not_a_formula(one_line(f"{d} {m.upper()}{kind}")) for d, m, kind in columns]
     body = [_leading(r, _not_a_formula, "") + [figure(r, *c) for c in columns] for r in rows]
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([_HEADS + heads, *body])
+    csv.writer(text, lineterminator="\n").writerows([HEADS + heads, *body])
     return text.getvalue()

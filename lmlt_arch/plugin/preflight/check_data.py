@@ -81,6 +81,7 @@ def build_datasets(opt: Options, channels: int, notes: list[str]) -> dict[str, A
 
 
 def _build(kind: Any, section: Options, channels: int) -> Any:
+    channels = 3 if section["color"] else channels  # the luma is taken from RGB
     if kind is PairedImageDataset and section["io_backend"]["type"] != "memcached":
         return CheckedPairs(section, channels)
     if kind is SingleImageDataset and section["io_backend"]["type"] == "disk":

@@ -17,15 +17,19 @@ def is_for_training(opt: Options) -> bool:
     return isinstance(opt.get("datasets"), dict) and bool(opt["datasets"].get("train"))
 
 
+def _models(name: str) -> Path:
+    return Path("experiments", name, "models")
+
+
 def _numbered(name: str) -> dict[int, Path]:
-    files = Path("experiments", name, "models").glob("net_g_*.pth")
+    files = _models(name).glob("net_g_*.pth")
     steps = ((re.fullmatch("net_g_([0-9]+)", file.stem), file) for file in files)
     return {int(step[1]): file for step, file in steps if step}
 
 
 def latest_weights(name: str) -> Path | None:
     """The file called latest is written at the end, and is stale once the run has gone on."""
-    numbered, final = _numbered(name), Path("experiments", name, "models", "net_g_latest.pth")
+    numbered, final = _numbered(name), _models(name) / "net_g_latest.pth"
     files = [final] * final.is_file() + [numbered[step] for step in sorted(numbered)[-1:]]
     return max(files, key=lambda file: file.stat().st_mtime, default=None)
 
@@ -34,7 +38,7 @@ def use_own_weights(opt: Options, notes: list[str]) -> None:
     name = opt["name"]
     if (weights := latest_weights(name)) is None:
         raise UserError(
-            f"There are no weights in {Path('experiments', name, 'models')}. "
+            f"There are no weights in {_models(name)}. "
             "To train them, run `basicsr train` on the training file, under this `name`."
         )
     opt["path"]["pretrain_network_g"] = str(weights)
