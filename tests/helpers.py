@@ -136,6 +136,10 @@ def train_file(data, file="train.yml", steps=8, **changes):
     return _write(options, changes, file)
 
 
+def on(device):
+    return {"num_gpu": int(device.type == "cuda"), "datasets__train__pin_memory": True}
+
+
 def scoring_file(data, weights, file="test.yml", **changes):
     options = _common() | {"datasets": {"test_1": pairs(data, "Held")}}
     options["path"] = {"pretrain_network_g": weights and str(weights)}

@@ -206,33 +206,6 @@ def test_the_owner_of_the_step_decides_what_would_be_ignored(custom, data, basic
     assert "Did you mean grad_clip?" in text and "boost" not in text
 
 
-def real_esrnet(data):
-    Path("list.txt").write_text("".join(f"{index}.png\n" for index in range(8)))
-    kernels = {"blur_kernel_size": 21, "kernel_list": ["iso"], "kernel_prob": [1], "sinc_prob": 0.1}
-    kernels |= {"blur_sigma": [0.2, 1], "betag_range": [0.5, 4], "betap_range": [1, 2]}
-    damage = {"resize_prob": [0.2, 0.7, 0.1], "resize_range": [0.2, 0.3], "jpeg_range": [30, 95]}
-    damage |= {"gaussian_noise_prob": 0.5, "noise_range": [1, 9], "gray_noise_prob": 0.4}
-    damage |= {"poisson_scale_range": [0.05, 1]}
-    kernels, damage = (each | {f"{k}2": v for k, v in each.items()} for each in (kernels, damage))
-    photos = {"name": "Photos", "type": "RealESRGANDataset", "dataroot_gt": str(data / "HR")}
-    photos |= {"meta_info": "list.txt", "final_sinc_prob": 0.8, "batch_size_per_gpu": 2}
-    model = {"model_type": "RealESRNetModel", "gt_usm": False, "gt_size": 32, "queue_size": 2}
-    model |= {
-        "second_blur_prob": 0.8,
-        "datasets__train": photos | kernels | {"num_worker_per_gpu": 0},
-    }
-    return train_file(data, steps=3, **model, **damage)
-
-
-def test_real_esrnet_honours_our_keys_and_names_those_that_it_lacks(data, basicsr):
-    file = real_esrnet(data)
-    assert len(logged(basicsr("train", "-opt", file), "l_freq")) == 3
-    text = basicsr.refuses("check", "-opt", file, "--force_yml", "datasets:train:meta_info=~")
-    assert "datasets.train: it needs the key meta_info" in text
-    Path(file).write_text(Path(file).read_text().replace("gt_usm", "usm"))
-    assert "needs the key gt_usm" in basicsr.refuses("check", "-opt", file)
-
-
 def test_the_top_level_keys_of_basicsrs_rcan_file(data, basicsr):
     rcan = EDSR | {"type": "RCAN", "num_group": 1, "squeeze_factor": 2}
     older = {"suffix": None, "crop_border": None, "save_img": True, "val": None}

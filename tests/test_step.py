@@ -5,7 +5,16 @@ from pathlib import Path
 import pytest
 import torch
 from forked import two_ranks
-from helpers import checkpoint, logged, logged_steps, saved, scoring_file, train_file, weight_gap
+from helpers import (
+    checkpoint,
+    logged,
+    logged_steps,
+    on,
+    saved,
+    scoring_file,
+    train_file,
+    weight_gap,
+)
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -18,10 +27,6 @@ from lmlt_arch.plugin.run.sr_model import TunedSRModel
 LMLT = {"type": "LMLT", "dim": 36, "n_blocks": 1, "scale": 2}
 QUIET = {"logger__print_freq": 6, "logger__save_checkpoint_freq": 99, "val__val_freq": 99}
 EVERYDAY = {"train__grad_clip": 0.1, "train__losses": [{"type": "MSELoss", "teacher": "net.pth"}]}
-
-
-def on(device):
-    return {"num_gpu": int(device.type == "cuda"), "datasets__train__pin_memory": True}
 
 
 class Reads(TorchDispatchMode):

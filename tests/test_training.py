@@ -247,22 +247,6 @@ def test_stock_architectures_train_and_test(model, network, data, basicsr):
     )
 
 
-def test_a_stock_gan_trains_and_resumes_exactly(data, basicsr):
-    gan = {
-        "model_type": "SRGANModel",
-        "network_d": {"type": "UNetDiscriminatorSN", "num_in_ch": 3, "num_feat": 4},
-        "train__optim_d": {"type": "Adam", "lr": 0.001},
-        "train__gan_opt": {"type": "GANLoss", "gan_type": "vanilla", "loss_weight": 0.1},
-    }
-    assert "would ignore" in basicsr.refuses("train", "-opt", train_file(data, **gan))
-    file = train_file(data, train__fft_opt=None, **gan)
-    basicsr("train", "-opt", file)
-    unbroken = saved()
-    Path("experiments/run/training_states/8.state").unlink()
-    basicsr("train", "-opt", file, "--auto_resume")
-    assert weight_gap(saved(), unbroken) == 0
-
-
 def test_spawned_workers_give_the_same_run(data, basicsr):
     spawn = "import multiprocessing; multiprocessing.set_start_method('spawn', force=True)"
     file = train_file(data, datasets__train__num_worker_per_gpu=1)

@@ -6,6 +6,7 @@ from pathlib import Path
 from lmlt_arch.common.custom_code import NOTE, PACKAGE
 from lmlt_arch.common.files import write_atomically, write_texts
 from lmlt_arch.data.sources import WEIGHTS_FOLDER
+from lmlt_arch.recipes.photo_templates import photo_files
 from lmlt_arch.recipes.table import RECIPES
 from lmlt_arch.recipes.templates import option_files
 
@@ -17,7 +18,8 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     options = args.folder / "options"
-    texts = {options / path: text for path, text in option_files(RECIPES.values()).items()}
+    files = option_files(RECIPES.values()) | photo_files()
+    texts = {options / path: text for path, text in files.items()}
     written = write_texts(texts, force=args.force)
     for folder in ("datasets", WEIGHTS_FOLDER):
         (args.folder / folder).mkdir(parents=True, exist_ok=True)

@@ -3,6 +3,7 @@
 import numpy as np
 from PIL import Image
 
+from lmlt_arch.images.opencv import cv2
 from lmlt_arch.images.pictures import Pixels
 
 
@@ -30,6 +31,16 @@ def _shrink_rows(image: Pixels, scale: int) -> Pixels:
     return _rounded(total, image)
 
 
+def _shrink_quickly(image: Pixels, scale: int) -> Pixels:
+    """At x2 and x4 the weights have 12 bits, so float32 sums 8-bit pixels exactly in any order."""
+    taps = _cubic((np.arange(4 * scale) - 2 * scale + 0.5) / scale) / scale
+    one, first, mirror = np.ones(1), 3 * scale // 2, cv2.BORDER_REFLECT
+    down = cv2.sepFilter2D(image, cv2.CV_32F, one, taps, anchor=(0, first), borderType=mirror)
+    rows = _rounded(down[::scale], image)
+    across = cv2.sepFilter2D(rows, cv2.CV_32F, taps, one, anchor=(first, 0), borderType=mirror)
+    return np.atleast_3d(_rounded(across[:, ::scale], image))
+
+
 def _rounded(values: Pixels, like: Pixels) -> Pixels:
     return np.floor(values + 0.5).clip(0, np.iinfo(like.dtype).max).astype(like.dtype)
 
@@ -42,6 +53,8 @@ def trim(image: Pixels, multiple: int) -> Pixels:
 def downscale(image: Pixels, scale: int) -> Pixels:
     """(H, W, C) to (H // scale, W // scale, C). It rounds after each axis, as MATLAB does."""
     image = trim(image, scale)
+    if image.dtype == np.uint8 and scale in (2, 4) and image.size:
+        return _shrink_quickly(image, scale)
     for _ in range(2):
         image = np.ascontiguousarray(_shrink_rows(image, scale).swapaxes(0, 1))
     return image

@@ -3,6 +3,7 @@
 import math
 import os
 import random
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -27,44 +28,75 @@ TRAINING_TRIAL, VALIDATION_TRIAL = 100_000_000, 1_000_000_000
 COMPARED_PAIRS, COMPARED_PIXELS = 48, 25_000_000  # whichever comes first
 
 
-class CheckedPairs(PairedImageDataset):
-    """Stands in for `PairedImageDataset`. `notes` tells what was left out or changed."""
+class StoredSet:
+    """What our data sets share. `notes` tells what was left out or changed."""
 
     as_integers = False  # whether a sample holds its pixels as stored: (H, W, C), 8 or 16 bits
+    with_clean = False  # whether a damaged sample also holds the standard bicubic input
+    shortest_side: int
 
     def __init__(self, opt: Options, channels: int) -> None:
-        """Not the parent's, whose listing fails on stray files. Pictures are read as `channels`."""
+        """Pictures are read as `channels`."""
         self.channels = channels
         self.opt, self.scale, self.training = opt, opt["scale"], opt["phase"] == "train"
-        self.truths, self.inputs = (
-            open_storage(Path(opt[k])) for k in ("dataroot_gt", "dataroot_lq")
-        )
+        self.truths = open_storage(Path(opt["dataroot_gt"]))
         self.notes: list[str] = []
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def _listed_truths(self) -> list[str]:
+        if self.opt["meta_info_file"] and not isinstance(self.truths, Database):
+            return list(read_index(Path(self.opt["meta_info_file"])))
+        return self.truths.keys()
+
+    def _survey(self, sizes: dict[Any, Header], truth_of: Callable[[Any], str]) -> int:
+        """Takes these entries, decodes a sample of them, and returns their number of pixels."""
+        if alpha := [truth_of(entry) for entry, size in sizes.items() if size.alpha]:
+            self.notes.append(f"{some(alpha)}: any transparent parts are laid over white.")
+        self.paths, self.images = list(sizes), len(sizes)
+        areas = [size.height * size.width for size in sizes.values()]
+        self.largest = areas.index(max(areas))
+        budget = TRAINING_TRIAL if self.training else VALIDATION_TRIAL
+        every = max(sum(areas) // budget + 1, len(self) // 2000 if self.training else 1)
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            list(pool.map(self._decode, self.paths[::every]))
+        return sum(areas)
+
+    def _decode(self, entry: Any) -> None:
+        raise NotImplementedError
+
+    def _draw_by_area(self, sizes: dict[Any, Header]) -> None:
+        """As its sub-images would be, so that no photo's parts are drawn more often."""
+        draws = {entry: math.ceil(h * w / STEP**2) for entry, (h, w, _) in sizes.items()}
+        self.paths = [entry for entry in sizes for _ in range(draws[entry])]
+
+    def _sample(self, images: dict[str, Pixels], paths: dict[str, str]) -> dict[str, Any]:
+        if self.as_integers:
+            return {**images, **paths}
+        tensors = {key: as_tensor(pixels, self.opt) for key, pixels in images.items()}
+        return {**tensors, **paths, DEPTH_KEY: 8 * images["gt"].itemsize}
+
+
+class CheckedPairs(StoredSet, PairedImageDataset):
+    """Stands in for `PairedImageDataset`, whose listing fails on stray files."""
+
+    def __init__(self, opt: Options, channels: int) -> None:
+        super().__init__(opt, channels)
+        self.inputs = open_storage(Path(opt["dataroot_lq"]))
         sizes = {pair: self._truth_size(*pair) for pair in self._pair_up()}
         if self.training:
             sizes = self._large_enough(sizes)
-        if alpha := [truth for (truth, _), size in sizes.items() if size.alpha]:
-            self.notes.append(f"{some(alpha)}: any transparent parts are laid over white.")
-        self.paths = list(sizes)
         self.shortest_side = min(min(size[:2]) for size in sizes.values())
-        pixels = sum(size.height * size.width for size in sizes.values())
-        self._try_decoding(pixels)
-        self._compare_content(pixels)
-        self.images = len(self.paths)
-        self.largest = max(range(len(self)), key=lambda i: math.prod(sizes[self.paths[i]][:2]))
+        self._compare_content(self._survey(sizes, lambda pair: pair[0]))
         self.is_raw = self.truths.is_raw and self.inputs.is_raw
         if self.training and self.is_raw:
-            # By area, as its sub-images would be, so that no photo's parts are drawn more often.
-            draws = {pair: math.ceil(h * w / STEP**2) for pair, (h, w, _) in sizes.items()}
-            self.paths = [pair for pair in sizes for _ in range(draws[pair])]
+            self._draw_by_area(sizes)
 
     def _pair_up(self) -> list[tuple[str, str]]:
-        truths = self.truths.keys()
-        in_lmdb = isinstance(self.truths, Database)
-        if in_lmdb != isinstance(self.inputs, Database):
+        if isinstance(self.truths, Database) != isinstance(self.inputs, Database):
             raise UserError(f"Of {self.truths.root} and {self.inputs.root}, only one is an LMDB.")
-        if self.opt["meta_info_file"] and not in_lmdb:
-            truths = list(read_index(Path(self.opt["meta_info_file"])))
+        truths = self._listed_truths()
         inputs = pair_up(self.truths, truths, self.inputs, self.opt["filename_tmpl"])
         return list(zip(truths, inputs, strict=True))
 
@@ -103,15 +135,9 @@ class CheckedPairs(PairedImageDataset):
             )
         return kept
 
-    def _try_decoding(self, pixels: int) -> None:
-        def decode(pair: tuple[str, str]) -> None:
-            for storage, key in zip((self.truths, self.inputs), pair, strict=True):
-                in_channels(storage.read(key).opaque(), self.channels, storage.locate(key))
-
-        budget = TRAINING_TRIAL if self.training else VALIDATION_TRIAL
-        every = max(pixels // budget + 1, len(self) // 2000 if self.training else 1)
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
-            list(pool.map(decode, self.paths[::every]))
+    def _decode(self, pair: tuple[str, str]) -> None:
+        for storage, key in zip((self.truths, self.inputs), pair, strict=True):
+            in_channels(storage.read(key).opaque(), self.channels, storage.locate(key))
 
     def _compare_content(self, pixels: int) -> None:
         def compare(pair: tuple[str, str]) -> str | None:
@@ -137,18 +163,15 @@ class CheckedPairs(PairedImageDataset):
         images = [gt[: lq.shape[0] * self.scale, : lq.shape[1] * self.scale], lq]
         if self.training:  # crop before converting: a patch is a small part of its image
             crops = paired_random_crop(*images, self.opt["gt_size"], self.scale, paths["gt_path"])
-            images = _augmented(crops, self.opt["use_hflip"], self.opt["use_rot"])
+            images = augmented(crops, self.opt["use_hflip"], self.opt["use_rot"])
         gt, lq = (
             in_channels(image, self.channels, path)
             for image, path in zip(images, paths.values(), strict=True)
         )
-        if self.as_integers:
-            return {"lq": lq, "gt": gt, **paths}
-        tensors = {"lq": as_tensor(lq, self.opt), "gt": as_tensor(gt, self.opt)}
-        return {**tensors, **paths, DEPTH_KEY: 8 * gt.itemsize}
+        return self._sample({"lq": lq, "gt": gt}, paths)
 
 
-def _augmented(patches: list[Pixels], flips: bool, turns: bool) -> list[Pixels]:
+def augmented(patches: list[Pixels], flips: bool, turns: bool) -> list[Pixels]:
     """The draws of BasicSR's `augment`, which would write into the map and leave a slow view."""
     mirror, upend, transpose = (on and random.random() < 0.5 for on in (flips, turns, turns))
     patches = [patch.astype(patch.dtype.newbyteorder("="), copy=False) for patch in patches]

@@ -17,12 +17,20 @@ class NotRegistered(UserError):
     pass
 
 
+def DamagedPhotoDataset(section: dict[str, Any], channels: int = 3) -> Any:
+    """The class itself cannot be registered: its module imports BasicSR, which calls `register`."""
+    from lmlt_arch.plugin.damage.dataset import DamagedPhotos
+
+    return DamagedPhotos(section, channels)
+
+
 def register() -> None:
     # Not at the top: importing BasicSR calls this function.
-    from basicsr.utils.registry import ARCH_REGISTRY, LOSS_REGISTRY
+    from basicsr.utils.registry import ARCH_REGISTRY, DATASET_REGISTRY, LOSS_REGISTRY
 
     networks: list[tuple[Any, type]] = [(ARCH_REGISTRY, family.network) for family in FAMILIES]
-    for registry, ours in (*networks, (LOSS_REGISTRY, FFTLoss)):
+    others = [(LOSS_REGISTRY, FFTLoss), (DATASET_REGISTRY, DamagedPhotoDataset)]
+    for registry, ours in (*networks, *others):
         for name in (ours.__name__, ours.__name__ + SUFFIX):
             if name not in registry:
                 registry._do_register(name, ours)  # older registries have no `suffix=`

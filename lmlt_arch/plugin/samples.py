@@ -16,6 +16,7 @@ from lmlt_arch.images.reading import read_picture
 from lmlt_arch.plugin.options.option_file import Options
 
 DEPTH_KEY = "bit_depth"  # in a sample: 16 has its result scored and saved in 16 bits
+CLEAN_KEY = "lq_clean"  # in a sample: the input as it would be without its damage
 
 
 def in_channels(pixels: Pixels, channels: int, name: object) -> Pixels:

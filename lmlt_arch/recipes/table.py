@@ -103,3 +103,6 @@ RECIPES = PUBLISHED | {
     for size, label, table, scales, changes in ABLATIONS
     for s in scales
 }
+PHOTO_RECIPES = {
+    f"LMLT_Tiny_photo_x{s}": Recipe(f"LMLT_Tiny_photo_x{s}", s, SIZES["LMLT_Tiny"]) for s in (2, 4)
+}

@@ -22,7 +22,7 @@ def _value(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
-def _head(recipe: Recipe, cards: str = "auto") -> str:
+def head_text(recipe: Recipe, cards: str = "auto") -> str:
     return f"""\
 {f"# {recipe.ablation}{chr(10)}" if recipe.ablation else ""}name: {recipe.name}
 model_type: SRModel
@@ -32,7 +32,7 @@ manual_seed: 10
 """
 
 
-def _network(recipe: Recipe) -> str:
+def network_text(recipe: Recipe) -> str:
     return "network_g:\n" + "".join(f"  {k}: {_value(v)}\n" for k, v in recipe.network_g.items())
 
 
@@ -48,7 +48,7 @@ def _benchmark(key: str, name: str, scale: int) -> str:
 """
 
 
-def _metrics(scale: int) -> str:
+def metrics_text(scale: int) -> str:
     return "  metrics:\n" + "".join(
         f"    {name}: {{type: calculate_{name}, crop_border: {scale}, test_y_channel: true}}\n"
         for name in ("psnr", "ssim")
@@ -66,7 +66,7 @@ def _train(recipe: Recipe, fork_loss: str | None) -> str:
         ratio = BATCH  # a stock epoch drops its last part of a batch, and the run then ends early
         losses = f"  pixel_opt: {{type: {fork_loss}, loss_weight: 1.0, fft_weight: {weight}}}"
     return f"""\
-{_head(recipe, cards)}
+{head_text(recipe, cards)}
 datasets:
   # {PREPARE_DIV2K}{" --tiles" if fork_loss else ""}
   # The paper trains on DF2K: give that command Flickr2K's photos as well.
@@ -85,7 +85,7 @@ datasets:
     dataset_enlarge_ratio: {ratio}
     pin_memory: true
 {_benchmark("val", BENCHMARKS[0], s)}
-{_network(recipe)}
+{network_text(recipe)}
 path:
   pretrain_network_g: ~
   strict_load_g: true
@@ -110,7 +110,7 @@ train:
 val:
   val_freq: 5000
   save_img: false
-{_metrics(s)}
+{metrics_text(s)}
 logger:
   print_freq: 100
   save_checkpoint_freq: 5000
@@ -124,10 +124,10 @@ def _test(recipe: Recipe, for_fork: bool) -> str:
     sets = "".join(_benchmark(f"test_{i}", name, recipe.scale) for i, name in enumerate(names, 1))
     key = "  param_key_g: params_ema\n" if for_fork else ""
     return f"""\
-{_head(recipe)}
+{head_text(recipe)}
 datasets:
 {sets}
-{_network(recipe)}
+{network_text(recipe)}
 path:
   pretrain_network_g: {recipe.weights.as_posix()}
 {key}  strict_load_g: true
@@ -135,4 +135,4 @@ path:
 val:
   save_img: true
   suffix: ~
-{_metrics(recipe.scale)}"""
+{metrics_text(recipe.scale)}"""

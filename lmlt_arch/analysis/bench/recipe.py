@@ -68,7 +68,7 @@ def combinations(opt: Options, held: Collection[str]) -> list[dict[str, Any]]:
 def try_ways(plan: Plan, held: Collection[str], rounds: int) -> Iterator[Way]:
     """On one device, with one device's share of the batch."""
     if not takes_our_step(plan.opt["model_type"]):
-        raise UserError(f"{plan.opt['model_type']} has its own step, which ignores these options.")
+        raise UserError(f"{plan.opt['model_type']} has its own step, which this cannot time.")
     opt: Options = plan.opt | {"num_gpu": min(plan.opt["num_gpu"], 1)}
     patches, threads = opt["datasets"]["train"]["batch_size_per_gpu"], torch.get_num_threads()
     drawn = next_batch(plan, torch.device("cpu"))

@@ -88,12 +88,12 @@ def _authors_step(model: TunedSRModel) -> Callable[[], None]:
     kind = OPTIMIZERS[type(model.optimizer_g).__name__]
     optimizer = kind(network.parameters(), **settings)
     criteria = model.step_criteria()
-    size = model.opt["train"]["micro_batch_size"] or len(model.lq)
 
     def step() -> None:
         optimizer.zero_grad()
-        for lq, gt in zip(model.lq.split(size), model.gt.split(size), strict=True):
-            taught, share = model.teacher_outputs(lq), len(lq) / len(model.lq)
+        for part in model.batch_parts():
+            lq, gt = model.lq[part], model.gt[part]
+            taught, share = model.teacher_outputs(part), len(lq) / len(model.lq)
             losses = objective(network, criteria, lq, gt, taught, share, torch.float32)
             cast(Tensor, sum(losses.values())).backward()
         optimizer.step()

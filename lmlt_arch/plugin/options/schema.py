@@ -18,7 +18,8 @@ from lmlt_arch.common.errors import UserError, nearest
 from lmlt_arch.plugin.options.option_file import Options
 
 CHECKED_MODELS = ("SRModel", "SwinIRModel")  # other models read keys that we cannot know
-CHECKED_SETS = ("PairedImageDataset", "SingleImageDataset")
+DAMAGED_SET = "DamagedPhotoDataset"  # it checks its own keys as it is built
+CHECKED_SETS = ("PairedImageDataset", "SingleImageDataset", DAMAGED_SET)
 
 
 def whole(value: Any) -> Any:
@@ -112,7 +113,8 @@ class Dataset(Section):
 
     @classmethod
     def accepts_any_key(cls, data: Options, model_is_checked: bool) -> bool:
-        return data.get("type", CHECKED_SETS[0]) not in CHECKED_SETS
+        kind = data.get("type", CHECKED_SETS[0])
+        return kind == DAMAGED_SET or kind not in CHECKED_SETS
 
 
 class Paths(ModelSection):
@@ -133,6 +135,7 @@ class Train(ModelSection):
     fft_opt: Component | None = None
     perceptual_opt: Component | None = None
     losses: list[Loss] | None = None
+    teacher_input: Literal["clean"] | None = None
     grad_clip: Annotated[float, Field(gt=0)] | None = None
     precision: Precision = "float32"
     compile: bool = False

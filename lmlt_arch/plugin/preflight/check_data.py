@@ -9,10 +9,10 @@ from basicsr.data.single_image_dataset import SingleImageDataset
 from basicsr.utils.registry import DATASET_REGISTRY
 
 from lmlt_arch.common.errors import UserError, blamed_on
-from lmlt_arch.plugin.dataset import CheckedPairs
+from lmlt_arch.plugin.dataset import CheckedPairs, StoredSet
 from lmlt_arch.plugin.options.option_file import Options
 from lmlt_arch.plugin.options.schema import CHECKED_SETS
-from lmlt_arch.plugin.registration import look_up
+from lmlt_arch.plugin.registration import DamagedPhotoDataset, look_up
 from lmlt_arch.plugin.samples import CheckedInputs
 from lmlt_arch.recipes.table import PREPARE_DIV2K
 
@@ -84,6 +84,8 @@ def _build(kind: Any, section: Options, channels: int) -> Any:
     channels = 3 if section["color"] else channels  # the luma is taken from RGB
     if kind is PairedImageDataset and section["io_backend"]["type"] != "memcached":
         return CheckedPairs(section, channels)
+    if kind is DamagedPhotoDataset:
+        return kind(section, channels)
     if kind is SingleImageDataset and section["io_backend"]["type"] == "disk":
         return CheckedInputs(section, channels)
     # BasicSR's sets ask whether a key is present, not whether it is set.
@@ -98,7 +100,7 @@ def _check_scoring(dataset: Any, metrics: Options, where: str) -> None:
         window = {"calculate_psnr": 1, "calculate_ssim": 11}.get(metric["type"])
         if window and isinstance(dataset, SingleImageDataset):
             raise UserError(f"val.metrics.{name} needs truth images, and {where} has none.")
-        if window and isinstance(dataset, CheckedPairs):
+        if window and isinstance(dataset, StoredSet):
             needed = 2 * metric["crop_border"] + window
             if dataset.shortest_side < needed:
                 raise UserError(

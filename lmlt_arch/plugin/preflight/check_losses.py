@@ -9,7 +9,7 @@ from lmlt_arch.common.files import Names
 from lmlt_arch.engine.geometry import Geometry, geometry_of
 from lmlt_arch.plugin.options.components import check_loss
 from lmlt_arch.plugin.options.option_file import Options
-from lmlt_arch.plugin.options.schema import CHECKED_MODELS, Loss
+from lmlt_arch.plugin.options.schema import CHECKED_MODELS, DAMAGED_SET, Loss
 from lmlt_arch.plugin.rebuilding import rebuild
 
 # The single keys, with the names that they are logged under.
@@ -56,6 +56,10 @@ def check_losses(opt: Options, student: Geometry | None) -> None:
         if entry["teacher"]:
             with naming(f"{where}.teacher"):
                 _check_teacher(geometry_of(teacher_of(entry)), student)
+    if train["teacher_input"] and not any(entry["teacher"] for entry in train["losses"] or ()):
+        raise UserError("train.teacher_input: no entry of train.losses has a teacher.")
+    if train["teacher_input"] and opt["datasets"]["train"]["type"] != DAMAGED_SET:
+        raise UserError(f"train.teacher_input: only a {DAMAGED_SET} knows the clean input.")
     if opt["model_type"] in CHECKED_MODELS and not any(train[key] for key in (*SINGLE, "losses")):
         raise UserError(f"train: there is no loss. Set one of {', '.join(SINGLE)}, losses.")
 

@@ -4,25 +4,27 @@ from copy import deepcopy
 from unittest.mock import patch
 
 from basicsr.models.base_model import BaseModel
-from basicsr.models.realesrgan_model import RealESRGANModel
-from basicsr.models.realesrnet_model import RealESRNetModel
 from basicsr.models.sr_model import SRModel
+from basicsr.models.srgan_model import SRGANModel
 from basicsr.utils.registry import MODEL_REGISTRY
 from torch import Tensor
 
 from lmlt_arch.plugin.options.option_file import Options
 from lmlt_arch.plugin.registration import look_up
 from lmlt_arch.plugin.run.base_model import SafeModel
+from lmlt_arch.plugin.run.gan_model import TunedSRGANModel
+from lmlt_arch.plugin.run.pool import keeps_a_pool
 from lmlt_arch.plugin.run.sr_model import TunedSRModel
+
+_STAND_INS = {SRGANModel: TunedSRGANModel, SRModel: TunedSRModel, BaseModel: SafeModel}
 
 
 def model_class(model_type: str) -> type[SafeModel]:
     """The named class's own methods still come first."""
     named = look_up(MODEL_REGISTRY, model_type, "model_type")
     bases: tuple[type, ...] = (named,)
-    if issubclass(named, BaseModel):
-        ours = TunedSRModel if issubclass(named, SRModel) else SafeModel
-        bases = (ours,) if named is SRModel else (named, ours)
+    if theirs := next((base for base in _STAND_INS if issubclass(named, base)), None):
+        bases = (named,) * (named is not theirs) + (_STAND_INS[theirs],)
     return type(named.__name__, bases, {})
 
 
@@ -33,9 +35,9 @@ def takes_our_step(model_type: str) -> bool:
 
 def assemble(opt: Options) -> SafeModel:
     kind = model_class(opt["model_type"])
-    if opt["num_gpu"] or not issubclass(kind, RealESRNetModel | RealESRGANModel):
+    if opt["num_gpu"] or not keeps_a_pool(kind):
         return kind(deepcopy(opt))
-    # These two send their simulators and their pool of pairs to CUDA on any machine.
+    # The Real-ESRGAN models send their simulators and their pool to CUDA on any machine.
     stays_here = patch.object(Tensor, "cuda", lambda tensor, *_: tensor)
     model = stays_here(lambda: kind(deepcopy(opt)))()
     model.feed_data = stays_here(model.feed_data)

@@ -16,8 +16,9 @@ from torch.utils.data._utils.collate import collate, default_collate_fn_map
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.images.opencv import cv2
 from lmlt_arch.images.pictures import Pixels
+from lmlt_arch.plugin.samples import CLEAN_KEY
 
-_PIXEL_KEYS = ("lq", "gt")
+_PIXEL_KEYS = ("lq", "gt", CLEAN_KEY)
 
 
 class Levels(NamedTuple):
@@ -28,7 +29,7 @@ def gather(samples: list[Any], as_integers: bool) -> Any:
     """The batch, or the error that a sample holds."""
     if errors := [sample for sample in samples if isinstance(sample, UserError)]:
         return errors[0]
-    keys = _PIXEL_KEYS if as_integers else ()
+    keys = [key for key in _PIXEL_KEYS if key in samples[0]] if as_integers else []
     pixels = {key: _levels([sample.pop(key) for sample in samples]) for key in keys}
     rest = collate(samples, collate_fn_map=default_collate_fn_map | {Tensor: _stack})
     return pixels | rest if pixels else rest
@@ -92,21 +93,21 @@ class Upload:
         }
 
     def start(self, batch: Any) -> Any:
-        if self.stream is None or not _holds_levels(batch):
+        if self.stream is None or not (keys := _keys_of_levels(batch)):
             return batch
         with torch.cuda.stream(self.stream):
-            moved = {k: batch[k].stored.to(self.device, non_blocking=True) for k in _PIXEL_KEYS}
+            moved = {k: batch[k].stored.to(self.device, non_blocking=True) for k in keys}
         return batch | {key: Levels(stored) for key, stored in moved.items()}
 
     def finish(self, batch: Any) -> Any:
-        if not _holds_levels(batch):
+        if not (keys := _keys_of_levels(batch)):
             return batch
         if self.stream is not None:
             computing = torch.cuda.current_stream(self.device)
             computing.wait_stream(self.stream)
-            for key in _PIXEL_KEYS:
+            for key in keys:
                 batch[key].stored.record_stream(computing)
-        return batch | {key: self._floats(batch[key].stored) for key in _PIXEL_KEYS}
+        return batch | {key: self._floats(batch[key].stored) for key in keys}
 
     def _floats(self, stored: Tensor) -> Tensor:
         white = self.white[stored.dtype]
@@ -115,5 +116,6 @@ class Upload:
         return stored.float().div_(white)
 
 
-def _holds_levels(batch: Any) -> bool:
-    return isinstance(batch, dict) and isinstance(batch.get("lq"), Levels)
+def _keys_of_levels(batch: Any) -> list[str]:
+    entries = batch.items() if isinstance(batch, dict) else ()
+    return [key for key, value in entries if isinstance(value, Levels)]

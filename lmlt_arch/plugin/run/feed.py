@@ -5,7 +5,7 @@ import signal
 from contextlib import ExitStack
 from typing import Any
 
-from basicsr.utils import get_root_logger, set_random_seed
+from basicsr.utils import get_root_logger
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
@@ -15,7 +15,7 @@ from lmlt_arch.plugin.preflight.plan import Plan
 from lmlt_arch.plugin.run.base_model import SafeModel
 from lmlt_arch.plugin.run.loading import batches_from
 from lmlt_arch.plugin.run.rescue import share_best
-from lmlt_arch.plugin.run.sampling import seed_for
+from lmlt_arch.plugin.run.sampling import seed_step
 from lmlt_arch.plugin.run.waiting import Waiting
 
 
@@ -61,7 +61,7 @@ class Feed:
         with self.waiting.timed():
             batch = next(self.batches)
         self.step += 1
-        set_random_seed(seed_for(self.plan.opt["manual_seed"], 2, self.step, self.plan.opt["rank"]))
+        seed_step(self.plan.opt, self.step)
         return batch
 
     def _report(self) -> None:

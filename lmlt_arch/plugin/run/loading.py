@@ -12,7 +12,7 @@ from basicsr.data import build_dataloader
 
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.common.signals import handling
-from lmlt_arch.plugin.dataset import CheckedPairs
+from lmlt_arch.plugin.dataset import StoredSet
 from lmlt_arch.plugin.preflight.plan import Plan
 from lmlt_arch.plugin.run.batches import Upload, gather
 from lmlt_arch.plugin.run.sampling import Seeded, StepSampler, shield_worker
@@ -27,9 +27,10 @@ def training_loader(plan: Plan, sampler: StepSampler, **changes: Any) -> Any:
     opt, dataset = plan.opt, plan.datasets["train"]
     section = opt["datasets"]["train"] | changes
     plain_rgb = not any(section[key] for key in ("color", "mean", "std"))
-    if as_integers := isinstance(dataset, CheckedPairs) and plain_rgb:
+    as_integers = isinstance(dataset, StoredSet) and plain_rgb
+    if isinstance(dataset, StoredSet):
         dataset = copy.copy(dataset)
-        dataset.as_integers = True
+        dataset.as_integers, dataset.with_clean = as_integers, bool(opt["train"]["teacher_input"])
     loader = build_dataloader(Seeded(dataset), section, opt["num_gpu"], opt["dist"], sampler)
     loader.worker_init_fn, loader.collate_fn = (
         shield_worker,

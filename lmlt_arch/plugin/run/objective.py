@@ -29,9 +29,20 @@ def objective(
     dtype: torch.dtype,
 ) -> Losses:
     """`taught` has each teacher's output. `share` is these patches' part of the batch."""
-    with torch.autocast(lq.device.type, dtype, dtype != torch.float32):
-        output = network(lq)
-    output, losses = output.float(), {}
+    return losses_of(in_precision(network, lq, dtype), criteria, gt, taught, share)
+
+
+def in_precision(network: nn.Module, images: Tensor, dtype: torch.dtype) -> Tensor:
+    """Its output, as float32."""
+    with torch.autocast(images.device.type, dtype, dtype != torch.float32):
+        output = network(images)
+    return output.float()
+
+
+def losses_of(
+    output: Tensor, criteria: Criteria, gt: Tensor, taught: dict[str, Tensor], share: float
+) -> Losses:
+    losses = {}
     for name, criterion in (("l_pix", criteria.pixel), ("l_freq", criteria.fft)):
         if criterion is not None:
             losses[name] = criterion(output, gt) * _weight(criterion, share)

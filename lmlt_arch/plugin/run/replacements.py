@@ -26,6 +26,7 @@ from lmlt_arch.plugin.run.base_model import SafeModel
 from lmlt_arch.plugin.run.feed import Feed
 from lmlt_arch.plugin.run.folders import archive, take_home
 from lmlt_arch.plugin.run.loading import sampler_for, training_loader
+from lmlt_arch.plugin.run.pool import refill_pool
 from lmlt_arch.plugin.run.rescue import Rescue, explained
 from lmlt_arch.plugin.run.sampling import StepSampler
 from lmlt_arch.plugin.run.trial import try_out
@@ -176,5 +177,6 @@ class Run:
         if step and val and step % val["val_freq"] == 0:  # a state is saved before its validation
             for val_loader in self.val_loaders:
                 self.model.validation(val_loader, step, self.tb_logger, val["save_img"])
+        refill_pool(self.plan, self.model)
         self.rescue = Rescue(self.plan, self.model)
         return Feed(loader, self.plan, self.model, self.cleanup)

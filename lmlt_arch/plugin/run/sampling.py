@@ -11,15 +11,22 @@ from typing import Any
 
 import numpy as np
 import torch
+from basicsr.utils import set_random_seed
 from torch.utils.data import Dataset
 
 from lmlt_arch.common.custom_code import Imports
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.common.signals import STOP_SIGNALS
+from lmlt_arch.plugin.options.option_file import Options
 
 
 def seed_for(*counters: int) -> int:
     return int(np.random.SeedSequence(counters).generate_state(1)[0])
+
+
+def seed_step(opt: Options, step: int) -> None:
+    """For what a model draws at random as it takes that step, counted from 1."""
+    set_random_seed(seed_for(opt["manual_seed"], 2, step, opt["rank"]))
 
 
 @dataclass

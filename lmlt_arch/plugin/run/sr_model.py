@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, cast
 from unittest.mock import patch
@@ -26,9 +26,14 @@ from lmlt_arch.plugin.run.base_model import SafeModel, save_file
 from lmlt_arch.plugin.run.listed_losses import build_listed, build_teachers
 from lmlt_arch.plugin.run.objective import Compiled, Criteria, Losses, objective
 from lmlt_arch.plugin.run.scoring import at_their_depth, ensembled
+from lmlt_arch.plugin.samples import CLEAN_KEY
 from lmlt_arch.weights.checkpoints import read_file
 
 SAMPLES, SAMPLE_SIDE = 3, 256  # what TensorBoard is shown of each validation set
+
+
+def is_our_step(step: Callable[..., None]) -> bool:
+    return step.__module__.startswith(f"{__package__}.")
 
 
 class TunedSRModel(SRModel, SafeModel):
@@ -36,7 +41,7 @@ class TunedSRModel(SRModel, SafeModel):
 
     def __init__(self, opt: Options) -> None:
         super().__init__(opt)
-        ours = type(self).optimize_parameters is TunedSRModel.optimize_parameters
+        ours = is_our_step(type(self).optimize_parameters)
         if opt["is_train"] and ours and not hasattr(self, "objective"):  # it has its own settings
             self._prepare_step()
         self.scores: dict[str, dict[str, float]] = {}  # the latest, by data set
@@ -76,57 +81,69 @@ class TunedSRModel(SRModel, SafeModel):
             self.gt = data["gt"].to(self.device, non_blocking=True)
         elif hasattr(self, "gt"):  # a training batch's truth is not this image's
             del self.gt
+        if CLEAN_KEY in data:
+            self._clean_lq = data[CLEAN_KEY].to(self.device, non_blocking=True)
 
     def step_criteria(self) -> Criteria:
         upstream = (getattr(self, name, None) for name in ("cri_pix", "cri_fft", "cri_perceptual"))
         return Criteria._make((*upstream, self._listed_losses))
 
     @torch.no_grad()
-    def teacher_outputs(self, lq: Tensor) -> dict[str, Tensor]:
+    def teacher_outputs(self, part: slice) -> dict[str, Tensor]:
+        lq = (self._clean_lq if self.opt["train"]["teacher_input"] else self.lq)[part]
         return {name: teacher(lq) for name, teacher in self._loss_teachers.items()}
+
+    def batch_parts(self) -> list[slice]:
+        size = self.opt["train"]["micro_batch_size"] or len(self.lq)
+        return [slice(start, start + size) for start in range(0, len(self.lq), size)]
+
+    def synced_if(self, last: bool, network: nn.Module) -> AbstractContextManager[None]:
+        """The ranks exchange gradients only in the last backward pass of a step."""
+        alone = last or not self.opt["dist"]
+        return nullcontext() if alone else cast(DistributedDataParallel, network).no_sync()
 
     def optimize_parameters(self, current_iter: int) -> None:
         """Nothing in here waits for the GPU."""
         self.took_our_step = True
         self.optimizer_g.zero_grad()
-        size = self.opt["train"]["micro_batch_size"] or len(self.lq)
         criteria = self.step_criteria()
         totals: dict[str, Tensor] = {}
-        wrapped = cast(DistributedDataParallel, self.net_g)  # where opt["dist"] is set
-        for start in range(0, len(self.lq), size):
-            lq, gt = self.lq[start : start + size], self.gt[start : start + size]
-            more_follow = self.opt["dist"] and start + size < len(self.lq)
-            with wrapped.no_sync() if more_follow else nullcontext():
-                taught, share = self.teacher_outputs(lq), len(lq) / len(self.lq)
+        for part in self.batch_parts():
+            lq, gt = self.lq[part], self.gt[part]
+            with self.synced_if(part.stop >= len(self.lq), self.net_g):
+                taught, share = self.teacher_outputs(part), len(lq) / len(self.lq)
                 losses = self.objective(self.net_g, criteria, lq, gt, taught, share, self.dtype)
                 totals = {name: totals.get(name, 0) + v.detach() for name, v in losses.items()}
                 self.scaler.scale(torch.stack(list(losses.values())).sum()).backward()
-        self.log_dict = self.reduce_loss_dict(totals)
-        self._update_unless(self.recent_losses.diverged)
+        self.finish_step(totals, [self.optimizer_g])
+
+    def finish_step(self, losses: Losses, optimizers: list[Any]) -> None:
+        self.log_dict = self.reduce_loss_dict(losses)
+        for optimizer in optimizers:
+            self._update_unless(self.recent_losses.diverged, optimizer)
+        self.scaler.update()
         if self.ema_decay > 0:
             self.model_ema(self.ema_decay)
 
-    def _update_unless(self, diverged: Tensor) -> None:
+    def _update_unless(self, diverged: Tensor, optimizer: Any) -> None:
         """The device decides, as the host learns of a loss only at the next log line."""
-        optimizer = self.optimizer_g
         weights = [p for g in optimizer.param_groups for p in g["params"] if p.grad is not None]
         if self.scaler.is_enabled():  # it skips a step whose gradients are not finite
             for weight in weights[:1]:
                 weight.grad.masked_fill_(diverged, torch.nan)
-            self._clip(weights)
+            self._clip(weights, optimizer)
         elif optimizer.defaults.get("fused"):
-            self._clip(weights)
+            self._clip(weights, optimizer)
             optimizer.found_inf = diverged.float()
         else:
-            self._clip(weights)
+            self._clip(weights, optimizer)
             for weight in weights:
                 weight.grad.masked_fill_(diverged, 0)
         self.scaler.step(optimizer)
-        self.scaler.update()
 
-    def _clip(self, weights: list[Tensor]) -> None:
+    def _clip(self, weights: list[Tensor], optimizer: Any) -> None:
         if largest := self.opt["train"]["grad_clip"]:
-            self.scaler.unscale_(self.optimizer_g)
+            self.scaler.unscale_(optimizer)
             nn.utils.clip_grad_norm_(weights, largest)
 
     def own_state(self) -> dict[str, Any]:

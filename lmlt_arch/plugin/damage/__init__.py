@@ -1,0 +1,1 @@
+"""Inputs made on the fly from clean photos. docs/photos.md describes the keys."""

@@ -1,0 +1,154 @@
+"""The option files of the photo weights: their two stages of training, and their test."""
+
+from pathlib import Path
+
+from lmlt_arch.data.sources import WEIGHTS_FOLDER
+from lmlt_arch.recipes.table import PHOTO_RECIPES, Recipe
+from lmlt_arch.recipes.templates import head_text, metrics_text, network_text
+
+STEPS, GAN_STEPS = 10_000, 50_000
+KINDS_OF_DAMAGE = {
+    "clean": "{clean: 1}",
+    "jpeg": "{jpeg: {quality: 65}}",
+    "noise": "{noise: {sigma: 7}}",
+    "noise_jpeg": "{noise: {sigma: 4}, jpeg: {quality: 80}}",
+    "webp": "{webp: {quality: 65}}",
+}
+_ONE_CARD = "1  # for each process. Several cards are started with torchrun"
+
+
+def photo_files() -> dict[Path, str]:
+    """By path under options/."""
+    files = {}
+    for recipe in PHOTO_RECIPES.values():
+        gan = Recipe(recipe.name.replace("_x", "_gan_x"), recipe.scale, recipe.settings)
+        files[Path(f"train_{recipe.name}.yml")] = _psnr_stage(recipe)
+        files[Path(f"train_{gan.name}.yml")] = _gan_stage(gan, recipe)
+        files[Path(f"test_{recipe.name}.yml")] = _test(recipe)
+    return files
+
+
+def _damaged(key: str, name: str, benchmark: str, damage: str) -> str:
+    return f"""\
+  {key}:
+    name: {name}
+    type: DamagedPhotoDataset
+    dataroot_gt: datasets/benchmark/{benchmark}/HR
+    damage: {damage}
+"""
+
+
+def _datasets(scale: int, preset: str, batch: int) -> str:
+    return f"""\
+datasets:
+  # basicsr prepare PHOTOS --out datasets/photos --scale {scale} --lmdb
+  train:
+    name: photos
+    type: DamagedPhotoDataset
+    dataroot_gt: datasets/photos/HR.lmdb  # or a folder, which is slower
+    damage: {{preset: {preset}}}  # to see it: basicsr damage -opt THIS_FILE -o pairs.png
+    gt_size: {64 * scale}
+    gt_zoom: [0.5, 1]
+    use_hflip: true
+    use_rot: true
+    use_channel_shuffle: true
+    batch_size_per_gpu: {batch}
+    num_worker_per_gpu: 8
+    dataset_enlarge_ratio: 100
+    pin_memory: true
+{_damaged("val", "Set5_damaged", "Set5", f"{{preset: {preset}, clean: 0}}")}\
+{_damaged("val_2", "Set5_clean", "Set5", KINDS_OF_DAMAGE["clean"])}"""
+
+
+def _adam(rate: str) -> str:
+    return f"{{type: Adam, lr: !!float {rate}, betas: [0.9, 0.99]}}"
+
+
+def _schedule(steps: int) -> str:
+    return f"""\
+  total_iter: {steps}
+  scheduler: {{type: CosineAnnealingRestartLR, periods: [{steps}], eta_min: !!float 1e-6}}
+  ema_decay: 0.999
+  precision: bfloat16  # on a CPU, float32 is faster
+  micro_batch_size: ~  # if the batch does not fit, it runs in parts of this size"""
+
+
+def _reports(scale: int) -> str:
+    return f"""\
+val:
+  val_freq: 2000
+  save_img: false
+{metrics_text(scale)}
+logger:
+  print_freq: 100
+  save_checkpoint_freq: 1000
+  use_tb_logger: true
+"""
+
+
+def _psnr_stage(recipe: Recipe) -> str:
+    published = (WEIGHTS_FOLDER / f"{recipe.name.replace('_photo', '')}.pth").as_posix()
+    return f"""\
+{head_text(recipe, _ONE_CARD)}
+{_datasets(recipe.scale, "photo", 64)}
+{network_text(recipe)}
+path:
+  pretrain_network_g: {published}
+
+train:
+{_schedule(STEPS)}
+  warmup_iter: 100
+  optim_g: {_adam("1e-3")}
+  pixel_opt: {{type: L1Loss, loss_weight: 0.25}}
+  fft_opt: {{type: FFTLoss, loss_weight: 0.0125}}
+  # What the published weights make of the undamaged input: a few photos then unlearn little.
+  teacher_input: clean
+  losses:
+    - {{type: L1Loss, name: taught, teacher: {published}}}
+
+{_reports(recipe.scale)}"""
+
+
+def _gan_stage(recipe: Recipe, first_stage: Recipe) -> str:
+    return f"""\
+{head_text(recipe, _ONE_CARD).replace("SRModel", "SRGANModel")}
+{_datasets(recipe.scale, "strong", 32)}
+{network_text(recipe)}
+network_d: {{type: UNetDiscriminatorSN, num_in_ch: 3, num_feat: 64, skip_connection: true}}
+
+path:
+  # The shipped weights. Yours are in experiments/{first_stage.name}/models.
+  pretrain_network_g: {first_stage.name}
+
+train:
+{_schedule(GAN_STEPS)}
+  optim_g: {_adam("1e-4")}
+  optim_d: {_adam("1e-4")}
+  pixel_opt: {{type: L1Loss, loss_weight: 1.0}}
+  fft_opt: {{type: FFTLoss, loss_weight: 0.05}}
+  perceptual_opt:  # torchvision downloads VGG-19 for it, once
+    type: PerceptualLoss
+    layer_weights: {{conv1_2: 0.1, conv2_2: 0.1, conv3_4: 1, conv4_4: 1, conv5_4: 1}}
+    vgg_type: vgg19
+    perceptual_weight: 1.0
+  gan_opt: {{type: GANLoss, gan_type: vanilla, loss_weight: 0.1}}
+
+{_reports(recipe.scale)}"""
+
+
+def _test(recipe: Recipe) -> str:
+    sets = (
+        _damaged(f"test_{index}", f"Set14_{kind}", "Set14", damage)
+        for index, (kind, damage) in enumerate(KINDS_OF_DAMAGE.items(), 1)
+    )
+    return f"""\
+{head_text(recipe)}
+datasets:
+{"".join(sets)}
+{network_text(recipe)}
+path:
+  pretrain_network_g: {recipe.name}
+
+val:
+  save_img: true
+{metrics_text(recipe.scale)}"""

@@ -1,0 +1,69 @@
+name: LMLT_Tiny_photo_x4
+model_type: SRModel
+scale: 4
+num_gpu: 1  # for each process. Several cards are started with torchrun
+manual_seed: 10
+
+datasets:
+  # basicsr prepare PHOTOS --out datasets/photos --scale 4 --lmdb
+  train:
+    name: photos
+    type: DamagedPhotoDataset
+    dataroot_gt: datasets/photos/HR.lmdb  # or a folder, which is slower
+    damage: {preset: photo}  # to see it: basicsr damage -opt THIS_FILE -o pairs.png
+    gt_size: 256
+    gt_zoom: [0.5, 1]
+    use_hflip: true
+    use_rot: true
+    use_channel_shuffle: true
+    batch_size_per_gpu: 64
+    num_worker_per_gpu: 8
+    dataset_enlarge_ratio: 100
+    pin_memory: true
+  val:
+    name: Set5_damaged
+    type: DamagedPhotoDataset
+    dataroot_gt: datasets/benchmark/Set5/HR
+    damage: {preset: photo, clean: 0}
+  val_2:
+    name: Set5_clean
+    type: DamagedPhotoDataset
+    dataroot_gt: datasets/benchmark/Set5/HR
+    damage: {clean: 1}
+
+network_g:
+  type: LMLT
+  dim: 36
+  n_blocks: 8
+  ffn_scale: 2.0
+  upscaling_factor: 4
+
+path:
+  pretrain_network_g: experiments/pretrained_models/LMLT_Tiny_x4.pth
+
+train:
+  total_iter: 10000
+  scheduler: {type: CosineAnnealingRestartLR, periods: [10000], eta_min: !!float 1e-6}
+  ema_decay: 0.999
+  precision: bfloat16  # on a CPU, float32 is faster
+  micro_batch_size: ~  # if the batch does not fit, it runs in parts of this size
+  warmup_iter: 100
+  optim_g: {type: Adam, lr: !!float 1e-3, betas: [0.9, 0.99]}
+  pixel_opt: {type: L1Loss, loss_weight: 0.25}
+  fft_opt: {type: FFTLoss, loss_weight: 0.0125}
+  # What the published weights make of the undamaged input: a few photos then unlearn little.
+  teacher_input: clean
+  losses:
+    - {type: L1Loss, name: taught, teacher: experiments/pretrained_models/LMLT_Tiny_x4.pth}
+
+val:
+  val_freq: 2000
+  save_img: false
+  metrics:
+    psnr: {type: calculate_psnr, crop_border: 4, test_y_channel: true}
+    ssim: {type: calculate_ssim, crop_border: 4, test_y_channel: true}
+
+logger:
+  print_freq: 100
+  save_checkpoint_freq: 1000
+  use_tb_logger: true
