@@ -17,6 +17,7 @@ from lmlt_arch.images.pictures import Picture
 from lmlt_arch.images.reading import check_size, from_pil
 from lmlt_arch.plugin.rebuilding import load_network, rebuild
 from lmlt_arch.upscaling.pixels import upscale_pixels
+from lmlt_arch.weights.own import DEFAULT_SCALE, PHOTO
 
 ImageLike = TypeVar("ImageLike", Image.Image, np.ndarray)
 
@@ -39,7 +40,7 @@ def load(
 
 def upscale(
     image: ImageLike,
-    weights: str | os.PathLike[str] | nn.Module,
+    weights: str | os.PathLike[str] | nn.Module = PHOTO[DEFAULT_SCALE],
     *,
     ensemble: bool = False,
     max_pixels: int = MAX_PIXELS,

@@ -52,6 +52,7 @@ network_g:
 
 path:
   pretrain_network_g: experiments/ESCANet_Base_x2/models/net_g_latest.pth
+  fallback_network_g: ESCANet_Base_x2  # until you train it: ours, adapted from x3
   strict_load_g: true
 
 val:

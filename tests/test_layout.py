@@ -7,7 +7,7 @@ from helpers import REPOSITORY
 # From the bottom up, as in docs/development.md.
 LAYERS = [
     *("common", "images", "archs", "families", "engine", "weights", "data", "upscaling"),
-    *("recipes", "plugin", "analysis", "api", "cli"),
+    *("adapting", "recipes", "plugin", "analysis", "api", "cli"),
 ]
 PLUGIN_LAYERS = ["options", "preflight", "run"]
 

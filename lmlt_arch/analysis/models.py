@@ -28,7 +28,7 @@ class Model:
 
 
 def _model(rebuilt: rebuilding.Rebuilt) -> Model:
-    return Model(rebuilt.name, rebuilt.network)
+    return Model(rebuilt.label, rebuilt.network)
 
 
 def from_weights(source: str, file: Path | None = None, forced: Sequence[str] = ()) -> Model:

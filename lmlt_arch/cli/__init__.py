@@ -17,8 +17,8 @@ from lmlt_arch.common.signals import handling
 from lmlt_arch.common.tracebacks import their_traceback
 
 COMMANDS = (
-    *("train", "test", "check", "init", "download", "prepare", "upscale", "export", "install"),
-    *("bench", "profile", "lam", "features", "compare", "report"),
+    *("train", "test", "check", "init", "download", "prepare", "damage", "adapt", "upscale"),
+    *("export", "install", "bench", "profile", "lam", "features", "compare", "report"),
 )
 INTERRUPTED = 128 + signal.SIGINT
 

@@ -5,10 +5,11 @@ from pathlib import Path
 
 from lmlt_arch.data.sources import DATA, WEIGHTS
 from lmlt_arch.recipes.table import PREPARE_DIV2K
+from lmlt_arch.weights.own import OWN
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument("names", nargs="+", metavar="NAME", help=", ".join([*WEIGHTS, *DATA]))
+    parser.add_argument("names", nargs="+", metavar="NAME", help=", ".join([*WEIGHTS, *OWN, *DATA]))
 
 
 def run(args: Namespace) -> None:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from lmlt_arch.cli.arguments import add_network, require_network, size
 from lmlt_arch.common.errors import UserError
+from lmlt_arch.common.files import write_atomically
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -24,11 +25,16 @@ def run(args: Namespace) -> None:
         raise UserError(f"{args.out}: the name must end in .onnx or .safetensors.")
 
     from lmlt_arch.plugin.rebuilding import rebuild
-    from lmlt_arch.weights.export import export_onnx, export_safetensors
+    from lmlt_arch.weights.checkpoints import ADAPTED, encode_checkpoint
+    from lmlt_arch.weights.export import export_onnx
 
     rebuilt = rebuild(args.weights, args.opt, args.force_yml)
     if suffix == ".safetensors":
-        export_safetensors(rebuilt.network, args.out, rebuilt.network_g)
+        state, mark = (
+            rebuilt.network.state_dict(),
+            {ADAPTED: rebuilt.adapted} if rebuilt.adapted else {},
+        )
+        write_atomically(args.out, encode_checkpoint(state, args.out, mark, rebuilt.network_g))
     else:
         print("Exporting, which takes about a minute.", flush=True)
         print(f"ONNX Runtime agrees within {export_onnx(rebuilt.network, args.out, args.size)}.")

@@ -4,17 +4,21 @@ import hashlib
 import os
 import tarfile
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 
 import pooch
 
 from lmlt_arch.common.errors import UserError, first_line, nearest
-from lmlt_arch.common.files import atomic, clear_leftovers, staging
+from lmlt_arch.common.files import atomic, clear_leftovers, staging, write_atomically
 from lmlt_arch.data.sources import DATA, WEIGHTS, WEIGHTS_FOLDER, Source
+from lmlt_arch.weights.own import BODIES, OWN, shipped_file
+
+NAMES = (*WEIGHTS, *OWN)  # of weights
 
 
 def canonical(name: str) -> str:
-    names = {known.lower(): known for known in (*WEIGHTS, *DATA)}
+    names = {known.lower(): known for known in (*NAMES, *DATA)}
     if name.lower() == "manga109":
         raise UserError("Manga109 is given out only on request by its makers: see docs/data.md.")
     if name.lower() in ("set5", "set14", "b100", "urban100"):
@@ -28,6 +32,9 @@ def download(name: str, root: Path) -> Path:
     """Puts it where the option files look for it under `root`, and returns that place."""
     if name in WEIGHTS:
         return _weights(name, root / WEIGHTS_FOLDER, replace=False)
+    if name in OWN:
+        body = download(BODIES[name], root) if name in BODIES else None
+        return _own_weights(name, body, root / WEIGHTS_FOLDER, replace=False)
     return _data(DATA[name], root / "datasets")
 
 
@@ -36,12 +43,32 @@ def weights_file(file_or_name: str | os.PathLike[str]) -> Path:
     path, name = Path(file_or_name).expanduser(), os.fspath(file_or_name)
     if path.exists() or path.suffix or path.name != name:
         return path
-    if name not in WEIGHTS:
-        raise UserError(f"{name} is neither a file nor a published name. {nearest(name, WEIGHTS)}")
+    if name not in NAMES:
+        raise UserError(f"{name} is neither a file nor a published name. {nearest(name, NAMES)}")
+    cache = Path(os.environ.get("LMLT_ARCH_CACHE") or pooch.os_cache("lmlt-arch"))
+    if name in BODIES:
+        return _own_weights(name, weights_file(BODIES[name]), cache, replace=True)
+    if name in OWN:
+        return shipped_file(name)
     if (local := WEIGHTS_FOLDER / f"{name}.pth").exists() and _intact(local, WEIGHTS[name]):
         return local
-    cache = Path(os.environ.get("LMLT_ARCH_CACHE") or pooch.os_cache("lmlt-arch"))
     return _weights(name, cache, replace=True)
+
+
+def _own_weights(name: str, body: Path | None, folder: Path, replace: bool) -> Path:
+    """What we ship, laid over `body`, as a checkpoint that any BasicSR reads."""
+    from lmlt_arch.weights.checkpoints import encode_checkpoint, read_checkpoint  # imports torch
+
+    ours, path = read_checkpoint(shipped_file(name)), folder / f"{name}.pth"
+    state = (read_checkpoint(body).state if body else {}) | ours.state
+    with suppress(UserError):
+        found = read_checkpoint(path).state
+        if found.keys() == state.keys() and all(found[key].equal(state[key]) for key in state):
+            return path
+    if path.exists() and not replace:
+        raise UserError(f"{path} is there but holds other weights. Move it, and try again.")
+    write_atomically(path, encode_checkpoint(state, path, ours.training))
+    return path
 
 
 def _weights(name: str, folder: Path, replace: bool) -> Path:

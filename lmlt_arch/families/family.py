@@ -52,6 +52,11 @@ class Family(Generic[N]):
     float32_layers: Callable[[N], Sequence[nn.Module]] = lambda _: ()  # under mixed precision
     export_stand_ins: Mapping[type[nn.Module], type[nn.Module]] = field(default_factory=dict)
 
+    # For `adapt`: the 3x3 convolution before the pixel shuffle, and the layers of a block which,
+    # when they are zero, make it hand on its input.
+    last_layer: str = ""
+    branch_ends: Callable[[Any], Sequence[nn.Module]] = lambda _: ()
+
     # For the studies. `plain` is told whether it is being exported.
     plain: Callable[[N, Tensor, bool], Tensor] | None = None
     spatial_mixer: type[nn.Module] | None = None
@@ -71,6 +76,9 @@ class Family(Generic[N]):
     @property
     def arch(self) -> ModuleType:
         return sys.modules[self.network.__module__]
+
+    def last_layer_of(self, network: nn.Module) -> Any:
+        return network.get_submodule(self.last_layer)
 
     def read_switches(self, state: StateDict) -> dict[str, Any]:
         """Every switch, as these weights were trained."""

@@ -15,14 +15,15 @@ from lmlt_arch.engine.geometry import Geometry, any_size, measure
 from lmlt_arch.plugin.options.components import build_network
 from lmlt_arch.plugin.options.option_file import Options, forced_keys, read_option_file
 from lmlt_arch.plugin.options.schema import Component, Count, Open, Paths, explain
-from lmlt_arch.plugin.preflight.check_network import check_scale, check_weights, missing_weights
+from lmlt_arch.plugin.preflight.check_network import check_scale, check_weights, find_weights
 from lmlt_arch.plugin.preflight.own_run import (
+    drop_fallback,
     forget_param_key,
     is_for_training,
     latest_weights,
     use_own_weights,
 )
-from lmlt_arch.weights.checkpoints import Checkpoint, Fit
+from lmlt_arch.weights.checkpoints import ADAPTED, Checkpoint, Fit
 from lmlt_arch.weights.loading import names_a_family
 
 SWINIR_LIGHT = {
@@ -67,10 +68,11 @@ def from_record(checkpoint: Checkpoint) -> nn.Module:
 
 def from_option_file(
     file: Path, forced: Sequence[str], weights: Path | None, trained: bool
-) -> tuple[str, nn.Module, Options | None]:
-    """Its name, its network, and the `network_g` of one that is no family's."""
+) -> tuple[str, nn.Module, Options | None, str | None]:
+    """The fields of a `Rebuilt`."""
     written = read_option_file(file, forced)
     notes: list[str] = []
+    adapted = None
     with naming(file):
         try:
             opt = _NetworkOptions.model_validate(written).model_dump()
@@ -83,19 +85,23 @@ def from_option_file(
         network = _built(section)
         geometry = check_scale(network, opt)
         if trained:
-            if missing := missing_weights(opt):
+            if missing := find_weights(opt, notes):
                 raise UserError(missing[0])
-            network.load_state_dict(check_weights(network, opt, notes))
+            checkpoint = check_weights(network, opt, notes)
+            network.load_state_dict(Fit.of(network, checkpoint.state).matching)
+            adapted = checkpoint.training.get(ADAPTED)
         if trained and weights is None:
             print(f"{file} takes {opt['path']['pretrain_network_g']}.", file=sys.stderr)
     for note in notes:
         print(f"Warning: {note}", file=sys.stderr)
-    return opt["name"], any_size(network, geometry), None if names_a_family(section) else section
+    record = None if names_a_family(section) else section
+    return opt["name"], any_size(network, geometry), record, adapted
 
 
 def _choose_weights(opt: Options, named: Path | None, forced: set[str], notes: list[str]) -> None:
     """What a training file names is where its run starts, so it serves only until there is one."""
     path, written = opt["path"], opt["path"]["pretrain_network_g"]
+    drop_fallback(opt, forced)
     if named:
         path["pretrain_network_g"] = str(named)
     elif not path["pretrain_network_g"]:

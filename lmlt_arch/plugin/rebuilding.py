@@ -12,7 +12,7 @@ from torch import nn
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.data.download import weights_file
 from lmlt_arch.plugin.options.option_file import Options, read_option_file
-from lmlt_arch.weights.checkpoints import read_checkpoint
+from lmlt_arch.weights.checkpoints import ADAPTED, read_checkpoint
 from lmlt_arch.weights.loading import build, is_ours, names_a_family
 
 Source = str | os.PathLike[str]
@@ -25,6 +25,11 @@ class Rebuilt:
     name: str
     network: nn.Module
     network_g: Options | None  # None where the weights say it all
+    adapted: str | None = None  # from what, if `basicsr adapt` made the weights
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} (adapted)" if self.adapted else self.name
 
 
 def rebuild(
@@ -46,7 +51,7 @@ def rebuild(
     network = build(checkpoint.state, path)
     if checkpoint.network_g is None and run is not None:
         _warn_of_a_subclass(run, type(network).__name__)
-    return Rebuilt(name, network, None)
+    return Rebuilt(name, network, None, checkpoint.training.get(ADAPTED))
 
 
 def from_options(

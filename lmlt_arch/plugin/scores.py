@@ -19,6 +19,7 @@ from lmlt_arch.plugin.run.base_model import SafeModel
 from lmlt_arch.plugin.run.sr_model import TunedSRModel
 from lmlt_arch.recipes.papers import identify, paper_scores
 from lmlt_arch.recipes.table import SCORES_FILE
+from lmlt_arch.weights.checkpoints import ADAPTED
 from lmlt_arch.weights.cost import count_parameters, multiply_adds, paper_input
 
 FORMAT = 1
@@ -44,6 +45,7 @@ def _particulars(model: TunedSRModel) -> Options:
     opt, training = model.opt, model.weights_training
     found = {
         "self_ensemble": opt["val"]["self_ensemble"],
+        ADAPTED: training.get(ADAPTED),
         "lower_is_better": [k for k, m in opt["val"]["metrics"].items() if m["better"] == "lower"],
     }
     found = {key: value for key, value in found.items() if value}
@@ -96,6 +98,8 @@ def conclude(plan: Plan, model: SafeModel) -> None:
     if plan.opt["rank"] == 0 and isinstance(model, TunedSRModel) and model.scores:
         content = record(model, plan)
         heading = f"{plan.opt['name']}, [{content['param_key']}] of {content['weights']}"
+        if ADAPTED in content:
+            heading += f", adapted {content[ADAPTED]}: not the authors' result"
         get_root_logger().info(f"{heading}\n{table(content)}")
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from lmlt_arch.data.sources import WEIGHTS, WEIGHTS_FOLDER
+from lmlt_arch.weights.own import PHOTO
 
 BENCHMARKS = ("Set5", "Set14", "B100", "Urban100", "Manga109")
 SCORES_FILE = "scores.json"  # what a test of any of them leaves in its folder
@@ -103,6 +104,4 @@ RECIPES = PUBLISHED | {
     for size, label, table, scales, changes in ABLATIONS
     for s in scales
 }
-PHOTO_RECIPES = {
-    f"LMLT_Tiny_photo_x{s}": Recipe(f"LMLT_Tiny_photo_x{s}", s, SIZES["LMLT_Tiny"]) for s in (2, 4)
-}
+PHOTO_RECIPES = {name: Recipe(name, s, SIZES["LMLT_Tiny"]) for s, name in PHOTO.items()}

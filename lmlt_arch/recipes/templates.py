@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from lmlt_arch.recipes.table import BATCH, BENCHMARKS, FFT_WEIGHT, FINAL_RATE, PREPARE_DIV2K, Recipe
+from lmlt_arch.weights.own import BODIES
 
 
 def option_files(recipes: Iterable[Recipe], fork_loss: str | None = None) -> dict[Path, str]:
@@ -123,6 +124,8 @@ def _test(recipe: Recipe, for_fork: bool) -> str:
     names = BENCHMARKS[:-1] if for_fork else BENCHMARKS
     sets = "".join(_benchmark(f"test_{i}", name, recipe.scale) for i, name in enumerate(names, 1))
     key = "  param_key_g: params_ema\n" if for_fork else ""
+    if recipe.name in BODIES and not for_fork:
+        key = f"  fallback_network_g: {recipe.name}  # until you train it: ours, adapted from x3\n"
     return f"""\
 {head_text(recipe)}
 datasets:

@@ -1,5 +1,6 @@
 """Reading checkpoints, in every wrapping, without running code from them."""
 
+import io
 import json
 import pickle
 import zipfile
@@ -17,6 +18,7 @@ from lmlt_arch.families.family import VARIANT_KEY, StateDict
 
 KEYS = ("params_ema", "params", "state_dict")  # in order of preference
 NETWORK_KEY, TRAINING_KEY = "network_g", "training"  # data that our checkpoints keep beside them
+ADAPTED = "adapted"  # in `training`: what `basicsr adapt` started from
 
 
 @dataclass(frozen=True)
@@ -55,8 +57,23 @@ def read_file(path: Path) -> dict[str, Any]:
 def _read_safetensors(path: Path) -> dict[str, Any]:
     tensors = safetensors.torch.load(path.read_bytes())
     with safetensors.safe_open(path, "pt") as file:
-        text = (file.metadata() or {}).get(NETWORK_KEY)
-    return tensors | ({NETWORK_KEY: json.loads(text)} if text else {})
+        texts = file.metadata() or {}
+    # Another program may keep plain words under such a name.
+    keys = [key for key in (NETWORK_KEY, TRAINING_KEY) if texts.get(key, "").startswith("{")]
+    return tensors | {key: json.loads(texts[key]) for key in keys}
+
+
+def encode_checkpoint(
+    state: StateDict, path: Path, training: dict[str, Any], network_g: dict[str, Any] | None = None
+) -> bytes:
+    """In the format that the suffix names. BasicSR looks under one key or the other."""
+    state = {key: tensor.cpu().contiguous().clone() for key, tensor in state.items()}
+    data = {k: v for k, v in ((NETWORK_KEY, network_g), (TRAINING_KEY, training)) if v}
+    if path.suffix.lower() == ".safetensors":
+        texts = {key: json.dumps(value, default=str) for key, value in data.items()}
+        return safetensors.torch.save(state, texts or None)
+    torch.save({"params": state, "params_ema": state} | data, buffer := io.BytesIO())
+    return buffer.getvalue()
 
 
 def read_checkpoint(path: Path, key: str | None = None) -> Checkpoint:

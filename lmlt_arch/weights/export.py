@@ -1,23 +1,20 @@
 """Writing a network for other runtimes."""
 
 import copy
-import json
 import logging
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import safetensors.torch
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from lmlt_arch.common.errors import UserError, cause_of, require
-from lmlt_arch.common.files import atomic, write_atomically
+from lmlt_arch.common.files import atomic
 from lmlt_arch.engine.geometry import geometry_of
 from lmlt_arch.families import FAMILIES, family_of_class
-from lmlt_arch.weights.checkpoints import NETWORK_KEY
 
 TOLERANCE = 1e-4
 TRACED_SIZE = (139, 203)
@@ -115,9 +112,3 @@ def verify_onnx(network: nn.Module, path: Path, shapes: Sequence[Shape]) -> list
             )
         gaps.append(gap)
     return gaps
-
-
-def export_safetensors(network: nn.Module, path: Path, network_g: dict[str, Any] | None) -> None:
-    state = {key: tensor.contiguous().clone() for key, tensor in network.state_dict().items()}
-    metadata = {NETWORK_KEY: json.dumps(network_g, default=str)} if network_g else None
-    write_atomically(path, safetensors.torch.save(state, metadata))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 Scores = dict[str, dict[str, float]]  # by data set, then by metric
 
 HEADS = ["Model", "Scale", "Source", "Params (K)", "Mult-adds (G)"]  # the scores follow
-MEASURED, PAPER = "measured", "paper"
+MEASURED, ADAPTED, PAPER = "measured", "adapted", "paper"
 # Where no run says which way a metric goes.
 DISTANCES = ("lpips", "dists", "niqe", "fid", "mae", "mse", "rmse")
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from lmlt_arch.analysis.report.rows import MEASURED, PAPER, Row, Scores
+from lmlt_arch.analysis.report.rows import ADAPTED, MEASURED, PAPER, Row, Scores
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.recipes.table import SCORES_FILE
 
@@ -26,6 +26,7 @@ class Run:
     lower_is_better: frozenset[str] = frozenset()
     experiment: str | None = None
     seed: int | None = None
+    adapted: str | None = None
 
 
 def gather(folders: list[Path]) -> list[Run]:
@@ -84,10 +85,11 @@ def _joined(group: list[Run]) -> Row:
             if count > 1:
                 spreads[name][metric] = math.dist(values, [mean] * count) / math.sqrt(count - 1)
     label = _shared_name([run.name.removesuffix("+" * run.self_ensemble) for run in group])
+    source = ADAPTED if first.adapted else MEASURED
     return Row(
         label + "+" * first.self_ensemble,
         first.scale,
-        f"mean of {count} seeds" if count > 1 else MEASURED,
+        f"mean of {count} seeds" if count > 1 else source,
         *(first.parameters, first.multiply_adds, means, spreads, first.lower_is_better),
         ours=True,
     )

@@ -33,6 +33,15 @@ def _feature_taps(block: Block) -> dict[str, nn.Module]:
     return taps if block.ce_block is None else taps | {"CEM output": block.ce_block}
 
 
+def _branch_ends(block: Block) -> list[nn.Module]:
+    ends: list[nn.Module] = [m.last_pointwise for m in block.modules() if isinstance(m, SEM)]
+    for cem in (module for module in block.modules() if isinstance(module, CEM)):
+        ends.append(cem.proj_out or cem.proj)
+        if not cem.split and isinstance(block.ce_block, nn.Sequential):  # it adds its own input
+            ends.append(block.ce_block[0])
+    return ends
+
+
 FAMILY: Family[ESCANet] = Family(
     network=ESCANet,
     recognises=_recognises,
@@ -42,6 +51,8 @@ FAMILY: Family[ESCANet] = Family(
     tiles_alike=False,  # it takes means over the whole image
     float32_layers=lambda network: (network.head, network.tail[0]),
     export_stand_ins={CoarseGrid: export.IndexedGrid},
+    last_layer="tail.0",
+    branch_ends=_branch_ends,
     plain=plain.run,
     spatial_mixer=SEM,
     channel_mixer=CEM,

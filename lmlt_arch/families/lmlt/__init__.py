@@ -20,6 +20,12 @@ def _feature_taps(block: Block) -> dict[str, nn.Module]:
     return levels | {"Aggregated": block.lhsb.aggr, "LHSB output": block.lhsb}
 
 
+def _branch_ends(block: Block) -> list[nn.Module]:
+    lhsb = block.lhsb
+    levels = [level.get_submodule("proj") for level in lhsb.mfr]
+    return [*([lhsb.aggr] if lhsb.variant.aggregation else levels), block.ccm.ccm[-1]]
+
+
 FAMILY: Family[LMLT] = Family(
     network=LMLT,
     recognises=lambda state: "to_feat.weight" in state and "feats.0.lhsb.mfr.0.qkv.weight" in state,
@@ -29,6 +35,8 @@ FAMILY: Family[LMLT] = Family(
     cell=CELL,
     tiles_alike=True,
     float32_layers=lambda network: (network.to_feat, network.to_img[0]),
+    last_layer="to_img.0",
+    branch_ends=_branch_ends,
     plain=plain.run,
     spatial_mixer=LHSB,
     channel_mixer=CCM,

@@ -55,7 +55,7 @@ class DamagedPhotos(StoredSet, Dataset[Any]):
         truth = in_channels(truth, self.channels, self.truths.locate(key))
         truth = np.ascontiguousarray(as_rgb(truth), truth.dtype.newbyteorder("="))
         damage, name = self.settings.damage, self.truths.stem(key).encode(errors="replace")
-        with nullcontext() if self.training else _seeded(zlib.crc32(name, damage.seed)):
+        with nullcontext() if self.training else seeded(zlib.crc32(name, damage.seed)):
             return Damaged(truth, self.scale, damage, grey)
 
     def _patch(self, photo: Pixels) -> Pixels:
@@ -72,17 +72,20 @@ class DamagedPhotos(StoredSet, Dataset[Any]):
             patch = cv2.merge(random.sample(cv2.split(patch), 3))
         return augmented([patch], self.opt["use_hflip"], self.opt["use_rot"])[0]
 
-    def __getitem__(self, index: int) -> dict[str, Any]:
-        drawn, path = self.draw(index), self.truths.locate(self.paths[index])
+    def images_of(self, drawn: Damaged) -> dict[str, Pixels]:
         images = {"lq": drawn.pixels, "gt": drawn.truth}
         images |= {CLEAN_KEY: drawn.clean} if self.with_clean else {}
         if self.channels == 1:
             images = {key: pixels[..., 1:2] for key, pixels in images.items()}
-        return self._sample(images, {"gt_path": path, "lq_path": path})
+        return images
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        path = self.truths.locate(self.paths[index])
+        return self._sample(self.images_of(self.draw(index)), {"gt_path": path, "lq_path": path})
 
 
 @contextmanager
-def _seeded(seed: int) -> Iterator[None]:
+def seeded(seed: int) -> Iterator[None]:
     states = random.getstate(), np.random.get_state()
     random.seed(seed)
     np.random.seed(seed)

@@ -1,5 +1,6 @@
 """The keys of a `DamagedPhotoDataset`, and the presets of its `damage`."""
 
+import os
 from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
@@ -152,6 +153,11 @@ def checked(section: Options) -> DamagedSection:
     for key in ("dataroot_gt", *["gt_size"] * (section.get("phase") == "train")):
         if key not in given:
             raise UserError(f"{key}: this key is required.")
+    given["dataroot_gt"] = os.path.expanduser(given["dataroot_gt"])
+    if not os.path.isdir(given["dataroot_gt"]):
+        raise UserError(f"dataroot_gt: there is no folder {given['dataroot_gt']}.")
+    if given["phase"] == "train" and given["gt_size"] % given["scale"]:
+        raise UserError(f"gt_size: {given['gt_size']} is no multiple of scale {given['scale']}.")
     if "dataroot_lq" in given:
         raise UserError("dataroot_lq: this set makes its own inputs, so remove the key.")
     try:

@@ -119,6 +119,7 @@ class Dataset(Section):
 
 class Paths(ModelSection):
     pretrain_network_g: str | None = None
+    fallback_network_g: str | None = None
     param_key_g: str | None = None
     strict_load_g: bool = True
     resume_state: str | None = None

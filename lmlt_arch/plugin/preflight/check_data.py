@@ -8,10 +8,10 @@ from basicsr.data.paired_image_dataset import PairedImageDataset
 from basicsr.data.single_image_dataset import SingleImageDataset
 from basicsr.utils.registry import DATASET_REGISTRY
 
-from lmlt_arch.common.errors import UserError, blamed_on
+from lmlt_arch.common.errors import UserError, blamed_on, naming
 from lmlt_arch.plugin.dataset import CheckedPairs, StoredSet
 from lmlt_arch.plugin.options.option_file import Options
-from lmlt_arch.plugin.options.schema import CHECKED_SETS
+from lmlt_arch.plugin.options.schema import CHECKED_SETS, DAMAGED_SET
 from lmlt_arch.plugin.registration import DamagedPhotoDataset, look_up
 from lmlt_arch.plugin.samples import CheckedInputs
 from lmlt_arch.recipes.table import PREPARE_DIV2K
@@ -85,7 +85,8 @@ def _build(kind: Any, section: Options, channels: int) -> Any:
     if kind is PairedImageDataset and section["io_backend"]["type"] != "memcached":
         return CheckedPairs(section, channels)
     if kind is DamagedPhotoDataset:
-        return kind(section, channels)
+        with naming(f"The {DAMAGED_SET} {section['name']}"):
+            return kind(section, channels)
     if kind is SingleImageDataset and section["io_backend"]["type"] == "disk":
         return CheckedInputs(section, channels)
     # BasicSR's sets ask whether a key is present, not whether it is set.

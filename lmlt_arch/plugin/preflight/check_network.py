@@ -6,10 +6,9 @@ from pathlib import Path
 from torch import nn
 
 from lmlt_arch.common.errors import UserError, blamed_on
-from lmlt_arch.data.sources import WEIGHTS
+from lmlt_arch.data.download import NAMES, weights_file
 from lmlt_arch.engine.geometry import Geometry, measure
 from lmlt_arch.families import family_of, family_of_class, recognise
-from lmlt_arch.families.family import StateDict
 from lmlt_arch.plugin.options.components import defaults_of
 from lmlt_arch.plugin.options.option_file import Options, as_data
 from lmlt_arch.plugin.options.schema import CHECKED_MODELS, CHECKED_SETS
@@ -55,14 +54,19 @@ def check_geometry(network: nn.Module, opt: Options) -> Geometry | None:
     return geometry
 
 
-def missing_weights(opt: Options) -> list[str]:
-    name = opt["path"]["pretrain_network_g"]
+def find_weights(opt: Options, notes: list[str]) -> list[str]:
+    """Puts a name's file in its place. It returns what is missing."""
+    name, fallback = opt["path"]["pretrain_network_g"], opt["path"].get("fallback_network_g")
+    if name and fallback and not Path(name).exists():
+        notes.append(f"There is no file {name}, so these are the weights {fallback}.")
+        name = fallback
     if name is None:
         return [] if opt["is_train"] else ["path.pretrain_network_g: a test needs weights."]
-    path, remedy = Path(name), ""
+    path, remedy = weights_file(name) if name in NAMES else Path(name), ""
     if path.is_file():
+        opt["path"]["pretrain_network_g"] = str(path) if name in NAMES else name
         return []
-    if path.stem in WEIGHTS:
+    if path.stem in NAMES:
         remedy = f" Run: basicsr download {path.stem}"
     elif path.parent.name == "models":
         recipes = sorted(Path("options").rglob(f"train_{path.parent.parent.name}.yml"))
@@ -70,8 +74,8 @@ def missing_weights(opt: Options) -> list[str]:
     return [f"path.pretrain_network_g: there is no file {path}.{remedy}"]
 
 
-def check_weights(network: nn.Module, opt: Options, notes: list[str]) -> StateDict:
-    """The weights to load. Only a new training run, under `strict_load_g: false`, takes a part."""
+def check_weights(network: nn.Module, opt: Options, notes: list[str]) -> Checkpoint:
+    """Only a new training run, under `strict_load_g: false`, takes a part of it."""
     settings = opt["path"]
     path = Path(settings["pretrain_network_g"])
     checkpoint = read_checkpoint(path, settings["param_key_g"])
@@ -91,14 +95,14 @@ def check_weights(network: nn.Module, opt: Options, notes: list[str]) -> StateDi
     if not gaps:
         if change := _differences(checkpoint.network_g, opt["network_g"]):
             notes.append(f"{path} was trained {change}, as network_g says.")
-        return fit.matching
+        return checkpoint
     may_be_partial = opt["is_train"] and not settings["resume_state"]
     if may_be_partial and not settings["strict_load_g"]:
         total = len(network.state_dict())
         notes.append(
             f"{path} gives {len(fit.matching)} of {total} tensors; the rest are left out. {gaps}"
         )
-        return fit.matching
+        return checkpoint
     advice = "\nTo start from the part that fits, set path.strict_load_g to false." * may_be_partial
     raise UserError(
         f"{path} does not fit network_g at scale {opt['scale']}.{holds}\n{gaps}{advice}"

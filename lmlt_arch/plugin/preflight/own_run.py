@@ -50,9 +50,16 @@ def use_own_weights(opt: Options, notes: list[str]) -> None:
 
 
 def forget_param_key(opt: Options, forced: Collection[str]) -> None:
-    """The file's is that of other weights."""
+    """The file's is that of other weights, and so is its fallback."""
+    opt["path"]["fallback_network_g"] = None
     if "path:param_key_g" not in forced:
         opt["path"]["param_key_g"] = None
+
+
+def drop_fallback(opt: Options, forced: Collection[str]) -> None:
+    """Weights that are named in the command must be there."""
+    if "path:pretrain_network_g" in forced:
+        opt["path"]["fallback_network_g"] = None
 
 
 def as_test(opt: Options, forced: Collection[str], takes_rgb: bool, notes: list[str]) -> None:

@@ -25,10 +25,10 @@ from lmlt_arch.plugin.preflight import launch
 from lmlt_arch.plugin.preflight.check_batch import check_batch, statement
 from lmlt_arch.plugin.preflight.check_data import build_datasets, missing_data
 from lmlt_arch.plugin.preflight.check_losses import check_losses
-from lmlt_arch.plugin.preflight.check_network import check_geometry, check_weights, missing_weights
+from lmlt_arch.plugin.preflight.check_network import check_geometry, check_weights, find_weights
 from lmlt_arch.plugin.preflight.experiment import experiment_digest
 from lmlt_arch.plugin.preflight.job import Alone
-from lmlt_arch.plugin.preflight.own_run import as_test, is_for_training
+from lmlt_arch.plugin.preflight.own_run import as_test, drop_fallback, is_for_training
 from lmlt_arch.plugin.preflight.request import Request
 from lmlt_arch.plugin.preflight.resume import Resume, edits_since, find_resume, numbered_states
 from lmlt_arch.plugin.registration import look_up
@@ -97,6 +97,7 @@ def planned(request: Request, root: Path) -> Iterator[Plan]:
     with launch.joined(request.launcher, plan.opt) as plan.job:
         training = plan.opt["train"] is not None if request.training is None else request.training
         plan.opt["auto_resume"] = request.auto_resume
+        drop_fallback(plan.opt, forced_keys(request.forced))
         with naming(request.file):
             if request.debug and not plan.opt["name"].startswith("debug"):
                 plan.opt["name"] = f"debug_{plan.opt['name']}"
@@ -145,7 +146,7 @@ def _check(plan: Plan, network: nn.Module, runs: bool) -> None:
                 f"To compare this network's, run: basicsr bench --train -opt {plan.file}"
             )
 
-    if missing := missing_data(opt, notes) + missing_weights(opt):
+    if missing := missing_data(opt, notes) + find_weights(opt, notes):
         raise UserError("\n".join(missing))
     if opt["path"]["pretrain_network_g"]:
         check_weights(network, opt, notes)

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import torch
 from basicsr.utils import get_root_logger
 
+from lmlt_arch.plugin.damage.dataset import DamagedPhotos
 from lmlt_arch.plugin.dataset import CheckedPairs
 from lmlt_arch.plugin.preflight.plan import Plan
 
@@ -47,6 +48,8 @@ def remedy(plan: Plan) -> str:
     workers, cores = section["num_worker_per_gpu"], os.cpu_count() or 1
     more = f"raise datasets.train.num_worker_per_gpu from {workers}"
     more = more if workers < cores else "give the job more cores"
+    if isinstance(dataset, DamagedPhotos) and not dataset.is_raw:
+        return f"To save decoding, run `basicsr prepare PHOTOS --out DIR --lmdb`, or {more}."
     if not isinstance(dataset, CheckedPairs):
         return f"To load faster, {more}."
     if dataset.is_raw:

@@ -1,0 +1,1 @@
+"""A trained network at another scale, or with more blocks, without training."""

@@ -1,0 +1,38 @@
+"""Draw a sheet of the pairs that an option file makes from photos, or write its validation set."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from lmlt_arch.cli.arguments import add_forced, positive
+from lmlt_arch.common.errors import UserError
+from lmlt_arch.images.formats import is_picture
+
+MAX_PAIRS = 200
+
+
+def configure(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-opt", type=Path, required=True, metavar="FILE", help="one with a DamagedPhotoDataset")
+    add("-o", "--out", type=Path, required=True, help="an image, or a new folder for a whole set")
+    add("--set", metavar="KEY", help="under `datasets` (default: the first that is damaged)")
+    add("--pairs", type=positive, default=24, metavar="N", help="on the sheet (default: 24)")
+    add_forced(parser)
+
+
+def run(args: Namespace) -> None:
+    if args.pairs > MAX_PAIRS:
+        raise UserError(f"A sheet takes at most {MAX_PAIRS} pairs.")
+    if args.out.suffix and not is_picture(args.out.name):
+        raise UserError(f"{args.out}: name a sheet like pairs.png, or a folder without a suffix.")
+
+    from lmlt_arch.plugin.damage import samples
+
+    dataset, seed = samples.dataset_of(args.opt, args.force_yml, args.set)
+    for note in dataset.notes:
+        print(f"Warning: {note}")
+    if args.out.suffix:
+        samples.write_sheet(dataset, seed, args.pairs, args.out)
+        print(f"Wrote {args.out}. Each pair shows the input, enlarged, and then its truth.")
+    else:
+        samples.write_set(dataset, args.out)
+        print(f"Wrote {len(dataset):,} pairs to {args.out}, in HR and LR.")
