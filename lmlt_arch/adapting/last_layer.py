@@ -68,12 +68,9 @@ class LastLayer:
         truth, small = trim(photo, s), downscale(photo, s)
         for top, bottom in _spans(small.shape[0]):
             for left, right in _spans(small.shape[1]):
-                pair = (
-                    truth[s * top : s * bottom, s * left : s * right],
-                    small[top:bottom, left:right],
-                )
-                big, little = (as_batch(each, self.channels).to(device) for each in pair)
-                yield big, little.contiguous()
+                big = as_batch(truth[s * top : s * bottom, s * left : s * right], self.channels)
+                little = as_batch(small[top:bottom, left:right], self.channels)
+                yield big.to(device), little.to(device).contiguous()
 
     def _add(self, truth: Tensor, small: Tensor) -> None:
         features = F.pixel_unshuffle(self.body(small), self.spread)[:, : self.layer.in_channels]

@@ -1,0 +1,111 @@
+"""Another scale, or more blocks, from trained weights."""
+
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import (
+    checkpoint,
+    enlarger,
+    gap,
+    logged,
+    photo,
+    save_image,
+    scores_of,
+    scoring_file,
+    scrambled,
+    train_file,
+)
+from torch.nn import functional as F
+
+from lmlt_arch import LMLT, ESCANet, load
+from lmlt_arch.adapting import last_layer
+from lmlt_arch.data.bicubic import downscale
+from lmlt_arch.families import family_of
+from lmlt_arch.upscaling.pixels import as_batch
+
+SMALL = {"type": "LMLT", "dim": 8, "n_blocks": 1}
+
+
+@pytest.mark.parametrize(
+    ("network", "scale"),
+    [(LMLT(8, 1), 2), (ESCANet(8, 1), 3), (ESCANet(8, 1, in_chans=1, sem=False), 8)],
+    ids=["LMLT", "ESCANet", "grey"],
+)
+def test_one_pass_is_least_squares_and_more_lower_the_error(network, scale, device, monkeypatch):
+    monkeypatch.setattr(last_layer, "ROWS", 500)
+    family, truth = family_of(scrambled(network)), photo(45 * scale, 70 * scale)
+    solver = last_layer.LastLayer(family, network.to(device), scale)
+    pair = (truth, downscale(truth, scale))
+    wanted, small = (as_batch(each, solver.channels).to(device) for each in pair)
+    seen = []
+    with family.last_layer_of(network).register_forward_pre_hook(lambda _, x: seen.extend(x)):
+        network.cpu()(small.cpu())
+    terms = F.unfold(seen[0], 3, padding=1).transpose(1, 2).flatten(0, 1).double()
+    terms = F.pad(terms, (0, 1), value=1)
+    targets = F.pixel_unshuffle(wanted.cpu(), scale).permute(0, 2, 3, 1).flatten(0, 2).double()
+    least = (terms @ torch.linalg.lstsq(terms, targets, driver="gelsd").solution - targets).square()
+
+    def errors():
+        solver.fit([truth])
+        return (solver.network(small) - wanted).cpu()
+
+    monkeypatch.setattr(last_layer, "_varied", lambda photo, *_: photo)
+    first, second = errors(), errors()
+    assert first.square().mean().item() == pytest.approx(least.mean().item(), rel=0.02)
+    assert second.abs().mean() < first.abs().mean()
+
+
+@pytest.mark.parametrize(
+    "network",
+    [
+        *(LMLT(8, 2, **keys) for keys in ({}, {"aggregation": False, "modulation": False})),
+        *(ESCANet(8, 2, **keys) for keys in ({}, {"layout": "wide"}, {"share_projection": True})),
+    ],
+)
+def test_new_blocks_change_nothing_and_can_learn(network, basicsr):
+    basicsr("adapt", "--weights", checkpoint(scrambled(network)), "--blocks", 5, "-o", "deep.pth")
+    deeper, images = load("deep.pth").train().requires_grad_(), torch.rand(1, 3, 20, 30)
+    output = deeper(images)
+    assert torch.equal(output, network(images))
+    output.square().sum().backward()
+    family = family_of(deeper)
+    assert len(family.blocks(deeper)) == 5
+    for block in family.blocks(deeper):
+        assert all(end.weight.grad.any() for end in family.branch_ends(block))
+
+
+def test_it_is_a_warm_start_and_tables_mark_it(data, basicsr):
+    source = checkpoint(enlarger(3))
+    words = ("--weights", source, "--scale", 2, "--blocks", 2, "--data", data / "HR")
+    basicsr("adapt", *words, "-o", "new.pth")
+    basicsr("export", "--weights", "new.pth", "-o", "new.safetensors")
+    images = torch.rand(1, 3, 9, 9)
+    assert gap(load("new.pth")(images), load("new.safetensors")(images)) == 0
+    network = SMALL | {"n_blocks": 2, "scale": 2}
+    text = basicsr("test", "-opt", scoring_file(data, "new.safetensors", network_g=network))
+    assert "adapted from x3" in text and scores_of()["scores"]["Held"]["psnr"] > 30
+    assert "| adapted" in basicsr("report", "results")
+    file = train_file(data, steps=1, network_g=network, path__pretrain_network_g="new.pth")
+    assert logged(basicsr("train", "-opt", file), "l_pix")[0] < 0.04
+    basicsr("test", "-opt", file)
+    assert "adapted" not in scores_of()
+
+
+def test_what_cannot_be_adapted_is_refused_and_nothing_is_written(data, basicsr):
+    def refusal(*words, weights="net.pth", out="new.pth"):
+        return basicsr.refuses("adapt", "--weights", weights, "-o", out, *words)
+
+    checkpoint(LMLT(8, 2))
+    save_image(photo(20, 20), "few/a.png"), save_image(photo(1, 1), "few/b.png")
+    assert "too few" in refusal("--scale", 2, "--data", "few")
+    Path("few/c.jpg").write_text("no picture")
+    assert "c.jpg" in refusal("--scale", 2, "--data", "few")
+    assert "absent" in refusal("--scale", 2, "--data", data / "HR", "absent")
+    assert "--scale with --data" in refusal("--scale", 2)
+    assert "its own 2" in refusal("--blocks", 1) and "its own 2" in refusal("--blocks", 10**9)
+    assert "is the input" in refusal("--blocks", 3, out="net.pth")
+    assert ".safetensors" in refusal("--blocks", 3, out="new.onnx")
+    bare = checkpoint(ESCANet(8, 1, layout="wide", layer_norm=False), "bare.pth")
+    assert "changes nothing" in refusal("--blocks", 2, weights=bare)
+    assert not list(Path().glob("new.*"))
