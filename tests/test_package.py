@@ -12,7 +12,17 @@ from pathlib import Path
 
 import torch
 from basicsr.models import build_model
-from helpers import REPOSITORY, free_port, logged_steps, process, scoring_file, train_file
+from helpers import (
+    REPOSITORY,
+    free_port,
+    logged_steps,
+    photo,
+    pixels_of,
+    process,
+    save_image,
+    scoring_file,
+    train_file,
+)
 
 import lmlt_arch
 from lmlt_arch.cli import COMMANDS, main
@@ -76,6 +86,8 @@ def test_a_wheel_built_without_a_compiler_trains_and_tests(data):
     assert logged_steps(from_wheel("train", "-opt", train_file(data)))[-1] == 8
     log = from_wheel("test", "-opt", scoring_file(data, "experiments/run/models/net_g_best.pth"))
     assert "PyTorch path" in log and "PSNR" in log
+    log = from_wheel("upscale", save_image(photo(20, 30), "photo.jpg"), "-o", "large.png")
+    assert "LMLT_Tiny_photo_x4" in log and pixels_of("large.png").shape == (80, 120, 3)
 
 
 def test_tensorboard_serves_a_run(data, basicsr):

@@ -29,7 +29,10 @@ def register() -> None:
     from basicsr.utils.registry import ARCH_REGISTRY, DATASET_REGISTRY, LOSS_REGISTRY
 
     networks: list[tuple[Any, type]] = [(ARCH_REGISTRY, family.network) for family in FAMILIES]
-    others = [(LOSS_REGISTRY, FFTLoss), (DATASET_REGISTRY, DamagedPhotoDataset)]
+    others: list[tuple[Any, Any]] = [
+        (LOSS_REGISTRY, FFTLoss),
+        (DATASET_REGISTRY, DamagedPhotoDataset),
+    ]
     for registry, ours in (*networks, *others):
         for name in (ours.__name__, ours.__name__ + SUFFIX):
             if name not in registry:

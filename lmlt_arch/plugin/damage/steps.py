@@ -132,9 +132,9 @@ class Damaged:
         stored = cv2.cvtColor(Picture(self.pixels).in_8_bits().pixels, cv2.COLOR_RGB2BGR)
         padded = cv2.copyMakeBorder(stored, top, 0, left, 0, cv2.BORDER_REFLECT)
         written, content = cv2.imencode(f".{name.lower()}", padded, flags)
-        if not written:
+        decoded = cv2.imdecode(content, cv2.IMREAD_COLOR) if written else None
+        if decoded is None:
             raise UserError(f"{name} cannot hold {padded.shape[1]}x{padded.shape[0]} pixels.")
-        decoded = cv2.imdecode(content, cv2.IMREAD_COLOR)[top:, left:]
-        levels = cv2.cvtColor(decoded, cv2.COLOR_BGR2RGB).astype(self.pixels.dtype)
+        levels = cv2.cvtColor(decoded[top:, left:], cv2.COLOR_BGR2RGB).astype(self.pixels.dtype)
         self.pixels = levels * (Picture(self.pixels).white // 255)
         self.story.append(f"{name} {quality}")

@@ -1,0 +1,122 @@
+"""The weights that come with the package."""
+
+import io
+import shutil
+from pathlib import Path
+from unittest.mock import Mock
+
+import numpy as np
+import pytest
+import torch
+from basicsr.metrics import calculate_psnr
+from helpers import (
+    REPOSITORY,
+    checkpoint,
+    gap,
+    logged,
+    photo,
+    pixels_of,
+    save_image,
+    scores_of,
+)
+from PIL import Image
+from torchvision.models import vgg
+
+import lmlt_arch
+from lmlt_arch.data.bicubic import enlarge
+from lmlt_arch.data.sources import WEIGHTS_FOLDER
+
+OPTIONS = REPOSITORY / "options"
+
+
+@pytest.fixture
+def published(reference):
+    """A workspace after `basicsr download`."""
+    shutil.copytree(reference / "weights", WEIGHTS_FOLDER, copy_function=shutil.copyfile)
+    WEIGHTS_FOLDER.chmod(0o755)
+    Path("datasets").mkdir()
+    Path("datasets/benchmark").symlink_to(reference / "data/benchmark")
+
+
+def damaged(pixels, chance, sigma=0, kind=None, quality=None):
+    """By NumPy and Pillow, not by the data set that the weights were trained on."""
+    pixels = (pixels + chance.normal(0, sigma, pixels.shape)).round().clip(0, 255).astype(np.uint8)
+    if kind:
+        Image.fromarray(pixels).save(file := io.BytesIO(), kind, quality=quality)
+    return pixels_of(file).copy() if kind else pixels
+
+
+@pytest.mark.parametrize(("scale", "least_gain"), [(2, 1.3), (4, 0.65)])
+def test_the_photo_weights_gain_on_damage_and_lose_little_without(scale, least_gain, published):
+    ours, theirs = (lmlt_arch.load(f"LMLT_Tiny{kind}_x{scale}") for kind in ("_photo", ""))
+    ways = [lambda x: lmlt_arch.upscale(x, ours), lambda x: lmlt_arch.upscale(x, theirs)]
+    ways.append(lambda x: enlarge(x, scale))
+    chance, scores = np.random.default_rng(0), []
+    kinds = [(0,), (0, "JPEG", 65), (7,), (4, "JPEG", 80), (0, "WEBP", 65)]
+    for file in sorted(Path("datasets/benchmark/Set14/HR").iterdir()):
+        small = file.parent.parent / f"LR_bicubic/X{scale}/{file.stem}x{scale}.png"
+        truth, small = (np.asarray(Image.open(each).convert("RGB")) for each in (file, small))
+        truth = truth[: len(small) * scale, : small.shape[1] * scale]
+        inputs = [damaged(small, chance, *kind) for kind in kinds]
+        scores.append([[psnr(way(x), truth, scale) for x in inputs] for way in ways])
+    mine, *rivals = np.mean(scores, axis=0)
+    clean, *gains = mine - np.max(rivals, axis=0)
+    assert clean > -0.4 and min(gains) > 0 and np.mean(gains) > least_gain
+
+
+def psnr(result, truth, scale):
+    return calculate_psnr(result[..., ::-1], truth[..., ::-1], scale, test_y_channel=True)
+
+
+def test_upscale_needs_no_weights(basicsr):
+    file = save_image(photo(20, 30), "photo.jpg")
+    for scale, flags in ((4, ()), (2, ("--scale", 2))):
+        assert f"LMLT_Tiny_photo_x{scale}" in basicsr("upscale", file, "-o", "large.png", *flags)
+        expected = lmlt_arch.upscale(Image.open(file), f"LMLT_Tiny_photo_x{scale}")
+        assert np.array_equal(pixels_of("large.png"), expected)
+    assert lmlt_arch.upscale(Image.open(file)).size == (120, 80) and not Path("cache").exists()
+    assert "2 or 4" in basicsr.refuses("upscale", file, "-o", "x.png", "--scale", 3)
+    other = ("--weights", checkpoint(lmlt_arch.LMLT(8, 1)), "--scale", 2)
+    assert "enlarges by 4" in basicsr.refuses("upscale", file, "-o", "x.png", *other)
+
+
+@pytest.mark.parametrize(("scale", "least"), [(2, 37.95), (4, 32.30)])
+def test_escanets_adapted_scales(scale, least, published, basicsr):
+    name, only_set5 = f"ESCANet_Base_x{scale}", ("--force_yml", "datasets:test_2=~")
+    text = basicsr("test", "-opt", OPTIONS / f"test_{name}.yml", *only_set5)
+    assert scores_of(name)["scores"]["Set5"]["psnr"] > least and "not the authors' result" in text
+    assert "| adapted" in basicsr("report")
+
+    basicsr("download", name), basicsr("download", name)
+    stored = torch.load(WEIGHTS_FOLDER / f"{name}.pth", weights_only=True)["params_ema"]
+    checkpoint(lmlt_arch.ESCANet(8, 1), f"cache/{name}.pth")  # as another release left it
+    assert all(gap(t, stored[key]) == 0 for key, t in lmlt_arch.load(name).state_dict().items())
+    checkpoint(lmlt_arch.ESCANet(8, 1), WEIGHTS_FOLDER / f"{name}.pth")
+    assert "holds other weights" in basicsr.refuses("download", name)
+
+
+def test_a_trained_escanet_comes_before_the_adapted_one(published, basicsr):
+    words = ("test", "-opt", OPTIONS / "test_ESCANet_Base_x4.yml", "--force_yml")
+    assert "no file typo.pth" in basicsr.refuses(*words, "path:pretrain_network_g=typo.pth")
+    (models := Path("experiments/ESCANet_Base_x4/models")).mkdir(parents=True)
+    checkpoint(lmlt_arch.ESCANet(), models / "net_g_latest.pth")
+    basicsr(*words, "datasets:test_2=~")
+    assert "adapted" not in scores_of("ESCANet_Base_x4")
+    assert scores_of("ESCANet_Base_x4")["scores"]["Set5"]["psnr"] < 20
+
+
+@pytest.mark.parametrize(
+    ("stage", "losses"), [("", ["l_freq", "l_taught"]), ("_gan", ["l_g_freq", "l_g_percep"])]
+)
+def test_the_shipped_stages_train(stage, losses, published, data, basicsr, device, monkeypatch):
+    narrow = [layer if layer == "M" else 8 for layer in vgg.cfgs["E"]]  # its weights are a download
+    monkeypatch.setattr(vgg, "vgg19", lambda **_: Mock(features=vgg.make_layers(narrow)))
+    forced = [f"datasets:train:dataroot_gt={data / 'HR.lmdb'}", "datasets:val_2=~"]
+    forced += [f"datasets:val:dataroot_gt={data / 'HR'}", "train:total_iter=1"]
+    forced += ["datasets:train:batch_size_per_gpu=1", "datasets:train:num_worker_per_gpu=0"]
+    forced += ["network_d:num_feat=4"] * bool(stage) + ["train:precision=float32"] * (
+        device.type == "cpu"
+    )
+    file = OPTIONS / f"train_LMLT_Tiny_photo{stage}_x2.yml"
+    log = basicsr("train", "-opt", file, "--force_yml", *forced, "logger:print_freq=1")
+    assert all(logged(log, name)[0] > 0 for name in losses) and logged(log, "# psnr")[0] > 20
