@@ -70,6 +70,7 @@ def psnr(result, truth, scale):
 
 def test_upscale_needs_no_weights(basicsr):
     file = save_image(photo(20, 30), "photo.jpg")
+    Path("LMLT_Tiny_photo_x4").mkdir()  # as in results/
     for scale, flags in ((4, ()), (2, ("--scale", 2))):
         assert f"LMLT_Tiny_photo_x{scale}" in basicsr("upscale", file, "-o", "large.png", *flags)
         expected = lmlt_arch.upscale(Image.open(file), f"LMLT_Tiny_photo_x{scale}")

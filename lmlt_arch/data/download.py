@@ -41,7 +41,7 @@ def download(name: str, root: Path) -> Path:
 def weights_file(file_or_name: str | os.PathLike[str]) -> Path:
     """A file as it is. A published name comes from the workspace, or else from the cache."""
     path, name = Path(file_or_name).expanduser(), os.fspath(file_or_name)
-    if path.exists() or path.suffix or path.name != name:
+    if path.is_file() or path.suffix or path.name != name:
         return path
     if name not in NAMES:
         raise UserError(f"{name} is neither a file nor a published name. {nearest(name, NAMES)}")

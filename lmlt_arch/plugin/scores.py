@@ -51,6 +51,8 @@ def _particulars(model: TunedSRModel) -> Options:
     found = {key: value for key, value in found.items() if value}
     if {"experiment", "iter", "seed"} <= training.keys():
         sets = {s["name"]: [s["dataroot_gt"], s["dataroot_lq"]] for s in opt["datasets"].values()}
+        for section in opt["datasets"].values():
+            sets[section["name"]] += [section["damage"]] if "damage" in section else []
         test = (opt["network_g"], model.scored_key, sets, opt["val"]["metrics"], found)
         found["experiment"] = digest(training["experiment"], training["iter"], *test)
         found["seed"] = training["seed"]

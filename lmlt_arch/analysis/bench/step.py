@@ -91,7 +91,7 @@ def _authors_step(model: TunedSRModel) -> Callable[[], None]:
 
     def step() -> None:
         optimizer.zero_grad()
-        for part in model.batch_parts():
+        for part in model.tuned_step_parts():
             lq, gt = model.lq[part], model.gt[part]
             taught, share = model.teacher_outputs(part), len(lq) / len(model.lq)
             losses = objective(network, criteria, lq, gt, taught, share, torch.float32)

@@ -158,6 +158,7 @@ def checked(section: Options) -> DamagedSection:
         raise UserError(f"dataroot_gt: there is no folder {given['dataroot_gt']}.")
     if given["phase"] == "train" and given["gt_size"] % given["scale"]:
         raise UserError(f"gt_size: {given['gt_size']} is no multiple of scale {given['scale']}.")
+    given["use_hflip"] = given.pop("use_flip", given.get("use_hflip", True))
     if "dataroot_lq" in given:
         raise UserError("dataroot_lq: this set makes its own inputs, so remove the key.")
     try:

@@ -32,19 +32,19 @@ class TunedSRGANModel(SRGANModel, TunedSRModel):
         self.optimizer_d.zero_grad()
         totals: Losses = {}
         outputs = []
-        for part in self.batch_parts():
+        for part in self.tuned_step_parts():
             last, share = part.stop >= len(self.lq), len(self.lq[part]) / len(self.lq)
-            with self.synced_if(last, self.net_g), torch.set_grad_enabled(g_learns):
+            with self._synced_if(last, self.net_g), torch.set_grad_enabled(g_learns):
                 output = in_precision(self.net_g, self.lq[part], self.dtype)
                 found = self._teach_generator(output, part, share) if g_learns else {}
             outputs.append(output.detach())
-            with self.synced_if(False, self.net_d):
+            with self._synced_if(False, self.net_d):
                 found |= self._teach_discriminator(self.gt[part], "real", share)
-            with self.synced_if(last, self.net_d):
+            with self._synced_if(last, self.net_d):
                 found |= self._teach_discriminator(outputs[-1], "fake", share)
             totals = {name: totals.get(name, 0) + v.detach() for name, v in found.items()}
         self.output = torch.cat(outputs)
-        self.finish_step(totals, [self.optimizer_g] * g_learns + [self.optimizer_d])
+        self._finish_tuned_step(totals, [self.optimizer_g] * g_learns + [self.optimizer_d])
 
     def _teach_generator(self, output: Tensor, part: slice, share: float) -> Losses:
         taught = self.teacher_outputs(part)

@@ -15,7 +15,7 @@ from lmlt_arch.common.signals import handling
 from lmlt_arch.plugin.dataset import StoredSet
 from lmlt_arch.plugin.preflight.plan import Plan
 from lmlt_arch.plugin.run.batches import Upload, gather
-from lmlt_arch.plugin.run.sampling import Seeded, StepSampler, shield_worker
+from lmlt_arch.plugin.run.sampling import Seeded, StepSampler, start_worker
 
 
 def sampler_for(plan: Plan, steps: range) -> StepSampler:
@@ -33,7 +33,7 @@ def training_loader(plan: Plan, sampler: StepSampler, **changes: Any) -> Any:
         dataset.as_integers, dataset.with_clean = as_integers, bool(opt["train"]["teacher_input"])
     loader = build_dataloader(Seeded(dataset), section, opt["num_gpu"], opt["dist"], sampler)
     loader.worker_init_fn, loader.collate_fn = (
-        shield_worker,
+        start_worker,
         partial(gather, as_integers=as_integers),
     )
     return loader

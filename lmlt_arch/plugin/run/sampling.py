@@ -17,6 +17,7 @@ from torch.utils.data import Dataset
 from lmlt_arch.common.custom_code import Imports
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.common.signals import STOP_SIGNALS
+from lmlt_arch.images.opencv import cv2
 from lmlt_arch.plugin.options.option_file import Options
 
 
@@ -76,7 +77,7 @@ class Seeded(Dataset[Any]):
             return error
 
 
-def shield_worker(_: int) -> None:
-    """Ctrl-C and schedulers signal every process. The main one decides when to stop."""
-    for number in STOP_SIGNALS:
+def start_worker(_: int) -> None:
+    cv2.setNumThreads(0)  # the other cores have workers of their own
+    for number in STOP_SIGNALS:  # they reach every process, and the main one decides when to stop
         signal.signal(number, signal.SIG_IGN)

@@ -93,11 +93,11 @@ class TunedSRModel(SRModel, SafeModel):
         lq = (self._clean_lq if self.opt["train"]["teacher_input"] else self.lq)[part]
         return {name: teacher(lq) for name, teacher in self._loss_teachers.items()}
 
-    def batch_parts(self) -> list[slice]:
+    def tuned_step_parts(self) -> list[slice]:
         size = self.opt["train"]["micro_batch_size"] or len(self.lq)
         return [slice(start, start + size) for start in range(0, len(self.lq), size)]
 
-    def synced_if(self, last: bool, network: nn.Module) -> AbstractContextManager[None]:
+    def _synced_if(self, last: bool, network: nn.Module) -> AbstractContextManager[None]:
         """The ranks exchange gradients only in the last backward pass of a step."""
         alone = last or not self.opt["dist"]
         return nullcontext() if alone else cast(DistributedDataParallel, network).no_sync()
@@ -108,16 +108,16 @@ class TunedSRModel(SRModel, SafeModel):
         self.optimizer_g.zero_grad()
         criteria = self.step_criteria()
         totals: dict[str, Tensor] = {}
-        for part in self.batch_parts():
+        for part in self.tuned_step_parts():
             lq, gt = self.lq[part], self.gt[part]
-            with self.synced_if(part.stop >= len(self.lq), self.net_g):
+            with self._synced_if(part.stop >= len(self.lq), self.net_g):
                 taught, share = self.teacher_outputs(part), len(lq) / len(self.lq)
                 losses = self.objective(self.net_g, criteria, lq, gt, taught, share, self.dtype)
                 totals = {name: totals.get(name, 0) + v.detach() for name, v in losses.items()}
                 self.scaler.scale(torch.stack(list(losses.values())).sum()).backward()
-        self.finish_step(totals, [self.optimizer_g])
+        self._finish_tuned_step(totals, [self.optimizer_g])
 
-    def finish_step(self, losses: Losses, optimizers: list[Any]) -> None:
+    def _finish_tuned_step(self, losses: Losses, optimizers: list[Any]) -> None:
         self.log_dict = self.reduce_loss_dict(losses)
         for optimizer in optimizers:
             self._update_unless(self.recent_losses.diverged, optimizer)
