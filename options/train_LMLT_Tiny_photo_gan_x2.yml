@@ -15,7 +15,6 @@ datasets:
     gt_zoom: [0.5, 1]
     use_hflip: true
     use_rot: true
-    use_channel_shuffle: true
     batch_size_per_gpu: 32
     num_worker_per_gpu: 8
     dataset_enlarge_ratio: 100

@@ -15,7 +15,6 @@ datasets:
     gt_zoom: [0.5, 1]
     use_hflip: true
     use_rot: true
-    use_channel_shuffle: true
     batch_size_per_gpu: 64
     num_worker_per_gpu: 8
     dataset_enlarge_ratio: 100
@@ -48,7 +47,7 @@ train:
   precision: bfloat16  # on a CPU, float32 is faster
   micro_batch_size: ~  # if the batch does not fit, it runs in parts of this size
   warmup_iter: 100
-  optim_g: {type: Adam, lr: !!float 1e-3, betas: [0.9, 0.99]}
+  optim_g: {type: SOAP, lr: !!float 1.6e-3}
   pixel_opt: {type: L1Loss, loss_weight: 0.25}
   fft_opt: {type: FFTLoss, loss_weight: 0.0125}
   # What the published weights make of the undamaged input: a few photos then unlearn little.

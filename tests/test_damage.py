@@ -44,7 +44,7 @@ def section(root, damage="strong", **keys):
 
 def photo_file(data, damage="strong", **changes):
     loader = {"gt_size": 32, "batch_size_per_gpu": 2, "num_worker_per_gpu": 0}
-    variety = {"gt_zoom": [0.7, 1], "use_channel_shuffle": True}
+    variety = {"gt_zoom": [0.7, 1]}
     sets = {"datasets__train": section(data / "HR.lmdb", damage, **loader, **variety)}
     return train_file(data, **sets | {"datasets__val": section(data / "HR", damage)} | changes)
 

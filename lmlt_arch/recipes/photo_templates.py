@@ -51,17 +51,12 @@ datasets:
     gt_zoom: [0.5, 1]
     use_hflip: true
     use_rot: true
-    use_channel_shuffle: true
     batch_size_per_gpu: {batch}
     num_worker_per_gpu: 8
     dataset_enlarge_ratio: 100
     pin_memory: true
 {_damaged("val", "Set5_damaged", "Set5", f"{{preset: {preset}, clean: 0}}")}\
 {_damaged("val_2", "Set5_clean", "Set5", KINDS_OF_DAMAGE["clean"])}"""
-
-
-def _adam(rate: str) -> str:
-    return f"{{type: Adam, lr: !!float {rate}, betas: [0.9, 0.99]}}"
 
 
 def _schedule(steps: int) -> str:
@@ -98,7 +93,7 @@ path:
 train:
 {_schedule(STEPS)}
   warmup_iter: 100
-  optim_g: {_adam("1e-3")}
+  optim_g: {{type: SOAP, lr: !!float 1.6e-3}}
   pixel_opt: {{type: L1Loss, loss_weight: 0.25}}
   fft_opt: {{type: FFTLoss, loss_weight: 0.0125}}
   # What the published weights make of the undamaged input: a few photos then unlearn little.
@@ -122,8 +117,8 @@ path:
 
 train:
 {_schedule(GAN_STEPS)}
-  optim_g: {_adam("1e-4")}
-  optim_d: {_adam("1e-4")}
+  optim_g: {{type: Adam, lr: !!float 1e-4, betas: [0.9, 0.99]}}
+  optim_d: {{type: Adam, lr: !!float 1e-4, betas: [0.9, 0.99]}}
   pixel_opt: {{type: L1Loss, loss_weight: 1.0}}
   fft_opt: {{type: FFTLoss, loss_weight: 0.05}}
   perceptual_opt:  # torchvision downloads VGG-19 for it, once

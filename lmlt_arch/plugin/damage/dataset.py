@@ -68,8 +68,6 @@ class DamagedPhotos(StoredSet, Dataset[Any]):
             patch = np.atleast_3d(cv2.resize(patch, (side, side), interpolation=cv2.INTER_AREA))
         missing = [(0, side - length) for length in patch.shape[:2]]
         patch = np.pad(patch, [*missing, (0, 0)], "symmetric")
-        if self.settings.use_channel_shuffle and patch.shape[2] == 3:
-            patch = cv2.merge(random.sample(cv2.split(patch), 3))
         return augmented([patch], self.opt["use_hflip"], self.opt["use_rot"])[0]
 
     def images_of(self, drawn: Damaged) -> dict[str, Pixels]:

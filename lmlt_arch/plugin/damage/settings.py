@@ -79,7 +79,7 @@ PRESETS: dict[str, Options] = {
         "webp": {"probability": 0.15, "quality": [80, 95], "off_grid": 0.25},
     },
     "photo": {
-        "clean": 0.15,
+        "clean": 0.05,
         "blur": {"probability": 0.08, "sigma": [0.1, 0.5], "irregular": 0.3},
         "resize": {"probability": 0.08, "factor": [0.9, 2]},
         "noise": {"probability": 0.5, "sigma": [0.5, 12], "grey": 0.15, "shot": 0.15},
@@ -139,7 +139,6 @@ class Damage(Round):
 class DamagedSection(Dataset):
     damage: Damage
     gt_zoom: Fractions = [1, 1]
-    use_channel_shuffle: bool = False
     phase: str
     scale: int
 

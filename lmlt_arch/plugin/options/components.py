@@ -16,6 +16,7 @@ from torch import nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from lmlt_arch.common.errors import UserError, blamed_on, nearest
+from lmlt_arch.engine.soap import SOAP
 from lmlt_arch.families import family_of_class
 from lmlt_arch.plugin.options.option_file import Options
 from lmlt_arch.plugin.options.schema import STRICT, explain, whole
@@ -24,7 +25,7 @@ from lmlt_arch.plugin.registration import NotRegistered, look_up
 OPTIMIZERS = {
     name: getattr(torch.optim, name)
     for name in ("Adam", "AdamW", "Adamax", "NAdam", "RAdam", "RMSprop", "SGD")
-}
+} | {"SOAP": SOAP}
 _SCHEDULERS = {
     "CosineAnnealingRestartLR": lr_scheduler.CosineAnnealingRestartLR,
     "MultiStepLR": lr_scheduler.MultiStepRestartLR,
