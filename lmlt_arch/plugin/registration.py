@@ -9,7 +9,7 @@ from lmlt_arch.common.custom_code import import_workspace, namesakes
 from lmlt_arch.common.errors import UserError, nearest
 from lmlt_arch.common.tracebacks import is_theirs
 from lmlt_arch.families import FAMILIES
-from lmlt_arch.plugin.loss import FFTLoss
+from lmlt_arch.plugin.loss import FFTLoss, LumaRMSELoss
 from lmlt_arch.weights.loading import SUFFIX
 
 
@@ -31,6 +31,7 @@ def register() -> None:
     networks: list[tuple[Any, type]] = [(ARCH_REGISTRY, family.network) for family in FAMILIES]
     others: list[tuple[Any, Any]] = [
         (LOSS_REGISTRY, FFTLoss),
+        (LOSS_REGISTRY, LumaRMSELoss),
         (DATASET_REGISTRY, DamagedPhotoDataset),
     ]
     for registry, ours in (*networks, *others):
