@@ -28,6 +28,7 @@ from lmlt_arch.data.bicubic import downscale
 from lmlt_arch.plugin.damage.dataset import DamagedPhotos, seeded
 from lmlt_arch.plugin.damage.settings import PRESETS, Damage
 from lmlt_arch.plugin.damage.steps import Damaged
+from lmlt_arch.plugin.luma_loss import LumaRMSELoss
 from lmlt_arch.plugin.preflight.plan import Request, planned
 from lmlt_arch.plugin.run.trial import next_batch
 
@@ -60,6 +61,7 @@ def test_any_size_scale_depth_and_colour(preset):
         save_image(pixels, f"{case}/a.png")
         side = scale * chance.choice([1, 7, 16, 33])
         keys = {"phase": "train", "scale": scale, "gt_size": side, "gt_zoom": [0.3, 1]}
+        keys["gt_harsh"] = 0.3
         with seeded(case):
             sample = DamagedPhotos(section(case, preset, **keys), channels)[0]
         assert sample["gt"].shape == (channels, side, side)
@@ -123,6 +125,27 @@ def test_probabilities_and_changes_to_a_preset():
     assert len(qualities) / 600 == pytest.approx(0.2, abs=0.05)
     assert [min(qualities), max(qualities)] == PRESETS["mild"]["jpeg"]["quality"]
     assert not any("noise" in story for story in stories)
+
+
+def test_harsh_patches_clip_and_their_inputs_follow(data):
+    for share in (0, 1):
+        keys = {"phase": "train", "scale": 2, "gt_size": 32, "gt_harsh": share}
+        with seeded(0):
+            photos = DamagedPhotos(section(data / "HR", {"clean": 1}, **keys))
+            draws = [photos.draw(index) for index in range(8)]
+        assert (np.isin([each.truth for each in draws], (0, 255)).mean() > 0.3) == share
+        assert all(np.array_equal(each.pixels, downscale(each.truth, 2)) for each in draws)
+
+
+def test_the_luma_loss_is_each_patchs_error_in_y():
+    loss, truth = LumaRMSELoss(2), torch.rand(2, 3, 8, 8)
+    offsets = torch.tensor([0.1, 0.3]).view(2, 1, 1, 1)
+    for channels in (1, 3):
+        found = loss((truth + offsets)[:, :channels], truth[:, :channels])
+        assert found.item() == pytest.approx(0.4, abs=1e-4)
+    tint = torch.tensor([0.587, -0.299, 0]).view(3, 1, 1)  # of no luma
+    expected = 2 * (0.1 * tint.square().mean()).sqrt().item()
+    assert loss(truth + tint, truth).item() == pytest.approx(expected, abs=1e-4)
 
 
 @pytest.mark.parametrize("scale", [1, 2])

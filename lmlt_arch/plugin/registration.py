@@ -9,7 +9,8 @@ from lmlt_arch.common.custom_code import import_workspace, namesakes
 from lmlt_arch.common.errors import UserError, nearest
 from lmlt_arch.common.tracebacks import is_theirs
 from lmlt_arch.families import FAMILIES
-from lmlt_arch.plugin.loss import FFTLoss, LumaRMSELoss
+from lmlt_arch.plugin.loss import FFTLoss
+from lmlt_arch.plugin.luma_loss import LumaRMSELoss
 from lmlt_arch.weights.loading import SUFFIX
 
 

@@ -16,7 +16,7 @@ from lmlt_arch.engine.strips import Strips
 
 class TritonStrips(Strips):
     def covers(self, stock: Stock) -> bool:
-        # Only on request, until it has been measured right and faster on a card.
+        # Only on request: it compiles for seconds, and on an H200 did not beat the plain network.
         if os.environ.get("LMLT_ARCH_KERNEL") != "triton":
             return False
         if reason := obstacle(stock.device):
