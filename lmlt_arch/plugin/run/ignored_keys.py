@@ -9,7 +9,7 @@ from lmlt_arch.plugin.options.option_file import Options
 from lmlt_arch.plugin.options.schema import Train, Validation
 from lmlt_arch.plugin.run.assembly import model_class
 from lmlt_arch.plugin.run.base_model import SafeModel
-from lmlt_arch.plugin.run.sr_model import TunedSRModel, is_our_step
+from lmlt_arch.plugin.run.sr_model import TunedSRModel, defines_our_step
 
 _STEP = "optimize_parameters"
 # What our step honours, each with the attributes through which another step may do so.
@@ -27,10 +27,10 @@ def refuse_ignored_keys(opt: Options, took_our_step: bool | None = None) -> None
     if (opt["val"] or {}).get("self_ensemble") and not issubclass(kind, TunedSRModel):
         raise UserError(f"val.self_ensemble: {kind.__name__} would ignore this key.")
     owners = _owners(kind)
-    may_take_ours = _has_our_step(owners[-1]) if took_our_step is None else took_our_step
+    may_take_ours = defines_our_step(owners[-1]) if took_our_step is None else took_our_step
     if not opt["is_train"] or may_take_ours:
         return
-    words = _words(owner for owner in owners if not _has_our_step(owner))
+    words = _words(owner for owner in owners if not defines_our_step(owner))
     for key, attributes in _STEP_KEYS.items():
         is_set = opt["train"][key] not in (Train.model_fields[key].default, [])
         if is_set and not words & {key, *attributes}:
@@ -54,16 +54,12 @@ def unread_keys(opt: Options) -> list[str]:
     ]
 
 
-def _has_our_step(base: type) -> bool:
-    return _STEP in vars(base) and is_our_step(vars(base)[_STEP])
-
-
 def _owners(kind: type[SafeModel]) -> list[type]:
     """Its classes, down to the last whose step is reached."""
     owners = []
     for base in kind.__mro__:
         owners.append(base)
-        if _has_our_step(base) or (_STEP in vars(base) and _STEP not in _words([base])):
+        if defines_our_step(base) or (_STEP in vars(base) and _STEP not in _words([base])):
             break
     return owners
 

@@ -32,8 +32,8 @@ from lmlt_arch.weights.checkpoints import read_file
 SAMPLES, SAMPLE_SIDE = 3, 256  # what TensorBoard is shown of each validation set
 
 
-def is_our_step(step: Callable[..., None]) -> bool:
-    return step.__module__.startswith(f"{__package__}.")
+def defines_our_step(kind: type) -> bool:
+    return "optimize_parameters" in vars(kind) and kind.__module__.startswith(f"{__package__}.")
 
 
 class TunedSRModel(SRModel, SafeModel):
@@ -41,7 +41,8 @@ class TunedSRModel(SRModel, SafeModel):
 
     def __init__(self, opt: Options) -> None:
         super().__init__(opt)
-        ours = is_our_step(type(self).optimize_parameters)
+        owner = next(base for base in type(self).__mro__ if "optimize_parameters" in vars(base))
+        ours = defines_our_step(owner)
         if opt["is_train"] and ours and not hasattr(self, "objective"):  # it has its own settings
             self._prepare_step()
         self.scores: dict[str, dict[str, float]] = {}  # the latest, by data set
