@@ -61,7 +61,6 @@ def test_any_size_scale_depth_and_colour(preset):
         save_image(pixels, f"{case}/a.png")
         side = scale * chance.choice([1, 7, 16, 33])
         keys = {"phase": "train", "scale": scale, "gt_size": side, "gt_zoom": [0.3, 1]}
-        keys["gt_harsh"] = 0.3
         with seeded(case):
             sample = DamagedPhotos(section(case, preset, **keys), channels)[0]
         assert sample["gt"].shape == (channels, side, side)
@@ -125,16 +124,6 @@ def test_probabilities_and_changes_to_a_preset():
     assert len(qualities) / 600 == pytest.approx(0.2, abs=0.05)
     assert [min(qualities), max(qualities)] == PRESETS["mild"]["jpeg"]["quality"]
     assert not any("noise" in story for story in stories)
-
-
-def test_harsh_patches_clip_and_their_inputs_follow(data):
-    for share in (0, 1):
-        keys = {"phase": "train", "scale": 2, "gt_size": 32, "gt_harsh": share}
-        with seeded(0):
-            photos = DamagedPhotos(section(data / "HR", {"clean": 1}, **keys))
-            draws = [photos.draw(index) for index in range(8)]
-        assert (np.isin([each.truth for each in draws], (0, 255)).mean() > 0.3) == share
-        assert all(np.array_equal(each.pixels, downscale(each.truth, 2)) for each in draws)
 
 
 def test_the_luma_loss_is_each_patchs_error_in_y():

@@ -13,7 +13,7 @@ from torch.utils.data import Dataset
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.data.bicubic import trim
 from lmlt_arch.images.opencv import cv2
-from lmlt_arch.images.pictures import Picture, Pixels, as_rgb
+from lmlt_arch.images.pictures import Pixels, as_rgb
 from lmlt_arch.plugin.damage.settings import checked
 from lmlt_arch.plugin.damage.steps import Damaged
 from lmlt_arch.plugin.dataset import StoredSet, augmented
@@ -64,8 +64,6 @@ class DamagedPhotos(StoredSet, Dataset[Any]):
         taken = max(min(taken, *photo.shape[:2]), side)  # no photo is shrunk only to be mirrored
         top, left = (random.randint(0, max(length - taken, 0)) for length in photo.shape[:2])
         patch = photo[top : top + taken, left : left + taken].astype(photo.dtype.newbyteorder("="))
-        if self.settings.gt_harsh and random.random() < self.settings.gt_harsh:
-            patch = _harsh(patch)
         if taken > side:
             patch = np.atleast_3d(cv2.resize(patch, (side, side), interpolation=cv2.INTER_AREA))
         missing = [(0, side - length) for length in patch.shape[:2]]
@@ -82,13 +80,6 @@ class DamagedPhotos(StoredSet, Dataset[Any]):
     def __getitem__(self, index: int) -> dict[str, Any]:
         path = self.truths.locate(self.paths[index])
         return self._sample(self.images_of(self.draw(index)), {"gt_path": path, "lq_path": path})
-
-
-def _harsh(patch: Pixels) -> Pixels:
-    """Its contrast stretched until it clips, as in print, graphics and blown highlights."""
-    white, gain = Picture(patch).white, 1.5 * 8 ** random.random()
-    pivot = np.quantile(patch[::4, ::4], random.uniform(0.1, 0.7))
-    return ((patch - pivot) * gain + white / 2).clip(0, white).round().astype(patch.dtype)
 
 
 @contextmanager

@@ -139,7 +139,6 @@ class Damage(Round):
 class DamagedSection(Dataset):
     damage: Damage
     gt_zoom: Fractions = [1, 1]
-    gt_harsh: Share = 0
     phase: str
     scale: int
 
