@@ -22,7 +22,7 @@ from lmlt_arch.plugin.options.option_file import Options
 from lmlt_arch.plugin.options.schema import STRICT, explain, whole
 from lmlt_arch.plugin.registration import NotRegistered, look_up
 
-OPTIMIZERS = {
+OPTIMIZERS: dict[str, Any] = {
     name: getattr(torch.optim, name)
     for name in ("Adam", "AdamW", "Adamax", "NAdam", "RAdam", "RMSprop", "SGD")
 } | {"SOAP": SOAP}
