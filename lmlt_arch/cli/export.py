@@ -30,10 +30,8 @@ def run(args: Namespace) -> None:
 
     rebuilt = rebuild(args.weights, args.opt, args.force_yml)
     if suffix == ".safetensors":
-        state, mark = (
-            rebuilt.network.state_dict(),
-            {ADAPTED: rebuilt.adapted} if rebuilt.adapted else {},
-        )
+        state = rebuilt.network.state_dict()
+        mark = {ADAPTED: rebuilt.adapted} if rebuilt.adapted else {}
         write_atomically(args.out, encode_checkpoint(state, args.out, mark, rebuilt.network_g))
     else:
         print("Exporting, which takes about a minute.", flush=True)

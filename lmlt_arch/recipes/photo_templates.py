@@ -4,7 +4,7 @@ from pathlib import Path
 
 from lmlt_arch.data.sources import WEIGHTS_FOLDER
 from lmlt_arch.recipes.table import PHOTO_RECIPES, Recipe
-from lmlt_arch.recipes.templates import head_text, metrics_text, network_text
+from lmlt_arch.recipes.templates import ONE_CARD, head_text, metrics_text, network_text
 
 STEPS, GAN_STEPS = 10_000, 50_000
 KINDS_OF_DAMAGE = {
@@ -14,7 +14,6 @@ KINDS_OF_DAMAGE = {
     "noise_jpeg": "{noise: {sigma: 4}, jpeg: {quality: 80}}",
     "webp": "{webp: {quality: 65}}",
 }
-_ONE_CARD = "1  # for each process. Several cards are started with torchrun"
 
 
 def photo_files() -> dict[Path, str]:
@@ -84,7 +83,7 @@ logger:
 def _psnr_stage(recipe: Recipe) -> str:
     published = (WEIGHTS_FOLDER / f"{recipe.name.replace('_photo', '')}.pth").as_posix()
     return f"""\
-{head_text(recipe, _ONE_CARD)}
+{head_text(recipe, ONE_CARD)}
 {_datasets(recipe.scale, "photo", 64)}
 {network_text(recipe)}
 path:
@@ -106,7 +105,7 @@ train:
 
 def _gan_stage(recipe: Recipe, first_stage: Recipe) -> str:
     return f"""\
-{head_text(recipe, _ONE_CARD).replace("SRModel", "SRGANModel")}
+{head_text(recipe, ONE_CARD).replace("SRModel", "SRGANModel")}
 {_datasets(recipe.scale, "strong", 32)}
 {network_text(recipe)}
 network_d: {{type: UNetDiscriminatorSN, num_in_ch: 3, num_feat: 64, skip_connection: true}}

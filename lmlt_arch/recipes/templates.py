@@ -8,6 +8,8 @@ from typing import Any
 from lmlt_arch.recipes.table import BATCH, BENCHMARKS, FFT_WEIGHT, FINAL_RATE, PREPARE_DIV2K, Recipe
 from lmlt_arch.weights.own import BODIES
 
+ONE_CARD = "1  # for each process. Several cards are started with torchrun"
+
 
 def option_files(recipes: Iterable[Recipe], fork_loss: str | None = None) -> dict[Path, str]:
     """By path under options/. With `fork_loss`, that one loss holds the FFT term too."""
@@ -61,7 +63,7 @@ def _train(recipe: Recipe, fork_loss: str | None) -> str:
     losses = f"""\
   pixel_opt: {{type: L1Loss, loss_weight: 1.0, reduction: mean}}
   fft_opt: {{type: FFTLoss, loss_weight: {weight}, reduction: mean}}"""
-    ratio, cards = 1, "1  # for each process. Several cards are started with torchrun"
+    ratio, cards = 1, ONE_CARD
     if fork_loss:
         cards = "auto  # every card, each with the batch below. With 1, a fork crashes on a CPU"
         ratio = BATCH  # a stock epoch drops its last part of a batch, and the run then ends early

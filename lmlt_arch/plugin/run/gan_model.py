@@ -7,7 +7,7 @@ from basicsr.models.srgan_model import SRGANModel
 from torch import Tensor, nn
 
 from lmlt_arch.common.errors import UserError
-from lmlt_arch.plugin.run.objective import Losses, in_precision, losses_of
+from lmlt_arch.plugin.run.objective import Losses, autocast_output, losses_of
 from lmlt_arch.plugin.run.sr_model import TunedSRModel
 
 _LOGGED_AS = {f"l_{name}": f"l_g_{name}" for name in ("pix", "freq", "percep", "style")}
@@ -35,7 +35,7 @@ class TunedSRGANModel(SRGANModel, TunedSRModel):
         for part in self.tuned_step_parts():
             last, share = part.stop >= len(self.lq), len(self.lq[part]) / len(self.lq)
             with self._synced_if(last, self.net_g), torch.set_grad_enabled(g_learns):
-                output = in_precision(self.net_g, self.lq[part], self.dtype)
+                output = autocast_output(self.net_g, self.lq[part], self.dtype)
                 found = self._teach_generator(output, part, share) if g_learns else {}
             outputs.append(output.detach())
             with self._synced_if(False, self.net_d):
@@ -51,14 +51,14 @@ class TunedSRGANModel(SRGANModel, TunedSRModel):
         found = losses_of(output, self.step_criteria(), self.gt[part], taught, share)
         losses = {_LOGGED_AS.get(name, name): loss for name, loss in found.items()}
         judge: Any = self.get_bare_model(self.net_d).requires_grad_(False)
-        verdict = in_precision(judge, output, self.dtype)
+        verdict = autocast_output(judge, output, self.dtype)
         losses["l_g_gan"] = self.cri_gan(verdict, True, is_disc=False) * share
         self.scaler.scale(torch.stack(list(losses.values())).sum()).backward()
         judge.requires_grad_(True)
         return losses
 
     def _teach_discriminator(self, images: Tensor, kind: str, share: float) -> Losses:
-        verdict = in_precision(self.net_d, images, self.dtype)
+        verdict = autocast_output(self.net_d, images, self.dtype)
         loss = self.cri_gan(verdict, kind == "real", is_disc=True) * share
         self.scaler.scale(loss).backward()
         return {f"l_d_{kind}": loss, f"out_d_{kind}": verdict.mean() * share}

@@ -29,10 +29,10 @@ def objective(
     dtype: torch.dtype,
 ) -> Losses:
     """`taught` has each teacher's output. `share` is these patches' part of the batch."""
-    return losses_of(in_precision(network, lq, dtype), criteria, gt, taught, share)
+    return losses_of(autocast_output(network, lq, dtype), criteria, gt, taught, share)
 
 
-def in_precision(network: nn.Module, images: Tensor, dtype: torch.dtype) -> Tensor:
+def autocast_output(network: nn.Module, images: Tensor, dtype: torch.dtype) -> Tensor:
     """Its output, as float32."""
     with torch.autocast(images.device.type, dtype, dtype != torch.float32):
         output = network(images)
