@@ -2,6 +2,7 @@
 
 import io
 import random
+from itertools import permutations
 from pathlib import Path
 
 import numpy as np
@@ -24,10 +25,12 @@ from helpers import (
 )
 from PIL import Image
 
-from lmlt_arch.data.bicubic import downscale
+from lmlt_arch.common.errors import UserError
+from lmlt_arch.data.bicubic import _shrink_rows, downscale
 from lmlt_arch.plugin.damage.dataset import DamagedPhotos, seeded
 from lmlt_arch.plugin.damage.settings import PRESETS, Damage
 from lmlt_arch.plugin.damage.steps import Damaged
+from lmlt_arch.plugin.damage.variety import varied
 from lmlt_arch.plugin.luma_loss import LumaRMSELoss
 from lmlt_arch.plugin.preflight.plan import Request, planned
 from lmlt_arch.plugin.run.trial import next_batch
@@ -45,7 +48,7 @@ def section(root, damage="strong", **keys):
 
 def photo_file(data, damage="strong", **changes):
     loader = {"gt_size": 32, "batch_size_per_gpu": 2, "num_worker_per_gpu": 0}
-    variety = {"gt_zoom": [0.7, 1]}
+    variety = {"gt_zoom": [0.7, 1], "gt_recolour": 0.5, "gt_contrast": 0.5}
     sets = {"datasets__train": section(data / "HR.lmdb", damage, **loader, **variety)}
     return train_file(data, **sets | {"datasets__val": section(data / "HR", damage)} | changes)
 
@@ -61,12 +64,67 @@ def test_any_size_scale_depth_and_colour(preset):
         save_image(pixels, f"{case}/a.png")
         side = scale * chance.choice([1, 7, 16, 33])
         keys = {"phase": "train", "scale": scale, "gt_size": side, "gt_zoom": [0.3, 1]}
+        keys |= {"gt_recolour": 0.5, "gt_contrast": 0.5}
         with seeded(case):
             sample = DamagedPhotos(section(case, preset, **keys), channels)[0]
         assert sample["gt"].shape == (channels, side, side)
         assert sample["lq"].shape == (channels, side // scale, side // scale)
         assert sample["bit_depth"] == 8 * pixels.itemsize
         assert side == scale or abs(sample["lq"].mean() - sample["gt"].mean()) < 0.2
+
+
+@pytest.mark.parametrize("scale", [2, 4])
+def test_the_quick_reduction_is_the_exact_one(scale):
+    chance = np.random.default_rng(scale)
+    for case in range(60):
+        shape = (*chance.integers(1, 24, 2) * scale, chance.choice([1, 3, 4]))
+        truth = (
+            chance.integers(0, 256, shape, np.uint8)
+            if case % 2
+            else chance.integers(0, 2, shape, np.uint8) * 255
+        )
+        exact = _shrink_rows(_shrink_rows(truth, scale).swapaxes(0, 1), scale).swapaxes(0, 1)
+        assert np.array_equal(downscale(truth, scale), exact)
+
+
+def test_recolouring_shuffles_and_inverts_the_channels():
+    patch = np.full((2, 2, 3), (1, 2, 3), np.uint8)
+    with seeded(0):
+        seen = {tuple(varied(patch, 1, 0)[0, 0]) for _ in range(200)}
+    assert seen == {*permutations((1, 2, 3)), *permutations((254, 253, 252))}
+
+
+def test_contrast_rises_alike_at_both_depths():
+    patch = photo(24, 24) // 4 + 96
+    for seed in range(20):
+        with seeded(seed):
+            hard = varied(patch, 0, 1)
+        with seeded(seed):
+            deep = varied(patch.astype(np.uint16) * 257, 0, 1)
+        assert np.abs(deep / 257 - hard).max() < 0.51
+        assert np.all(hard.std((0, 1)) > 1.4 * patch.std((0, 1)))
+
+
+def test_variety_changes_the_pair_as_one_and_only_in_training():
+    save_image(pixels := photo(16, 16), "photos/a.png")
+    keys = {"scale": 2, "gt_size": 16, "use_hflip": False, "use_rot": False, "gt_contrast": 1}
+    for phase in ("train", "val"):
+        drawn = DamagedPhotos(section("photos", {"clean": 1}, phase=phase, **keys)).draw(0)
+        assert np.array_equal(drawn.truth, pixels) == (phase == "val")
+        assert np.array_equal(drawn.pixels, downscale(drawn.truth, 2))
+    before = random.getstate()
+    assert varied(pixels, 0, 0) is pixels and random.getstate() == before
+
+
+def test_a_set_built_by_hand_takes_what_a_run_does(monkeypatch):
+    save_image(photo(40, 40), "photos/a.png")
+    monkeypatch.setenv("HOME", str(Path.cwd()))
+    keys = {"phase": "train", "scale": 2, "gt_size": 16, "use_flip": False}
+    photos = DamagedPhotos(section("", **keys) | {"dataroot_gt": Path("~/photos")})
+    assert photos.opt["use_hflip"] is False and photos[0]["gt"].shape == (3, 16, 16)
+    for gt_size, cause in ((None, "is required"), (15, "no multiple")):
+        with pytest.raises(UserError, match=cause):
+            DamagedPhotos(section("photos", **keys | {"gt_size": gt_size}))
 
 
 @pytest.mark.parametrize("scale", [1, 2, 3, 4])
@@ -208,6 +266,7 @@ def test_the_sheet_shows_the_runs_first_pairs(data, basicsr):
         ("damage={blur: {sigma: 1000}}", "damage.blur.sigma"),
         ("damage={blur: {}}", "damage.blur.sigma: this key is required"),
         ("gt_zom=1", "Did you mean gt_zoom?"),
+        ("gt_contrast=2", "gt_contrast"),
         ("gt_size=~", "gt_size: this key is required"),
         ("gt_size=33", "no multiple"),
         ("dataroot_lq=.", "makes its own inputs"),

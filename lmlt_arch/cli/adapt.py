@@ -45,10 +45,10 @@ def run(args: Namespace) -> None:
     from lmlt_arch.plugin.rebuilding import rebuild
     from lmlt_arch.weights.checkpoints import ADAPTED, encode_checkpoint
 
-    files = _find(args.data or [])
-    if weights_file(args.weights).resolve() == args.out.resolve():
+    files, weights = _find(args.data or []), weights_file(args.weights)
+    if weights.resolve() == args.out.resolve():
         raise UserError(f"{args.out} is the input. Use another -o.")
-    rebuilt, device = rebuild(args.weights), pick_device(args.device)
+    rebuilt, device = rebuild(weights), pick_device(args.device)
     family = family_of_class(type(rebuilt.network))
     if rebuilt.network_g or not (family and family.last_layer):
         raise UserError(f"Only LMLT and ESCANet themselves can be adapted, not {args.weights}.")

@@ -1,4 +1,4 @@
-"""Check an option file, its data and its weights, take a trial step, and write nothing."""
+"""Check an option file, its data and its weights, take a trial step, and start no run."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path

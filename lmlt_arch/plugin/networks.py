@@ -101,7 +101,7 @@ def from_option_file(
 def _choose_weights(opt: Options, named: Path | None, forced: set[str], notes: list[str]) -> None:
     """What a training file names is where its run starts, so it serves only until there is one."""
     path, written = opt["path"], opt["path"]["pretrain_network_g"]
-    drop_fallback(opt, forced)
+    drop_fallback(opt, forced, named)
     if named:
         path["pretrain_network_g"] = str(named)
     elif not path["pretrain_network_g"]:

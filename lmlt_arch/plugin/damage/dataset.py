@@ -16,6 +16,7 @@ from lmlt_arch.images.opencv import cv2
 from lmlt_arch.images.pictures import Pixels, as_rgb
 from lmlt_arch.plugin.damage.settings import checked
 from lmlt_arch.plugin.damage.steps import Damaged
+from lmlt_arch.plugin.damage.variety import varied
 from lmlt_arch.plugin.dataset import StoredSet, augmented
 from lmlt_arch.plugin.options.option_file import Options
 from lmlt_arch.plugin.samples import CLEAN_KEY, in_channels
@@ -68,6 +69,7 @@ class DamagedPhotos(StoredSet, Dataset[Any]):
             patch = np.atleast_3d(cv2.resize(patch, (side, side), interpolation=cv2.INTER_AREA))
         missing = [(0, side - length) for length in patch.shape[:2]]
         patch = np.pad(patch, [*missing, (0, 0)], "symmetric")
+        patch = varied(patch, self.settings.gt_recolour, self.settings.gt_contrast)
         return augmented([patch], self.opt["use_hflip"], self.opt["use_rot"])[0]
 
     def images_of(self, drawn: Damaged) -> dict[str, Pixels]:

@@ -7,7 +7,15 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, mo
 
 from lmlt_arch.common.errors import UserError, nearest
 from lmlt_arch.plugin.options.option_file import Options
-from lmlt_arch.plugin.options.schema import Dataset, Integer, Natural, Section, explain
+from lmlt_arch.plugin.options.schema import (
+    Dataset,
+    Integer,
+    Natural,
+    Place,
+    Section,
+    check_patch_size,
+    explain,
+)
 
 
 def _as_range(value: Any) -> Any:
@@ -137,8 +145,11 @@ class Damage(Round):
 
 
 class DamagedSection(Dataset):
+    dataroot_gt: Place
     damage: Damage
     gt_zoom: Fractions = [1, 1]
+    gt_recolour: Share = 0
+    gt_contrast: Share = 0
     phase: str
     scale: int
 
@@ -148,19 +159,16 @@ class DamagedSection(Dataset):
 
 
 def checked(section: Options) -> DamagedSection:
+    """`basicsr damage` and BasicSR's own scripts build the set without the checks of a run."""
     given = {key: value for key, value in section.items() if value is not None}
-    for key in ("dataroot_gt", *["gt_size"] * (section.get("phase") == "train")):
-        if key not in given:
-            raise UserError(f"{key}: this key is required.")
-    given["dataroot_gt"] = os.path.expanduser(given["dataroot_gt"])
-    if not os.path.isdir(given["dataroot_gt"]):
-        raise UserError(f"dataroot_gt: there is no folder {given['dataroot_gt']}.")
-    if given["phase"] == "train" and given["gt_size"] % given["scale"]:
-        raise UserError(f"gt_size: {given['gt_size']} is no multiple of scale {given['scale']}.")
-    given["use_hflip"] = given.pop("use_flip", given.get("use_hflip", True))
-    if "dataroot_lq" in given:
-        raise UserError("dataroot_lq: this set makes its own inputs, so remove the key.")
     try:
-        return DamagedSection.model_validate(given)
+        found = DamagedSection.model_validate(given)
     except ValidationError as error:
         raise UserError(explain(error)) from None
+    if not os.path.isdir(found.dataroot_gt):
+        raise UserError(f"dataroot_gt: there is no folder {found.dataroot_gt}.")
+    if found.dataroot_lq is not None:
+        raise UserError("dataroot_lq: this set makes its own inputs, so remove the key.")
+    if found.phase == "train":
+        check_patch_size(found.gt_size, found.scale, "gt_size")
+    return found

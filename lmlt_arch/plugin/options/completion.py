@@ -61,10 +61,6 @@ def _settle_datasets(opt: Options) -> None:
         if phase not in phases or key.startswith("train_"):
             raise UserError(f"datasets: unknown key {key}. {nearest(phase, phases)}")
         dataset |= {"phase": phase, "scale": opt["scale"]}
-        for name in ("dataroot_gt", "dataroot_lq", "meta_info_file"):
-            dataset[name] = dataset[name] and os.path.expanduser(dataset[name])
-        if (flip := dataset.pop("use_flip")) is not None:
-            dataset["use_hflip"] = flip
         # The run keeps one loader, whose workers already read ahead.
         dataset |= {"prefetch_mode": None, "persistent_workers": False}
         dataset["pin_memory"] &= opt["num_gpu"] > 0

@@ -1,5 +1,6 @@
 """The keys of an option file, and their types. docs/options.md describes each."""
 
+import os
 import reprlib
 from typing import Annotated, Any, Literal
 
@@ -33,10 +34,15 @@ def _folder_name(name: str) -> str:
     return name
 
 
+def _expanded(path: Any) -> Any:
+    return os.path.expanduser(path) if isinstance(path, str | os.PathLike) else path
+
+
 Integer = Annotated[int, BeforeValidator(whole)]
 Count = Annotated[Integer, Field(gt=0, lt=2**31)]
 Natural = Annotated[Integer, Field(ge=0)]
 FolderName = Annotated[str, AfterValidator(_folder_name)]
+Place = Annotated[str, BeforeValidator(_expanded)]
 Precision = Literal["float32", "bfloat16", "float16"]
 STRICT = ConfigDict(strict=True, allow_inf_nan=False)
 
@@ -90,9 +96,9 @@ class Backend(Component):
 class Dataset(Section):
     name: FolderName
     type: str = "PairedImageDataset"
-    dataroot_gt: str | None = None
-    dataroot_lq: str | None = None
-    meta_info_file: str | None = None
+    dataroot_gt: Place | None = None
+    dataroot_lq: Place | None = None
+    meta_info_file: Place | None = None
     filename_tmpl: str = "{}"
     io_backend: Backend = Backend()
     mean: list[float] | None = None
@@ -100,7 +106,7 @@ class Dataset(Section):
     color: Literal["y"] | None = None
     gt_size: Count | None = None
     use_hflip: bool = True
-    use_flip: bool | None = None  # older files' name for use_hflip
+    use_flip: bool | None = Field(None, exclude=True)  # older files' name for use_hflip
     use_rot: bool = True
     use_shuffle: bool = True
     batch_size_per_gpu: Count | None = None
@@ -115,6 +121,12 @@ class Dataset(Section):
     def accepts_any_key(cls, data: Options, model_is_checked: bool) -> bool:
         kind = data.get("type", CHECKED_SETS[0])
         return kind == DAMAGED_SET or kind not in CHECKED_SETS
+
+    @model_validator(mode="after")
+    def _take_the_older_name(self) -> "Dataset":
+        if self.use_flip is not None:
+            self.use_hflip = self.use_flip
+        return self
 
 
 class Paths(ModelSection):
@@ -209,6 +221,13 @@ def validated(options: Options) -> Options:
         return OptionFile.model_validate(options, context=checked).model_dump()
     except ValidationError as error:
         raise UserError(explain(error)) from None
+
+
+def check_patch_size(gt_size: int | None, scale: int, where: str) -> None:
+    if gt_size is None:
+        raise UserError(f"{where}: this key is required.")
+    if gt_size % scale:
+        raise UserError(f"{where}: {gt_size} is no multiple of scale {scale}.")
 
 
 def explain(error: ValidationError, prefix: str = "") -> str:

@@ -11,7 +11,7 @@ from basicsr.utils.registry import DATASET_REGISTRY
 from lmlt_arch.common.errors import UserError, blamed_on, naming
 from lmlt_arch.plugin.dataset import CheckedPairs, StoredSet
 from lmlt_arch.plugin.options.option_file import Options
-from lmlt_arch.plugin.options.schema import CHECKED_SETS, DAMAGED_SET
+from lmlt_arch.plugin.options.schema import CHECKED_SETS, DAMAGED_SET, check_patch_size
 from lmlt_arch.plugin.registration import DamagedPhotoDataset, look_up
 from lmlt_arch.plugin.samples import CheckedInputs
 from lmlt_arch.recipes.table import PREPARE_DIV2K
@@ -60,15 +60,12 @@ def build_datasets(opt: Options, channels: int, notes: list[str]) -> dict[str, A
         kind = look_up(DATASET_REGISTRY, section["type"], f"{where}.type")
         required = ["batch_size_per_gpu"] * (key == "train")
         required += ["dataroot_lq"] * (kind is SingleImageDataset)
-        if kind is PairedImageDataset:
-            required += [*_ROOTS, *["gt_size"] * (key == "train")]
+        required += _ROOTS * (kind is PairedImageDataset)
         for name in required:
             if not section[name]:
                 raise UserError(f"{where}.{name}: this key is required.")
-        if key == "train" and (section["gt_size"] or 0) % opt["scale"]:
-            raise UserError(
-                f"{where}.gt_size: {section['gt_size']} is no multiple of scale {opt['scale']}."
-            )
+        if key == "train" and (section["gt_size"] or kind is PairedImageDataset):
+            check_patch_size(section["gt_size"], opt["scale"], f"{where}.gt_size")
         with blamed_on(where):
             datasets[key] = dataset = _build(kind, section, channels)
             empty = len(dataset) == 0

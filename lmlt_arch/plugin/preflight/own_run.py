@@ -50,15 +50,14 @@ def use_own_weights(opt: Options, notes: list[str]) -> None:
 
 
 def forget_param_key(opt: Options, forced: Collection[str]) -> None:
-    """The file's is that of other weights, and so is its fallback."""
-    opt["path"]["fallback_network_g"] = None
+    """The file's is that of other weights."""
     if "path:param_key_g" not in forced:
         opt["path"]["param_key_g"] = None
 
 
-def drop_fallback(opt: Options, forced: Collection[str]) -> None:
+def drop_fallback(opt: Options, forced: Collection[str], named: Path | None = None) -> None:
     """Weights that are named in the command must be there."""
-    if "path:pretrain_network_g" in forced:
+    if named or "path:pretrain_network_g" in forced:
         opt["path"]["fallback_network_g"] = None
 
 

@@ -22,6 +22,7 @@ class TunedSRGANModel(SRGANModel, TunedSRModel):
 
     def optimize_parameters(self, current_iter: int) -> None:
         """Upstream's updates, after both gradients: neither depends on the other's update."""
+        # Only the trial step shows whether a subclass comes here, so the refusals stand here.
         if self.opt["train"]["compile"]:
             raise UserError("train.compile: the step of a GAN cannot be compiled.")
         if not hasattr(self, "cri_gan"):
