@@ -46,7 +46,7 @@ def damaged(pixels, chance, sigma=0, kind=None, quality=None):
     return pixels_of(file).copy() if kind else pixels
 
 
-@pytest.mark.parametrize(("scale", "stated_gain", "aim"), [(2, 1.23, 1.3), (4, 0.69, 0.65)])
+@pytest.mark.parametrize(("scale", "stated_gain", "aim"), [(2, 1.31, 1.3), (4, 0.69, 0.65)])
 def test_the_photo_weights_score_as_the_manual_says(scale, stated_gain, aim, published):
     ours, theirs = (lmlt_arch.load(f"LMLT_Tiny{kind}_x{scale}") for kind in ("_photo", ""))
     ways = [lambda x: lmlt_arch.upscale(x, ours), lambda x: lmlt_arch.upscale(x, theirs)]
@@ -61,10 +61,8 @@ def test_the_photo_weights_score_as_the_manual_says(scale, stated_gain, aim, pub
         scores.append([[psnr(way(x), truth, scale) for x in inputs] for way in ways])
     mine, *rivals = np.mean(scores, axis=0)
     clean, *gains = mine - np.max(rivals, axis=0)
-    assert clean > -0.4 and min(gains) > 0
+    assert clean > -0.4 and min(gains) > 0 and np.mean(gains) >= aim
     assert np.mean(gains) == pytest.approx(stated_gain, abs=0.015)
-    if stated_gain < aim:
-        pytest.xfail(f"The x{scale} weights gain {stated_gain} dB, short of the aim of {aim}.")
 
 
 def psnr(result, truth, scale):
