@@ -47,7 +47,7 @@ train:
   total_iter: 50000
   scheduler: {type: CosineAnnealingRestartLR, periods: [50000], eta_min: !!float 1e-6}
   ema_decay: 0.999
-  precision: bfloat16  # on a CPU, float32 is faster
+  precision: bfloat16  # on most CPUs, float32 is faster
   micro_batch_size: ~  # if the batch does not fit, it runs in parts of this size
   optim_g: {type: Adam, lr: !!float 1e-4, betas: [0.9, 0.99]}
   optim_d: {type: Adam, lr: !!float 1e-4, betas: [0.9, 0.99]}

@@ -44,7 +44,7 @@ train:
   total_iter: 10000
   scheduler: {type: CosineAnnealingRestartLR, periods: [10000], eta_min: !!float 1e-6}
   ema_decay: 0.999
-  precision: bfloat16  # on a CPU, float32 is faster
+  precision: bfloat16  # on most CPUs, float32 is faster
   micro_batch_size: ~  # if the batch does not fit, it runs in parts of this size
   warmup_iter: 100
   optim_g: {type: SOAP, lr: !!float 1.6e-3}

@@ -63,7 +63,7 @@ def _schedule(steps: int) -> str:
   total_iter: {steps}
   scheduler: {{type: CosineAnnealingRestartLR, periods: [{steps}], eta_min: !!float 1e-6}}
   ema_decay: 0.999
-  precision: bfloat16  # on a CPU, float32 is faster
+  precision: bfloat16  # on most CPUs, float32 is faster
   micro_batch_size: ~  # if the batch does not fit, it runs in parts of this size"""
 
 
