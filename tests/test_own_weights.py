@@ -46,7 +46,7 @@ def damaged(pixels, chance, sigma=0, kind=None, quality=None):
     return pixels_of(file).copy() if kind else pixels
 
 
-@pytest.mark.parametrize(("scale", "stated_gain", "aim"), [(2, 1.31, 1.3), (4, 0.69, 0.65)])
+@pytest.mark.parametrize(("scale", "stated_gain", "aim"), [(2, 1.31, 1.3), (4, 0.75, 0.65)])
 def test_the_photo_weights_score_as_the_manual_says(scale, stated_gain, aim, published):
     ours, theirs = (lmlt_arch.load(f"LMLT_Tiny{kind}_x{scale}") for kind in ("_photo", ""))
     ways = [lambda x: lmlt_arch.upscale(x, ours), lambda x: lmlt_arch.upscale(x, theirs)]
