@@ -4,6 +4,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests run side by side
 os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("LMLT_ARCH_TEST_GPUS", "")
 os.environ["TRITON_INTERPRET"] = "0" if os.environ["CUDA_VISIBLE_DEVICES"] else "1"
 
+import shutil
 import sys
 import textwrap
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import photo, save_image
+from helpers import checkpoint, enlarger, photo, save_image
 
 from lmlt_arch.cli import main
 from lmlt_arch.common import custom_code
@@ -69,6 +70,18 @@ def reference():
     return Path(folder).resolve()
 
 
+@pytest.fixture(scope="session")
+def programs():
+    """Call it with the programs that a test needs. `.ci/run` installs them all."""
+
+    def need(*names):
+        if missing := [name for name in names if not shutil.which(name)]:
+            give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+            give_up(f"This needs {', '.join(missing)}: see docs/development.md")
+
+    return need
+
+
 @pytest.fixture
 def device():
     """For the tests that `make gpu-test` takes to a card. Without one they run on the CPU."""
@@ -111,6 +124,21 @@ class Command:
 @pytest.fixture
 def basicsr(capsys):
     return Command(capsys)
+
+
+@pytest.fixture
+def weights(tmp_path_factory):
+    return checkpoint(enlarger(), tmp_path_factory.mktemp("weights") / "net.pth")
+
+
+@pytest.fixture
+def upscale(basicsr, weights):
+    def run(*words, status=0):
+        outcome = basicsr.run("upscale", *words, "--weights", weights)
+        assert outcome.status == status, outcome.text
+        return outcome.text
+
+    return run
 
 
 @pytest.fixture(scope="session")

@@ -223,5 +223,6 @@ def test_escanet_is_right_where_an_apple_gpu_pools_wrongly(size):
     expected, pooled = answer_key(network, images), F.adaptive_max_pool2d(images, (2, 4))
     with AppleGpu():
         assert torch.equal(F.adaptive_max_pool2d(images, (2, 4)), pooled) == (size == (16, 32))
-        outputs = [network(images), escanet_strips.run(network, images, 16), Plain(network)(images)]
+        strips = torch.cat([*escanet_strips.run(network, images, 16)], dim=2)
+        outputs = [network(images), strips, Plain(network)(images)]
     assert max(gap(output, expected) for output in outputs) < 1e-5

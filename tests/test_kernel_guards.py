@@ -154,7 +154,7 @@ from lmlt_arch.upscaling import files
 def encode_for_ever(*_):
     os.kill(os.getpid(), signal.SIGINT)
     threading.Event().wait()
-files.encode_picture = encode_for_ever
+files.write_pictures = encode_for_ever
 signal.signal(signal.SIGINT, signal.default_int_handler)
 run()
 """

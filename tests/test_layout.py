@@ -6,7 +6,7 @@ from helpers import REPOSITORY
 
 # From the bottom up, as in docs/development.md.
 LAYERS = [
-    *("common", "images", "archs", "families", "engine", "weights", "data", "upscaling"),
+    *("common", "images", "videos", "archs", "families", "engine", "weights", "data", "upscaling"),
     *("adapting", "recipes", "plugin", "analysis", "api", "cli"),
 ]
 PLUGIN_LAYERS = ["options", "preflight", "run"]

@@ -139,5 +139,5 @@ def test_strips_work_under_half_precision(kind, device):
     expected, tuned = answer_key(network, images), tune(network).to(device)
     assert gap(tuned(images.to(device)).cpu(), expected) < 1e-4
     with torch.autocast(device.type, torch.bfloat16), torch.no_grad():
-        output = family_of(tuned).striping.run(tuned, images.to(device), 16)
+        output = torch.cat([*family_of(tuned).striping.run(tuned, images.to(device), 16)], dim=2)
     assert output.dtype == torch.float32 and 0 < gap(output.cpu(), expected) < 0.1

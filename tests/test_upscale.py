@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tifffile
 import torch
-from helpers import checkpoint, enlarger, gap, photo, pixels_of, save_image, scrambled, tree
+from helpers import checkpoint, gap, photo, pixels_of, save_image, scrambled, tree
 from PIL import Image, ImageCms, ImageOps
 
 import lmlt_arch
@@ -17,21 +17,6 @@ from lmlt_arch.images.writing import encode_picture, encode_png
 
 PHOTO = photo(20, 28)
 PROFILE = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
-
-
-@pytest.fixture
-def weights(tmp_path_factory):
-    return checkpoint(enlarger(), tmp_path_factory.mktemp("weights") / "net.pth")
-
-
-@pytest.fixture
-def upscale(basicsr, weights):
-    def run(*words, status=0):
-        outcome = basicsr.run("upscale", *words, "--weights", weights)
-        assert outcome.status == status, outcome.text
-        return outcome.text
-
-    return run
 
 
 def test_a_folder_keeps_its_structure_in_every_format(upscale, weights):
@@ -179,7 +164,7 @@ def test_one_call_from_python(weights, upscale):
     assert np.abs(lmlt_arch.upscale(PHOTO / 255, model) * 255 - expected).max() < 0.51
     assert lmlt_arch.upscale(PHOTO[::-1, :, 0], model).shape == (40, 56)
     assert lmlt_arch.upscale(Image.new("LA", (3, 2)), model).mode == "LA"
-    for bad in (PHOTO.transpose(2, 0, 1), PHOTO.astype(int), PHOTO.astype(float), "in.png"):
+    for bad in (PHOTO.transpose(2, 0, 1), PHOTO.astype(int), PHOTO.astype(float), [1]):
         with pytest.raises(ValueError, match="Expected"):
             lmlt_arch.upscale(bad, model)
 

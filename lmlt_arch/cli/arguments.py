@@ -85,7 +85,7 @@ def request(args: Namespace, training: bool | None) -> Request:
 
 def add_device(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "--device", default="auto", help="cpu, cuda or cuda:N (default: the best one)"
+        "--device", default="auto", help="cpu, cuda, cuda:N or mps (default: the best one)"
     )
 
 

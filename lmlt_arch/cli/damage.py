@@ -5,7 +5,7 @@ from pathlib import Path
 
 from lmlt_arch.cli.arguments import add_forced, positive
 from lmlt_arch.common.errors import UserError
-from lmlt_arch.images.formats import is_picture
+from lmlt_arch.images.formats import format_of
 
 MAX_PAIRS = 200
 
@@ -22,7 +22,7 @@ def configure(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     if args.pairs > MAX_PAIRS:
         raise UserError(f"A sheet takes at most {MAX_PAIRS} pairs.")
-    if args.out.suffix and not is_picture(args.out.name):
+    if args.out.suffix and not format_of(args.out):
         raise UserError(f"{args.out}: name a sheet like pairs.png, or a folder without a suffix.")
 
     from lmlt_arch.plugin.damage import samples

@@ -16,6 +16,7 @@ def run() -> NoReturn:
     warnings.filterwarnings("ignore", "torch.meshgrid: in an upcoming")
     # Inductor's, for the FFT loss: the transform stays in the graph, as a call of the library.
     warnings.filterwarnings("ignore", "Torchinductor does not support code generation for complex")
+    os.environ.setdefault("SVT_LOG", "1")  # the AV1 encoder prints a page of its settings
     try:
         status = main()
     except (Exception, SystemExit) as error:

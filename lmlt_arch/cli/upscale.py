@@ -1,9 +1,12 @@
-"""Enlarge image files and folders."""
+"""Enlarge photos, folders of them, and videos."""
 
-import sys
-from argparse import ArgumentParser, Namespace
+import math
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from contextlib import closing
+from dataclasses import fields
+from functools import cache, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from lmlt_arch.cli.arguments import (
     add_device,
@@ -13,70 +16,143 @@ from lmlt_arch.cli.arguments import (
     positive,
     require_network,
 )
+from lmlt_arch.cli.console import Console
 from lmlt_arch.common.errors import UserError
-from lmlt_arch.images.formats import FORMATS, MAX_PIXELS
-from lmlt_arch.upscaling.targets import plan_outputs
+from lmlt_arch.images.formats import DEFAULT_QUALITY, FORMATS, MAX_PIXELS, format_of
+from lmlt_arch.upscaling.targets import SAME_FORMAT, Naming, plan_outputs
+from lmlt_arch.upscaling.wishes import Wishes
+from lmlt_arch.videos.formats import CODECS, VIDEO_QUALITY, is_video
 from lmlt_arch.weights.own import DEFAULT_SCALE, PHOTO
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from lmlt_arch.upscaling.photos import ModelFor
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "inputs", nargs="+", type=Path, metavar="INPUT", help="images, or folders of them"
+    add = parser.add_argument
+    add("inputs", nargs="+", type=Path, metavar="INPUT", help="images, folders of them, or videos")
+    add("-o", "--out", type=Path, required=True, help="a folder, or a file for one input")
+    add("--outscale", type=_factor, metavar="F", help="of the result, like 1.5 (default: --scale)")
+    add("--width", type=positive, metavar="N", help="of the result, which keeps its shape")
+    add("--height", type=positive, metavar="N", help="likewise. With both, it fits inside them")
+    add(
+        "--format",
+        type=str.lower,
+        choices=[*FORMATS, SAME_FORMAT],
+        default="png",
+        help="of images: png by default, and auto keeps each one's",
     )
-    parser.add_argument(
-        "-o", "--out", type=Path, required=True, help="a folder, or a file for one image"
+    add(
+        "--quality",
+        type=_quality,
+        metavar="Q",
+        help=f"1 to 100 (default: {DEFAULT_QUALITY} for images, {VIDEO_QUALITY} for video)",
     )
+    add("--codec", type=str.lower, choices=CODECS, help="of video (default: h264, or vp9 in .webm)")
+    add(
+        "--suffix", type=_ending, default="", metavar="TEXT", help="added to each name, like _large"
+    )
+    add("--skip-existing", action="store_true", help="leave out inputs whose output is there")
+    add("--strip", action="store_true", help="drop dates, camera, location and resolution")
     add_network(parser)
-    parser.add_argument(
+    add(
         "--scale",
         type=positive,
         metavar="S",
         help=f"without --weights, picks our photo weights: 2 or 4 (default: {DEFAULT_SCALE})",
     )
-    parser.add_argument(
-        "--format", type=str.lower, choices=FORMATS, default="png", help="default: png"
-    )
-    parser.add_argument("--ensemble", action="store_true", help="average eight flips and turns")
+    add("--ensemble", action="store_true", help="average eight flips and turns")
     add_max_pixels(parser, MAX_PIXELS)
     add_device(parser)
     add_precision(parser)
 
 
+def _factor(text: str) -> float:
+    if not 0 < float(text) < math.inf:
+        raise ArgumentTypeError(f"{text} is not a number above zero")
+    return float(text)
+
+
+def _quality(text: str) -> int:
+    if positive(text) > 100:
+        raise ArgumentTypeError(f"{text} is above 100")
+    return int(text)
+
+
+def _ending(text: str) -> str:
+    if "/" in text or "\\" in text:
+        raise ArgumentTypeError(f"{text} would name a folder")
+    return text
+
+
 def run(args: Namespace) -> int:
-    if args.weights is None and args.opt is None:
-        if args.scale not in (None, *PHOTO):
-            raise UserError(
-                f"The photo weights enlarge by 2 or 4. For {args.scale}, give --weights."
-            )
-        args.weights = PHOTO[args.scale or DEFAULT_SCALE]
-    require_network(args)
-    notes: list[str] = []
-    targets = plan_outputs(args.inputs, args.out, f".{args.format}", notes)
-    for note in notes:
-        print(note, file=sys.stderr)
+    if args.outscale and (args.width or args.height):
+        args.usage_error("give --outscale, or else --width and --height")
+    if args.weights or args.opt or args.force_yml:
+        require_network(args)
+    elif args.scale not in (None, *PHOTO):
+        raise UserError(
+            f"The photo weights enlarge by 2 or 4. Use --outscale {args.scale}, or give --weights."
+        )
+    plan = plan_outputs(args.inputs, args.out, Naming(args.format, args.suffix), args.skip_existing)
+    _check_flags_apply(args, list(plan.targets.values()))
+    with closing(Console()) as console:
+        for note in plan.notes:
+            console.note(note)
+        for refusal in plan.refusals:
+            console.failed(refusal)
+        if plan.targets:
+            from lmlt_arch.upscaling.files import upscale_files
 
-    from tqdm import tqdm
+            wishes = Wishes(**{each.name: getattr(args, each.name) for each in fields(Wishes)})
+            upscale_files(plan.targets, wishes, _models(args, console), console)
+    total = len(plan.targets) + len(plan.refusals) + plan.skipped
+    videos = [is_video(source) for source in args.inputs]
+    kind = "videos" if all(videos) else "files" if any(videos) else "images"
+    skipped = f" Skipped {plan.skipped:,} that had an output." * bool(plan.skipped)
+    console.say(f"Wrote {console.written:,} of {total:,} {kind} to {args.out}.{skipped}")
+    return 1 if console.failures else 0
 
+
+def _check_flags_apply(args: Namespace, targets: list[Path]) -> None:
+    has_video = any(map(is_video, targets))
+    if targets and args.codec and not has_video:
+        raise UserError("--codec is for videos. For images, use --format.")
+    lossy = has_video or any(each and each.lossy for each in map(format_of, targets))
+    if targets and args.quality and not lossy and args.format != SAME_FORMAT:
+        raise UserError("--quality is for JPEG, WebP, AVIF and video. Add --format jpg, say.")
+
+
+def _models(args: Namespace, console: Console) -> "ModelFor":
+    """Faults in the weights or the device end the command, so the first are loaded here."""
+    load = cache(partial(_load, args, console))
+
+    def model_for(factor: float | None) -> "nn.Module":
+        if args.weights or args.opt:
+            return load(args.weights)
+        enough = min((scale for scale in PHOTO if factor and scale >= factor), default=None)
+        return load(PHOTO[args.scale or enough or DEFAULT_SCALE])
+
+    if args.weights or args.opt or not (args.width or args.height):
+        model_for(args.outscale)
+    return model_for
+
+
+def _load(args: Namespace, console: Console, weights: str | None) -> "nn.Module":
     from lmlt_arch.engine.derived import tune_any
-    from lmlt_arch.engine.devices import pick_device
     from lmlt_arch.engine.geometry import geometry_of
+    from lmlt_arch.engine.placing import placed
     from lmlt_arch.plugin.rebuilding import rebuild
-    from lmlt_arch.upscaling.files import upscale_files
     from lmlt_arch.upscaling.pixels import picture_channels
 
-    rebuilt = rebuild(args.weights, args.opt, args.force_yml)
+    rebuilt = rebuild(weights, args.opt, args.force_yml)
     scale = geometry_of(rebuilt.network).scale
     if args.scale not in (None, scale):
         raise UserError(f"--scale is {args.scale}, but {rebuilt.name} enlarges by {scale}.")
-    model = tune_any(rebuilt.network.to(pick_device(args.device)), args.precision)
+    model = tune_any(placed(rebuilt.network, args.device), args.precision)
     apart = ", each channel on its own" * (picture_channels(model) == 1)
-    print(f"Weights: {rebuilt.label}.")
-    print(f"Enlarging by {scale} with {model.describe()}{apart}.", flush=True)
-    failures = 0
-    with closing(upscale_files(model, targets, args.ensemble, args.max_pixels)) as outcomes:
-        for failure in tqdm(outcomes, total=len(targets), unit="image"):
-            if failure:
-                tqdm.write(failure, sys.stderr)
-                failures += 1
-    print(f"Wrote {len(targets) - failures} of {len(targets)} images to {args.out}.")
-    return 1 if failures else 0
+    console.say(f"Weights: {rebuilt.label}.")
+    console.say(f"Enlarging by {scale} with {model.describe()}{apart}.")
+    return model

@@ -61,6 +61,15 @@ def atomic(path: Path) -> Iterator[Path]:
         raise UserError(f"Cannot write {path}: {error.strerror or error}") from error
 
 
+def check_writable(folder: Path) -> None:
+    """Whether files could be put there, by trying its nearest part that exists."""
+    existing = next(place for place in (folder, *folder.parents) if os.path.lexists(place))
+    try:
+        os.rmdir(tempfile.mkdtemp(prefix=STAGING_PREFIX, dir=existing))
+    except OSError as error:
+        raise UserError(f"Cannot write to {folder}: {error.strerror}.") from None
+
+
 def write_atomically(path: Path, content: bytes) -> None:
     with atomic(path) as draft:
         draft.write_bytes(content)

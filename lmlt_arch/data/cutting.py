@@ -8,11 +8,12 @@ from lmlt_arch.data.bicubic import downscale, trim
 from lmlt_arch.data.layout import Form, truth_place
 from lmlt_arch.data.publishing import Converted
 from lmlt_arch.data.stores import Entry
-from lmlt_arch.images.reading import read_picture
+from lmlt_arch.images.reading import read_header, read_picture
 
 TILE, STEP = 480, 240
 ROUNDED = "Rounded from 16 to 8 bits, which --keep-depth prevents"
 OVER_WHITE = "Laid over white, as parts were transparent"
+FIRST_ONLY = "Further frames, pages or bands are not used"
 
 
 def convert(
@@ -22,6 +23,7 @@ def convert(
     picture, scales = read_picture(file), places.values()
     notes = [ROUNDED] * (picture.white > 255 and not keep_depth)
     notes += [OVER_WHITE] * picture.transparent
+    notes += [FIRST_ONLY] * read_header(file).more_than_a_picture
     truth = picture.opaque() if keep_depth else picture.in_8_bits().rgb()
     # One truth LMDB serves every scale, so its pictures start and end on their common multiple.
     multiple = math.lcm(*scales) if form.is_lmdb else max(scales)

@@ -8,7 +8,7 @@ from pathlib import Path
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.common.files import Names
 from lmlt_arch.data.bicubic import trim
-from lmlt_arch.data.cutting import OVER_WHITE
+from lmlt_arch.data.cutting import FIRST_ONLY, OVER_WHITE
 from lmlt_arch.data.layout import SCALES, inputs_place, truth_place
 from lmlt_arch.data.pairing import pair_up
 from lmlt_arch.data.publishing import (
@@ -54,6 +54,8 @@ def convert_pairs(
 
     places = [truth_place(True), *(inputs_place(scale, True) for scale in sorted(found))]
     outcome, taken = Outcome([out / part for part in places]), Names()
+    for storage in (truths, *(storage for storage, _ in found.values())):
+        outcome.passed_over += storage.passed_over()
     check_outputs([truth, *inputs], outcome.outputs, force)
     check_no_stale_inputs(out, places, as_lmdb=True)
     jobs: Jobs = {
@@ -110,4 +112,6 @@ def _convert(truths: Storage, key: str, name: str, inputs: Inputs, keep_grey: bo
         pixels = stored(small)[: kept.shape[0] // scale, : kept.shape[1] // scale]
         entries[inputs_place(scale, True)] = [Entry.raw(name, pixels)]
         transparent |= small.transparent
-    return entries, [OVER_WHITE] * transparent
+    return entries, [OVER_WHITE] * transparent + [FIRST_ONLY] * truths.header(
+        key
+    ).more_than_a_picture

@@ -17,7 +17,7 @@ from lmlt_arch.data.publishing import (
     scales_in,
     write_set,
 )
-from lmlt_arch.images.finding import find_pictures, none_found, real
+from lmlt_arch.images.finding import NotAnImage, find_pictures, none_found, real
 
 
 def prepare(
@@ -72,7 +72,12 @@ def _find(sources: list[Path], out: Path, outcome: Outcome) -> list[Path]:
     truth, inputs = real(out / TRUTH), real(out / INPUTS)
     for source in sources:
         may_hold_truth = not real(source).is_relative_to(truth)
-        for file in find_pictures(source, outcome.passed_over):
+        try:
+            found = find_pictures(source, outcome.passed_over)
+        except NotAnImage as error:
+            outcome.failures.append(str(error))
+            continue
+        for file in found:
             original, folders = real(file), file.relative_to(source).parts[:-1]
             if may_hold_truth and original.is_relative_to(truth):
                 if out / TRUTH in outcome.outputs:
@@ -87,7 +92,7 @@ def _find(sources: list[Path], out: Path, outcome: Outcome) -> list[Path]:
                 files.setdefault(original, file)
     outcome.passed_over += [f"Passed over {folder}: it holds reduced inputs." for folder in reduced]
     if not files:
-        raise none_found(sources, outcome.passed_over)
+        raise none_found(sources, outcome.passed_over + outcome.failures)
     return list(files.values())
 
 

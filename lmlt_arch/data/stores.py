@@ -14,6 +14,7 @@ import lmdb
 
 from lmlt_arch.common.errors import UserError, first_line
 from lmlt_arch.data import raw
+from lmlt_arch.images.finding import not_images
 from lmlt_arch.images.formats import PNG_SIGNATURE, is_picture
 from lmlt_arch.images.pictures import Picture, Pixels
 from lmlt_arch.images.reading import read_header, read_picture
@@ -32,6 +33,7 @@ class Header(NamedTuple):
     height: int
     width: int
     alpha: bool = False
+    more_than_a_picture: bool = False
 
 
 def read_index(path: Path) -> dict[str, Header | None]:
@@ -53,6 +55,12 @@ class Folder:
     def keys(self) -> list[str]:
         return sorted(name for name in os.listdir(self.root) if is_picture(name))
 
+    def passed_over(self) -> list[str]:
+        """A note on the other files, if there are any."""
+        with os.scandir(self.root) as entries:
+            files = sorted(e.name for e in entries if e.is_file() and not e.name.startswith("."))
+        return not_images([self.locate(name) for name in files if not is_picture(name)])
+
     def stem(self, key: str) -> str:
         return os.path.splitext(os.path.basename(key))[0]
 
@@ -69,14 +77,16 @@ class Folder:
         path = self.locate(key)
         # PNG by hand: it is ten times as fast as Pillow, and its last chunk shows a cut-off file.
         with open(path, "rb", buffering=0) as file:
-            start = file.read(26)
-            if len(start) == 26 and start.startswith(PNG_SIGNATURE):
+            start = file.read(4096)
+            plain = b"acTL" not in start and b"tRNS" not in start  # no animation, no colour key
+            if len(start) >= 26 and start.startswith(PNG_SIGNATURE) and plain:
                 file.seek(-8, os.SEEK_END)
                 if file.read(4) != b"IEND":
                     self.read(key)
-                width, height, _, colour_type = struct.unpack(">IIBB", start[16:])
+                width, height, _, colour_type = struct.unpack(">IIBB", start[16:26])
                 return Header(height, width, colour_type in (4, 6))
-        return Header(*read_header(Path(path)))
+        header = read_header(Path(path))
+        return Header(header.height, header.width, header.alpha, header.more_than_a_picture)
 
 
 class Database:
@@ -109,6 +119,9 @@ class Database:
 
     def keys(self) -> list[str]:
         return sorted(self.headers)
+
+    def passed_over(self) -> list[str]:
+        return []
 
     def stem(self, key: str) -> str:
         return key

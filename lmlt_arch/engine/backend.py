@@ -4,6 +4,7 @@ from typing import Protocol
 
 from torch import Tensor
 
+from lmlt_arch.engine.canvas import Canvas
 from lmlt_arch.engine.stock import Stock
 
 
@@ -13,6 +14,9 @@ class Backend(Protocol):
     def covers(self, stock: Stock) -> bool: ...
 
     def run(self, stock: Stock, images: Tensor, precision: str) -> Tensor: ...
+
+    def paint(self, stock: Stock, images: Tensor, precision: str, canvas: Canvas) -> None:
+        """As `run`, for one picture, and where it can without holding all of it in floats."""
 
     def describe(self, stock: Stock, precision: str) -> str:
         """For the log, where it follows "with"."""

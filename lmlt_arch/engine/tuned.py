@@ -1,12 +1,15 @@
 """The tuned path: the first back end that covers a network, or else the network's own forward."""
 
 import copy
+from collections.abc import Callable
+from functools import partial
 from typing import cast
 
 from torch import Tensor, nn
 
 from lmlt_arch.common.errors import UserError, nearest
 from lmlt_arch.engine.backend import Backend, in_precision
+from lmlt_arch.engine.canvas import Canvas
 from lmlt_arch.engine.cpu.inference import FusedKernel
 from lmlt_arch.engine.devices import PRECISIONS, arithmetic
 from lmlt_arch.engine.gpu.inference import TritonStrips
@@ -52,6 +55,17 @@ class Tuned(nn.Module):
             if module.training:
                 return Edited(f"{path or 'it'} is in training mode")
         return found
+
+
+def painter(model: nn.Module, x: Tensor) -> Callable[[Canvas], None] | None:
+    """What puts the model's output for `x` on a canvas, if a back end covers the model."""
+    if type(model) not in _TUNED.values() or operators_are_observed():
+        return None
+    tuned = cast(Tuned, model)
+    if not isinstance(found := tuned._examined(), Stock):
+        return None
+    _check_images(x, found)
+    return partial(_backend(found).paint, found, x, tuned.precision)
 
 
 def _backend(stock: Stock) -> Backend:

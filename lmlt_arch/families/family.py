@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -35,7 +35,8 @@ class Striping(Generic[N]):
     """How a family runs in horizontal strips."""
 
     covers: Callable[[N], bool]
-    run: Callable[[N, Tensor, int], Tensor]  # the last argument is the rows that a strip aims at
+    # The output's strips, from the top. The last argument is the rows that a strip aims at.
+    run: Callable[[N, Tensor, int], Iterator[Tensor]]
 
 
 @dataclass(frozen=True, eq=False)

@@ -33,10 +33,16 @@ def shallow(first: Operator, images: Tensor, rows: int) -> Iterator[Tensor]:
     return (out for _, out in with_neighbours(_unrounded(first, images), images.split(rows, dim=2)))
 
 
-def assemble(last: Operator, strips: Iterable[Tensor], images: Tensor, scale: int) -> Tensor:
+def enlarged(
+    last: Operator, strips: Iterable[Tensor], images: Tensor, scale: int
+) -> Iterator[Tensor]:
+    return (out for _, out in with_neighbours(_unrounded(last, images), strips, scale))
+
+
+def joined(strips: Iterable[Tensor], images: Tensor, scale: int) -> Tensor:
     n, c, h, w = images.shape
     output, top = images.new_empty(n, c, h * scale, w * scale), 0
-    for _, part in with_neighbours(_unrounded(last, images), strips, scale):
+    for part in strips:
         output[:, :, top : top + part.shape[2]] = part
         top += part.shape[2]
     return output

@@ -6,7 +6,13 @@ from pathlib import Path
 
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.common.files import some
-from lmlt_arch.images.formats import is_picture
+from lmlt_arch.images.formats import READ_NAMES, is_picture
+
+_NAMED = 20  # of the files that are passed over in one folder tree
+
+
+class NotAnImage(UserError):
+    """Of a file that was asked for by name."""
 
 
 def real(path: Path) -> Path:
@@ -18,14 +24,19 @@ def find_pictures(source: Path, notes: list[str]) -> list[Path]:
     """The file itself, or the pictures anywhere under a folder, in a fixed order.
 
     Hidden folders hold thumbnails, editors' copies and unfinished output, so they are not read.
-    Links to folders are followed. `notes` gains a line for each one that is not.
+    Links to folders are followed. `notes` tells what else was passed over.
     """
     if not source.exists():
         cause = " It is a link that loops, or leads nowhere." * source.is_symlink()
         raise UserError(f"There is no file or folder {source}.{cause}")
     if not source.is_dir():
-        return [source] if is_picture(source.name) else []
+        if not is_picture(f"named{source.suffix}"):
+            raise NotAnImage(
+                f"Cannot read {source}: its suffix is not that of a {READ_NAMES} file."
+            )
+        return [source]
     found: list[Path] = []
+    others: list[Path] = []
     seen: dict[Path, Path] = {}
     folders = deque([source])  # links wait at the back, so that a folder goes by its own name
     while folders:
@@ -43,7 +54,16 @@ def find_pictures(source: Path, notes: list[str]) -> list[Path]:
                 found.append(path)
             elif not os.path.exists(path):
                 notes.append(f"Passed over {path}: the link loops, or leads nowhere.")
+            else:
+                others.append(path)
+    notes += not_images([str(path) for path in sorted(others)])
     return sorted(found)
+
+
+def not_images(names: list[str]) -> list[str]:
+    """A note that counts and names them, if there are any."""
+    count = f"{len(names):,} files that are" if len(names) > 1 else "1 file that is"
+    return [f"Passed over {count} not {READ_NAMES}: {some(names, _NAMED)}."] * bool(names)
 
 
 def none_found(sources: list[Path], notes: list[str]) -> UserError:

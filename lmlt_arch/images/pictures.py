@@ -1,6 +1,6 @@
 """The one form that every image takes here."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,31 @@ from numpy.typing import NDArray
 from PIL import Image
 
 Pixels = NDArray[Any]
+
+# EXIF orientation: whether to mirror, and then how many quarter turns to the left.
+_ORIENTATIONS = {2: (1, 0), 3: (0, 2), 4: (1, 2), 5: (1, 1), 6: (0, 3), 7: (1, 3), 8: (0, 1)}
+SIDEWAYS = (5, 6, 7, 8)
+
+
+def upright(pixels: Pixels, orientation: int) -> Pixels:
+    mirror, turns = _ORIENTATIONS.get(orientation, (0, 0))
+    return np.ascontiguousarray(np.rot90(pixels[:, ::-1] if mirror else pixels, turns))
+
+
+def at_full_range(values: Pixels, bits: int) -> Pixels:
+    """Values of 1 to 16 bits as (H, W, C) of uint8 or uint16, whose largest value is white."""
+    dtype = np.uint8 if bits <= 8 else np.uint16
+    if bits not in (8, 16):
+        levels = np.linspace(0, np.iinfo(dtype).max, 2**bits).round().astype(dtype)
+        values = levels[values.astype(dtype, copy=False)]
+    return np.atleast_3d(values.astype(dtype, copy=False))
+
+
+def with_straight_alpha(premultiplied: Pixels) -> Pixels:
+    colour, alpha = premultiplied[..., :-1], premultiplied[..., -1:]
+    white = float(np.iinfo(alpha.dtype).max)
+    straight = (colour * white / alpha.clip(1)).round().clip(0, white)
+    return np.concatenate([straight.astype(alpha.dtype), alpha], axis=2)
 
 
 def as_rgb(pixels: Pixels) -> Pixels:
@@ -23,6 +48,7 @@ def is_grey(pixels: Pixels) -> bool:
 class Picture:
     pixels: Pixels  # (H, W, 1 to 4): grey or RGB, then alpha if any; uint8 or uint16
     profile: bytes | None = None  # ICC
+    duration: float = 0  # of an animation's frame, in milliseconds
 
     @property
     def has_alpha(self) -> bool:
@@ -50,9 +76,7 @@ class Picture:
     def in_8_bits(self) -> "Picture":
         if self.pixels.dtype == np.uint8:
             return self
-        return Picture(
-            ((self.pixels.astype(np.uint32) + 128) // 257).astype(np.uint8), self.profile
-        )
+        return replace(self, pixels=((self.pixels.astype(np.uint32) + 128) // 257).astype(np.uint8))
 
     def to_pil(self) -> Image.Image:
         image = Image.fromarray(self.pixels[..., 0] if self.pixels.shape[2] == 1 else self.pixels)

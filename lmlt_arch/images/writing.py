@@ -1,69 +1,112 @@
-"""Encoding pictures, with their depth, alpha and colour profile."""
+"""Encoding pictures, with their depth, alpha, colour profile, tags and timing."""
 
 import io
-import struct
-import zlib
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import IO, Any
 
+import imagecodecs
 import numpy as np
-import tifffile
+from PIL import Image, PngImagePlugin
 
-from lmlt_arch.common.errors import UserError, first_line
-from lmlt_arch.images.formats import FORMATS, PNG_SIGNATURE
-from lmlt_arch.images.opencv import cv2
+from lmlt_arch.common.errors import UserError
+from lmlt_arch.images.formats import DEFAULT_QUALITY, FORMATS, Format, format_of
 from lmlt_arch.images.pictures import Picture
+from lmlt_arch.images.tags import Tags
+from lmlt_arch.images.writing_tiff import write_tiff
 
-_KINDS = FORMATS | {"jpeg": "JPEG", "tiff": "TIFF"}
-
-
-def encode_png(picture: Picture, compression: int = 1) -> bytes:
-    pixels = picture.pixels
-    if pixels.shape[2] == 2:  # OpenCV writes no grey with alpha, and Pillow none in 16 bits
-        rows = pixels.astype(pixels.dtype.newbyteorder(">")).reshape(len(pixels), -1)
-        body = np.pad(rows.view(np.uint8), ((0, 0), (1, 0))).tobytes()
-        header = struct.pack(">IIBBxxx", *pixels.shape[1::-1], 8 * pixels.itemsize, 4)
-        chunks = {b"IHDR": header, b"IDAT": zlib.compress(body, compression), b"IEND": b""}
-        png = PNG_SIGNATURE + b"".join(_png_chunk(*chunk) for chunk in chunks.items())
-    else:
-        if pixels.shape[2] > 1:
-            pixels = cv2.cvtColor(
-                pixels, cv2.COLOR_RGBA2BGRA if picture.has_alpha else cv2.COLOR_RGB2BGR
-            )
-        png = cv2.imencode(".png", pixels, [cv2.IMWRITE_PNG_COMPRESSION, compression])[1].tobytes()
-    if picture.profile:  # after the signature and the header
-        png = png[:33] + _png_chunk(b"iCCP", b"ICC\0\0" + zlib.compress(picture.profile)) + png[33:]
-    return png
+_PNG_HEADER = 33  # bytes, with the signature
+_MAX_DPI = {"JPEG": 65_535, "PNG": 5e7, "BMP": 5e7}  # a micrograph may pass it, and then EXIF tells
 
 
-def _png_chunk(kind: bytes, data: bytes) -> bytes:
-    return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+@dataclass(frozen=True)
+class Saving:
+    format: Format
+    quality: int = DEFAULT_QUALITY
+    tags: Tags = field(default_factory=Tags)
+    xmp: bytes = b""
+    frames: int = 1
+    plays: int = 0  # of an animation
+
+
+def write_pictures(pictures: Iterable[Picture], file: IO[bytes], saving: Saving) -> None:
+    """Several need a format that holds them. Only TIFF takes them one at a time."""
+    if saving.format.pages:
+        return write_tiff(pictures, file, saving.frames, saving.tags, saving.xmp)
+    if saving.frames > 1:
+        return _write_animation(pictures, file, saving)
+    (picture,) = pictures
+    if saving.format.name == "PNG":
+        return _write_png(picture, file, saving)
+    settings, image = _settings(saving, picture.profile), _for_pillow(picture)
+    del picture  # it may be half a gigabyte
+    image.save(file, **settings)
 
 
 def encode_picture(picture: Picture, path: Path) -> bytes:
-    """In the format that the suffix names. JPEG, WebP and BMP hold only 8 bits."""
-    kind = _KINDS[path.suffix.lower()[1:]]
-    if kind in ("JPEG", "BMP") and picture.transparent:
-        raise UserError(f"Cannot write {path}: {kind} has no transparency. Use PNG, WebP or TIFF.")
-    if kind == "PNG":
-        return encode_png(picture)
-    file = io.BytesIO()
-    if kind == "TIFF":
-        channels = picture.pixels.shape[2]
-        tifffile.imwrite(
-            file,
-            picture.pixels[..., 0] if channels == 1 else picture.pixels,
-            photometric="rgb" if channels > 2 else "minisblack",
-            planarconfig="contig" if channels > 1 else None,
-            extrasamples=["unassalpha"] if picture.has_alpha else None,
-            compression="zlib",
-            iccprofile=picture.profile,
-        )
-    else:
-        image = picture.in_8_bits().to_pil()
-        if not picture.transparent:
-            image = image.convert(image.mode.removesuffix("A"))
-        try:
-            image.save(file, kind, quality=95, subsampling=0, icc_profile=picture.profile)
-        except (OSError, ValueError) as error:  # WebP ends at 16,383 pixels a side
-            raise UserError(f"Cannot write {path}: {first_line(error)}") from None
+    """In the format that the suffix names."""
+    if (format_ := format_of(path)) is None:
+        raise UserError(f"Cannot write {path}: use one of the suffixes {', '.join(FORMATS)}.")
+    write_pictures([picture], file := io.BytesIO(), Saving(format_))
     return file.getvalue()
+
+
+def encode_png(picture: Picture, compression: int = 1) -> bytes:
+    """The pixels alone."""
+    pixels = np.ascontiguousarray(picture.pixels, picture.pixels.dtype.newbyteorder("="))
+    fast: dict[str, Any] = {
+        "filter": imagecodecs.PNG.FILTER.UP,
+        "strategy": imagecodecs.PNG.STRATEGY.RLE,
+    }
+    return bytes(imagecodecs.png_encode(pixels, level=compression, **fast))
+
+
+def _write_png(picture: Picture, file: IO[bytes], saving: Saving) -> None:
+    """imagecodecs writes no metadata, and Pillow no colour of 16 bits. So each does its part."""
+    Image.new("L", (1, 1)).save(dot := io.BytesIO(), **_settings(saving, picture.profile))
+    metadata = dot.getvalue()[_PNG_HEADER : dot.getvalue().rindex(b"IDAT") - 4]
+    png = memoryview(encode_png(picture))
+    file.writelines([png[:_PNG_HEADER], metadata, png[_PNG_HEADER:]])
+
+
+def _write_animation(pictures: Iterable[Picture], file: IO[bytes], saving: Saving) -> None:
+    frames, durations, profile = [], [], None
+    for picture in pictures:
+        frames.append(_for_pillow(picture))
+        durations.append(picture.duration)
+        profile = picture.profile
+    if len({frame.mode for frame in frames}) > 1:
+        frames = [frame.convert("RGBA") for frame in frames]
+    settings: dict[str, Any] = _settings(saving, profile) | {"loop": saving.plays}
+    tick = 1
+    if saving.format.name == "GIF":  # it counts repeats, and a frame is drawn over the last
+        settings |= {"loop": None if saving.plays == 1 else max(saving.plays - 1, 0)}
+        settings |= {"disposal": 2 if frames[0].has_transparency_data else 1}
+        tick = 10
+    ends = (np.cumsum([0, *durations]) / tick).round().astype(int) * tick  # so that none drifts
+    frames[0].save(
+        file, save_all=True, append_images=frames[1:], duration=np.diff(ends).tolist(), **settings
+    )
+
+
+def _for_pillow(picture: Picture) -> Image.Image:
+    picture = picture.in_8_bits()
+    if picture.has_alpha and not picture.transparent:
+        picture = Picture(picture.opaque())
+    return picture.to_pil()
+
+
+def _settings(saving: Saving, profile: bytes | None) -> dict[str, Any]:
+    name, resolution = saving.format.name, saving.tags.resolution
+    settings: dict[str, Any] = {"format": name, "icc_profile": profile, "exif": saving.tags.exif()}
+    if resolution and (dpi := resolution.dpi) and max(dpi) <= _MAX_DPI.get(name, 0):
+        settings["dpi"] = dpi
+    if saving.format.lossy:
+        settings |= {"quality": saving.quality, "subsampling": "4:4:4", "xmp": saving.xmp}
+    if name == "GIF":
+        settings["comment"] = saving.xmp
+    if name == "PNG" and saving.xmp:
+        settings["pnginfo"] = PngImagePlugin.PngInfo()
+        settings["pnginfo"].add_itxt("XML:com.adobe.xmp", saving.xmp)
+    return settings

@@ -14,7 +14,7 @@ from basicsr.data.transforms import paired_random_crop
 
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.common.files import some
-from lmlt_arch.data.cutting import STEP
+from lmlt_arch.data.cutting import FIRST_ONLY, STEP
 from lmlt_arch.data.matching import mismatch
 from lmlt_arch.data.pairing import pair_up
 from lmlt_arch.data.stores import Database, Header, open_storage, read_index
@@ -40,7 +40,7 @@ class StoredSet:
         self.channels = channels
         self.opt, self.scale, self.training = opt, opt["scale"], opt["phase"] == "train"
         self.truths = open_storage(Path(opt["dataroot_gt"]))
-        self.notes: list[str] = []
+        self.notes = self.truths.passed_over()
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -54,6 +54,8 @@ class StoredSet:
         """Takes these entries, decodes a sample of them, and returns their number of pixels."""
         if alpha := [truth_of(entry) for entry, size in sizes.items() if size.alpha]:
             self.notes.append(f"{some(alpha)}: any transparent parts are laid over white.")
+        if more := [truth_of(entry) for entry, size in sizes.items() if size.more_than_a_picture]:
+            self.notes.append(f"{FIRST_ONLY}: {some(more)}.")
         self.paths, self.images = list(sizes), len(sizes)
         areas = [size.height * size.width for size in sizes.values()]
         self.largest = areas.index(max(areas))
@@ -68,7 +70,7 @@ class StoredSet:
 
     def _draw_by_area(self, sizes: dict[Any, Header]) -> None:
         """As its sub-images would be, so that no photo's parts are drawn more often."""
-        draws = {entry: math.ceil(h * w / STEP**2) for entry, (h, w, _) in sizes.items()}
+        draws = {entry: math.ceil(h * w / STEP**2) for entry, (h, w, *_) in sizes.items()}
         self.paths = [entry for entry in sizes for _ in range(draws[entry])]
 
     def _sample(self, images: dict[str, Pixels], paths: dict[str, str]) -> dict[str, Any]:
@@ -84,6 +86,7 @@ class CheckedPairs(StoredSet, PairedImageDataset):
     def __init__(self, opt: Options, channels: int) -> None:
         super().__init__(opt, channels)
         self.inputs = open_storage(Path(opt["dataroot_lq"]))
+        self.notes += self.inputs.passed_over() if self.inputs.root != self.truths.root else []
         sizes = {pair: self._truth_size(*pair) for pair in self._pair_up()}
         if self.training:
             sizes = self._large_enough(sizes)
@@ -103,7 +106,7 @@ class CheckedPairs(StoredSet, PairedImageDataset):
     def _truth_size(self, truth: str, small: str) -> Header:
         """After trimming to the input's size times the scale."""
         big, little = self.truths.header(truth), self.inputs.header(small)
-        if not self._matches(big, little):  # a header does not know of EXIF rotation
+        if not self._matches(big, little):  # a PNG's header does not know of EXIF rotation
             big = Header(*self.truths.read(truth).pixels.shape[:2])
             little = Header(*self.inputs.read(small).pixels.shape[:2])
         if not self._matches(big, little):
@@ -112,9 +115,8 @@ class CheckedPairs(StoredSet, PairedImageDataset):
                 f"but {self.truths.locate(truth)} is {big.width}x{big.height} "
                 f"and its input {self.inputs.locate(small)} is {little.width}x{little.height}."
             )
-        return Header(
-            little.height * self.scale, little.width * self.scale, big.alpha or little.alpha
-        )
+        height, width = little.height * self.scale, little.width * self.scale
+        return Header(height, width, big.alpha or little.alpha, big.more_than_a_picture)
 
     def _matches(self, big: Header, little: Header) -> bool:
         return (big.height // self.scale, big.width // self.scale) == little[:2]

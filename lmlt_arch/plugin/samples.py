@@ -10,9 +10,12 @@ from torch import Tensor
 from torchvision.transforms.functional import normalize
 
 from lmlt_arch.common.errors import UserError
+from lmlt_arch.common.files import some
+from lmlt_arch.data.cutting import FIRST_ONLY
+from lmlt_arch.images.finding import not_images
 from lmlt_arch.images.formats import is_picture
 from lmlt_arch.images.pictures import Pixels, as_rgb, is_grey
-from lmlt_arch.images.reading import read_picture
+from lmlt_arch.images.reading import read_header, read_picture
 from lmlt_arch.plugin.options.option_file import Options
 
 DEPTH_KEY = "bit_depth"  # in a sample: 16 has its result scored and saved in 16 bits
@@ -49,7 +52,10 @@ class CheckedInputs(SingleImageDataset):
     def __init__(self, opt: Options, channels: int) -> None:
         super().__init__({key: value for key, value in opt.items() if value is not None})
         self.opt, self.channels = opt, channels
+        self.notes = not_images(sorted(p for p in self.paths if not is_picture(Path(p).name)))
         self.paths = [path for path in self.paths if is_picture(Path(path).name)]
+        if more := [path for path in self.paths if read_header(Path(path)).more_than_a_picture]:
+            self.notes.append(f"{FIRST_ONLY}: {some(more)}.")
         for path in self.paths:
             self._read(path)
 

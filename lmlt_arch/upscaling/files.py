@@ -1,74 +1,150 @@
-"""Enlarging files, with reading and writing overlapping the network."""
+"""Enlarging files, reading and writing beside the network. One that fails loses no other."""
 
+import io
 import threading
-from collections.abc import Generator
+from collections.abc import Iterator
 from concurrent.futures import Future
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
+from itertools import chain
 from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
 
 import torch
 from PIL import Image
-from torch import nn
 
-from lmlt_arch.common.errors import UserError
-from lmlt_arch.common.files import clear_leftovers, write_atomically
+from lmlt_arch.common.errors import UserError, cause_of
+from lmlt_arch.common.files import atomic, clear_leftovers
+from lmlt_arch.common.memory import is_out_of_memory
 from lmlt_arch.common.pipeline import ahead, background
 from lmlt_arch.images.pictures import Picture
-from lmlt_arch.images.reading import read_picture
-from lmlt_arch.images.writing import encode_picture
-from lmlt_arch.upscaling.pixels import upscale_pixels
+from lmlt_arch.images.writing import Saving, write_pictures
+from lmlt_arch.upscaling.photos import ModelFor, PhotoJob, photo_job
+from lmlt_arch.upscaling.wishes import Wishes
+from lmlt_arch.videos.formats import is_video
+
+if TYPE_CHECKING:
+    from lmlt_arch.upscaling.videos import VideoJob
+
+_OVERLAPPED_PIXELS = 40_000_000  # a larger output is the only one in memory
+
+
+class Report(Protocol):
+    def note(self, text: str) -> None: ...
+
+    def failed(self, text: str) -> None: ...
+
+    def wrote(self) -> None: ...
+
+    def expect(self, works: list[float]) -> None:
+        """How much each of the coming files takes, in any one unit."""
+
+    def begin(self, source: Path) -> None: ...
+
+    def progress(self, done: float) -> None:
+        """Within the file that was begun last."""
+
+
+def upscale_files(
+    targets: dict[Path, Path], wishes: Wishes, model_for: ModelFor, report: Report
+) -> None:
+    with ExitStack() as stack:
+        stack.callback(setattr, Image, "MAX_IMAGE_PIXELS", Image.MAX_IMAGE_PIXELS)
+        Image.MAX_IMAGE_PIXELS = None  # `max_pixels` is the limit
+        photos: list[PhotoJob] = []
+        videos: list[VideoJob] = []
+        for source, target in targets.items():
+            with _alone(source, report):
+                if is_video(source):
+                    from lmlt_arch.upscaling.videos import video_job
+
+                    videos.append(video_job(source, target, wishes, model_for))
+                else:
+                    photos.append(photo_job(source, target, wishes, model_for))
+        jobs: list[PhotoJob | VideoJob] = [*photos, *videos]
+        for job in jobs:
+            for note in job.notes:
+                report.note(f"{job.source}: {note}.")
+        for folder in {job.target.parent for job in jobs}:
+            clear_leftovers(folder)
+        report.expect([job.work for job in jobs])
+        _enlarge_photos(photos, report)
+        for video in videos:
+            with _alone(video.source, report):
+                report.begin(video.source)
+                damage = video.run(report.progress)
+                report.wrote()
+                if damage:
+                    report.failed(f"{video.source} is damaged: {damage}. The rest was enlarged.")
+
+
+def _enlarge_photos(jobs: list[PhotoJob], report: Report) -> None:
+    with background(1) as readers, closing(_Writer(report)) as writer:
+        for job, read in zip(jobs, ahead(readers, _start_reading, jobs, 1), strict=True):
+            if job.enlarged_pixels > _OVERLAPPED_PIXELS or job.frames > 1:
+                writer.wait()
+            report.begin(job.source)
+            with _alone(job.source, report):
+                saving, pictures = read.result()
+                enlarged = job.enlarge(pictures, report.progress)
+                if job.frames == 1:
+                    writer.start(job, list(enlarged), saving)
+                else:
+                    with atomic(job.target) as draft, draft.open("w+b") as file:
+                        write_pictures(enlarged, file, saving)
+                    report.wrote()
+            if job.enlarged_pixels > _OVERLAPPED_PIXELS:
+                writer.wait()
+        writer.wait()
+
+
+def _start_reading(job: PhotoJob) -> tuple[Saving, Iterator[Picture]]:
+    pictures = job.read()
+    first = next(pictures)
+    return job.saving(first), chain([first], pictures if job.frames > 1 else ())
 
 
 class _Writer:
     """Once closed, it has no file open and opens none, though it may still be encoding."""
 
-    def __init__(self) -> None:
-        self.disk, self.closed = threading.Lock(), False
+    def __init__(self, report: Report) -> None:
+        self.report, self.disk, self.closed = report, threading.Lock(), False
+        self.threads = ExitStack()
+        self.pool = self.threads.enter_context(background(1))
+        self.pending: tuple[Path, Future[None]] | None = None
 
-    def write(self, picture: Picture, path: Path) -> None:
-        content = encode_picture(picture, path)
+    def start(self, job: PhotoJob, pictures: list[Picture], saving: Saving) -> None:
+        self.wait()
+        self.pending = job.source, self.pool.submit(self._write, pictures, job.target, saving)
+
+    def wait(self) -> None:
+        if self.pending:
+            (source, writing), self.pending = self.pending, None
+            with _alone(source, self.report):
+                writing.result()
+                self.report.wrote()
+
+    def _write(self, pictures: list[Picture], path: Path, saving: Saving) -> None:
+        handed_over = (pictures.pop() for _ in range(len(pictures)))  # so that it can be freed
+        write_pictures(handed_over, content := io.BytesIO(), saving)
         with self.disk:
             if not self.closed:
-                write_atomically(path, content)
+                with atomic(path) as draft:
+                    draft.write_bytes(content.getbuffer())
 
     def close(self) -> None:
         with self.disk:
             self.closed = True
+        self.threads.close()
 
 
-def upscale_files(
-    model: nn.Module, targets: dict[Path, Path], ensemble: bool, max_pixels: int
-) -> Generator[str | None, None, None]:
-    """For each file: None once it is written, or why it was not."""
-    for folder in {target.parent for target in targets.values()}:
-        clear_leftovers(folder)
-    with ExitStack() as stack:
-        stack.callback(setattr, Image, "MAX_IMAGE_PIXELS", Image.MAX_IMAGE_PIXELS)
-        Image.MAX_IMAGE_PIXELS = None  # `max_pixels` is the limit
-        readers, writers = (stack.enter_context(background(1)) for _ in range(2))
-        writer = stack.enter_context(closing(_Writer()))
-        reads = ahead(readers, lambda file: read_picture(file, max_pixels=max_pixels), targets, 1)
-        writing = None
-        for (file, target), read in zip(targets.items(), reads, strict=True):
-            try:
-                picture = read.result()
-                picture = Picture(upscale_pixels(model, picture.pixels, ensemble), picture.profile)
-            except UserError as error:
-                yield str(error)
-                continue
-            except (MemoryError, torch.OutOfMemoryError):
-                yield f"There is not enough memory to enlarge {file}."
-                continue
-            if writing:
-                yield _failure(writing)
-            writing = writers.submit(writer.write, picture, target)
-        if writing:
-            yield _failure(writing)
-
-
-def _failure(writing: Future[None]) -> str | None:
+@contextmanager
+def _alone(source: Path, report: Report) -> Iterator[None]:
     try:
-        writing.result()
+        yield
     except UserError as error:
-        return str(error)
-    return None
+        report.failed(str(error))
+    except Exception as error:  # encoders and networks fail in many ways
+        if is_out_of_memory(error) or isinstance(error, torch.OutOfMemoryError):
+            report.failed(f"There is not enough memory to enlarge {source}.")
+        else:
+            report.failed(f"Cannot enlarge {source}: {cause_of(error)}")

@@ -5,10 +5,13 @@ from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor, nn
 
 from lmlt_arch.common.errors import UserError
+from lmlt_arch.engine.canvas import Canvas, Progress
 from lmlt_arch.engine.geometry import geometry_of
+from lmlt_arch.engine.tuned import painter
 from lmlt_arch.images.opencv import cv2
 from lmlt_arch.images.pictures import Pixels
 
@@ -31,35 +34,39 @@ def _white(dtype: np.dtype[Any]) -> int:
 
 
 @torch.no_grad()
-def upscale_pixels(model: nn.Module, pixels: Pixels, ensemble: bool = False) -> Pixels:
+def upscale_pixels(
+    model: nn.Module, pixels: Pixels, ensemble: bool = False, progress: Progress | None = None
+) -> Pixels:
     """(H, W, 1 to 4) to the same channels and type."""
-    has_alpha = pixels.shape[2] in (2, 4)
+    (height, width, channels), has_alpha = pixels.shape, pixels.shape[2] in (2, 4)
     colour = _bleed(pixels[..., :-1], pixels[..., -1]) if has_alpha else pixels
     batch = as_batch(colour, picture_channels(model)).to(next(model.parameters())).contiguous()
-    output = self_ensemble(model, batch) if ensemble else model(batch)
-    if output.shape[1] != batch.shape[1]:
-        raise UserError(f"This network makes {output.shape[1]} channels of {batch.shape[1]}.")
-    planes = output.flatten(0, 1).float().cpu()
-    del output
-    if colour.shape[2] == 1:
-        planes = planes.mean(0, keepdim=True)
-
-    result = np.empty((*planes.shape[1:], pixels.shape[2]), pixels.dtype)
-    for channel, plane in enumerate(planes):
-        _quantise(plane, result[..., channel])
+    if not ensemble and (paint := painter(model, batch)):
+        scale = geometry_of(model).scale
+        result = np.empty((height * scale, width * scale, channels), pixels.dtype)
+        paint(Canvas(result, progress))
+    else:
+        output = self_ensemble(model, batch, progress) if ensemble else model(batch)
+        if output.shape[1] != batch.shape[1]:
+            raise UserError(f"This network makes {output.shape[1]} channels of {batch.shape[1]}.")
+        result = np.empty((*output.shape[2:], channels), pixels.dtype)
+        Canvas(result).paint([output])
     if has_alpha:  # bicubic keeps what is opaque or clear exactly so, which the network would not
-        alpha = as_batch(pixels[..., -1:])[0, 0].numpy()
+        alpha = pixels[..., -1].astype(np.float32 if pixels.dtype.kind == "f" else pixels.dtype)
         alpha = cv2.resize(alpha, result.shape[1::-1], interpolation=cv2.INTER_CUBIC)
-        _quantise(torch.from_numpy(alpha), result[..., -1])
+        result[..., -1] = alpha.clip(0, _white(pixels.dtype), out=alpha)
     return result
 
 
-def _quantise(plane: Tensor, into: Pixels) -> None:
-    """In place: a plane may be a gigabyte."""
-    plane.clamp_(0, 1)
-    into[...] = (
-        plane if into.dtype.kind == "f" else plane.mul_(_white(into.dtype)).round_()
-    ).numpy()
+def resized(pixels: Pixels, size: tuple[int, int]) -> Pixels:
+    """By Lanczos, to (height, width). Pillow's, unlike OpenCV's, does not alias as it shrinks."""
+    if pixels.shape[:2] == size:
+        return pixels
+    result = np.empty((*size, pixels.shape[2]), pixels.dtype)
+    for channel in range(pixels.shape[2]):  # Pillow holds 16 bits only as grey
+        plane = Image.fromarray(np.ascontiguousarray(pixels[..., channel]))
+        result[..., channel] = np.asarray(plane.resize(size[::-1], Image.Resampling.LANCZOS))
+    return result
 
 
 def _bleed(colour: Pixels, alpha: Pixels) -> Pixels:
@@ -73,10 +80,14 @@ def _bleed(colour: Pixels, alpha: Pixels) -> Pixels:
     return colour[~clear][labels - 1]  # labels number the visible pixels in reading order
 
 
-def self_ensemble(model: Callable[[Tensor], Tensor], batch: Tensor) -> Tensor:
+def self_ensemble(
+    model: Callable[[Tensor], Tensor], batch: Tensor, progress: Progress | None = None
+) -> Tensor:
     """The mean over the eight flips and turns."""
     total = model(batch.clone())  # a network may work on its input in place
     for case in range(1, 8):
+        if progress:
+            progress(case / 8)
         flips = [axis for axis, bit in ((-2, 1), (-1, 2)) if case & bit]
         turn = (-2, -1) if case & 4 else (-1, -1)
         result = model(batch.flip(flips).transpose(*turn).contiguous()).transpose(*turn)

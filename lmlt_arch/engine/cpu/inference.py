@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from lmlt_arch.engine.backend import in_precision
+from lmlt_arch.engine.canvas import Canvas
 from lmlt_arch.engine.cpu import native
 from lmlt_arch.engine.cpu.packing import pack
 from lmlt_arch.engine.stock import Stock
@@ -31,17 +32,27 @@ class FusedKernel:
         )
 
     def run(self, stock: Stock, images: Tensor, precision: str) -> Tensor:
+        (n, c, h, w), s = images.shape, scale_of(stock.network)
+        output = np.empty((n, 3, h * s, w * s), np.float32)
+        self._call(stock, images, precision, output=output)
+        return torch.from_numpy(np.ascontiguousarray(output[:, :c]))
+
+    def paint(self, stock: Stock, images: Tensor, precision: str, canvas: Canvas) -> None:
+        if stock.channels == 3 and canvas.pixels.dtype.kind == "u":
+            self._call(stock, images, precision, picture=canvas.pixels, progress=canvas.progress)
+        else:
+            canvas.paint([self.run(stock, images, precision)])
+
+    def _call(self, stock: Stock, images: Tensor, precision: str, **results: Any) -> None:
         kernel, packing = cast(native.Kernel, native.chosen()), cast(Packing, stock.family.packing)
         weights = self._weights(stock, packing, _reduces(kernel, precision))
         pixels = np.ascontiguousarray(images.detach().numpy())
         (n, c, h, w), s = pixels.shape, scale_of(stock.network)
         if c < 3:
             pixels = np.pad(pixels, [(0, 0), (0, 3 - c), (0, 0), (0, 0)])
-        output = np.empty((n, 3, h * s, w * s), np.float32)
         blocks = len(stock.family.blocks(stock.network))
         sizes = {"batch": n, "height": h, "width": w, "scale": s, "blocks": blocks}
-        kernel.call(packing.entry, weights=weights, input=pixels, output=output, **sizes)
-        return torch.from_numpy(np.ascontiguousarray(output[:, :c]))
+        kernel.call(packing.entry, weights=weights, input=pixels, **sizes | results)
 
     def describe(self, stock: Stock, precision: str) -> str:
         kernel = cast(native.Kernel, native.chosen())

@@ -3,9 +3,10 @@
 import ctypes
 import functools
 import os
+import sys
 import warnings
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ BUILDS = ("generic", "avx2", "avx512", "avx512_bf16")  # each needs more of the 
 FOLDER = Path(__file__).with_name("kernel")
 
 _ARRAYS = ("weights", "input", "gradient", "output")
-_Poll = ctypes.CFUNCTYPE(ctypes.c_int)
+_Poll = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_float)
 _OUT_OF_MEMORY = 1
 _REFUSALS = {2: "arrays of the wrong length", 3: "a request of another version"}
 
@@ -32,6 +33,9 @@ class _Request(ctypes.Structure):
         *((name, ctypes.c_int) for name in ("blocks", "threads")),
         ("openmp", ctypes.c_void_p),
         ("interrupted", _Poll),
+        ("picture", ctypes.c_void_p),
+        ("picture_size", ctypes.c_size_t),
+        *((name, ctypes.c_int) for name in ("picture_channels", "picture_depth")),
     ]
 
 
@@ -45,21 +49,27 @@ class Kernel:
         return self.build == BUILDS[-1]
 
     def call(self, entry: str, **fields: Any) -> None:
-        """`fields` are those of `_Request`: contiguous float32 arrays, and sizes."""
+        """`fields` are those of `_Request`, as contiguous arrays and sizes, and `progress`."""
+        progress = fields.pop("progress", None)
         values = dict(fields)
+        if (picture := fields.get("picture")) is not None:
+            if picture.dtype not in ("uint8", "uint16") or not picture.flags.c_contiguous:
+                raise TypeError("The fused kernel's picture must be contiguous uint8 or uint16.")
+            values |= {"picture": picture.ctypes.data, "picture_size": picture.nbytes}
+            values |= {"picture_channels": picture.shape[-1], "picture_depth": picture.itemsize}
         for name in fields.keys() & _ARRAYS:
             array = fields[name]
             if array.dtype != "float32" or not array.flags.c_contiguous:
                 raise TypeError(f"The fused kernel's {name} must be contiguous float32.")
             values |= {name: array.ctypes.data, f"{name}_size": array.size}
         raised: list[BaseException] = []
-        signals = _run_signal_handlers(raised)
+        signals = _run_signal_handlers(raised, progress)
         next(signals)
         request = _Request(
             version=version(),
             threads=torch.get_num_threads(),
             openmp=_openmp(),
-            interrupted=_Poll(signals.__next__),
+            interrupted=_Poll(signals.send),
             **values,
         )
         status = getattr(self.library, entry)(ctypes.byref(request))
@@ -75,7 +85,9 @@ class Kernel:
             )
 
 
-def _run_signal_handlers(raised: list[BaseException]) -> Iterator[int]:
+def _run_signal_handlers(
+    raised: list[BaseException], progress: Callable[[float], None] | None
+) -> Generator[int, float, None]:
     """The kernel steps this now and then, since handlers run only while Python code does.
 
     A function would not do: its handlers run on entry, before any `try`, and ctypes drops what
@@ -83,7 +95,9 @@ def _run_signal_handlers(raised: list[BaseException]) -> Iterator[int]:
     """
     try:
         while True:
-            yield 0
+            done = yield 0
+            if progress:
+                progress(done)
     except GeneratorExit:
         raise
     except BaseException as error:
@@ -102,11 +116,13 @@ def version() -> int:
 @functools.cache
 def _openmp() -> ctypes.c_void_p:
     """The function that runs work on torch's threads, or null where torch does not show it."""
+    if sys.platform == "win32":  # it has no table of all the process's symbols
+        return ctypes.c_void_p()
     return ctypes.cast(getattr(ctypes.CDLL(None), "GOMP_parallel", 0), ctypes.c_void_p)
 
 
 def _open(build: str) -> Kernel | None:
-    for file in sorted(FOLDER.glob(f"{build}.*so")):
+    for file in sorted(FOLDER.glob(f"{build}.dll" if sys.platform == "win32" else f"{build}.*so")):
         library = ctypes.CDLL(str(file))
         if hasattr(library, "kernel_version") and library.kernel_version() % 2**32 == version():
             return Kernel(build, library)

@@ -1,6 +1,7 @@
 """The Triton kernel as a back end: strips, with each level of attention in one launch."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import replace
 
 import torch
@@ -24,10 +25,10 @@ class TritonStrips(Strips):
         attends = any(map(fits, stock.modules.values()))
         return attends and stock.dtype == torch.float32 and super().covers(stock)
 
-    def run(self, stock: Stock, images: Tensor, precision: str) -> Tensor:
+    def _strips(self, stock: Stock, images: Tensor) -> Iterator[Tensor]:
         levels = dict.fromkeys(filter(fits, stock.modules.values()), TritonAttention)
         twin = twin_with(stock.network, levels)
-        return super().run(replace(stock, network=twin), images, precision)
+        return super()._strips(replace(stock, network=twin), images)
 
     def describe(self, stock: Stock, precision: str) -> str:
         digits = in_precision(precision, stock.device.type == "cuda")

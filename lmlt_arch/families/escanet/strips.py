@@ -1,6 +1,6 @@
 """ESCANet in strips. SEM needs means over the whole image, so one feature map is kept."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import cast
 
 import torch
@@ -16,14 +16,14 @@ from lmlt_arch.archs.escanet_arch import (
     adaptive_max_pool,
     halves,
 )
-from lmlt_arch.families.striping import Operator, assemble, shallow, with_neighbours
+from lmlt_arch.families.striping import Operator, enlarged, shallow, with_neighbours
 
 
 def covers(network: ESCANet) -> bool:
     return network.layer_norm and network.variant == Variant()
 
 
-def run(network: ESCANet, images: Tensor, rows: int) -> Tensor:
+def run(network: ESCANet, images: Tensor, rows: int) -> Iterator[Tensor]:
     rows = max(rows, 16)
     strips = list(shallow(network.head, images, rows))
     for block in cast(Iterable[Block], network.unimix):
@@ -32,7 +32,7 @@ def run(network: ESCANet, images: Tensor, rows: int) -> Tensor:
         for x, mixed in with_neighbours(cast(nn.Sequential, block.ce_block), strips):
             x.add_(mixed)
     both = zip(strips, shallow(network.head, images, rows), strict=True)
-    return assemble(network.tail, (x + first for x, first in both), images, network.scale)
+    return enlarged(network.tail, (x + first for x, first in both), images, network.scale)
 
 
 def _add_sem(norm: Operator, sem: SEM, strips: list[Tensor], h: int, w: int) -> None:

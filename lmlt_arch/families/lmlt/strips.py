@@ -17,12 +17,12 @@ from lmlt_arch.archs.lmlt_arch import (
     WindowAttention,
     mirror_to_cells,
 )
-from lmlt_arch.families.striping import assemble, shallow, with_neighbours
+from lmlt_arch.families.striping import enlarged, shallow, with_neighbours
 
 MAX_WINDOWS = 65_535  # in one call of torch's fused attention on CUDA
 
 
-def run(network: LMLT, images: Tensor, rows: int) -> Tensor:
+def run(network: LMLT, images: Tensor, rows: int) -> Iterator[Tensor]:
     (h, w), rows = images.shape[2:], max(rows // CELL, 1) * CELL
     padded = mirror_to_cells(images)
     deep = shallow(network.to_feat, padded, rows)
@@ -30,7 +30,7 @@ def run(network: LMLT, images: Tensor, rows: int) -> Tensor:
         deep = _block(block, deep)
     both = zip(deep, shallow(network.to_feat, padded, rows), strict=True)
     cropped = ((x + first)[:, :, : h - i * rows, :w] for i, (x, first) in enumerate(both))
-    return assemble(network.to_img, cropped, images, network.scale)
+    return enlarged(network.to_img, cropped, images, network.scale)
 
 
 def _block(block: Block, strips: Iterable[Tensor]) -> Iterator[Tensor]:

@@ -123,8 +123,35 @@ struct Winograd {
   }
 };
 
+// As `write_band`, into integers. Floats of a whole photo at x4 would take gigabytes.
+template <class Level>
+void paint_band(const Job& job, int image, int top, int left, const float* band) {
+  const int s = job.scale, columns = std::min(RUN, job.width - left), channels = job.picture_channels;
+  const int plane = s * s * RUN, colours = channels < 3 ? 1 : 3, step = s * channels;
+  for (int y = 0; y < std::min(BAND, job.height - top); y++)
+    for (int dy = 0; dy < s; dy++) {
+      const size_t row = (size_t(image) * job.height + top + y) * s + dy;
+      Level* const line = static_cast<Level*>(job.picture) + (row * job.width + left) * step;
+      for (int dx = 0; dx < s; dx++)
+        for (int c = 0; c < colours; c++) {
+          const float* from = band + (y * 3 + c) * plane + (dy * s + dx) * RUN;
+          uint32_t levels[RUN];
+          for (int x = 0; x < RUN; x += LANES) {
+            Vec v = load(from + x);
+            if (colours == 1) v = (v + load(from + plane + x) + load(from + 2 * plane + x)) / 3.0f;
+            const Bits rounded = nearest_level(v, Level(-1));
+            std::memcpy(levels + x, &rounded, sizeof rounded);
+          }
+          Level* const to = line + dx * channels + c;
+          for (unsigned x = 0; x < unsigned(columns); x++) to[x * step] = Level(levels[tile_order(x)]);
+        }
+    }
+}
+
 // Pixel-shuffles the last convolution's band, whose corner is at (top, left), into the output.
 inline void write_band(const Job& job, int image, int top, int left, const float* band) {
+  if (job.picture)
+    return (job.picture_depth == 1 ? paint_band<uint8_t> : paint_band<uint16_t>)(job, image, top, left, band);
   const int s = job.scale, columns = std::min(RUN, job.width - left);
   for (int y = 0; y < std::min(BAND, job.height - top); y++)
     for (int c = 0; c < 3; c++)

@@ -148,7 +148,7 @@ struct Norm {
         Vec epsilon = splat(1e-6f);
         if (ESAB) {
           const Vec correlation = along_key[v] * share * inverse_root(variance + 1e-12f);
-          epsilon *= 1.0f + power_of_two(correlation * float(M_LOG2E));
+          epsilon *= 1.0f + power_of_two(correlation * float(LOG2_E));
         }
         spread[v] = inverse_root(variance + epsilon);
       }

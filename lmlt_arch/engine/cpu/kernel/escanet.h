@@ -67,6 +67,7 @@ class Escanet {
   const size_t scratch_size = std::max(3 * run + 3 * half * step + row_size / 2 + 16,
                                        (BAND + 2) * dim * FRAME + tail.scratch_size() + BAND * tail.outputs * RUN);
   const Buffer scratch{threads * scratch_size};
+  int passes = 0;  // that are finished
 
  public:
   explicit Escanet(const Job& job) : job(job.of_images()) { require(dim % 2 == 0); }
@@ -92,8 +93,13 @@ class Escanet {
 
  private:
   template <class Work>
-  void each(int items, Work work) const {
-    for_each_item(job, threads, items, [&](int item, int thread) { work(item, scratch + thread * scratch_size); });
+  void each(int items, Work work) {
+    const float all_passes = float(job.batch) * (2 * job.blocks + 3);
+    for_each_item(job, threads, items, [&](int item, int thread) {
+      if (thread == 0) job.done = (passes + float(item) / items) / all_passes;
+      work(item, scratch + thread * scratch_size);
+    });
+    passes++;
   }
   float* row(int y) const { return features + y * row_size; }
   int band_top(int band) const { return int(int64_t(band) * height / bands); }

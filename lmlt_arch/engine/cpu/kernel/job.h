@@ -24,7 +24,12 @@ struct Request {
   size_t weights_size, input_size, gradient_size, output_size;  // in floats
   int batch, height, width, scale, blocks, threads;
   void (*openmp)(void (*work)(void*), void* data, unsigned threads, unsigned flags);
-  int (*interrupted)();
+  int (*interrupted)(float done);  // it is also told the share of the work that is done
+  // In place of `output`: (batch, height, width, channels), rounded to integers of 1 or 2 bytes.
+  // One or two channels are grey, and the alpha of two or four is left alone.
+  void* picture;
+  size_t picture_size;  // in bytes
+  int picture_channels, picture_depth;
 };
 
 class Job : public Request {
@@ -36,6 +41,8 @@ class Job : public Request {
   mutable std::atomic<bool> stop{false};
 
  public:
+  mutable std::atomic<float> done{0};
+
   explicit Job(const Request& request) : Request(request) {
     require(batch > 0 && width > 0 && threads > 0 && height >= 0);
   }
@@ -49,7 +56,11 @@ class Job : public Request {
   // A whole network takes and gives contiguous (batch, 3, height, width).
   const Job& of_images() const {
     require(scale > 0 && blocks > 0);
-    expect_sizes(3 * pixels(), 3 * pixels() * scale * scale);
+    const size_t enlarged = pixels() * scale * scale;
+    expect_sizes(3 * pixels(), picture ? 0 : 3 * enlarged);
+    if (picture)
+      require(picture_channels >= 1 && picture_channels <= 4 && (picture_depth == 1 || picture_depth == 2) &&
+              picture_size == enlarged * picture_channels * picture_depth);
     return *this;
   }
 
@@ -58,7 +69,7 @@ class Job : public Request {
   // Every thread asks this between pieces of work.
   bool stopped() const {
     if (interrupted && !stop && on_calling_thread() && Clock::now() >= next_question) {
-      stop = interrupted() != 0;
+      stop = interrupted(done) != 0;
       next_question = Clock::now() + PATIENCE;
     }
     return stop;

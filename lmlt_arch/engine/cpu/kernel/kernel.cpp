@@ -4,7 +4,11 @@
 #include "lmlt.h"
 #include "training.h"
 
+#ifdef _WIN32
+#define EXPORT extern "C" __declspec(dllexport)
+#else
 #define EXPORT extern "C" __attribute__((visibility("default")))
+#endif
 
 template <class Task>
 static Status run(const Request* request) {

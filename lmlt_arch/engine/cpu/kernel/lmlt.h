@@ -41,9 +41,10 @@ class Lmlt {
   const Buffer cells{size_t(live_rows) * columns * (64 + 8) * run};  // windows, and 2 x 4 edges
   const std::vector<int> source_y = mirror(job.height), source_x = mirror(job.width);
 
-  std::mutex mutex;  // guards the three below
+  std::mutex mutex;  // guards the four below
   std::vector<int> stage_of = std::vector<int>(size_t(all_rows) * columns);
   std::vector<char> busy = std::vector<char>(stage_of.size());
+  size_t steps = 0;
   int first_row = 0;  // rows above it are finished
   std::condition_variable progress;
 
@@ -116,6 +117,7 @@ class Lmlt {
       if (stopped) first_row = all_rows;  // which ends every thread's loop
       busy[index(p)] = false;
       stage_of[index(p)]++;
+      job.done = float(++steps) / float(stage_of.size() * (job.blocks + 2));
       for (int column = 0; first_row < all_rows && finished({first_row, column});)
         if (++column == columns) column = 0, first_row++;
       progress.notify_all();

@@ -12,12 +12,25 @@
 
 #ifdef __linux__
 #include <sys/mman.h>
+#elif defined(_WIN32)
+#include <malloc.h>
 #endif
 
 #include "job.h"
 #include "simd.h"
 
 constexpr int divide_up(int a, int b) { return (a + b - 1) / b; }
+
+#ifdef _WIN32
+inline void* allocate(size_t unit, size_t size) { return _aligned_malloc(size, unit); }
+inline void release(void* memory) { _aligned_free(memory); }
+#else
+inline void* allocate(size_t unit, size_t size) {
+  void* memory;
+  return posix_memalign(&memory, unit, size) ? nullptr : memory;
+}
+inline void release(void* memory) { std::free(memory); }
+#endif
 
 // Uninitialised floats, with a margin at both ends for vectors that reach past the data.
 class Buffer {
@@ -27,8 +40,8 @@ class Buffer {
     const size_t bytes = (floats + 2 * MARGIN) * sizeof(float);
     const bool huge = bytes >= HUGE_PAGE / 4;
     const size_t unit = huge ? HUGE_PAGE : 64, size = (bytes + unit - 1) / unit * unit;
-    void* memory;
-    if (posix_memalign(&memory, unit, size)) throw std::bad_alloc();
+    void* memory = allocate(unit, size);
+    if (!memory) throw std::bad_alloc();
     memory_.reset(static_cast<float*>(memory));
 #ifdef MADV_HUGEPAGE
     if (huge) madvise(memory, size, MADV_HUGEPAGE);  // page faults would rival the arithmetic
@@ -39,7 +52,7 @@ class Buffer {
  private:
   static constexpr size_t MARGIN = 32;
   struct Free {
-    void operator()(float* memory) const { std::free(memory); }
+    void operator()(float* memory) const { release(memory); }
   };
   std::unique_ptr<float, Free> memory_;
 };

@@ -15,6 +15,8 @@ constexpr int LANES = 8;
 constexpr int LANES = 4;
 #endif
 
+constexpr double LOG2_E = 1.4426950408889634;  // M_LOG2E is not standard, and Windows hides it
+
 typedef float Vec __attribute__((vector_size(LANES * 4)));
 typedef uint32_t Bits __attribute__((vector_size(LANES * 4)));
 
@@ -52,6 +54,12 @@ constexpr int zip_high(int i) { return zip_low(i) + LANES / 2; }
 INLINE Vec inverse_root(Vec v) {
   for (int i = 0; i < LANES; i++) v[i] = std::sqrt(v[i]);
   return 1.0f / v;
+}
+
+// round(clamp(v, 0, 1) * white) in the low 16 bits, exactly as PyTorch would have it.
+INLINE Bits nearest_level(Vec v, float white) {
+  v = larger(v * white, Vec{});  // the clamp in between keeps the product and the sum from fusing
+  return Bits((v > white ? splat(white) : v) + 12582912.0f);
 }
 
 // 2^x within 2e-7 of itself. The floor keeps later products clear of slow denormals.

@@ -135,7 +135,7 @@ struct Attention {
     const int size = c * RUN;
     const float *k = q + size, *v = k + size, *gradient = v + size;
     const float scale = 1 / std::sqrt(float(c));
-    for (int i = 0; i < size; i++) q[i] *= scale * float(M_LOG2E);
+    for (int i = 0; i < size; i++) q[i] *= scale * float(LOG2_E);
     alignas(64) float weights[RUN * RUN], slopes[RUN * RUN], turned[RUN * RUN];  // [key][query]
     Vec total[RUN_VECS] = {};
     weigh(q, k, c, weights, total);
@@ -151,7 +151,7 @@ struct Attention {
     for (int i = 0; i < RUN * RUN_VECS; i++)
       store(slopes + i * LANES, load(weights + i * LANES) * (load(slopes + i * LANES) - mean[i % RUN_VECS]) * scale);
     multiply<RUN>({k, 1, RUN, slopes, RUN, out, RUN}, c);
-    for (int i = 0; i < size; i++) q[i] /= scale * float(M_LOG2E);
+    for (int i = 0; i < size; i++) q[i] /= scale * float(LOG2_E);
     transpose(slopes, RUN, turned, RUN, RUN, RUN);
     multiply<RUN>({q, 1, RUN, turned, RUN, out + size, RUN}, c);
     transpose(weights, RUN, turned, RUN, RUN, RUN);

@@ -1,0 +1,34 @@
+"""The libraries that decode each format, behind one interface."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from lmlt_arch.images.pictures import Picture
+from lmlt_arch.images.tags import Tags
+
+
+@dataclass(frozen=True)
+class Header:
+    height: int  # once it is upright
+    width: int
+    alpha: bool
+    frames: int = 1
+    plays: int | None = None  # how often an animation runs, with 0 for ever. None for pages
+    unread: tuple[str, ...] = ()  # what else the file holds, in words
+
+    @property
+    def more_than_a_picture(self) -> bool:
+        return self.frames > 1 or bool(self.unread)
+
+
+class Decoder(Protocol):
+    def header(self) -> Header: ...
+
+    def size(self, index: int) -> tuple[int, int]:
+        """A frame's height and width, perhaps before it is turned upright."""
+
+    def frame(self, index: int) -> Picture: ...
+
+    def tags(self) -> Tags: ...
+
+    def xmp(self) -> bytes: ...

@@ -1,0 +1,133 @@
+"""TIFF: grey and RGB of any depth, layout and compression by tifffile, and the rest by Pillow."""
+
+from dataclasses import replace
+from typing import IO, Any
+
+import numpy as np
+import tifffile
+from PIL import Image
+from PIL.ExifTags import Base
+from tifffile import EXTRASAMPLE, PHOTOMETRIC
+
+from lmlt_arch.images.decoders import Header
+from lmlt_arch.images.decoders.everyday import UNSUPPORTED_VALUES, from_pil
+from lmlt_arch.images.pictures import SIDEWAYS, Picture, at_full_range, upright, with_straight_alpha
+from lmlt_arch.images.tags import CENTIMETRE, NO_UNIT, Resolution, Tags, resolution_in
+
+_COLOURS: dict[int, int] = {
+    PHOTOMETRIC.MINISWHITE: 1,
+    PHOTOMETRIC.MINISBLACK: 1,
+    PHOTOMETRIC.RGB: 3,
+}
+_FOR_PILLOW = (PHOTOMETRIC.PALETTE, PHOTOMETRIC.SEPARATED, PHOTOMETRIC.YCBCR, PHOTOMETRIC.CIELAB)
+_ALPHA = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
+# As ImageJ and OME name them.
+_PER_INCH = {"inch": 1.0, "cm": 2.54, "mm": 25.4, "nm": 25.4e6}
+_PER_INCH |= dict.fromkeys(("micron", "microns", "um", "µm", "\\u00B5m"), 25_400.0)
+
+
+class Tiff:
+    def __init__(self, file: IO[bytes]) -> None:
+        self.file = file
+        self.tiff: Any = tifffile.TiffFile(file)
+        every = [page.aspage() for page in self.tiff.pages]
+        if not every:
+            raise ValueError("it is cut short, or holds no picture")
+        self.pages = [page for page in every if not (page.is_reduced or page.is_mask)] or every
+        for page in self.pages:
+            _check(page)
+
+    def header(self) -> Header:
+        first, unread = self.pages[0], []
+        if bands := max(map(_other_bands, self.pages)):
+            unread.append(f"{bands} band{'s' * (bands > 1)} beside the colours and alpha")
+        if self.tiff.is_imagej or self.tiff.is_stk:  # these may list only their first page
+            planes = self.tiff.series[0].size // first.size
+            unread += [f"{planes - len(self.pages)} unlisted planes"] * (planes > len(self.pages))
+        unread += ["its OME metadata, but for the size of a pixel"] * self.tiff.is_ome
+        height, width = self.size(0)[:: -1 if _orientation(first) in SIDEWAYS else 1]
+        alpha = any(_alpha_band(page) is not None for page in self.pages)
+        return Header(height, width, alpha, len(self.pages), unread=tuple(unread))
+
+    def size(self, index: int) -> tuple[int, int]:
+        return self.pages[index].imagelength, self.pages[index].imagewidth
+
+    def frame(self, index: int) -> Picture:
+        page = self.pages[index]
+        if page.photometric in _FOR_PILLOW:
+            image = Image.open(self.file, formats=["TIFF"])
+            image.seek(page.index)
+            return from_pil(image)
+        colours, alpha = _COLOURS[page.photometric], _alpha_band(page)
+        bands = np.moveaxis(page.asarray(squeeze=False)[:, 0], 0, -1).reshape(*self.size(index), -1)
+        bands = bands[..., :colours] if alpha is None else bands[..., [*range(colours), alpha]]
+        pixels = at_full_range(bands, _bits(page))
+        if page.photometric == PHOTOMETRIC.MINISWHITE:
+            pixels[..., 0] = ~pixels[..., 0]
+        if EXTRASAMPLE.ASSOCALPHA in page.extrasamples:
+            pixels = with_straight_alpha(pixels)
+        return Picture(upright(pixels, _orientation(page)), page.tags.valueof("InterColorProfile"))
+
+    def tags(self) -> Tags:
+        tiff, first, exif = self.tiff, self.pages[0], Image.Exif()
+        exif.bigtiff, exif.endian = tiff.is_bigtiff, tiff.byteorder
+        exif.load_from_fp(self.file, first.offset)
+        if tiff.is_imagej or tiff.is_ome or tiff.is_shaped:  # it describes the old pixels
+            exif.pop(Base.ImageDescription, None)
+        resolution = resolution_in(exif, _orientation(first))
+        if tiff.is_ome:
+            resolution = _ome_resolution(tiff.ome_metadata, _orientation(first)) or resolution
+        if not tiff.is_imagej:
+            return Tags.of(exif, resolution)
+        if resolution and resolution.unit == NO_UNIT:
+            per_inch = _PER_INCH.get(tiff.imagej_metadata.get("unit"))
+            resolution = replace(resolution, units_per_inch=per_inch)
+        whole = tiff.imagej_metadata.get("images", 1) == len(self.pages)
+        return replace(Tags.of(exif, resolution), imagej=first.description if whole else None)
+
+    def xmp(self) -> bytes:
+        return self.pages[0].tags.valueof("XMP", b"")
+
+
+def _check(page: Any) -> None:
+    if page.sampleformat != tifffile.SAMPLEFORMAT.UINT or _bits(page) > 16:
+        raise ValueError(UNSUPPORTED_VALUES)
+    if page.photometric not in (*_COLOURS, *_FOR_PILLOW):
+        name = getattr(page.photometric, "name", page.photometric)
+        raise ValueError(f"its colours are stored as {name}. Export it as grey or RGB.")
+    if page.imagedepth > 1:
+        raise ValueError("it holds a volume in one page. Save it with a page for each slice.")
+
+
+def _bits(page: Any) -> int:
+    """tifffile widens bands of unequal depth, as in RGB 565, to 8 bits."""
+    return page.bitspersample if isinstance(page.bitspersample, int) else 8
+
+
+def _orientation(page: Any) -> int:
+    return page.tags.valueof("Orientation", 1)
+
+
+def _alpha_band(page: Any) -> int | None:
+    kinds = page.extrasamples
+    if not kinds and (page.photometric, page.samplesperpixel) == (PHOTOMETRIC.RGB, 4):
+        return 3  # OpenCV does not declare it
+    first_extra = page.samplesperpixel - len(kinds)
+    return next((first_extra + i for i, kind in enumerate(kinds) if kind in _ALPHA), None)
+
+
+def _other_bands(page: Any) -> int:
+    colours = _COLOURS.get(page.photometric, page.samplesperpixel - len(page.extrasamples))
+    return max(page.samplesperpixel - colours - (_alpha_band(page) is not None), 0)
+
+
+def _ome_resolution(xml: str, orientation: int) -> Resolution | None:
+    image = tifffile.xml2dict(xml)["OME"].get("Image", {})
+    pixels = (image[0] if isinstance(image, list) else image).get("Pixels", {})
+    x, y = (
+        _PER_INCH.get(pixels.get(f"PhysicalSize{axis}Unit", "µm"), 0) / 2.54 / size
+        if (size := pixels.get(f"PhysicalSize{axis}"))
+        else None
+        for axis in "XY"
+    )
+    return Resolution.of(x, y, CENTIMETRE, orientation)

@@ -1,0 +1,118 @@
+"""What a file says about its picture: EXIF, and the size of a pixel."""
+
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from PIL import Image
+from PIL.ExifTags import IFD, Base
+
+from lmlt_arch.images.pictures import SIDEWAYS
+
+NO_UNIT, INCH, CENTIMETRE = 1, 2, 3  # as ResolutionUnit has them
+UNITS_PER_INCH = {INCH: 1.0, CENTIMETRE: 2.54}
+
+# The rest of the first directory describes how the old file stored its pixels.
+_DESCRIPTIVE = (
+    *(Base.ImageDescription, Base.DocumentName, Base.Make, Base.Model, Base.Software),
+    *(Base.DateTime, Base.Artist, Base.HostComputer, Base.Copyright, Base.Rating),
+    *(Base.RatingPercent, Base.XPTitle, Base.XPComment, Base.XPAuthor, Base.XPKeywords),
+    *(Base.XPSubject, Base.DateTimeOriginal),
+)
+# These point into the old file or the old pixels. 0x9214 is SubjectArea.
+_OUTDATED = (IFD.Interop, Base.SubjectLocation, 0x9214)
+_SENSOR_RESOLUTION = (Base.FocalPlaneXResolution, Base.FocalPlaneYResolution)
+_JPEG_SEGMENT = 65_533
+
+
+@dataclass(frozen=True)
+class Resolution:
+    x: float  # pixels to the unit
+    y: float
+    unit: int = INCH
+    units_per_inch: float | None = 1.0  # ImageJ names its unit elsewhere, and leaves NO_UNIT here
+
+    @classmethod
+    def of(cls, x: Any, y: Any, unit: Any, orientation: int) -> "Resolution | None":
+        with suppress(TypeError, ValueError, ZeroDivisionError):
+            sides = [float(x), float(y)][:: -1 if orientation in SIDEWAYS else 1]
+            if all(0 < side < math.inf for side in sides):
+                return cls(sides[0], sides[1], int(unit), UNITS_PER_INCH.get(unit))
+        return None
+
+    @property
+    def dpi(self) -> tuple[float, float] | None:
+        factor = self.units_per_inch
+        return (self.x * factor, self.y * factor) if factor else None
+
+
+@dataclass(frozen=True)
+class Tags:
+    general: dict[int, Any] = field(default_factory=dict)
+    capture: dict[int, Any] = field(default_factory=dict)
+    location: dict[int, Any] = field(default_factory=dict)
+    resolution: Resolution | None = None
+    imagej: str | None = None  # its description of a TIFF: the unit, and what the pages are
+
+    @classmethod
+    def of(cls, exif: Image.Exif, resolution: Resolution | None) -> "Tags":
+        general: dict[int, Any] = {tag: exif[tag] for tag in _DESCRIPTIVE if tag in exif}
+        capture = {tag: v for tag, v in exif.get_ifd(IFD.Exif).items() if tag not in _OUTDATED}
+        return cls(
+            _writable(general),
+            _writable(capture, IFD.Exif),
+            _writable(exif.get_ifd(IFD.GPSInfo), IFD.GPSInfo),
+            resolution,
+        )
+
+    def resized(self, old: tuple[int, int], new: tuple[int, int]) -> "Tags":
+        """For the same print size. Sizes are (height, width)."""
+        down, across = new[0] / old[0], new[1] / old[1]
+        capture, resolution = dict(self.capture), self.resolution
+        for tag, side in zip((Base.ExifImageHeight, Base.ExifImageWidth), new, strict=True):
+            if tag in capture:
+                capture[tag] = side
+        for key in capture.keys() & _SENSOR_RESOLUTION:
+            with suppress(TypeError):
+                capture[key] *= across
+        if resolution:
+            resolution = replace(resolution, x=resolution.x * across, y=resolution.y * down)
+        return replace(self, capture=capture, resolution=resolution)
+
+    def exif(self) -> bytes:
+        """Empty if there is nothing to say."""
+        entries = self.general | {IFD.Exif: self.capture, IFD.GPSInfo: self.location}
+        if (size := self.resolution) and (dpi := size.dpi):
+            x, y, unit = (*dpi, INCH) if size.unit == NO_UNIT else (size.x, size.y, size.unit)
+            entries |= {Base.XResolution: x, Base.YResolution: y, Base.ResolutionUnit: unit}
+        entries = {tag: value for tag, value in entries.items() if value != {}}
+        content = _encoded(entries) if entries else b""
+        if len(content) > _JPEG_SEGMENT and IFD.MakerNote in self.capture:
+            rest = {tag: value for tag, value in self.capture.items() if tag != IFD.MakerNote}
+            return replace(self, capture=rest).exif()
+        return content
+
+
+def resolution_in(exif: Mapping[int, Any], orientation: int) -> Resolution | None:
+    x, y = exif.get(Base.XResolution), exif.get(Base.YResolution)
+    return Resolution.of(x, y, exif.get(Base.ResolutionUnit, INCH), orientation)
+
+
+def _encoded(entries: dict[int, Any]) -> bytes:
+    exif = Image.Exif()
+    exif.update(entries)
+    return exif.tobytes()
+
+
+def _writable(entries: Mapping[int, Any], directory: int | None = None) -> dict[int, Any]:
+    """Cameras write values of the wrong type, which Pillow reads but cannot write."""
+    kept = {}
+    for tag, value in entries.items():
+        with suppress(Exception):
+            if isinstance(value, str) and not value.isascii():  # else it is written as "?"
+                value = value.encode("latin-1")
+            _encoded({directory: {tag: value}} if directory else {tag: value})
+            kept[tag] = value
+    return kept

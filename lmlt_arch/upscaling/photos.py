@@ -1,0 +1,114 @@
+"""One image file: what its header settles, and then its frames."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from torch import nn
+
+from lmlt_arch.common.errors import UserError
+from lmlt_arch.common.memory import host_bytes
+from lmlt_arch.engine.canvas import Progress
+from lmlt_arch.engine.geometry import geometry_of
+from lmlt_arch.images.decoders import Header
+from lmlt_arch.images.formats import DEFAULT_QUALITY, FORMATS, Format, format_of
+from lmlt_arch.images.pictures import Picture
+from lmlt_arch.images.reading import check_size, read_frames, read_header, read_tags
+from lmlt_arch.images.tags import Tags
+from lmlt_arch.images.writing import Saving
+from lmlt_arch.upscaling.marks import XMP
+from lmlt_arch.upscaling.pixels import resized, upscale_pixels
+from lmlt_arch.upscaling.wishes import Size, Wishes
+
+ModelFor = Callable[[float | None], nn.Module]  # the network for a wanted factor
+
+
+@dataclass(frozen=True)
+class PhotoJob:
+    source: Path
+    target: Path
+    wishes: Wishes
+    model: nn.Module
+    format: Format
+    header: Header
+    frames: int  # that are kept
+    notes: list[str]
+
+    @property
+    def work(self) -> float:
+        return self.frames * self.header.height * self.header.width
+
+    @property
+    def enlarged_pixels(self) -> int:
+        return self.header.height * self.header.width * geometry_of(self.model).scale ** 2
+
+    def read(self) -> Iterator[Picture]:
+        frames = read_frames(self.source, self.wishes.max_pixels)
+        return (picture for _, picture in zip(range(self.frames), frames, strict=False))
+
+    def saving(self, first: Picture) -> Saving:
+        old = first.pixels.shape[0], first.pixels.shape[1]
+        tags = (
+            Tags() if self.wishes.strip else read_tags(self.source).resized(old, self._size(first))
+        )
+        quality = self.wishes.quality or DEFAULT_QUALITY
+        return Saving(self.format, quality, tags, XMP, self.frames, self.header.plays or 0)
+
+    def enlarge(self, pictures: Iterable[Picture], progress: Progress) -> Iterator[Picture]:
+        for index, picture in enumerate(pictures):
+
+            def within(done: float, index: int = index) -> None:
+                progress((index + done) / self.frames)
+
+            if not self.format.deep:  # 16 bits of the result would take twice the memory
+                picture = picture.in_8_bits()
+            pixels = upscale_pixels(self.model, picture.pixels, self.wishes.ensemble, within)
+            within(1)
+            yield replace(picture, pixels=resized(pixels, self._size(picture)))
+
+    def _size(self, picture: Picture) -> Size:
+        height, width, _ = picture.pixels.shape
+        return self.wishes.size(height, width, geometry_of(self.model).scale, self.source)
+
+
+def photo_job(source: Path, target: Path, wishes: Wishes, model_for: ModelFor) -> PhotoJob:
+    """Refuses all that can be known before the network runs."""
+    header, format_ = read_header(source), format_of(target) or FORMATS["png"]
+    animated, sides = header.plays is not None, (header.height, header.width)
+    frames = header.frames if (format_.animations if animated else format_.pages) else 1
+    held = frames if animated else 1  # pages are written one by one
+    check_size(header.width, header.height, wishes.max_pixels, source, held)
+    model = model_for(wishes.factor(*sides))
+    scale = geometry_of(model).scale
+    _check_room(wishes.size(*sides, scale, source), format_, target)
+    notes = [f"dropped {part}" for part in header.unread] + wishes.stretch_note(*sides, scale)
+    if frames < header.frames:
+        kind, holder = ("frames", "png") if animated else ("pages", "tif")
+        notes.append(
+            f"dropped {header.frames - 1} of its {header.frames} {kind}, as {format_.name} "
+            f"holds one. --format {holder} keeps them"
+        )
+    if not (format_.exif or wishes.strip) and read_tags(source).general:
+        notes.append(f"dropped its EXIF, which {format_.name} cannot hold")
+    job = PhotoJob(source, target, wishes, model, format_, header, frames, notes)
+    if held * job.enlarged_pixels > host_bytes():
+        raise UserError(f"There is not enough memory to enlarge {source}.")
+    if header.alpha and not format_.alpha and next(job.read()).transparent:
+        raise UserError(
+            f"Cannot write {target}: {format_.name} has no transparency. Use PNG, WebP or TIFF."
+        )
+    return job
+
+
+def _check_room(size: Size, format_: Format, target: Path) -> None:
+    height, width = size
+    if max(size) > format_.max_side:
+        limit = f"{format_.max_side:,} pixels a side"
+    elif height * width > format_.max_area:
+        limit = f"{format_.max_area:,} pixels"
+    else:
+        return
+    raise UserError(
+        f"Cannot write {target}: it would be {width}x{height}, and {format_.name} ends at {limit}. "
+        "Use TIFF, or a smaller --outscale."
+    )

@@ -1,0 +1,73 @@
+"""Enlarging what a program holds: a path, a PIL image, an array or a tensor."""
+
+import os
+import warnings
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor, nn
+
+from lmlt_arch.common.errors import UserError
+from lmlt_arch.images.decoders.everyday import from_pil
+from lmlt_arch.images.pictures import Picture, Pixels
+from lmlt_arch.images.reading import check_size, read_header, read_picture
+from lmlt_arch.upscaling.pixels import upscale_pixels
+
+
+def upscale_value(model: nn.Module, image: object, ensemble: bool, max_pixels: int) -> object:
+    def array(pixels: Pixels) -> Pixels:
+        _check_array(pixels, max_pixels)
+        enlarged = upscale_pixels(model, np.atleast_3d(pixels), ensemble)
+        return enlarged if pixels.ndim == 3 else enlarged[..., 0]
+
+    if isinstance(image, np.ndarray):
+        return array(image)
+    if isinstance(image, Tensor):
+        planes = [torch.from_numpy(array(each)).permute(2, 0, 1) for each in _as_arrays(image)]
+        return (torch.stack(planes) if image.ndim == 4 else planes[0].contiguous()).to(image)
+    if isinstance(image, Image.Image):
+        check_size(image.width, image.height, max_pixels, "The image")
+        picture = from_pil(image)
+    elif isinstance(image, str | os.PathLike):
+        picture = _read_for_pillow(Path(image), max_pixels)
+    else:
+        kind = type(image).__name__
+        raise UserError(f"Expected a path, a PIL image, a NumPy array or a tensor, not a {kind}.")
+    return replace(picture, pixels=upscale_pixels(model, picture.pixels, ensemble)).to_pil()
+
+
+def _check_array(image: Pixels, max_pixels: int) -> None:
+    if image.ndim not in (2, 3) or image.size == 0 or np.atleast_3d(image).shape[2] > 4:
+        raise UserError(f"Expected a shape of (H, W) or (H, W, 1 to 4), not {image.shape}.")
+    check_size(image.shape[1], image.shape[0], max_pixels, "The image")
+    in_range = image.dtype.kind == "f" and image.min() >= -0.5 and image.max() <= 1.5
+    if image.dtype not in (np.uint8, np.uint16) and not in_range:
+        raise UserError(
+            f"Expected uint8, uint16 or floats in 0 to 1, not these {image.dtype} values."
+        )
+
+
+def _as_arrays(images: Tensor) -> Pixels:
+    if images.ndim not in (3, 4) or images.numel() == 0 or images.shape[-3] > 4:
+        raise UserError(
+            "Expected a tensor of shape (C, H, W) or (N, C, H, W), with 1 to 4 channels, "
+            f"not {tuple(images.shape)}."
+        )
+    batch = images.detach().cpu().reshape(-1, *images.shape[-3:]).permute(0, 2, 3, 1)
+    return (batch.float() if batch.is_floating_point() else batch).numpy()
+
+
+def _read_for_pillow(path: Path, max_pixels: int) -> Picture:
+    picture, lost = read_picture(path, max_pixels=max_pixels), []
+    if read_header(path).more_than_a_picture:
+        lost.append("only its first picture")
+    if picture.white > 255 and picture.pixels.shape[2] > 1:
+        picture = picture.in_8_bits()
+        lost.append("8 of its bits, as Pillow holds no more")
+    if lost:
+        advice = "`basicsr upscale` keeps more"
+        warnings.warn(f"Of {path}, the result has {' and '.join(lost)}. {advice}.", stacklevel=4)
+    return picture

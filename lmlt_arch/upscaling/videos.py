@@ -1,0 +1,114 @@
+"""One video: what its header settles, and then its frames, a few at a time."""
+
+import io
+from collections import Counter, deque
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from pathlib import Path
+
+from torch import nn
+
+from lmlt_arch.common.errors import UserError
+from lmlt_arch.common.files import atomic
+from lmlt_arch.engine.canvas import Progress
+from lmlt_arch.engine.geometry import geometry_of
+from lmlt_arch.images.reading import check_size
+from lmlt_arch.upscaling.marks import MARK
+from lmlt_arch.upscaling.photos import ModelFor
+from lmlt_arch.upscaling.pixels import upscale_pixels
+from lmlt_arch.upscaling.wishes import Wishes
+from lmlt_arch.videos.formats import CODECS, CONTAINERS, VIDEO_QUALITY
+from lmlt_arch.videos.pyav import failing_as
+from lmlt_arch.videos.reading import Frame, Video
+from lmlt_arch.videos.writing import Encoding, Film
+
+_WAITING_FRAMES = 2  # for the encoder's thread
+_BATCH = 100  # packets, where the sound goes on without frames
+
+
+@dataclass(frozen=True)
+class VideoJob:
+    source: Path
+    target: Path
+    model: nn.Module
+    ensemble: bool
+    encoding: Encoding
+    work: float
+    notes: list[str]
+
+    def run(self, progress: Progress) -> str | None:
+        """Returns what was wrong with the source. All that could be read of it is written."""
+        with (
+            closing(Video(self.source)) as video,
+            atomic(self.target) as draft,
+            failing_as(f"Cannot write {self.target}"),
+            closing(Film(draft, video, self.encoding)) as film,
+        ):
+            self._stream(video, film, progress)
+            film.finish()
+        progress(1)
+        return " and ".join(video.faults) or None
+
+    def _stream(self, video: Video, film: Film, progress: Progress) -> None:
+        waiting: deque[Future[None]] = deque()
+        batch = []  # a frame, after the sound that came before it
+        with ThreadPoolExecutor(1) as encoder:  # it is left only once nothing uses `film`
+            for item in video:
+                if isinstance(item, Frame):
+                    progress(video.share_before(item))
+                    pixels = upscale_pixels(self.model, item.pixels, self.ensemble)
+                    item = replace(item, pixels=pixels)
+                batch.append(item)
+                if isinstance(item, Frame) or len(batch) == _BATCH:
+                    waiting.append(encoder.submit(film.add, batch))
+                    batch = []
+                if len(waiting) > _WAITING_FRAMES:
+                    waiting.popleft().result()
+            for each in (*waiting, encoder.submit(film.add, batch)):
+                each.result()
+
+
+def video_job(source: Path, target: Path, wishes: Wishes, model_for: ModelFor) -> VideoJob:
+    """Refuses all that can be known before the network runs."""
+    suffix = target.suffix.lower()
+    muxer, codecs = CONTAINERS[suffix]
+    if (codec := wishes.codec or codecs[0]) not in codecs:
+        raise UserError(f"Cannot write {target}: {suffix} takes {', '.join(codecs)}, not {codec}.")
+    with closing(Video(source)) as video:
+        look = video.look
+        check_size(look.width, look.height, wishes.max_pixels, source)
+        # Pixels are made square where their shape cannot be stored, or a size is asked for.
+        keeps_aspect = muxer in ("mp4", "mov") or CODECS[codec].holds_aspect
+        aspect = look.pixel_aspect if keeps_aspect and not (wishes.width or wishes.height) else 1
+        sides = (look.height, float(look.width * look.pixel_aspect / aspect))
+        model = model_for(wishes.factor(*sides))
+        scale = geometry_of(model).scale
+        height, width = wanted = wishes.size(*sides, scale, source)
+        if CODECS[codec].rate_factors:  # colour is stored for pairs of rows and columns
+            height, width = height + height % 2, width + width % 2
+        if max(height, width) > CODECS[codec].max_side:
+            raise UserError(f"Cannot write {target}: {width}x{height} is too large for {codec}.")
+        quality = wishes.quality or VIDEO_QUALITY
+        encoding = Encoding(
+            suffix, codec, quality, (height, width), Fraction(aspect), wishes.strip, MARK
+        )
+        with (
+            failing_as(f"Cannot write {target}"),
+            closing(Film(io.BytesIO(), video, encoding)) as film,
+        ):
+            notes = _dropped(video, film) + wishes.stretch_note(*sides, scale)
+        if (height, width) != wanted:
+            notes.append(f"the result is {width}x{height}, as {codec} needs even sides")
+        work = look.height * look.width * max(video.seconds * video.rate, 1)
+    return VideoJob(source, target, model, wishes.ensemble, encoding, work, notes)
+
+
+def _dropped(video: Video, film: Film) -> list[str]:
+    kept = {video.stream.index, *film.copies}
+    kinds = Counter(s.type for s in video.container.streams if s.index not in kept)
+    if video.container.chapters():  # MP4 keeps them in a track, and they are copied
+        kinds -= Counter(["data"])
+    notes = [f"dropped {n} further {kind} track{'s' * (n > 1)}" for kind, n in kinds.items()]
+    return notes + ["dropped its transparency, if it had any"] * video.alpha

@@ -1,0 +1,39 @@
+"""What the user asked of each output."""
+
+from dataclasses import dataclass
+
+from lmlt_arch.common.errors import UserError
+from lmlt_arch.images.formats import MAX_PIXELS
+
+Size = tuple[int, int]  # height, width
+
+
+@dataclass(frozen=True)
+class Wishes:
+    outscale: float | None = None
+    width: int | None = None  # with `height` too, a box to fit into
+    height: int | None = None
+    quality: int | None = None
+    codec: str | None = None
+    strip: bool = False
+    ensemble: bool = False
+    max_pixels: int = MAX_PIXELS
+
+    def factor(self, height: float, width: float) -> float | None:
+        """None leaves it to the network."""
+        limits = [self.width and self.width / width, self.height and self.height / height]
+        return min(filter(None, limits), default=self.outscale)
+
+    def size(self, height: float, width: float, scale: int, name: object) -> Size:
+        factor = self.factor(height, width) or scale
+        if height * factor * width * factor > (limit := self.max_pixels * max(scale, 4) ** 2):
+            raise UserError(
+                f"{name} would grow {factor:g} times, past the limit of {limit:,} pixels. "
+                "--max-pixels raises it."
+            )
+        return max(int(height * factor + 0.5), 1), max(int(width * factor + 0.5), 1)
+
+    def stretch_note(self, height: float, width: float, scale: int) -> list[str]:
+        factor = self.factor(height, width) or scale
+        note = f"the network enlarges by {scale}, and the rest of {factor:.3g} is plain resizing"
+        return [note] * (factor > scale)

@@ -1,0 +1,24 @@
+"""PyAV, or the way to install it. Take `av` from here."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from lmlt_arch.common.errors import UserError, first_line, require
+
+av: Any = require("av", "video")
+_Flags = av.video.reformatter.Interpolation
+# Without these, FFmpeg's fast paths shift colours by a level or two, and repeat each chroma sample.
+EXACT = _Flags.LANCZOS | _Flags.ACCURATE_RND | _Flags.FULL_CHR_H_INT | _Flags.FULL_CHR_H_INP
+
+
+@contextmanager
+def failing_as(what: str) -> Iterator[None]:
+    try:
+        yield
+    except (UserError, MemoryError):
+        raise
+    except (av.FFmpegError, ValueError, OSError) as error:
+        raise UserError(
+            f"{what}: {getattr(error, 'strerror', None) or first_line(error)}."
+        ) from None

@@ -1,0 +1,138 @@
+"""A video as a stream of upright RGB frames, with the packets of its sound and subtitles."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+from lmlt_arch.common.errors import UserError
+from lmlt_arch.images.pictures import SIDEWAYS, Pixels, upright
+from lmlt_arch.videos.looks import Look, coding_of, obstacle
+from lmlt_arch.videos.pyav import EXACT, av, failing_as
+
+_COPIED = ("audio", "subtitle")
+_MISSING_SECONDS = 1  # less than this at the end is the rounding of a header
+
+
+@dataclass(frozen=True)
+class Frame:
+    pixels: Pixels
+    start: int  # in the video stream's time base
+    duration: int
+
+
+def _open(path: Path) -> Any:
+    """Absolute, or a name with a colon would be taken for a protocol."""
+    return av.open(str(path.absolute()), metadata_errors="replace")
+
+
+def _is_film(stream: Any) -> bool:
+    return stream.type == "video" and not stream.disposition & av.stream.Disposition.attached_pic
+
+
+def encoder_of(path: Path) -> str | None:
+    with failing_as(f"Cannot read {path}"), _open(path) as container:
+        tags: dict[str, str] = next((s.metadata for s in container.streams if _is_film(s)), {})
+        return tags.get("encoder") or tags.get("ENCODER")
+
+
+class Video:
+    """Iterating it, once, gives frames and the other streams' packets in the file's order."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.faults = path, list[str]()
+        with failing_as(f"Cannot read {path}"), ExitStack() as stack:
+            self.container = stack.enter_context(_open(path))
+            self.stream: Any = next(filter(_is_film, self.container.streams), None)
+            if self.stream is None or self.stream.codec_context is None:
+                raise ValueError("it holds no video that FFmpeg can decode")
+            with closing(_open(path)) as again:
+                first = next(self._decoded(again.demux(again.streams[self.stream.index])), None)
+            if first is None:
+                raise ValueError("it holds no whole frame")
+            self.look, self.alpha = Look.of(first, self.stream), _has_alpha(first, self.stream)
+            stack.pop_all()
+        self.rate: Fraction = self.stream.average_rate or self.stream.guessed_rate or Fraction(25)
+        self.copied = [s for s in self.container.streams if s.type in _COPIED and s.codec_context]
+        # A broadcast's clock starts anywhere. Other files keep their times to the tick.
+        restarts = self.container.format.flags & av.format.Flags.ts_discont.value
+        self.start = Fraction(self.container.start_time or 0, av.time_base)
+        self.origin = self.start if restarts else Fraction(0)
+        self.seconds = (self.container.duration or 0) / av.time_base
+
+    def close(self) -> None:
+        self.container.close()
+
+    def share_before(self, frame: Frame) -> float:
+        elapsed = frame.start * self.stream.time_base + self.origin - self.start
+        return float(elapsed) / self.seconds if self.seconds else 0
+
+    def __iter__(self) -> Iterator[Any]:
+        self.faults.clear()
+        converter, expected, last = av.video.reformatter.VideoReformatter(), 0, -sys.maxsize
+        step = max(round(1 / (self.rate * self.stream.time_base)), 1)
+        # AVI has only the times of decoding, and FFmpeg's guesses come out of order.
+        stamp = "dts" if self.container.format.name == "avi" else "pts"
+        with failing_as(f"Cannot read {self.path}"):
+            for item in self._decoded(self._packets()):
+                if isinstance(item, av.Packet):
+                    yield item
+                    continue
+                start = getattr(item, stamp)
+                start = max(expected if start is None else start, last + 1)  # encoders insist
+                duration = item.duration or step
+                last, expected = start, start + duration
+                yield Frame(self._pixels(item, converter), start, duration)
+
+    def _packets(self) -> Iterator[Any]:
+        end = 0
+        for packet in self.container.demux([self.stream, *self.copied]):
+            shift = round(self.origin / packet.time_base)
+            if (start := packet.dts if packet.pts is None else packet.pts) is not None:
+                end = max(end, (start + (packet.duration or 0)) * packet.time_base)
+            for stamp in ("pts", "dts"):
+                if getattr(packet, stamp) is not None:
+                    setattr(packet, stamp, getattr(packet, stamp) - shift)
+            yield packet
+        if end < self.seconds - _MISSING_SECONDS:
+            self.faults.append(f"it ends at {float(end):.1f} s of {self.seconds:.1f}")
+
+    def _decoded(self, packets: Iterator[Any]) -> Iterator[Any]:
+        damaged = 0
+        for packet in packets:
+            if packet.stream.type != "video":
+                yield from [packet] * bool(packet.size)
+                continue
+            try:
+                frames = packet.decode()
+            except av.InvalidDataError:
+                frames, damaged = [], damaged + 1
+            for frame in frames:
+                if reason := obstacle(frame):
+                    raise UserError(f"Cannot enlarge {self.path}: {reason}.")
+                damaged += frame.is_corrupt
+                yield frame
+        if damaged:
+            self.faults.append(f"{damaged:,} of its frames could not be decoded whole")
+
+    def _pixels(self, frame: Any, converter: Any) -> Pixels:
+        """All frames take the size of the first, as a player's window would give them."""
+        look = self.look
+        frame.colorspace, range_ = coding_of(frame)
+        rgb = converter.reformat(
+            frame,
+            *(look.width, look.height)[:: -1 if look.orientation in SIDEWAYS else 1],
+            "rgb48le" if look.deep else "rgb24",
+            src_color_range=range_,
+            interpolation=EXACT,
+            threads=1,
+        )
+        return upright(rgb.to_ndarray(), look.orientation)
+
+
+def _has_alpha(frame: Any, stream: Any) -> bool:
+    declared = "alpha_mode" in map(str.lower, stream.metadata)  # WebM keeps it beside the frames
+    return declared or any(component.is_alpha for component in frame.format.components)

@@ -1,0 +1,312 @@
+"""What `upscale` writes: sizes, formats, tags and frames, and what it refuses before the work."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tifffile
+import torch
+from helpers import BASICSR, gap, photo, pixels_of, save_image, tree
+from PIL import Image, ImageSequence
+from PIL.ExifTags import GPS, IFD, Base
+from PIL.TiffImagePlugin import IFDRational
+
+import lmlt_arch
+from lmlt_arch.images import writing_tiff
+from lmlt_arch.images.reading import read_picture
+from lmlt_arch.upscaling import files, photos
+
+PHOTO = photo(20, 28)
+TAGGED = ["png", "jpg", "webp", "avif", "tif"]
+
+
+@pytest.fixture
+def enlargements(monkeypatch):
+    """The shape of each picture that reached the network."""
+    shapes, real = [], photos.upscale_pixels
+
+    def recording(model, pixels, *rest):
+        shapes.append(pixels.shape)
+        return real(model, pixels, *rest)
+
+    monkeypatch.setattr(photos, "upscale_pixels", recording)
+    return shapes
+
+
+@pytest.mark.parametrize(
+    ("flags", "size"),
+    [
+        ("--outscale 1.5", (42, 30)),
+        ("--outscale 3", (84, 60)),
+        ("--width 49", (49, 35)),
+        ("--height 33", (46, 33)),
+        ("--width 100 --height 30", (42, 30)),
+    ],
+)
+def test_any_size(flags, size, weights, upscale):
+    tifffile.imwrite("deep.tif", PHOTO * np.uint16(257))
+    text = upscale(save_image(PHOTO, "in.png"), "deep.tif", "-o", "out", *flags.split())
+    assert ("plain resizing" in text) == (size[0] > 56)
+    doubled = lmlt_arch.upscale("in.png", weights)
+    expected = np.array(doubled.resize(size, Image.Resampling.LANCZOS))
+    for name, white in (("in", 255), ("deep", 65535)):
+        result = read_picture(Path(f"out/{name}.png")).pixels
+        assert np.abs(result / white * 255 - expected).mean() < (0.5 if white > 255 else 1e-9)
+
+
+def test_the_smallest_photo_weights_that_reach_the_size_are_used(basicsr):
+    small, large = save_image(PHOTO, "small.png"), save_image(photo(40, 56), "large.png")
+    assert "photo_x2" in basicsr("upscale", small, "-o", "a", "--outscale", 1.5)
+    assert "photo_x4" in basicsr("upscale", small, "-o", "b", "--outscale", 1.5, "--scale", 4)
+    basicsr("upscale", small, large, "-o", "c", "--width", 112)
+    for file, scale in ((small, 4), (large, 2)):
+        expected = lmlt_arch.upscale(file, f"LMLT_Tiny_photo_x{scale}")
+        assert np.array_equal(pixels_of("c" / file), expected)
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "webp", "avif"])
+def test_quality_trades_size_for_error(suffix, upscale):
+    upscale(save_image(photo(40, 40), "in.png"), "-o", "exact.png")
+    results = []
+    for quality in (20, 98):
+        upscale("in.png", "-o", out := Path(f"{quality}.{suffix}"), "--quality", quality)
+        with Image.open(out) as image:
+            assert image.format == Image.registered_extensions()[out.suffix]
+        error = np.abs(pixels_of(out).astype(int) - pixels_of("exact.png")).mean()
+        results.append((out.stat().st_size, error))
+    assert results[0][0] < results[1][0] and results[0][1] > results[1][1]
+
+
+def camera_photo(path):
+    exif = Image.Exif()
+    exif.update({Base.Make: "Maker", Base.Artist: "Zoë".encode(), Base.Orientation: 6})
+    exif[IFD.Exif] = {
+        Base.DateTimeOriginal: "2020:01:02 03:04:05",
+        Base.ExposureTime: IFDRational(1, 250),
+        Base.ExifImageWidth: 28,
+        Base.ExifImageHeight: 20,
+    }
+    exif[IFD.GPSInfo] = {GPS.GPSLatitudeRef: "N", GPS.GPSLatitude: (51.0, 30.0, 1.5)}
+    return save_image(PHOTO, path, exif=exif, dpi=(300, 150))
+
+
+def check_camera_tags(path, scale):
+    with Image.open(path) as image:
+        exif = image.getexif()
+        capture = exif.get_ifd(IFD.Exif)
+        assert image.size == (20 * scale, 28 * scale) and Base.Orientation not in exif
+        assert (exif[Base.Make], exif[Base.Artist].encode("latin-1").decode()) == ("Maker", "Zoë")
+        assert capture[Base.DateTimeOriginal] == "2020:01:02 03:04:05"
+        assert capture[Base.ExposureTime] == IFDRational(1, 250)
+        assert (capture[Base.ExifImageWidth], capture[Base.ExifImageHeight]) == image.size
+        assert exif.get_ifd(IFD.GPSInfo)[GPS.GPSLatitude] == (51, 30, 1.5)
+        in_exif = exif[Base.XResolution], exif[Base.YResolution]
+        for dpi in (in_exif, image.info.get("dpi", in_exif)):
+            assert tuple(map(float, dpi)) == pytest.approx((150 * scale, 300 * scale), abs=0.1)
+
+
+@pytest.mark.parametrize("suffix", TAGGED)
+def test_exif_and_print_size_are_kept_into_and_out_of_every_format(suffix, upscale):
+    upscale(camera_photo("in.jpg"), "-o", f"once.{suffix}")
+    check_camera_tags(f"once.{suffix}", 2)
+    upscale(f"once.{suffix}", "-o", "twice.jpg", "--outscale", 1.5)
+    check_camera_tags("twice.jpg", 3)
+
+    upscale("in.jpg", "-o", f"bare.{suffix}", "--strip")
+    content = Path(f"bare.{suffix}").read_bytes()
+    with Image.open(f"bare.{suffix}") as image:
+        assert image.size == (40, 56) and not image.getexif().get_ifd(IFD.GPSInfo)
+        assert image.info.get("dpi", (1, 1)) == (1, 1)
+    assert b"Maker" not in content and b"2020:" not in content
+
+
+def test_a_bigtiff_keeps_its_exif(upscale, monkeypatch):
+    monkeypatch.setattr(writing_tiff, "_CLASSIC_BYTES", 0)
+    upscale(camera_photo("in.jpg"), "-o", "big.tif")
+    with tifffile.TiffFile("big.tif") as tiff:
+        capture = tiff.pages.first.tags["ExifTag"].value
+        assert tiff.is_bigtiff and capture["DateTimeOriginal"] == "2020:01:02 03:04:05"
+
+
+def test_dates_of_the_reference_files(reference, upscale):
+    inputs = [reference / "inputs" / name for name in ("phone.heic", "saved.jfif")]
+    upscale(*inputs, "-o", "out", "--format", "auto", "--suffix", "_big")
+    for name, dpi in (("phone_big.jpg", None), ("saved_big.jfif", 600)):
+        with Image.open(f"out/{name}") as image:
+            assert image.getexif()[Base.DateTime].startswith("2020:01:02")
+            assert dpi is None or image.info["dpi"] == (dpi, dpi)
+    assert "dropped its EXIF" in upscale(inputs[0], "-o", "a.bmp")
+
+
+def test_a_stack_keeps_its_pages_and_its_scale(reference, upscale):
+    stack = reference / "inputs" / "stack_of_5.tif"
+    assert "dropped" not in upscale(stack, "-o", "out.tif")
+    with tifffile.TiffFile("out.tif") as tiff:
+        assert gap(tiff.asarray()[:, 16, 16], np.arange(5) * 10_000) < 600
+        assert {(p.resolution, p.resolutionunit) for p in tiff.pages} == {((40_000, 40_000), 3)}
+    assert "dropped 4 of its 5 pages" in upscale(stack, "-o", "out.png")
+    with Image.open("out.png") as image:
+        assert image.info["dpi"][0] == pytest.approx(40_000 * 2.54)
+
+
+def test_a_micrographs_scale_holds_for_imagej_and_ome(upscale):
+    volume = np.zeros((3, 2, 8, 8), np.uint16)
+    about = {"axes": "ZCYX", "unit": "um", "spacing": 0.7}
+    tifffile.imwrite("ij.tif", volume, imagej=True, resolution=(4, 4), metadata=about)
+    about = {"axes": "ZCYX", "PhysicalSizeX": 0.25, "PhysicalSizeY": 0.25}
+    tifffile.imwrite("ome.tif", volume, ome=True, metadata=about)
+    text = upscale("ij.tif", "ome.tif", "-o", "out", "--format", "tif")
+    with tifffile.TiffFile("out/ij.tif") as tiff:
+        assert tiff.series[0].shape == (3, 2, 16, 16) and tiff.pages.first.resolution == (8, 8)
+        assert {key: tiff.imagej_metadata[key] for key in ("unit", "spacing")} == {
+            "unit": "um",
+            "spacing": 0.7,
+        }
+    with tifffile.TiffFile("out/ome.tif") as tiff:
+        assert len(tiff.pages) == 6 and tiff.pages.first.get_resolution("micrometer") == (8, 8)
+    assert "ome.tif: dropped its OME" in text
+    upscale("ij.tif", "-o", "ij.jpg")
+    with Image.open("ij.jpg") as image:
+        assert image.getexif()[Base.XResolution] == 8 * 25_400
+
+
+def frames_of(path):
+    with Image.open(path) as image:
+        loop = image.info.get("loop")
+        frames = [
+            (np.array(f.convert("RGBA")), f.info["duration"]) for f in ImageSequence.Iterator(image)
+        ]
+    return *zip(*frames, strict=True), loop
+
+
+@pytest.mark.parametrize("suffix", ["gif", "png", "webp", "avif"])
+def test_an_animation_keeps_its_frames_and_timing(suffix, reference, upscale):
+    upscale(reference / "inputs" / "three_frames.gif", "-o", f"once.{suffix}")
+    upscale(f"once.{suffix}", "-o", "twice.gif")
+    for name, side in ((f"once.{suffix}", 32), ("twice.gif", 64)):
+        frames, durations, loop = frames_of(name)
+        assert durations == (100, 200, 300) and not loop and len(frames[0]) == side
+        assert gap(np.array(frames)[:, 16, 16, :3], 255 * np.eye(3)) < 12
+    assert "dropped 2 of its 3 frames" in upscale("twice.gif", "-o", "still.jpg")
+
+
+@pytest.mark.parametrize(
+    ("suffix", "loops"), [("gif", (None, 2)), ("png", (1, 3)), ("webp", (1, 3))]
+)
+def test_a_moving_sprite_leaves_no_trail_and_plays_as_often(suffix, loops, upscale):
+    sprites = [Image.new("RGBA", (24, 8)) for _ in range(3)]
+    for index, sprite in enumerate(sprites):
+        sprite.paste("orange", (8 * index, 0, 8 * index + 8, 8))
+    for repeats, expected in zip((None, 2), loops, strict=True):
+        timing = {"duration": 50, "disposal": 2, "loop": repeats}
+        sprites[0].save("in.gif", save_all=True, append_images=sprites[1:], **timing)
+        upscale("in.gif", "-o", f"out.{suffix}")
+        frames, _, loop = frames_of(f"out.{suffix}")
+        assert (
+            np.array_equal(np.array(frames)[:, 8, 8::16, 3], 255 * np.eye(3)) and loop == expected
+        )
+
+
+def test_what_the_header_settles_is_refused_before_any_work(upscale, enlargements):
+    long, clear = save_image(photo(2, 33_000), "long.png"), photo(8, 8, 4)
+    opaque = save_image(np.dstack([PHOTO, np.full((20, 28), 255, np.uint8)]), "opaque.png")
+    Path("file").touch()
+    for words, cause in {
+        f"{long} -o a.webp": "16,383 pixels a side",
+        f"{long} -o a.jpg": "65,500 pixels a side",
+        f"{long} -o a.avif": "32,768 pixels a side",
+        f"{save_image(clear, 'clear.png')} -o a.jpg": "transparency",
+        f"{opaque} -o a.heic": "is written as png, jpg",
+        f"{opaque} -o a.jxl": "is written as png, jpg",
+        f"{opaque} -o a.mp4": "is written as png, jpg",
+        f"{opaque} -o file/a.png": "Cannot write to file",
+        f"{opaque} -o /proc/out": "Cannot write to /proc/out",
+        f"{opaque} -o a.png --quality 50": "--quality is for",
+        f"{opaque} -o a.png --codec hevc": "--codec is for",
+        f"{opaque} -o a.png --outscale 1e6": "past the limit",
+    }.items():
+        assert cause in upscale(*words.split(), status=1)
+    assert not enlargements and not list(Path().glob("a.*"))
+    text = upscale(opaque, "clear.png", "-o", "out", "--format", "jpg", status=1)
+    assert text.index("transparency") < text.index("%|") and enlargements == [(20, 28, 4)]
+
+
+def test_the_users_own_picture_beside_an_input_is_not_replaced(upscale):
+    save_image(PHOTO, "dir/a.jpg"), save_image(photo(9, 9), "dir/a.png")
+    before = tree("dir")
+    Path("link").symlink_to("dir")
+    for words in (["dir"], ["link"], ["dir", "--skip-existing"]):
+        assert "dir/a.jpg" in upscale("dir/a.jpg", "-o", *words, status=1)
+    assert tree("dir") == before
+
+
+@pytest.mark.parametrize("suffix", ["png", "jpg", "webp", "avif", "gif", "tif"])
+def test_an_earlier_output_beside_an_input_is_replaced(suffix, upscale):
+    save_image(PHOTO, "a.bmp")
+    for width in (30, 40):
+        upscale("a.bmp", "-o", ".", "--format", suffix, "--width", width, "--strip")
+        assert pixels_of(f"a.{suffix}").shape[1] == width
+
+
+@pytest.mark.parametrize("place", [["out"], ["in"], ["in", "--suffix", "_x2"]])
+def test_a_half_finished_folder_goes_on(place, upscale, enlargements):
+    save_image(PHOTO, "in/a.jpg")
+    upscale("in", "-o", *place)
+    save_image(photo(9, 9), "in/b.jpg")
+    text = upscale("in", "-o", *place, "--skip-existing")
+    assert "Wrote 1 of 2" in text and "Skipped 1" in text
+    assert "Wrote 0 of 2" in upscale("in", "-o", *place, "--skip-existing")
+    assert enlargements == [PHOTO.shape, (9, 9, 3)] and len(list(Path().rglob("*.png"))) == 2
+
+
+@pytest.mark.parametrize(
+    ("module", "step"),
+    [(photos, "read_frames"), (photos, "upscale_pixels"), (files, "write_pictures")],
+)
+@pytest.mark.parametrize("allocate", [np.empty, torch.empty])
+def test_a_lack_of_memory_loses_one_file(module, step, allocate, upscale, monkeypatch):
+    calls, real = iter(range(3)), getattr(module, step)
+
+    def greedy(*arguments):
+        allocate(2**55 if next(calls) == 1 else 1)
+        return real(*arguments)
+
+    monkeypatch.setattr(module, step, greedy)
+    text = upscale(*(save_image(PHOTO, f"{name}.png") for name in "abc"), "-o", "out", status=1)
+    assert "not enough memory to enlarge b.png" in text
+    assert set(tree("out")) == {Path("out/a.png"), Path("out/c.png")}
+
+
+def test_a_closed_pipe_loses_no_file(weights):
+    inputs = [save_image(PHOTO, f"{name}.png") for name in "abc"]
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [*BASICSR, "upscale", *inputs, "-o", "out", "--weights", weights]
+    assert subprocess.call(command, stdout=writer, stderr=writer, timeout=120) == 0
+    os.close(writer)
+    assert len(tree("out")) == 3
+
+
+def test_python_takes_a_path_or_a_tensor(weights, reference):
+    model = lmlt_arch.load(weights)
+    expected, planes = lmlt_arch.upscale(PHOTO, model), torch.from_numpy(PHOTO).permute(2, 0, 1)
+    for path in (save_image(PHOTO, "a.png"), "a.png"):
+        assert np.array_equal(lmlt_arch.upscale(path, model), expected)
+    assert np.array_equal(lmlt_arch.upscale(planes, model).permute(1, 2, 0), expected)
+    batch = torch.stack([planes, planes.flip(1)]) / 255
+    assert (
+        gap(lmlt_arch.upscale(batch.requires_grad_(), model), model(batch.detach()).clamp(0, 1))
+        < 1e-6
+    )
+    assert lmlt_arch.upscale(batch[0, :1].bfloat16(), model).dtype == torch.bfloat16
+    for bad in (planes.permute(1, 2, 0), planes[0], planes.float(), planes.long()):
+        with pytest.raises(ValueError, match="Expected"):
+            lmlt_arch.upscale(bad, model)
+    for name, lost in (
+        ("three_frames.gif", "first picture"),
+        ("planar_lzw_16.tif", "8 of its bits"),
+    ):
+        with pytest.warns(UserWarning, match=lost):
+            assert lmlt_arch.upscale(reference / "inputs" / name, model).size == (32, 32)

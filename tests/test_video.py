@@ -1,0 +1,297 @@
+"""Videos that the ffmpeg program made, and outputs as ffprobe and ffmpeg see them."""
+
+import json
+import re
+import shlex
+import signal
+import subprocess
+import sys
+import time
+from fractions import Fraction
+from pathlib import Path
+
+import numpy as np
+import pytest
+from forked import Forked
+from helpers import gap, process, tree
+from PIL import Image
+
+from lmlt_arch.upscaling import videos
+
+BARS = "-f lavfi -i smptebars=s=64x48:r=10:d=1"
+MOVING = "-f lavfi -i testsrc2=s=64x48:r=30:d=1"
+SOUND = "-f lavfi -i sine=d=1"
+UNEVEN = "-vf settb=1/30000,setpts=N*N*37+N*400+1500 -fps_mode passthrough -enc_time_base 1/30000"
+
+
+@pytest.fixture(autouse=True)
+def needs_ffmpeg(programs):
+    programs("ffmpeg", "ffprobe")
+
+
+def ffmpeg(words):
+    command = ["ffmpeg", "-v", "error", "-y", *shlex.split(words)]
+    return subprocess.run(
+        command, check=True, stdout=subprocess.PIPE, stdin=subprocess.DEVNULL
+    ).stdout
+
+
+def probe(file, *words):
+    command = ["ffprobe", "-v", "error", "-of", "json", *words, Path(file).absolute()]
+    return json.loads(subprocess.check_output(command))
+
+
+def stream_of(file, which="v"):
+    return probe(file, "-show_streams", "-select_streams", which)["streams"][0]
+
+
+def times(file):
+    frames = probe(file, "-show_entries", "frame=best_effort_timestamp", "-select_streams", "v")
+    tick = Fraction(stream_of(file)["time_base"])
+    return [frame["best_effort_timestamp"] * tick for frame in frames["frames"]]
+
+
+def packets(file, which):
+    entries = ["-show_entries", "packet=pts_time,data_hash", "-show_data_hash", "md5"]
+    found = probe(file, *entries, "-select_streams", which)["packets"]
+    return [(float(packet["pts_time"]), packet["data_hash"]) for packet in found]
+
+
+def shown(file, matrix="auto"):
+    """Its first frame as a player shows it: upright, in RGB, and at 32x24 or 24x32."""
+    exact = f"scale=in_color_matrix={matrix}:flags=accurate_rnd+full_chroma_int,format=rgb24"
+    ffmpeg(f"-i {file} -frames:v 1 -vf {exact} shown.png")
+    with Image.open("shown.png") as image:
+        size = (32, 24) if image.width > image.height else (24, 32)
+        return np.array(image.resize(size, Image.Resampling.BICUBIC), float)
+
+
+@pytest.mark.parametrize(("suffix", "subtitles"), [("mp4", "mov_text"), ("mkv", "ass")])
+def test_every_frame_keeps_its_time_beside_the_same_sound_and_subtitles(suffix, subtitles, upscale):
+    Path("a.srt").write_text("1\n00:00:00,200 --> 00:00:00,700\nHello\n")
+    Path("a.txt").write_text(
+        ";FFMETADATA1\ntitle=Ours\n[CHAPTER]\nTIMEBASE=1/10\nSTART=0\nEND=5\ntitle=One\n"
+    )
+    tracks = "-map 0 -map 1 -map 1 -map 2 -map_metadata 3 -metadata:s:a:1 language=fra"
+    source, out = f"in.{suffix}", f"out.{suffix}"
+    ffmpeg(
+        f"{MOVING} {SOUND} -i a.srt -i a.txt {tracks} {UNEVEN} -c:a aac -c:s {subtitles} {source}"
+    )
+    text = upscale(source, "-o", out)
+    assert "Wrote 1 of 1 videos" in text and "dropped" not in text
+    assert len(set(np.diff(times(source)))) > 10 and times(out) == times(source)
+    for which in ("a:0", "a:1", "s"):
+        assert packets(out, which) == packets(source, which)
+    assert (stream_of(out)["width"], stream_of(out, "a:1")["tags"]["language"]) == (128, "fra")
+    about = probe(out, "-show_format", "-show_chapters")
+    assert (
+        about["format"]["tags"]["title"] == "Ours"
+        and about["chapters"][0]["tags"]["title"] == "One"
+    )
+    upscale(source, "-o", out, "--strip")
+    assert "title" not in probe(out, "-show_format")["format"]["tags"]
+
+
+@pytest.mark.parametrize(
+    ("name", "codecs"),
+    [
+        ("a.ts", "-c:v libx264 -c:a aac -output_ts_offset 5000"),
+        ("a.avi", "-c:v mpeg4 -c:a mp3"),
+        ("b.avi", "-c:v libx264 -c:a pcm_s16le"),
+        ("c.avi", "-c:v mjpeg -c:a pcm_s16le"),
+        ("a.mpg", "-c:v mpeg2video -bf 2 -c:a mp2"),
+        ("a:b.webm", "-c:v libvpx-vp9 -c:a libopus"),
+        ("a.mov", "-c:v prores -c:a pcm_s16le"),
+    ],
+)
+def test_other_files_keep_their_frames_in_step_with_their_sound(name, codecs, upscale):
+    ffmpeg(f"{MOVING} {SOUND} {codecs} ./{name}")
+    upscale(name, "-o", "out")
+    (out,) = tree("out")
+    first = probe(name, "-show_entries", "frame=best_effort_timestamp_time", "-select_streams", "v")
+    lead = float(first["frames"][0]["best_effort_timestamp_time"]) - packets(name, "a")[0][0]
+    result = np.array(times(out), float)
+    gaps = np.diff([float(frame["best_effort_timestamp_time"]) for frame in first["frames"][:27]])
+    assert len(result) == 30 and np.abs(np.diff(result[:27]) - gaps).max() < 0.002
+    assert abs(result[0] - packets(out, "a")[0][0] - lead) < 0.002 and result[0] < 0.2
+    assert len(packets(out, "a")) == len(packets(name, "a")) and stream_of(out)["height"] == 96
+
+
+@pytest.mark.parametrize(
+    ("matrix", "range_", "pixels", "tagged"),
+    [
+        ("bt709", "tv", "yuv420p", True),
+        ("bt709", "pc", "yuv420p", True),
+        ("smpte170m", "pc", "yuvj420p", True),
+        ("bt2020nc", "tv", "yuv420p10le", True),
+        ("smpte170m", "tv", "yuv444p", False),
+    ],
+)
+def test_colours_stay_as_a_player_shows_them(matrix, range_, pixels, tagged, upscale):
+    coding = (
+        f"scale=out_color_matrix={matrix.removesuffix('nc')}:out_range={range_},format={pixels}"
+    )
+    tags = f"-colorspace {matrix} -color_range {range_} -color_primaries bt470bg" * tagged
+    flat = "-f lavfi -i color=0xC83C28:s=64x48:d=0.2,format=rgb24"
+    ffmpeg(f"{flat} -vf {coding} {tags} -c:v libx264 -qp 0 in.mp4")
+    upscale("in.mp4", "-o", "out.mp4")
+    upscale("in.mp4", "-o", "exact.mkv", "--codec", "ffv1")
+    out = stream_of("out.mp4")
+    assert (out["color_space"], out["color_range"]) == (matrix, range_)
+    assert ("10" in out["pix_fmt"]) == ("10" in pixels)
+    assert out.get("color_primaries") == ("bt470bg" if tagged else None)
+    for file in ("out.mp4", "exact.mkv"):  # the lossless one shows what the network was given
+        assert gap(shown(file)[12, 16], np.array([200, 60, 40])) <= 2.5, file
+
+
+def test_an_untagged_hd_video_is_taken_for_bt709(upscale):
+    flat = "-f lavfi -i color=0xC83C28:s=1280x16:d=0.1,format=rgb24"
+    ffmpeg(f"{flat} -vf scale=out_color_matrix=bt709,format=yuv420p in.mp4")
+    upscale("in.mp4", "-o", "out.mkv", "--codec", "ffv1")
+    assert "color_space" not in stream_of("in.mp4")
+    assert gap(shown("out.mkv")[12, 16], np.array([200, 60, 40])) <= 2.5
+
+
+@pytest.mark.parametrize(
+    ("degrees", "mirrored"), [(90, 0), (180, 0), (270, 0), (0, 1), (90, 1), (270, 1)]
+)
+def test_rotation_is_honoured(degrees, mirrored, upscale):
+    import av
+
+    ffmpeg(f"{BARS} -vf setsar=4/3 plain.mp4")
+    with av.open("plain.mp4") as plain, av.open("in.mp4", "w") as turned:
+        stream = turned.add_stream(
+            "libx264", 10, width=64, height=48, sample_aspect_ratio=Fraction(4, 3)
+        )
+        stream.set_display_rotation(degrees, hflip=bool(mirrored))
+        for frame in (*plain.decode(video=0), None):
+            turned.mux(stream.encode(frame))
+    upscale("in.mp4", "-o", "out.mp4")
+    assert np.abs(shown("out.mp4") - shown("in.mp4")).mean() < 6
+    assert stream_of("out.mp4")["display_aspect_ratio"] == ("9:16" if degrees % 180 else "16:9")
+
+
+@pytest.mark.parametrize(
+    ("words", "codec", "size"),
+    [
+        ("a.mp4", "h264", (128, 96)),
+        ("a.mkv", "h264", (128, 96)),
+        ("a.mov --codec hevc", "hevc", (128, 96)),
+        ("a.mp4 --codec av1", "av1", (128, 96)),
+        ("a.webm", "vp9", (192, 96)),
+        ("a.mkv --codec ffv1", "ffv1", (192, 96)),
+        ("a.mp4 --height 60", "h264", (120, 60)),
+        ("a.mp4 --outscale 1.5", "h264", (96, 72)),
+    ],
+)
+def test_the_codec_and_size_are_chosen_and_the_shape_holds(words, codec, size, upscale):
+    ffmpeg(f"{BARS} -vf setsar=3/2 in.mp4")
+    upscale("in.mp4", "-o", *words.split())
+    out = stream_of(name := words.split()[0])
+    assert (out["codec_name"], out["width"], out["height"]) == (codec, *size)
+    assert (
+        Fraction(out.get("sample_aspect_ratio", "1:1").replace(":", "/")) * size[0] == 2 * size[1]
+    )
+    assert times(name) == times("in.mp4") and np.abs(shown(name) - shown("in.mp4")).mean() < 6
+    assert float(probe(name, "-show_format")["format"]["duration"]) == 1
+
+
+def test_quality_and_odd_sides(upscale):
+    ffmpeg(f"{MOVING} in.mp4")
+    for quality in (30, 95):
+        text = upscale("in.mp4", "-o", f"{quality}.mp4", "--quality", quality, "--width", 101)
+        assert "102x76" in text and stream_of(f"{quality}.mp4")["width"] == 102
+    assert Path("30.mp4").stat().st_size < Path("95.mp4").stat().st_size
+    errors = [np.abs(shown(f"{quality}.mp4") - shown("in.mp4")).mean() for quality in (30, 95)]
+    assert errors[0] > errors[1]
+
+
+def test_what_cannot_be_done_is_refused_before_any_frame(upscale, monkeypatch):
+    monkeypatch.setattr(videos, "upscale_pixels", lambda *_: pytest.fail("The network ran."))
+    ffmpeg(f"{BARS} -color_trc smpte2084 pq.mp4 -color_trc arib-std-b67 hlg.mp4")
+    ffmpeg(f"{BARS} -vf setfield=tff -flags +ildct+ilme fields.mp4")
+    ffmpeg(f"{BARS} {SOUND} sound.mp4 -vn only_sound.mp4")
+    Path("text.mp4").write_text("no video")
+    before = tree(".")
+    for words, cause in {
+        "pq.mp4 -o a.mp4": "HDR (PQ)",
+        "hlg.mp4 -o a.mp4": "HDR (HLG)",
+        "fields.mp4 -o a.mp4": "interlaced",
+        "sound.mp4 -o a.webm": "cannot hold the aac audio",
+        "sound.mp4 -o a.mp4 --codec ffv1": ".mp4 takes h264",
+        "sound.mp4 -o a.avi": "a video is written as",
+        "sound.mp4 -o a.gif": "a video is written as",
+        "sound.mp4 -o sound.mp4": "overwrite",
+        "sound.mp4 -o a.mp4 --max-pixels 100": "--max-pixels",
+        "only_sound.mp4 -o a.mp4": "no video",
+        "text.mp4 -o a.mp4": "Cannot read text.mp4",
+    }.items():
+        assert cause in upscale(*words.split(), status=1)
+    assert tree(".") == before
+
+
+def test_a_video_beside_its_input_is_replaced_only_if_it_is_ours(upscale):
+    ffmpeg(f"{BARS} a.avi a.mp4 b.avi b.mkv")
+    for _ in range(2):
+        upscale("a.avi", "a.mp4", "-o", ".", "--suffix", "_2x")
+    assert "b.mkv is there already" in upscale("b.avi", "-o", ".", status=1)
+
+
+def test_a_video_that_is_cut_short_is_written_and_reported(upscale):
+    ffmpeg(
+        "-f lavfi -i testsrc2=s=64x48:r=10:d=6 -g 1 -movflags +faststart whole.mp4 -g 1 whole.mkv"
+    )
+    for suffix in ("mp4", "mkv"):
+        whole = Path(f"whole.{suffix}").read_bytes()
+        Path(f"cut.{suffix}").write_bytes(whole[: len(whole) // 2])
+        text = upscale(f"cut.{suffix}", "-o", "out.mp4", status=1)
+        assert re.search(r"is damaged: .*ends at .* of 6\.0", text) and len(times("out.mp4")) > 10
+
+
+def test_few_frames_are_held_when_the_encoder_lags(upscale, monkeypatch):
+    ffmpeg(f"{MOVING} {SOUND} in.mp4")
+    held, enlarge, add = [0], videos.upscale_pixels, videos.Film._add_frame
+
+    def counted(*arguments):
+        held.append(held[-1] + 1)
+        return enlarge(*arguments)
+
+    def slow(*arguments):
+        time.sleep(0.02)
+        add(*arguments)
+        held.append(held[-1] - 1)
+
+    monkeypatch.setattr(videos, "upscale_pixels", counted)
+    monkeypatch.setattr(videos.Film, "_add_frame", slow)
+    upscale("in.mp4", "-o", "out.mp4")
+    assert len(held) == 61 and max(held) <= 3
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_an_interruption_leaves_nothing_under_the_final_name(number, weights):
+    ffmpeg("-f lavfi -i testsrc2=s=64x48:r=30:d=2 in.mp4")
+    prelude = f"""
+import itertools, os, signal
+from lmlt_arch.upscaling import videos
+signal.signal(signal.SIGINT, signal.default_int_handler)
+frames, enlarge = itertools.count(), videos.upscale_pixels
+def until_stopped(*arguments):
+    if next(frames) == 40:
+        os.kill(os.getpid(), {int(number)})
+    return enlarge(*arguments)
+videos.upscale_pixels = until_stopped
+"""
+    with Forked(
+        "upscale", "in.mp4", "-o", "out/a.mp4", "--weights", weights, prelude=prelude
+    ) as run:
+        assert "Traceback" not in run.finish() and run.returncode in (128 + number, -number)
+    assert not Path("out/a.mp4").exists() and (number == signal.SIGKILL or not tree("out"))
+
+
+def test_without_pyav_the_message_names_the_extra(weights):
+    ffmpeg(f"{BARS} in.mp4")
+    script = "import sys; sys.modules['av'] = None; from lmlt_arch.cli import main; print(main())"
+    text = process(
+        sys.executable, "-c", script, "upscale", "in.mp4", "-o", "a.mp4", "--weights", weights
+    )
+    assert "`video` extra" in text and "\n1\n" in text
