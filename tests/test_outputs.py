@@ -17,6 +17,7 @@ import lmlt_arch
 from lmlt_arch.images import writing_tiff
 from lmlt_arch.images.reading import read_picture
 from lmlt_arch.upscaling import files, photos
+from lmlt_arch.upscaling.pixels import resized
 
 PHOTO = photo(20, 28)
 TAGGED = ["png", "jpg", "webp", "avif", "tif"]
@@ -54,6 +55,19 @@ def test_any_size(flags, size, weights, upscale):
     for name, white in (("in", 255), ("deep", 65535)):
         result = read_picture(Path(f"out/{name}.png")).pixels
         assert np.abs(result / white * 255 - expected).mean() < (0.5 if white > 255 else 1e-9)
+
+
+def test_resizing_in_bands_is_pillows_resizing():
+    pixels = photo(700, 1100)
+    expected = Image.fromarray(pixels).resize((830, 530), Image.Resampling.LANCZOS)
+    assert np.array_equal(resized(pixels, (530, 830)), expected)
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "webp", "avif", "gif", "bmp"])
+def test_grey_of_16_bits_into_the_formats_of_8(suffix, upscale):
+    tifffile.imwrite("in.tif", np.full((9, 9), 100 * 257, np.uint16))
+    upscale("in.tif", "-o", f"out.{suffix}")
+    assert gap(read_picture(Path(f"out.{suffix}")).rgb()[9, 9].copy(), np.full(3, 100)) <= 1
 
 
 def test_the_smallest_photo_weights_that_reach_the_size_are_used(basicsr):

@@ -57,13 +57,18 @@ def packets(file, which):
     return [(float(packet["pts_time"]), packet["data_hash"]) for packet in found]
 
 
-def shown(file, matrix="auto"):
+def shown(file):
     """Its first frame as a player shows it: upright, in RGB, and at 32x24 or 24x32."""
-    exact = f"scale=in_color_matrix={matrix}:flags=accurate_rnd+full_chroma_int,format=rgb24"
+    exact = "scale=flags=accurate_rnd+full_chroma_int,format=rgb24"
     ffmpeg(f"-i {file} -frames:v 1 -vf {exact} shown.png")
     with Image.open("shown.png") as image:
         size = (32, 24) if image.width > image.height else (24, 32)
         return np.array(image.resize(size, Image.Resampling.BICUBIC), float)
+
+
+def luma_gap(a, b):
+    """Versions of FFmpeg differ on where a chroma sample lies, which shows at an edge."""
+    return np.abs((shown(a) - shown(b)) @ [0.299, 0.587, 0.114]).mean()
 
 
 @pytest.mark.parametrize(("suffix", "subtitles"), [("mp4", "mov_text"), ("mkv", "ass")])
@@ -167,7 +172,7 @@ def test_rotation_is_honoured(degrees, mirrored, upscale):
         for frame in (*plain.decode(video=0), None):
             turned.mux(stream.encode(frame))
     upscale("in.mp4", "-o", "out.mp4")
-    assert np.abs(shown("out.mp4") - shown("in.mp4")).mean() < 6
+    assert luma_gap("out.mp4", "in.mp4") < 2
     assert stream_of("out.mp4")["display_aspect_ratio"] == ("9:16" if degrees % 180 else "16:9")
 
 
@@ -192,7 +197,7 @@ def test_the_codec_and_size_are_chosen_and_the_shape_holds(words, codec, size, u
     assert (
         Fraction(out.get("sample_aspect_ratio", "1:1").replace(":", "/")) * size[0] == 2 * size[1]
     )
-    assert times(name) == times("in.mp4") and np.abs(shown(name) - shown("in.mp4")).mean() < 6
+    assert times(name) == times("in.mp4") and luma_gap(name, "in.mp4") < 2
     assert float(probe(name, "-show_format")["format"]["duration"]) == 1
 
 
@@ -202,7 +207,7 @@ def test_quality_and_odd_sides(upscale):
         text = upscale("in.mp4", "-o", f"{quality}.mp4", "--quality", quality, "--width", 101)
         assert "102x76" in text and stream_of(f"{quality}.mp4")["width"] == 102
     assert Path("30.mp4").stat().st_size < Path("95.mp4").stat().st_size
-    errors = [np.abs(shown(f"{quality}.mp4") - shown("in.mp4")).mean() for quality in (30, 95)]
+    errors = [luma_gap(f"{quality}.mp4", "in.mp4") for quality in (30, 95)]
     assert errors[0] > errors[1]
 
 

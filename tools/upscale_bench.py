@@ -24,7 +24,7 @@ from lmlt_arch.analysis.timing import alternate
 from lmlt_arch.cli import main as basicsr
 
 ROUNDS = 3
-OUTPUTS = ["a.png", "a.jpg", "a.tif", "a.webp", "a.jpg --outscale 3"]
+OUTPUTS = ["a.png", "a.jpg", "a.tif", "a.jpg --outscale 3", "a.webp", "a.avif"]
 # Width, height, frames, scale and codec.
 VIDEOS = [(640, 360, 90, scale, "h264") for scale in (4, 2)] + [(320, 180, 300, 4, "h264")]
 VIDEOS += [(640, 360, 90, 4, codec) for codec in ("hevc", "vp9", "av1")]
@@ -43,11 +43,11 @@ def in_a_process(words: str) -> str:
 
 
 def photos(photo: Image.Image) -> None:
-    tiled = np.pad(photo, [(0, 3000), (0, 4000), (0, 0)], "symmetric")[:3000, :4000]
+    tiled = np.pad(np.array(photo), [(0, 3000), (0, 4000), (0, 0)], "symmetric")[:3000, :4000]
     Path("two").mkdir()
     for name in ("photo.jpg", "two/a.jpg", "two/b.jpg"):
         Image.fromarray(tiled).save(name, quality=92)
-    for words in (*(f"photo.jpg -o {output}" for output in OUTPUTS), "two -o out"):
+    for words in (*(f"photo.jpg -o {output}" for output in OUTPUTS), "two -o out --format jpg"):
         print(in_a_process(words), flush=True)
 
 
@@ -60,7 +60,7 @@ def write_video(photo: Image.Image, width: int, height: int, frames: int) -> Non
             phase = abs(index % 200 - 100) / 100
             left, span = 0.3 * phase * photo.width, (0.5 + 0.1 * phase) * photo.width
             view = photo.resize((width, height), box=(left, 0, left + span, span * height / width))
-            pixels = (view + noise.normal(0, 3, (height, width, 3))).clip(0, 255).astype(np.uint8)
+            pixels = noise.normal(np.array(view), 3).clip(0, 255).astype(np.uint8)
             container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels)))
         container.mux(stream.encode())
 

@@ -16,7 +16,7 @@ from lmlt_arch.images.pictures import Picture
 from lmlt_arch.images.tags import Tags
 from lmlt_arch.images.writing_tiff import write_tiff
 
-_PNG_HEADER = 33  # bytes, with the signature
+_PNG_HEADER, _JFIF_HEADER = 33, 20  # bytes, with the signature
 _MAX_DPI = {"JPEG": 65_535, "PNG": 5e7, "BMP": 5e7}  # a micrograph may pass it, and then EXIF tells
 
 
@@ -39,6 +39,8 @@ def write_pictures(pictures: Iterable[Picture], file: IO[bytes], saving: Saving)
     (picture,) = pictures
     if saving.format.name == "PNG":
         return _write_png(picture, file, saving)
+    if saving.format.name == "JPEG":
+        return _write_jpeg(picture, file, saving)
     settings, image = _settings(saving, picture.profile), _for_pillow(picture)
     del picture  # it may be half a gigabyte
     image.save(file, **settings)
@@ -63,11 +65,23 @@ def encode_png(picture: Picture, compression: int = 1) -> bytes:
 
 
 def _write_png(picture: Picture, file: IO[bytes], saving: Saving) -> None:
-    """imagecodecs writes no metadata, and Pillow no colour of 16 bits. So each does its part."""
-    Image.new("L", (1, 1)).save(dot := io.BytesIO(), **_settings(saving, picture.profile))
-    metadata = dot.getvalue()[_PNG_HEADER : dot.getvalue().rindex(b"IDAT") - 4]
-    png = memoryview(encode_png(picture))
-    file.writelines([png[:_PNG_HEADER], metadata, png[_PNG_HEADER:]])
+    png, start = memoryview(encode_png(picture)), _start(saving, picture.profile, _PNG_HEADER)
+    file.writelines([png[:_PNG_HEADER], start[_PNG_HEADER:], png[_PNG_HEADER:]])
+
+
+def _write_jpeg(picture: Picture, file: IO[bytes], saving: Saving) -> None:
+    pixels = np.ascontiguousarray(picture.in_8_bits().opaque())
+    jpeg = memoryview(imagecodecs.jpeg8_encode(pixels, saving.quality, subsampling="444"))
+    file.writelines([_start(saving, picture.profile, _JFIF_HEADER), jpeg[_JFIF_HEADER:]])
+
+
+def _start(saving: Saving, profile: bytes | None, header: int) -> bytes:
+    """The header and the metadata that Pillow gives one pixel. imagecodecs writes no metadata,
+    and Pillow would copy a large picture, and round one of 16 bits."""
+    dot, full, bare = Image.new("L", (1, 1)), io.BytesIO(), io.BytesIO()
+    dot.save(full, **_settings(saving, profile))
+    dot.save(bare, **_settings(Saving(saving.format, saving.quality), None))
+    return full.getvalue()[: header + full.tell() - bare.tell()]
 
 
 def _write_animation(pictures: Iterable[Picture], file: IO[bytes], saving: Saving) -> None:

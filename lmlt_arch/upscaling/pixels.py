@@ -15,6 +15,8 @@ from lmlt_arch.engine.tuned import painter
 from lmlt_arch.images.opencv import cv2
 from lmlt_arch.images.pictures import Pixels
 
+_BAND = 512
+
 
 def as_batch(pixels: Pixels, channels: int = 3) -> Tensor:
     """(H, W, 1 or 3) to float32 (1, 3, H, W) in 0 to 1. For one channel, each is an image."""
@@ -64,9 +66,21 @@ def resized(pixels: Pixels, size: tuple[int, int]) -> Pixels:
         return pixels
     result = np.empty((*size, pixels.shape[2]), pixels.dtype)
     for channel in range(pixels.shape[2]):  # Pillow holds 16 bits only as grey
-        plane = Image.fromarray(np.ascontiguousarray(pixels[..., channel]))
-        result[..., channel] = np.asarray(plane.resize(size[::-1], Image.Resampling.LANCZOS))
+        # One axis at a time, as Pillow would, but in bands: a whole plane's copies are large.
+        narrow = np.empty((len(pixels), size[1]), pixels.dtype)
+        for top in range(0, len(pixels), _BAND):
+            rows = pixels[top : top + _BAND, :, channel]
+            narrow[top : top + _BAND] = _lanczos(rows, len(rows), size[1])
+        for left in range(0, size[1], _BAND):
+            columns = narrow[:, left : left + _BAND]
+            result[:, left : left + _BAND, channel] = _lanczos(columns, size[0], columns.shape[1])
+        del narrow, columns
     return result
+
+
+def _lanczos(plane: Pixels, height: int, width: int) -> Pixels:
+    image = Image.fromarray(np.ascontiguousarray(plane))
+    return np.asarray(image.resize((width, height), Image.Resampling.LANCZOS))
 
 
 def _bleed(colour: Pixels, alpha: Pixels) -> Pixels:
