@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard lmlt_arch/engine/cpu/kernel/*.h lmlt_arch/engine/cpu/kernel/*.cpp)
 
-.PHONY: install demo test gpu-test lint options
+.PHONY: install demo test cross-test gpu-test lint options
 .SECONDARY:
 
 install: .venv/with-figures
@@ -12,6 +12,9 @@ demo: .venv/with-figures
 
 test: .venv/with-dev
 	$(BIN)/python -m pytest -n 2 --dist worksteal
+
+cross-test: .venv/with-dev
+	$(BIN)/python -m pytest -n 2 -m cross tests/test_cross.py
 
 gpu-test: .venv/with-dev
 	$(BIN)/python tools/gpu_test.py

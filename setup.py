@@ -20,7 +20,9 @@ COMMON = ["-std=c++17", "-O3", "-g0", "-ffp-contract=fast", "-fno-math-errno"]
 COMMON += ["-fvisibility=hidden", "-pthread", f"-DKERNEL_VERSION={VERSION}u"]
 AVX2 = ["-mavx2", "-mfma"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512dq", "-mavx512vl", "-mavx512bw"]
-BUILDS = {"generic": []}  # on ARM, that is NEON
+BUILDS = {"generic": []}
+if PLATFORM.endswith("aarch64"):  # NEON. GCC would load too far ahead, and spill the sums
+    BUILDS = {"generic": ["-fno-schedule-insns"]}
 if PLATFORM.endswith(("x86_64", "amd64")):
     BUILDS |= {"avx2": AVX2, "avx512": AVX512, "avx512_bf16": [*AVX512, "-mavx512bf16"]}
 

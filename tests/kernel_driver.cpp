@@ -1,10 +1,20 @@
-// Runs the fused kernel on files, so that a sanitizer can watch it without Python.
+// Runs the fused kernel on files, without Python: under a sanitizer, or an emulator.
 // Arguments: entry output_size batch height width scale blocks threads openmp|own go|stop
 // channels depth. With a depth of 1 or 2 bytes, the output is a picture.
 #include <fstream>
 #include <map>
 #include <string>
 
+#ifdef AGAINST_LIBRARY  // one that setup.py built, for another machine
+#include <cmath>
+#include <vector>
+
+#include "../lmlt_arch/engine/cpu/kernel/job.h"
+using Entry = int(const Request*);
+extern "C" Entry run_lmlt, run_escanet, convolve, convolve_backward, attend, attend_backward;
+constexpr decltype(Request::openmp) openmp = nullptr;
+constexpr Entry* race = nullptr;
+#else
 #include "../lmlt_arch/engine/cpu/kernel/kernel.cpp"
 
 #ifdef __SANITIZE_THREAD__
@@ -36,6 +46,8 @@ struct Race {
     on_threads(job, job.threads, [&](int thread) { job.output[0] = float(thread); });
   }
 };
+static int race(const Request* request) { return run<Race>(request); }
+#endif
 
 static std::vector<float> read_floats(const char* name) {
   std::ifstream file(name, std::ios::binary | std::ios::ate);
@@ -48,7 +60,7 @@ int main(int, char** argv) {
   const std::map<std::string, int (*)(const Request*)> entries{
       {"run_lmlt", run_lmlt}, {"run_escanet", run_escanet}, {"convolve", convolve},
       {"attend", attend},     {"attend_backward", attend_backward}, {"convolve_backward", convolve_backward},
-      {"race", [](const Request* request) { return int(run<Race>(request)); }}};
+      {"race", race}};
   const auto number = [&](int i) { return std::stoi(argv[i]); };
   const std::vector<float> weights = read_floats("weights"), input = read_floats("input");
   const std::vector<float> gradient = read_floats("gradient");

@@ -7,7 +7,7 @@ from unittest.mock import Mock
 import pytest
 import torch
 from forked import Forked
-from helpers import REPOSITORY, answer_key, checkpoint, gap, pairs, scrambled, train_file
+from helpers import REPOSITORY, answer_key, checkpoint, free_port, gap, pairs, scrambled, train_file
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -15,13 +15,15 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from lmlt_arch import LMLT, ESCANet, load
 from lmlt_arch.analysis.bench.plain import Plain
 from lmlt_arch.analysis.timing import alternate
-from lmlt_arch.engine import cards
+from lmlt_arch.engine import cards, placing
+from lmlt_arch.engine.cpu import native
 from lmlt_arch.engine.stock import examine
 from lmlt_arch.engine.strips import Strips, WholeImage
 from lmlt_arch.engine.tf32 import without_tf32
 from lmlt_arch.engine.tuned import tune
 from lmlt_arch.families.escanet import strips as escanet_strips
 from lmlt_arch.families.lmlt import strips
+from lmlt_arch.plugin.preflight import launch
 from lmlt_arch.plugin.preflight.plan import Request, planned
 from lmlt_arch.plugin.run import base_model
 
@@ -226,3 +228,48 @@ def test_escanet_is_right_where_an_apple_gpu_pools_wrongly(size):
         strips = torch.cat([*escanet_strips.run(network, images, 16)], dim=2)
         outputs = [network(images), strips, Plain(network)(images)]
     assert max(gap(output, expected) for output in outputs) < 1e-5
+
+
+@pytest.mark.parametrize("fault", [None, "differs by", "no such operator"])
+def test_auto_takes_an_apple_gpu_only_where_it_computes_as_the_cpu(fault, monkeypatch):
+    """A second name of the CPU stands for it, and `to` spoils the network that is moved there."""
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    monkeypatch.setattr(placing, "APPLE_GPU", "cpu:0")
+    network, moved = scrambled(LMLT(8, 1)), []
+
+    def to(self, device):
+        if device == "cpu:0":
+            if fault == "no such operator":
+                raise NotImplementedError(fault)
+            self.to_img[0].bias.add_(0.001 * bool(fault))
+            moved.append(self)
+        return self
+
+    monkeypatch.setattr(LMLT, "to", to)
+    assert placing.placed(network, "cpu") is network and not moved
+    if fault:
+        with pytest.warns(UserWarning, match=f"Using the CPU.*{fault}"):
+            assert placing.placed(network, "auto") is network
+    else:
+        assert placing.placed(network, "auto") is moved[0]
+
+
+def test_gloo_stands_in_where_torch_has_no_nccl(eight_cards, monkeypatch, capsys):
+    job = {"RANK": "0", "WORLD_SIZE": "1", "MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
+    for name, value in (job | {"MASTER_PORT": str(free_port())}).items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(torch.distributed, "is_nccl_available", lambda: False)
+    monkeypatch.setattr(torch.cuda, "set_device", Mock())
+    with launch.joined("pytorch", {"num_gpu": 1, "dist_params": {"backend": "nccl"}}):
+        assert torch.distributed.get_backend() == "gloo"
+    assert "no NCCL" in capsys.readouterr().err
+
+
+def test_windows_is_told_which_compiler_would_do(monkeypatch):
+    monkeypatch.setattr(native, "runnable", dict)
+    model = tune(LMLT(8, 1))
+    with monkeypatch.context() as windows:
+        windows.setattr("sys.platform", "win32")
+        assert "MinGW" in model.describe()
+    assert "a C++ compiler" in model.describe()

@@ -1,29 +1,82 @@
 import hashlib
+import random
 import shutil
+import subprocess
 import threading
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
-from helpers import checkpoint, tree
+from helpers import BASICSR, checkpoint, tree
 
 import lmlt_arch
+from lmlt_arch.data import transfer
 from lmlt_arch.data.sources import DATA, WEIGHTS
+
+PIECE = 1 << 16
+
+
+class Unreliable(SimpleHTTPRequestHandler):
+    """Serves ranges. Each request takes the next of the server's `faults`: a status, or bytes."""
+
+    def do_GET(self):
+        file, server = Path(self.translate_path(self.path)), self.server
+        start = int(self.headers.get("Range", "0").strip("bytes=-")) * server.takes_ranges
+        server.starts.append(start)
+        fault = server.faults.pop(0) if server.faults else {}
+        if "status" in fault or not file.exists():
+            return self.send_error(fault.get("status", 404))
+        if not (content := file.read_bytes()[start:]):
+            return self.send_error(416)
+        self.send_response(206 if start else 200)
+        self.send_header("Content-Length", str(len(content)))
+        self.end_headers()
+        with suppress(ConnectionError):
+            self.wfile.write(content[: fault.get("after")])
+
+    def log_message(self, *_):
+        pass
 
 
 @pytest.fixture
-def mirror(workspace, monkeypatch):
-    folder = workspace / "mirror"
-    folder.mkdir()
-    handler = partial(SimpleHTTPRequestHandler, directory=folder)
+def server(workspace, monkeypatch):
+    handler = partial(Unreliable, directory=workspace / "mirror")
+    monkeypatch.setattr(transfer, "PAUSES", (0, 0))
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        server.faults, server.starts, server.takes_ranges = [], [], True
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         monkeypatch.setenv("LMLT_ARCH_MIRROR", f"http://127.0.0.1:{server.server_port}")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
-        yield folder
+        yield server
         server.shutdown()
+
+
+@pytest.fixture
+def mirror(workspace, server):
+    (workspace / "mirror").mkdir()
+    return workspace / "mirror"
+
+
+@pytest.fixture
+def flickr(mirror, monkeypatch):
+    """The files that `download Flickr2K` should leave. Its archive holds inputs as well."""
+    for name in ("HR/1.png", "HR/2.png", "LR_bicubic/1.png"):
+        (file := Path(f"content/Flickr2K/Flickr2K_{name}")).parent.mkdir(
+            parents=True, exist_ok=True
+        )
+        file.write_bytes(random.Random(name).randbytes(5 * PIECE))
+    archive = Path(shutil.make_archive(mirror / "Flickr2K", "tar", "content"))
+    checksum = f"md5:{hashlib.md5(archive.read_bytes()).hexdigest()}"
+    monkeypatch.setitem(DATA, "Flickr2K", replace(DATA["Flickr2K"], checksum=checksum))
+    wanted = tree("content/Flickr2K/Flickr2K_HR")
+    return {"datasets" / file.relative_to("content"): data for file, data in wanted.items()}
+
+
+def downloaded():
+    return {file: data for file, data in tree("datasets").items() if "md5-" not in file.name}
 
 
 def publish(name, reference, mirror):
@@ -87,3 +140,63 @@ def test_archives_unpack_beside_what_is_there(name, member, place, mirror, basic
     assert Path("datasets", place).read_text() == "pixels" and own.read_text() == "mine"
     archive.unlink()
     basicsr("download", name)
+
+
+@pytest.mark.parametrize("takes_ranges", [True, False])
+def test_a_transfer_that_keeps_breaking_is_finished(takes_ranges, flickr, server, basicsr):
+    server.takes_ranges = takes_ranges
+    server.faults = [
+        {"status": 503},
+        *({"after": n * PIECE} for n in (1, 2, 3, 4)),
+        {"status": 429},
+    ]
+    basicsr("download", "Flickr2K")
+    assert downloaded() == flickr and list(Path("datasets").iterdir()) == [
+        Path("datasets/Flickr2K")
+    ]
+    assert server.starts == [n * PIECE * takes_ranges for n in (0, 0, 1, 3, 6, 10, 10)]
+
+
+@pytest.mark.parametrize("spoiled", [False, True])
+def test_the_next_run_goes_on_where_one_gave_up(spoiled, flickr, server, basicsr):
+    server.faults = [{"after": 8 * PIECE}, *[{"status": 500}] * 2]
+    assert "go on from 0.5 MB" in basicsr.refuses("download", "Flickr2K")
+    (part,) = tree("datasets")
+    if spoiled:
+        part.write_bytes(bytes(8 * PIECE))
+    server.starts.clear()
+    basicsr("download", "Flickr2K")
+    assert downloaded() == flickr and server.starts == [8 * PIECE, *[0] * spoiled]
+
+
+def test_a_missing_file_is_not_asked_for_again(mirror, server, basicsr):
+    assert "404" in basicsr.refuses("download", "DIV2K") and len(server.starts) == 1
+
+
+def test_free_space_is_checked_before_a_byte_is_kept(flickr, basicsr, monkeypatch):
+    usage = shutil.disk_usage(".")
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=20 * PIECE))
+    assert "Flickr2K.tar needs 2 MB" in basicsr.refuses("download", "Flickr2K")
+    assert not tree("datasets")
+
+
+def test_what_was_deleted_is_fetched_again_and_what_was_edited_stays(flickr, server, basicsr):
+    deleted, edited = flickr
+    basicsr("download", "Flickr2K")
+    deleted.unlink(), edited.write_bytes(b"mine")
+    for _ in range(2):
+        basicsr("download", "Flickr2K")
+    assert downloaded() == flickr | {edited: b"mine"} and len(server.starts) == 2
+
+    next(deleted.parent.glob(".md5-*")).write_text("")  # as earlier releases left it
+    basicsr("download", "Flickr2K")
+    deleted.unlink(), edited.unlink()
+    basicsr("download", "Flickr2K")
+    assert downloaded() == flickr and len(server.starts) == 3
+
+
+def test_processes_that_want_the_same_weights_do_not_spoil_them(reference, mirror):
+    served = publish("LMLT_Tiny_x4", reference, mirror)
+    runs = [subprocess.Popen([*BASICSR, "download", "LMLT_Tiny_x4"]) for _ in range(4)]
+    assert [run.wait(120) for run in runs] == [0] * 4
+    assert list(tree("experiments").values()) == [served.read_bytes()]

@@ -26,8 +26,8 @@ from lmlt_arch.cli import main as basicsr
 ROUNDS = 3
 OUTPUTS = ["a.png", "a.jpg", "a.tif", "a.jpg --outscale 3", "a.webp", "a.avif"]
 # Width, height, frames, scale and codec.
-VIDEOS = [(640, 360, 90, scale, "h264") for scale in (4, 2)] + [(320, 180, 300, 4, "h264")]
-VIDEOS += [(640, 360, 90, 4, codec) for codec in ("hevc", "vp9", "av1")]
+VIDEOS = [(320, 180, 150, 4, codec) for codec in ("h264", "hevc", "vp9", "av1")]
+VIDEOS += [(640, 360, 60, scale, "h264") for scale in (4, 2)]
 # A child's peak starts at its parent's size, so a small Python stands in between.
 PEAK = """import resource, subprocess, sys
 subprocess.run(sys.argv[1:], check=True, capture_output=True)
@@ -99,6 +99,7 @@ def main(photo: str, *parts: str) -> None:
     image = Image.open(photo).convert("RGB")
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
+        os.environ["SVT_LOG"] = "1"
         for part in parts or ("photos", "videos"):
             {"photos": photos, "videos": videos}[part](image)
 

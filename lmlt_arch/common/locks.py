@@ -18,13 +18,17 @@ def refuse_if_held(folder: Path) -> None:
 
 
 @contextmanager
-def held(folder: Path) -> Iterator[None]:
+def held(folder: Path, wait: bool = False) -> Iterator[None]:
     """A POSIX lock: it dies with its process, since forked loader workers do not inherit it."""
     path = folder / LOCK_NAME
     while True:
         folder.mkdir(parents=True, exist_ok=True)
-        with path.open("ab") as file:
-            _lock(file.fileno(), folder, "F_TLOCK")
+        try:
+            opened = path.open("ab")
+        except FileNotFoundError:  # its last holder has just removed the folder
+            continue
+        with opened as file:
+            _lock(file.fileno(), folder, "F_LOCK" if wait else "F_TLOCK")
             if _is_at(file.fileno(), path):  # else its last holder has moved or removed it
                 try:
                     yield

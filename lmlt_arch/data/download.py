@@ -2,16 +2,18 @@
 
 import hashlib
 import os
-import tarfile
-import zipfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pooch
 
-from lmlt_arch.common.errors import UserError, first_line, nearest
-from lmlt_arch.common.files import atomic, clear_leftovers, staging, write_atomically
+from lmlt_arch.common.errors import UserError, nearest
+from lmlt_arch.common.files import clear_leftovers, write_atomically
+from lmlt_arch.common.locks import held
 from lmlt_arch.data.sources import DATA, WEIGHTS, WEIGHTS_FOLDER, Source
+from lmlt_arch.data.transfer import transfer
+from lmlt_arch.data.unpacking import unpack
 from lmlt_arch.weights.own import BODIES, OWN, shipped_file
 
 NAMES = (*WEIGHTS, *OWN)  # of weights
@@ -77,51 +79,63 @@ def _weights(name: str, folder: Path, replace: bool) -> Path:
         return path
     if path.exists() and not replace:
         raise UserError(f"{path} is there but is not the published file. Move it, and try again.")
-    with atomic(path) as draft:
-        _fetch(WEIGHTS[name], draft)
+    with _fetched(WEIGHTS[name], folder, copies=1) as file:
+        file.replace(path)
     return path
 
 
 def _data(source: Source, datasets: Path) -> Path:
     target = datasets / source.target
     receipt = target / f".{source.checksum.replace(':', '-')}"
-    if receipt.exists():
-        return target
-    clear_leftovers(datasets)
-    with staging(datasets) as scratch:
-        archive = scratch / "archive"
-        _fetch(source, archive)
-        if source.url.endswith(".zip"):
-            with zipfile.ZipFile(archive) as zipped:
-                zipped.extractall(scratch)
-        else:
-            with tarfile.open(archive) as tarred:
-                tarred.extractall(scratch, filter="data")
-        _merge(scratch / source.folder, target)
-    receipt.touch()
+    if not _is_whole(receipt):
+        clear_leftovers(datasets)
+        with _fetched(source, datasets, copies=2) as archive:
+            names = unpack(archive, source.folder, target)
+            write_atomically(receipt, "\n".join(names).encode())
     return target
 
 
-def _merge(new: Path, target: Path) -> None:
-    """Moves in what is not there yet. What the user already has stays."""
-    if not target.exists():
-        target.parent.mkdir(parents=True, exist_ok=True)
-        new.rename(target)
-    elif new.is_dir():
-        for child in new.iterdir():
-            _merge(child, target / child.name)
+def _is_whole(receipt: Path) -> bool:
+    """It lists what was unpacked. An earlier release's is empty, and stands for any picture."""
+    if not receipt.exists():
+        return False
+    if names := receipt.read_text(encoding="utf-8").splitlines():
+        return all((receipt.parent / name).exists() for name in names)
+    return any(receipt.parent.rglob("*.png"))
 
 
-def _fetch(source: Source, path: Path) -> None:
-    url = source.url
-    if mirror := os.environ.get("LMLT_ARCH_MIRROR"):
-        url = f"{mirror.rstrip('/')}/{url.rpartition('/')[2]}"
+@contextmanager
+def _fetched(source: Source, folder: Path, copies: int) -> Iterator[Path]:
+    """The checked file. Until its user is done with it, it stays in `folder` for the next run."""
+    name = source.url.rpartition("/")[2]
+    mirror = os.environ.get("LMLT_ARCH_MIRROR")
+    url, place = (
+        f"{mirror.rstrip('/')}/{name}" if mirror else source.url,
+        folder / f".download-{name}",
+    )
+    # Several processes may ask for the same weights at once, and would append to one file.
+    with _removed_if_empty(place), held(place, wait=True):
+        part = place / name
+        resumed = part.exists()
+        if not (resumed and _intact(part, source)):
+            transfer(url, part, copies)
+            if resumed and not _intact(part, source):  # the earlier bytes may be to blame
+                part.unlink()
+                transfer(url, part, copies)
+            if not _intact(part, source):
+                part.unlink()
+                raise UserError(f"{url} does not match its checksum, so it was discarded.")
+        yield part
+        part.unlink(missing_ok=True)
+
+
+@contextmanager
+def _removed_if_empty(folder: Path) -> Iterator[None]:
     try:
-        pooch.HTTPDownloader(progressbar=True, timeout=60, chunk_size=1 << 20)(url, str(path), None)
-    except OSError as error:
-        raise UserError(f"Cannot download {url}: {first_line(error)}") from None
-    if not _intact(path, source):
-        raise UserError(f"{url} does not match its checksum, so it was discarded.")
+        yield
+    finally:
+        with suppress(OSError):  # it still holds a part
+            folder.rmdir()
 
 
 def _intact(path: Path, source: Source) -> bool:

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -73,6 +74,9 @@ def _join(launcher: str, options: Options) -> Job:
     backend = "gloo"
     if options["num_gpu"] != 0 and torch.cuda.is_available():
         backend, cards = options["dist_params"]["backend"] or "nccl", torch.cuda.device_count()
+        if backend == "nccl" and not distributed.is_nccl_available():
+            print("This torch has no NCCL, as on Windows, so gloo is used.", file=sys.stderr)
+            backend = "gloo"
         if backend == "nccl" and int(os.environ.get("LOCAL_WORLD_SIZE", 1)) > cards > 1:
             raise UserError(f"This machine has {cards} GPUs. Lower --nproc_per_node to that.")
         torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % cards)

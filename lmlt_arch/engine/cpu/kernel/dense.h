@@ -10,7 +10,7 @@
 constexpr int RUN = 64;
 constexpr int RUN_VECS = RUN / LANES;
 constexpr int PANEL = 12;                    // weights come in panels of this many outputs
-constexpr int ROWS = LANES == 16 ? 12 : 6;   // as many as the registers hold, two vectors each
+constexpr int ROWS = REGISTERS == 32 ? 12 : 6;  // as many as the registers hold, two vectors each
 constexpr int ANY = -1;
 
 #ifdef __AVX512BF16__

@@ -15,6 +15,12 @@ constexpr int LANES = 8;
 constexpr int LANES = 4;
 #endif
 
+#if defined(__AVX512F__) || defined(__aarch64__)
+constexpr int REGISTERS = 32;
+#else
+constexpr int REGISTERS = 16;
+#endif
+
 constexpr double LOG2_E = 1.4426950408889634;  // M_LOG2E is not standard, and Windows hides it
 
 typedef float Vec __attribute__((vector_size(LANES * 4)));
