@@ -46,10 +46,6 @@ class BuildWithMinGW(build_ext):
             except (OSError, subprocess.CalledProcessError) as error:
                 self.warn(f"{library.name} was not built: {error}")
 
-    def finalize_options(self) -> None:
-        self.compiler = "unix"  # it is never called, but the default would look for Visual C++
-        super().finalize_options()
-
 
 setup(
     ext_modules=[

@@ -1,6 +1,7 @@
 """What `upscale` writes: sizes, formats, tags and frames, and what it refuses before the work."""
 
 import os
+import struct
 import subprocess
 from pathlib import Path
 
@@ -245,6 +246,15 @@ def test_what_the_header_settles_is_refused_before_any_work(upscale, enlargement
     assert not enlargements and not list(Path().glob("a.*"))
     text = upscale(opaque, "clear.png", "-o", "out", "--format", "jpg", status=1)
     assert text.index("transparency") < text.index("%|") and enlargements == [(20, 28, 4)]
+
+
+@pytest.mark.parametrize("side", [6000, 65535])
+def test_a_frame_that_outgrows_its_gif_is_refused(side, upscale):
+    frames = [Image.new("RGB", (9, 7), colour) for colour in ("red", "blue")]
+    frames[0].save("a.gif", save_all=True, append_images=frames[1:], duration=50)
+    start, _, end = Path("a.gif").read_bytes().rpartition(struct.pack("<2H", 9, 7))
+    Path("a.gif").write_bytes(start + struct.pack("<2H", side, side) + end)
+    assert "limit" in upscale("a.gif", "-o", "out", status=1) and not tree("out")
 
 
 def test_the_users_own_picture_beside_an_input_is_not_replaced(upscale):

@@ -80,7 +80,8 @@ def test_unreadable_files_are_named_and_the_rest_are_prepared(basicsr):
     Path("in/._good.png").write_bytes(b"\0")
     save_image(photo(2, 40), "in/thin.png")
     text = basicsr.refuses("prepare", "in", "--out", "out")
-    assert "cut.png" in text and "thin.png" in text and "Thumbs" not in text and "._" not in text
+    assert "cut.png" in text and "thin.png" in text and "._" not in text
+    assert "Passed over 1 file" in text and "Thumbs.db" in text
     assert {path.name for path in tree("out")} == {f"good{s}.png" for s in ("", "x2", "x3", "x4")}
 
 

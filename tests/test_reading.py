@@ -107,6 +107,16 @@ def test_tiffs_that_are_not_grey_or_rgb():
             read_header(Path(name))
 
 
+def test_a_tiff_whose_pages_loop_ends():
+    tifffile.imwrite("a.tif", np.zeros((2, 8, 8), np.uint8))
+    with tifffile.TiffFile("a.tif") as tiff:
+        link, first = tiff.pages.next_page_offset, tiff.pages.first.offset
+    content = bytearray(Path("a.tif").read_bytes())
+    struct.pack_into("<I", content, link, first)
+    Path("a.tif").write_bytes(content)
+    assert read_header(Path("a.tif")).frames == 2
+
+
 def png_of(row, bits, colour_type, key):
     def chunk(kind, data):
         return (

@@ -70,6 +70,14 @@ def check_writable(folder: Path) -> None:
         raise UserError(f"Cannot write to {folder}: {error.strerror}.") from None
 
 
+def check_space(folder: Path, needed: int, what: str) -> None:
+    if (free := shutil.disk_usage(folder).free) < needed:
+        raise UserError(
+            f"{what} needs {needed / 1e6:,.0f} MB, "
+            f"and the disk of {folder} has {free / 1e6:,.0f} MB free."
+        )
+
+
 def write_atomically(path: Path, content: bytes) -> None:
     with atomic(path) as draft:
         draft.write_bytes(content)

@@ -12,7 +12,6 @@ from lmlt_arch.common.errors import UserError, nearest
 from lmlt_arch.common.files import clear_leftovers, write_atomically
 from lmlt_arch.common.locks import held
 from lmlt_arch.data.sources import DATA, WEIGHTS, WEIGHTS_FOLDER, Source
-from lmlt_arch.data.transfer import transfer
 from lmlt_arch.data.unpacking import unpack
 from lmlt_arch.weights.own import BODIES, OWN, shipped_file
 
@@ -107,6 +106,8 @@ def _is_whole(receipt: Path) -> bool:
 @contextmanager
 def _fetched(source: Source, folder: Path, copies: int) -> Iterator[Path]:
     """The checked file. Until its user is done with it, it stays in `folder` for the next run."""
+    from lmlt_arch.data.transfer import transfer  # importing requests changes the host's warnings
+
     name = source.url.rpartition("/")[2]
     mirror = os.environ.get("LMLT_ARCH_MIRROR")
     url, place = (

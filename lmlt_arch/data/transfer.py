@@ -1,7 +1,6 @@
 """One file over HTTP, in as many attempts and runs as it takes."""
 
 import os
-import shutil
 import sys
 import time
 from pathlib import Path
@@ -10,6 +9,7 @@ import requests
 from tqdm import tqdm
 
 from lmlt_arch.common.errors import UserError, first_line
+from lmlt_arch.common.files import check_space
 
 PAUSES = (1, 2, 4, 8, 15)  # seconds before each retry. One that gains bytes starts them afresh
 _PASSING = (408, 429, 500, 502, 503, 504)
@@ -18,14 +18,6 @@ _CHUNK, _TIMEOUT = 1 << 16, 60
 
 class _Busy(requests.RequestException):
     pass
-
-
-def check_space(folder: Path, needed: int, what: str) -> None:
-    if (free := shutil.disk_usage(folder).free) < needed:
-        raise UserError(
-            f"{what} needs {needed / 1e6:,.0f} MB, "
-            f"and the disk of {folder} has {free / 1e6:,.0f} MB free."
-        )
 
 
 def transfer(url: str, part: Path, copies: int) -> None:

@@ -10,8 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from lmlt_arch.common.errors import UserError
-from lmlt_arch.common.files import staging
-from lmlt_arch.data.transfer import check_space
+from lmlt_arch.common.files import check_space, staging
 
 Member = tuple[str, int, Callable[[], Any]]  # a plain file's name, its size, and what opens it
 

@@ -65,21 +65,22 @@ def read_xmp(path: Path) -> bytes:
 def read_picture(
     source: Path | bytes, name: object = None, max_pixels: int | None = None
 ) -> Picture:
-    """The first frame."""
+    """One, whatever else the file holds."""
     with _decoding(source, name) as decoder:
-        return _frame(decoder, 0, max_pixels, name or source)
+        _check_frame(decoder, 0, max_pixels, name or source)
+        return decoder.still()
 
 
 def read_frames(path: Path, max_pixels: int) -> Iterator[Picture]:
     with _decoding(path) as decoder:
         for index in range(decoder.header().frames):
-            yield _frame(decoder, index, max_pixels, path)
+            _check_frame(decoder, index, max_pixels, path)
+            yield decoder.frame(index)
 
 
-def _frame(decoder: Decoder, index: int, max_pixels: int | None, name: object) -> Picture:
+def _check_frame(decoder: Decoder, index: int, max_pixels: int | None, name: object) -> None:
     height, width = decoder.size(index)
     check_size(width, height, max_pixels, name)
-    return decoder.frame(index)
 
 
 def check_size(

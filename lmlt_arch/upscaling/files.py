@@ -49,7 +49,8 @@ def upscale_files(
 ) -> None:
     with ExitStack() as stack:
         stack.callback(setattr, Image, "MAX_IMAGE_PIXELS", Image.MAX_IMAGE_PIXELS)
-        Image.MAX_IMAGE_PIXELS = None  # `max_pixels` is the limit
+        # Pillow applies it to outputs too. It stops a GIF's frame before our own limit could.
+        Image.MAX_IMAGE_PIXELS = 16 * wishes.max_pixels
         photos: list[PhotoJob] = []
         videos: list[VideoJob] = []
         for source, target in targets.items():

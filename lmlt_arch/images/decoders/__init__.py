@@ -29,6 +29,10 @@ class Decoder(Protocol):
 
     def frame(self, index: int) -> Picture: ...
 
+    def still(self) -> Picture:
+        """What a program that shows one picture would show."""
+        return self.frame(0)
+
     def tags(self) -> Tags: ...
 
     def xmp(self) -> bytes: ...

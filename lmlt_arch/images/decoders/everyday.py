@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageCms
 from PIL.ExifTags import Base
 
-from lmlt_arch.images.decoders import Header
+from lmlt_arch.images.decoders import Decoder, Header
 from lmlt_arch.images.pictures import SIDEWAYS, Picture, Pixels, upright
 from lmlt_arch.images.tags import INCH, Resolution, Tags, resolution_in
 
@@ -42,7 +42,7 @@ def orientation_of(image: Image.Image) -> int:
     return image.getexif().get(Base.Orientation, 1) if known else 1
 
 
-class Everyday:
+class Everyday(Decoder):
     def __init__(self, file: IO[bytes], formats: tuple[str, ...] = PILLOW_FORMATS) -> None:
         self.file = file
         self.image: Any = Image.open(file, formats=formats)
@@ -62,15 +62,22 @@ class Everyday:
         return Header(height, width, alpha, frames, plays if frames > 1 else None, unread)
 
     def size(self, index: int) -> tuple[int, int]:
+        if index:  # a GIF's canvas may grow
+            self.image.seek(index + self.first)
         return self.image.height, self.image.width
 
     def frame(self, index: int) -> Picture:
         image = self.image
-        if not getattr(image, "is_animated", False) and (pixels := self._exact()) is not None:
-            orientation = image.getexif().get(Base.Orientation, 1)
-            return Picture(upright(pixels, orientation), image.info.get("icc_profile") or None)
+        if not getattr(image, "is_animated", False):
+            return self.still()
         image.seek(index + self.first)
         return replace(from_pil(image), duration=image.info.get("duration", 0))
+
+    def still(self) -> Picture:
+        if (pixels := self._exact()) is None:
+            return from_pil(self.image)
+        orientation = self.image.getexif().get(Base.Orientation, 1)
+        return Picture(upright(pixels, orientation), self.image.info.get("icc_profile") or None)
 
     def tags(self) -> Tags:
         exif, info = self.image.getexif(), self.image.info

@@ -1,7 +1,6 @@
 """HEIC and AVIF, which share a container, may have 10 or 12 bits, and may name their colours."""
 
 from contextlib import suppress
-from dataclasses import replace
 from typing import IO, Any
 
 import imagecodecs
@@ -9,7 +8,7 @@ import numpy as np
 import pillow_heif
 from PIL import Image
 
-from lmlt_arch.images.decoders import Header
+from lmlt_arch.images.decoders import Decoder, Header
 from lmlt_arch.images.decoders.everyday import Everyday
 from lmlt_arch.images.pictures import Picture, Pixels, at_full_range, with_straight_alpha
 from lmlt_arch.images.tags import Tags, resolution_in
@@ -41,7 +40,7 @@ def _profile_of(colours: dict[str, Any]) -> bytes | None:
     )
 
 
-class Heic:
+class Heic(Decoder):
     """libheif turns and crops the picture, so the orientation in its EXIF no longer applies."""
 
     def __init__(self, file: IO[bytes]) -> None:
@@ -79,19 +78,13 @@ class Avif(Everyday):
         info: dict[str, Any] = {}
         with suppress(ValueError):  # an animation need not hold the still that libheif looks for
             info = _open(file).info  # Pillow tells neither the depth nor the colours
-        self.bits, self.profile = (
-            info.get("bit_depth", 8),
-            _profile_of(info.get("nclx_profile", {})),
-        )
-
-    def frame(self, index: int) -> Picture:
-        picture = super().frame(index)
-        return replace(picture, profile=picture.profile or self.profile)
+        self.bits = info.get("bit_depth", 8)
+        self.image.info.setdefault("icc_profile", _profile_of(info.get("nclx_profile", {})))
 
     def _deep(self) -> bool:
         return self.bits > 8
 
     def _exact(self) -> Pixels | None:
-        if not self._deep():
+        if not self._deep() or self.image.is_animated:
             return None
         return at_full_range(imagecodecs.avif_decode(self._content()), self.bits)

@@ -7,9 +7,9 @@ import numpy as np
 import tifffile
 from PIL import Image
 from PIL.ExifTags import Base
-from tifffile import EXTRASAMPLE, PHOTOMETRIC
+from tifffile import EXTRASAMPLE, PHOTOMETRIC, SAMPLEFORMAT
 
-from lmlt_arch.images.decoders import Header
+from lmlt_arch.images.decoders import Decoder, Header
 from lmlt_arch.images.decoders.everyday import UNSUPPORTED_VALUES, from_pil
 from lmlt_arch.images.pictures import SIDEWAYS, Picture, at_full_range, upright, with_straight_alpha
 from lmlt_arch.images.tags import CENTIMETRE, NO_UNIT, Resolution, Tags, resolution_in
@@ -26,19 +26,22 @@ _PER_INCH = {"inch": 1.0, "cm": 2.54, "mm": 25.4, "nm": 25.4e6}
 _PER_INCH |= dict.fromkeys(("micron", "microns", "um", "µm", "\\u00B5m"), 25_400.0)
 
 
-class Tiff:
+class Tiff(Decoder):
     def __init__(self, file: IO[bytes]) -> None:
         self.file = file
         self.tiff: Any = tifffile.TiffFile(file)
-        every = [page.aspage() for page in self.tiff.pages]
+        every = _pages(self.tiff)
         if not every:
             raise ValueError("it is cut short, or holds no picture")
-        self.pages = [page for page in every if not (page.is_reduced or page.is_mask)] or every
-        for page in self.pages:
-            _check(page)
+        full = [page for page in every if not (page.is_reduced or page.is_mask)] or every
+        if reason := _obstacle(full[0]):
+            raise ValueError(reason)
+        self.pages = [page for page in full if not _obstacle(page)]
+        self.unreadable = len(full) - len(self.pages)
 
     def header(self) -> Header:
-        first, unread = self.pages[0], []
+        first = self.pages[0]
+        unread = [f"{self.unreadable} of its pages, of other kinds"] * bool(self.unreadable)
         if bands := max(map(_other_bands, self.pages)):
             unread.append(f"{bands} band{'s' * (bands > 1)} beside the colours and alpha")
         if self.tiff.is_imagej or self.tiff.is_stk:  # these may list only their first page
@@ -89,14 +92,24 @@ class Tiff:
         return self.pages[0].tags.valueof("XMP", b"")
 
 
-def _check(page: Any) -> None:
-    if page.sampleformat != tifffile.SAMPLEFORMAT.UINT or _bits(page) > 16:
-        raise ValueError(UNSUPPORTED_VALUES)
+def _pages(tiff: Any) -> list[Any]:
+    by_offset = {}
+    for page in tiff.pages:
+        if page.offset in by_offset:  # a damaged file's chain of pages may loop
+            break
+        by_offset[page.offset] = page.aspage()
+    return list(by_offset.values())
+
+
+def _obstacle(page: Any) -> str | None:
+    if page.sampleformat not in (SAMPLEFORMAT.UINT, SAMPLEFORMAT.VOID) or _bits(page) > 16:
+        return UNSUPPORTED_VALUES
     if page.photometric not in (*_COLOURS, *_FOR_PILLOW):
         name = getattr(page.photometric, "name", page.photometric)
-        raise ValueError(f"its colours are stored as {name}. Export it as grey or RGB.")
+        return f"its colours are stored as {name}. Export it as grey or RGB."
     if page.imagedepth > 1:
-        raise ValueError("it holds a volume in one page. Save it with a page for each slice.")
+        return "it holds a volume in one page. Save it with a page for each slice."
+    return None
 
 
 def _bits(page: Any) -> int:
