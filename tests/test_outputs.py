@@ -145,6 +145,23 @@ def test_a_bigtiff_keeps_its_exif(upscale, monkeypatch):
         assert tiff.is_bigtiff and capture["DateTimeOriginal"] == "2020:01:02 03:04:05"
 
 
+def test_exif_has_the_standards_types_and_outranks_a_default_resolution(upscale):
+    exif = Image.Exif()
+    exif.update({Base.XResolution: 180, Base.YResolution: 180, Base.ResolutionUnit: 2})
+    exif[IFD.Exif] = {
+        Base.ExposureBiasValue: IFDRational(1, 3),
+        Base.SceneType: b"\1",
+        Base.FocalPlaneXResolution: IFDRational(8001, 2),
+    }
+    upscale(save_image(PHOTO, "in.jpg", exif=exif, dpi=(72, 72)), "-o", "out.jpg")
+    with Image.open("out.jpg") as image:
+        assert image.info["dpi"] == (360, 360)
+        content, capture = image.info["exif"], image.getexif().get_ifd(IFD.Exif)
+    assert capture[Base.FocalPlaneXResolution] == 8001
+    for tag, kind in zip(exif[IFD.Exif], (10, 7, 5), strict=True):
+        assert struct.pack("<HHI", tag, kind, 1) in content
+
+
 def test_dates_of_the_reference_files(reference, upscale):
     inputs = [reference / "inputs" / name for name in ("phone.heic", "saved.jfif")]
     upscale(*inputs, "-o", "out", "--format", "auto", "--suffix", "_big")

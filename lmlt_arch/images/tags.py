@@ -9,6 +9,7 @@ from typing import Any
 from PIL import Image
 from PIL.ExifTags import IFD, Base
 
+from lmlt_arch.images.exif import Entries, exif_bytes, writable
 from lmlt_arch.images.pictures import SIDEWAYS
 
 NO_UNIT, INCH, CENTIMETRE = 1, 2, 3  # as ResolutionUnit has them
@@ -50,20 +51,20 @@ class Resolution:
 
 @dataclass(frozen=True)
 class Tags:
-    general: dict[int, Any] = field(default_factory=dict)
-    capture: dict[int, Any] = field(default_factory=dict)
-    location: dict[int, Any] = field(default_factory=dict)
+    general: Entries = field(default_factory=dict)
+    capture: Entries = field(default_factory=dict)
+    location: Entries = field(default_factory=dict)
     resolution: Resolution | None = None
     imagej: str | None = None  # its description of a TIFF: the unit, and what the pages are
 
     @classmethod
     def of(cls, exif: Image.Exif, resolution: Resolution | None) -> "Tags":
-        general: dict[int, Any] = {tag: exif[tag] for tag in _DESCRIPTIVE if tag in exif}
+        general: Entries = {tag: exif[tag] for tag in _DESCRIPTIVE if tag in exif}
         capture = {tag: v for tag, v in exif.get_ifd(IFD.Exif).items() if tag not in _OUTDATED}
         return cls(
-            _writable(general),
-            _writable(capture, IFD.Exif),
-            _writable(exif.get_ifd(IFD.GPSInfo), IFD.GPSInfo),
+            writable(general),
+            writable(capture, IFD.Exif),
+            writable(exif.get_ifd(IFD.GPSInfo), IFD.GPSInfo),
             resolution,
         )
 
@@ -76,19 +77,23 @@ class Tags:
                 capture[tag] = side
         for key in capture.keys() & _SENSOR_RESOLUTION:
             with suppress(TypeError):
-                capture[key] *= across
+                capture[key] = float(capture[key]) * across
         if resolution:
             resolution = replace(resolution, x=resolution.x * across, y=resolution.y * down)
         return replace(self, capture=capture, resolution=resolution)
 
+    @property
+    def directories(self) -> dict[int, Entries]:
+        both = {IFD.Exif: self.capture, IFD.GPSInfo: self.location}
+        return {int(tag): entries for tag, entries in both.items() if entries}
+
     def exif(self) -> bytes:
         """Empty if there is nothing to say."""
-        entries = self.general | {IFD.Exif: self.capture, IFD.GPSInfo: self.location}
+        entries = dict(self.general)
         if (size := self.resolution) and (dpi := size.dpi):
             x, y, unit = (*dpi, INCH) if size.unit == NO_UNIT else (size.x, size.y, size.unit)
             entries |= {Base.XResolution: x, Base.YResolution: y, Base.ResolutionUnit: unit}
-        entries = {tag: value for tag, value in entries.items() if value != {}}
-        content = _encoded(entries) if entries else b""
+        content = exif_bytes(entries, self.directories) if entries or self.directories else b""
         if len(content) > _JPEG_SEGMENT and IFD.MakerNote in self.capture:
             rest = {tag: value for tag, value in self.capture.items() if tag != IFD.MakerNote}
             return replace(self, capture=rest).exif()
@@ -98,21 +103,3 @@ class Tags:
 def resolution_in(exif: Mapping[int, Any], orientation: int) -> Resolution | None:
     x, y = exif.get(Base.XResolution), exif.get(Base.YResolution)
     return Resolution.of(x, y, exif.get(Base.ResolutionUnit, INCH), orientation)
-
-
-def _encoded(entries: dict[int, Any]) -> bytes:
-    exif = Image.Exif()
-    exif.update(entries)
-    return exif.tobytes()
-
-
-def _writable(entries: Mapping[int, Any], directory: int | None = None) -> dict[int, Any]:
-    """Cameras write values of the wrong type, which Pillow reads but cannot write."""
-    kept = {}
-    for tag, value in entries.items():
-        with suppress(Exception):
-            if isinstance(value, str) and not value.isascii():  # else it is written as "?"
-                value = value.encode("latin-1")
-            _encoded({directory: {tag: value}} if directory else {tag: value})
-            kept[tag] = value
-    return kept

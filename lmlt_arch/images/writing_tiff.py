@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from typing import IO, Any
 
 import tifffile
-from PIL.ExifTags import IFD, Base
-from PIL.TiffImagePlugin import ImageFileDirectory_v2
+from PIL.ExifTags import Base
 
+from lmlt_arch.images.exif import Entries, directory_bytes
 from lmlt_arch.images.pictures import Picture
 from lmlt_arch.images.tags import Tags
 
@@ -18,8 +18,6 @@ _CLASSIC_BYTES = 4_000_000_000  # past it, offsets need BigTIFF
 def write_tiff(
     pictures: Iterable[Picture], file: IO[bytes], pages: int, tags: Tags, xmp: bytes
 ) -> None:
-    both = {IFD.Exif: tags.capture, IFD.GPSInfo: tags.location}
-    directories = {int(tag): entries for tag, entries in both.items() if entries}
     writer = None
     for picture in pictures:
         settings = _layout(picture)
@@ -28,13 +26,13 @@ def write_tiff(
         if writer is None:
             big = pages * picture.pixels.nbytes > _CLASSIC_BYTES
             writer = tifffile.TiffWriter(file, bigtiff=big, byteorder="<", ome=False)
-            settings |= _first_page(tags, xmp, directories)
+            settings |= _first_page(tags, xmp)
         writer.write(
             picture.pixels[..., 0] if picture.pixels.shape[2] == 1 else picture.pixels, **settings
         )
     if writer:
         writer.close()
-        _append(file, directories)
+        _append(file, tags.directories)
 
 
 def _layout(picture: Picture) -> dict[str, Any]:
@@ -50,7 +48,7 @@ def _layout(picture: Picture) -> dict[str, Any]:
     }
 
 
-def _first_page(tags: Tags, xmp: bytes, directories: Iterable[int]) -> dict[str, Any]:
+def _first_page(tags: Tags, xmp: bytes) -> dict[str, Any]:
     general = dict(tags.general)
     description = general.pop(Base.ImageDescription, None)
     extra: list[tuple[Any, ...]] = [(Base.XMLPacket, "B", len(xmp), xmp)] * bool(xmp)
@@ -61,22 +59,20 @@ def _first_page(tags: Tags, xmp: bytes, directories: Iterable[int]) -> dict[str,
             extra.append((tag, "B", len(value), value))
         elif isinstance(value, str | bytes):
             extra.append((tag, "s", 0, value))
-    extra += [(tag - 1, "I", 1, 0) for tag in directories]
+    extra += [(tag - 1, "I", 1, 0) for tag in tags.directories]
     return {"description": tags.imagej or description, "extratags": extra}
 
 
-def _append(file: IO[bytes], directories: dict[int, dict[int, Any]]) -> None:
+def _append(file: IO[bytes], directories: dict[int, Entries]) -> None:
     """tifffile refuses to write EXIF's pointers, so it wrote stand-ins, each one number lower."""
     file.seek(0)
     head = file.read(16)
     file.seek(0)
     tiff: Any = tifffile.TiffFile(file)
     for tag, entries in directories.items():
-        directory = ImageFileDirectory_v2(head[: 16 if tiff.is_bigtiff else 8], group=tag)
-        directory.update(entries)
         file.write(b"\0" * (file.seek(0, io.SEEK_END) % 2))
         offset = file.tell()
-        file.write(directory.tobytes(offset))
+        file.write(directory_bytes(entries, tag, offset, head[: 16 if tiff.is_bigtiff else 8]))
         file.seek(tiff.pages.first.tags[tag - 1].offset)
         layout, kind = ("<HHQQ", "IFD8") if tiff.is_bigtiff else ("<HHII", "LONG")
         file.write(struct.pack(layout, tag, tifffile.DATATYPE[kind], 1, offset))

@@ -85,7 +85,8 @@ class Everyday(Decoder):
         resolution = resolution_in(exif, orientation)
         if "dpi" in info and info.get("jfif_unit", self.image.format in ("PNG", "BMP")):
             across, down = info["dpi"]
-            resolution = Resolution.of(across, down, INCH, orientation) or resolution
+            if not (resolution and round(across) == 72):  # what programs write for want of one
+                resolution = Resolution.of(across, down, INCH, orientation) or resolution
         return Tags.of(exif, resolution)
 
     def xmp(self) -> bytes:
