@@ -253,6 +253,29 @@ def test_a_video_that_is_cut_short_is_written_and_reported(upscale):
         assert re.search(r"is damaged: .*ends at .* of 6\.0", text) and len(times("out.mp4")) > 10
 
 
+def test_theoras_empty_packets_do_not_end_it(upscale):
+    ffmpeg("-f lavfi -i color=red:s=64x48:r=10:d=2 in.ogv")
+    upscale("in.ogv", "-o", "out.mkv")
+    assert times("out.mkv") == times("in.ogv")
+
+
+def test_a_trimmed_video_shows_the_same_frames(upscale):
+    ffmpeg("-f lavfi -i testsrc2=s=64x48:r=10:d=3 -f lavfi -i sine=d=3 whole.mp4")
+    ffmpeg("-ss 1.25 -i whole.mp4 -c copy in.mp4")  # it keeps the frames before, to be hidden
+    upscale("in.mp4", "-o", "out.mp4")
+    assert len(times("in.mp4")) < 20 and times("out.mp4") == times("in.mp4")
+    assert packets("out.mp4", "a") == packets("in.mp4", "a")
+
+
+def test_a_clock_that_goes_back_is_never_passed_over(upscale):
+    source = "-f lavfi -i testsrc2=s=64x48:r=10:d=3 -f lavfi -i sine=d=3 -c:a aac"
+    ffmpeg(f"{source} a.ts -c:a aac -output_ts_offset 2.5 overlapping.ts")
+    for name, cause in (("a.ts", "clock starts again"), ("overlapping.ts", "out of order")):
+        Path("joined.ts").write_bytes(Path("a.ts").read_bytes() + Path(name).read_bytes())
+        assert cause in upscale("joined.ts", "-o", "out.mp4", status=1)
+        assert Path("out.mp4").exists() == (name != "a.ts")
+
+
 def test_few_frames_are_held_when_the_encoder_lags(upscale, monkeypatch):
     ffmpeg(f"{MOVING} {SOUND} in.mp4")
     held, enlarge, add = [0], videos.upscale_pixels, videos.Film._add_frame

@@ -127,6 +127,9 @@ def _check_flags_apply(args: Namespace, targets: list[Path]) -> None:
 
 def _models(args: Namespace, console: Console) -> "ModelFor":
     """Faults in the weights or the device end the command, so the first are loaded here."""
+    from lmlt_arch.engine.devices import pick_device
+
+    pick_device(args.device)
     load = cache(partial(_load, args, console))
 
     def model_for(factor: float | None) -> "nn.Module":

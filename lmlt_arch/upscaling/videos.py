@@ -49,7 +49,8 @@ class VideoJob:
             self._stream(video, film, progress)
             film.finish()
         progress(1)
-        return " and ".join(video.faults) or None
+        lost = f"{film.refused:,} pieces of its sound or subtitles were out of order, and left out"
+        return " and ".join(video.faults + [lost] * bool(film.refused)) or None
 
     def _stream(self, video: Video, film: Film, progress: Progress) -> None:
         waiting: deque[Future[None]] = deque()

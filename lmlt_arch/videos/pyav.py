@@ -7,9 +7,10 @@ from typing import Any
 from lmlt_arch.common.errors import UserError, first_line, require
 
 av: Any = require("av", "video")
-_Flags = av.video.reformatter.Interpolation
+# swscale's flags, which PyAV names only from version 18.
+_LANCZOS, _FULL_CHROMA, _ACCURATE_ROUNDING = 0x200, 0x6000, 0x40000
 # Without these, FFmpeg's fast paths shift colours by a level or two, and repeat each chroma sample.
-EXACT = _Flags.LANCZOS | _Flags.ACCURATE_RND | _Flags.FULL_CHR_H_INT | _Flags.FULL_CHR_H_INP
+EXACT = _LANCZOS | _FULL_CHROMA | _ACCURATE_ROUNDING
 
 
 @contextmanager

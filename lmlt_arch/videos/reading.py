@@ -14,7 +14,7 @@ from lmlt_arch.videos.looks import Look, coding_of, obstacle
 from lmlt_arch.videos.pyav import EXACT, av, failing_as
 
 _COPIED = ("audio", "subtitle")
-_MISSING_SECONDS = 1  # less than this at the end is the rounding of a header
+_SLACK_SECONDS = 1  # by which an undamaged file's times may disagree
 
 
 @dataclass(frozen=True)
@@ -72,8 +72,9 @@ class Video:
 
     def __iter__(self) -> Iterator[Any]:
         self.faults.clear()
-        converter, expected, last = av.video.reformatter.VideoReformatter(), 0, -sys.maxsize
-        step = max(round(1 / (self.rate * self.stream.time_base)), 1)
+        converter, tick = av.video.reformatter.VideoReformatter(), self.stream.time_base
+        expected, last, moved = 0, -sys.maxsize, 0
+        step = max(round(1 / (self.rate * tick)), 1)
         # AVI has only the times of decoding, and FFmpeg's guesses come out of order.
         stamp = "dts" if self.container.format.name == "avi" else "pts"
         with failing_as(f"Cannot read {self.path}"):
@@ -81,23 +82,33 @@ class Video:
                 if isinstance(item, av.Packet):
                     yield item
                     continue
-                start = getattr(item, stamp)
-                start = max(expected if start is None else start, last + 1)  # encoders insist
-                duration = item.duration or step
-                last, expected = start, start + duration
-                yield Frame(self._pixels(item, converter), start, duration)
+                start = expected if getattr(item, stamp) is None else getattr(item, stamp)
+                if (last - start) * tick > _SLACK_SECONDS:
+                    raise ValueError(
+                        f"its clock starts again after {float(last * tick):.1f} s, as in files "
+                        "that were joined. `ffmpeg -i IN -c copy OUT.mkv` mends that"
+                    )
+                moved += start <= last
+                last, duration = max(start, last + 1), item.duration or step  # encoders insist
+                expected = last + duration
+                yield Frame(self._pixels(item, converter), last, duration)
+        if moved:
+            self.faults.append(f"{moved:,} of its frames were out of order, and were put later")
 
     def _packets(self) -> Iterator[Any]:
-        end = 0
-        for packet in self.container.demux([self.stream, *self.copied]):
-            shift = round(self.origin / packet.time_base)
+        wanted = {stream.index for stream in (self.stream, *self.copied)}
+        end = pause = 0  # a last frame may stand as long as any before it
+        for packet in self.container.demux():
             if (start := packet.dts if packet.pts is None else packet.pts) is not None:
-                end = max(end, (start + (packet.duration or 0)) * packet.time_base)
-            for stamp in ("pts", "dts"):
-                if getattr(packet, stamp) is not None:
-                    setattr(packet, stamp, getattr(packet, stamp) - shift)
-            yield packet
-        if end < self.seconds - _MISSING_SECONDS:
+                reached = (start + (packet.duration or 0)) * packet.time_base
+                end, pause = max(end, reached), max(pause, start * packet.time_base - end)
+            if packet.stream.index in wanted:
+                shift = round(self.origin / packet.time_base)
+                packet.pts, packet.dts = (
+                    t if t is None else t - shift for t in (packet.pts, packet.dts)
+                )
+                yield packet
+        if end + pause < self.seconds - _SLACK_SECONDS:
             self.faults.append(f"it ends at {float(end):.1f} s of {self.seconds:.1f}")
 
     def _decoded(self, packets: Iterator[Any]) -> Iterator[Any]:
@@ -105,6 +116,10 @@ class Video:
         for packet in packets:
             if packet.stream.type != "video":
                 yield from [packet] * bool(packet.size)
+                continue
+            if (
+                not packet.size and packet.pts is not None
+            ):  # a repeat, which would flush the decoder
                 continue
             try:
                 frames = packet.decode()

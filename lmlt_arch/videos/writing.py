@@ -31,6 +31,7 @@ class Film:
 
     def __init__(self, file: Path | IO[bytes], source: Video, encoding: Encoding) -> None:
         self.source, self.encoding, self.durations = source, encoding, dict[int, int]()
+        self.refused = 0  # of the copied packets
         self.converter = av.video.reformatter.VideoReformatter()
         self.muxer = CONTAINERS[encoding.suffix][0]
         tags = {} if encoding.strip else source.container.metadata
@@ -87,10 +88,12 @@ class Film:
         except ValueError:
             kind, name = original.type, original.codec_context.codec.canonical_name
             holder = ".mp4" if name == "mov_text" else ".mkv"
-            advice = f"Name an output that ends in {holder}" * (holder != self.encoding.suffix)
+            advice = f"Name an output that ends in {holder}"
+            if holder == self.encoding.suffix:
+                advice = "Convert it first, as with `ffmpeg -i IN -c:v copy -c:a flac OUT.mkv`"
             raise ValueError(
                 f"{self.encoding.suffix} cannot hold the {name} {kind} of {self.source.path}. "
-                f"{advice or 'Remove or convert that track first'}"
+                f"{advice}"
             ) from None
         _describe(stream, original)
         return stream
@@ -102,7 +105,10 @@ class Film:
                 self._add_frame(item)
             else:
                 item.stream = self.copies[item.stream.index]
-                self.container.mux(item)
+                try:
+                    self.container.mux(item)
+                except av.ArgumentError:  # its time goes backwards, which no container takes
+                    self.refused += 1
 
     def _add_frame(self, item: Frame) -> None:
         context, deep = self.stream.codec_context, item.pixels.itemsize > 1

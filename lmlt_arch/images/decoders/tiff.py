@@ -20,6 +20,7 @@ _COLOURS: dict[int, int] = {
     PHOTOMETRIC.RGB: 3,
 }
 _FOR_PILLOW = (PHOTOMETRIC.PALETTE, PHOTOMETRIC.SEPARATED, PHOTOMETRIC.YCBCR, PHOTOMETRIC.CIELAB)
+_FAX = (2, 3, 4)  # compressions that imagecodecs lacks on Python 3.10
 _ALPHA = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
 # As ImageJ and OME name them.
 _PER_INCH = {"inch": 1.0, "cm": 2.54, "mm": 25.4, "nm": 25.4e6}
@@ -57,7 +58,7 @@ class Tiff(Decoder):
 
     def frame(self, index: int) -> Picture:
         page = self.pages[index]
-        if page.photometric in _FOR_PILLOW:
+        if page.photometric in _FOR_PILLOW or page.compression in _FAX:
             image = Image.open(self.file, formats=["TIFF"])
             image.seek(page.index)
             return from_pil(image)
