@@ -32,5 +32,5 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/with-%: $(BUILD_INPUTS) | $(BIN)/python
-	$(BIN)/python tools/install.py $*
+	$(BIN)/python tools/install.py $* video
 	touch $@ .venv/with-figures

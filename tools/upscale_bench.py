@@ -23,11 +23,11 @@ import lmlt_arch
 from lmlt_arch.analysis.timing import alternate
 from lmlt_arch.cli import main as basicsr
 
-ROUNDS = 3
+ROUNDS = 5
 OUTPUTS = ["a.png", "a.jpg", "a.tif", "a.jpg --outscale 3", "a.webp", "a.avif"]
 # Width, height, frames, scale and codec.
-VIDEOS = [(320, 180, 150, 4, codec) for codec in ("h264", "hevc", "vp9", "av1")]
-VIDEOS += [(640, 360, 60, scale, "h264") for scale in (4, 2)]
+VIDEOS = [(320, 180, 90, 4, codec) for codec in ("h264", "hevc", "vp9", "av1")]
+VIDEOS += [(640, 360, 30, scale, "h264") for scale in (4, 2)]
 # A child's peak starts at its parent's size, so a small Python stands in between.
 PEAK = """import resource, subprocess, sys
 subprocess.run(sys.argv[1:], check=True, capture_output=True)

@@ -54,18 +54,16 @@ def encode_picture(picture: Picture, path: Path) -> bytes:
     return file.getvalue()
 
 
-def encode_png(picture: Picture, compression: int = 1) -> bytes:
+def encode_png(picture: Picture, compression: int = 1, **tuning: Any) -> bytes:
     """The pixels alone."""
     pixels = np.ascontiguousarray(picture.pixels, picture.pixels.dtype.newbyteorder("="))
-    fast: dict[str, Any] = {
-        "filter": imagecodecs.PNG.FILTER.UP,
-        "strategy": imagecodecs.PNG.STRATEGY.RLE,
-    }
-    return bytes(imagecodecs.png_encode(pixels, level=compression, **fast))
+    return bytes(imagecodecs.png_encode(pixels, level=compression, **tuning))
 
 
 def _write_png(picture: Picture, file: IO[bytes], saving: Saving) -> None:
-    png, start = memoryview(encode_png(picture)), _start(saving, picture.profile, _PNG_HEADER)
+    codes = imagecodecs.PNG  # an enlarged picture is smooth, so these are faster and no larger
+    png = memoryview(encode_png(picture, filter=codes.FILTER.UP, strategy=codes.STRATEGY.RLE))
+    start = _start(saving, picture.profile, _PNG_HEADER)
     file.writelines([png[:_PNG_HEADER], start[_PNG_HEADER:], png[_PNG_HEADER:]])
 
 

@@ -21,11 +21,12 @@ class Codec:
         return self.options | {"crf": str(round(worst + (best - worst) * quality / 100))}
 
 
+_X264 = {"preset": "superfast", "mbtree": "1", "rc-lookahead": "10"}  # as small as veryfast's
 _X265 = {"preset": "ultrafast", "x265-params": "log-level=error"}
 CODECS = {
-    "h264": Codec("libx264", (48, 15), {"preset": "veryfast"}, holds_aspect=True),
+    "h264": Codec("libx264", (48, 15), _X264, holds_aspect=True),
     "hevc": Codec("libx265", (50, 17), _X265, holds_aspect=True),
-    "vp9": Codec("libvpx-vp9", (63, 20), {"deadline": "realtime", "cpu-used": "6", "row-mt": "1"}),
+    "vp9": Codec("libvpx-vp9", (63, 20), {"deadline": "realtime", "cpu-used": "8", "row-mt": "1"}),
     "av1": Codec("libsvtav1", (63, 20), {"preset": "9"}),
     "ffv1": Codec("ffv1", None, {"level": "3"}),
 }
