@@ -289,6 +289,7 @@ def test_an_earlier_output_beside_an_input_is_replaced(suffix, upscale):
     for width in (30, 40):
         upscale("a.bmp", "-o", ".", "--format", suffix, "--width", width, "--strip")
         assert pixels_of(f"a.{suffix}").shape[1] == width
+    assert "overwrite input" in upscale(f"a.{suffix}", "-o", ".", "--format", suffix, status=1)
 
 
 @pytest.mark.parametrize("place", [["out"], ["in"], ["in", "--suffix", "_x2"]])

@@ -239,6 +239,7 @@ def test_a_video_beside_its_input_is_replaced_only_if_it_is_ours(upscale):
     ffmpeg(f"{BARS} a.avi a.mp4 b.avi b.mkv")
     for _ in range(2):
         upscale("a.avi", "a.mp4", "-o", ".", "--suffix", "_2x")
+    assert re.search("To enlarge a video such as .*, name it", upscale(".", "-o", "out", status=1))
     assert "b.mkv is there already" in upscale("b.avi", "-o", ".", status=1)
 
 

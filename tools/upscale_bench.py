@@ -24,7 +24,7 @@ from lmlt_arch.analysis.timing import alternate
 from lmlt_arch.cli import main as basicsr
 
 ROUNDS = 5
-OUTPUTS = ["a.png", "a.jpg", "a.tif", "a.jpg --outscale 3", "a.webp", "a.avif"]
+OUTPUTS = ["a.png", "a.jpg", "a.tif", "a.jpg --outscale 3", "a.webp"]
 # Width, height, frames, scale and codec.
 VIDEOS = [(320, 180, 90, 4, codec) for codec in ("h264", "hevc", "vp9", "av1")]
 VIDEOS += [(640, 360, 30, scale, "h264") for scale in (4, 2)]

@@ -66,10 +66,12 @@ def plan_outputs(inputs: list[Path], out: Path, naming: Naming, skip_existing: b
 
 def _find(source: Path, plan: Plan) -> list[Path]:
     """A video takes long, so one is taken only by name."""
+    if is_video(source) and source.is_file():
+        return [source]
+    if os.path.isdir(source) and (video := next(filter(is_video, source.glob("*")), None)):
+        plan.notes.append(f"To enlarge a video such as {video}, name it.")
     try:
-        return (
-            [source] if is_video(source) and source.is_file() else find_pictures(source, plan.notes)
-        )
+        return find_pictures(source, plan.notes)
     except NotAnImage as error:
         plan.refusals.append(str(error))
         return []
@@ -119,9 +121,8 @@ def _spread(inputs: list[Path], out: Path, naming: Naming, plan: Plan) -> dict[P
                 relative = file.relative_to(source) if source.is_dir() else Path(file.name)
                 stems.setdefault(file, f"{folder / relative.with_suffix('')}{naming.ending}")
     wanted = {real(Path(stem + naming.suffix(file))) for file, stem in stems.items()}
-    earlier = [
-        file for file in stems if len(stems) > 1 and real(file) in wanted and is_our_output(file)
-    ]
+    unnamed = sorted(stems.keys() - set(inputs))
+    earlier = [file for file in unnamed if real(file) in wanted and is_our_output(file)]
     if earlier:
         plan.notes.append(f"Passed over earlier outputs: {some(list(map(str, earlier)))}.")
     for file in earlier:
