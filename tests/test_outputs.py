@@ -183,6 +183,16 @@ def test_a_stack_keeps_its_pages_and_its_scale(reference, upscale):
         assert image.info["dpi"][0] == pytest.approx(40_000 * 2.54)
 
 
+def test_each_page_of_a_scan_keeps_its_own_print_size(upscale):
+    with tifffile.TiffWriter("in.tif") as tiff:
+        tiff.write(PHOTO, resolution=(300, 300))
+        tiff.write(photo(14, 14), resolution=(100, 100))
+    for flags, expected in (([], [600, 400]), (["--strip"], [1, 1])):
+        upscale("in.tif", "-o", "out.tif", "--width", 56, *flags)
+        with tifffile.TiffFile("out.tif") as tiff:
+            assert [page.resolution for page in tiff.pages] == [(x, x) for x in expected]
+
+
 def test_a_micrographs_scale_holds_for_imagej_and_ome(upscale):
     volume = np.zeros((3, 2, 8, 8), np.uint16)
     about = {"axes": "ZCYX", "unit": "um", "spacing": 0.7}

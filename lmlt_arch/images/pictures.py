@@ -1,11 +1,14 @@
 """The one form that every image takes here."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
+
+if TYPE_CHECKING:
+    from lmlt_arch.images.tags import Resolution
 
 Pixels = NDArray[Any]
 
@@ -49,6 +52,7 @@ class Picture:
     pixels: Pixels  # (H, W, 1 to 4): grey or RGB, then alpha if any; uint8 or uint16
     profile: bytes | None = None  # ICC
     duration: float = 0  # of an animation's frame, in milliseconds
+    resolution: "Resolution | None" = None  # of a TIFF's page, where it has its own
 
     @property
     def has_alpha(self) -> bool:

@@ -43,6 +43,10 @@ class Resolution:
                 return cls(sides[0], sides[1], int(unit), UNITS_PER_INCH.get(unit))
         return None
 
+    def resized(self, old: tuple[int, ...], new: tuple[int, ...]) -> "Resolution":
+        """Each starts with a height and a width."""
+        return replace(self, x=self.x * new[1] / old[1], y=self.y * new[0] / old[0])
+
     @property
     def dpi(self) -> tuple[float, float] | None:
         factor = self.units_per_inch
@@ -70,7 +74,7 @@ class Tags:
 
     def resized(self, old: tuple[int, int], new: tuple[int, int]) -> "Tags":
         """For the same print size. Sizes are (height, width)."""
-        down, across = new[0] / old[0], new[1] / old[1]
+        across = new[1] / old[1]
         capture, resolution = dict(self.capture), self.resolution
         for tag, side in zip((Base.ExifImageHeight, Base.ExifImageWidth), new, strict=True):
             if tag in capture:
@@ -79,7 +83,7 @@ class Tags:
             with suppress(TypeError):
                 capture[key] = float(capture[key]) * across
         if resolution:
-            resolution = replace(resolution, x=resolution.x * across, y=resolution.y * down)
+            resolution = resolution.resized(old, new)
         return replace(self, capture=capture, resolution=resolution)
 
     @property

@@ -21,7 +21,7 @@ def write_tiff(
     writer = None
     for picture in pictures:
         settings = _layout(picture)
-        if size := tags.resolution:
+        if size := picture.resolution or tags.resolution:
             settings |= {"resolution": (size.x, size.y), "resolutionunit": size.unit}
         if writer is None:
             big = pages * picture.pixels.nbytes > _CLASSIC_BYTES

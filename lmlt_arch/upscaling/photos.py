@@ -64,7 +64,9 @@ class PhotoJob:
                 picture = picture.in_8_bits()
             pixels = upscale_pixels(self.model, picture.pixels, self.wishes.ensemble, within)
             within(1)
-            yield replace(picture, pixels=resized(pixels, self._size(picture)))
+            size, own = self._size(picture), None if self.wishes.strip else picture.resolution
+            resolution = own and own.resized(picture.pixels.shape, size)
+            yield replace(picture, pixels=resized(pixels, size), resolution=resolution)
 
     def _size(self, picture: Picture) -> Size:
         height, width, _ = picture.pixels.shape

@@ -57,6 +57,16 @@ class Tiff(Decoder):
         return self.pages[index].imagelength, self.pages[index].imagewidth
 
     def frame(self, index: int) -> Picture:
+        page, resolution = self.pages[index], None
+        if not (self.tiff.is_imagej or self.tiff.is_ome) and "XResolution" in page.tags:
+            x, y = page.resolution
+            resolution = Resolution.of(x, y, page.resolutionunit, _orientation(page))
+        return replace(self._decoded(index), resolution=resolution)
+
+    def still(self) -> Picture:
+        return self._decoded(0)
+
+    def _decoded(self, index: int) -> Picture:
         page = self.pages[index]
         if page.photometric in _FOR_PILLOW or page.compression in _FAX:
             image = Image.open(self.file, formats=["TIFF"])
