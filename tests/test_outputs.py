@@ -3,6 +3,7 @@
 import os
 import struct
 import subprocess
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -160,6 +161,22 @@ def test_exif_has_the_standards_types_and_outranks_a_default_resolution(upscale)
     assert capture[Base.FocalPlaneXResolution] == 8001
     for tag, kind in zip(exif[IFD.Exif], (10, 7, 5), strict=True):
         assert struct.pack("<HHI", tag, kind, 1) in content
+
+
+def test_damaged_exif_never_costs_the_picture(upscale):
+    with Image.open(camera_photo("whole.jpg")) as image:
+        whole = image.info["exif"]
+    exif = Image.Exif()
+    exif.update({Base.XResolution: 72, Base.YResolution: 72, Base.ResolutionUnit: 0})
+    save_image(PHOTO, "in/no_unit.jpg", exif=exif)
+    for seed in range(60):
+        chance, damaged = np.random.default_rng(seed), np.frombuffer(whole, np.uint8).copy()
+        damaged[chance.integers(14, len(whole), 4)] = chance.choice([0, 1, 2, 5, 7, 255], 4)
+        save_image(PHOTO, f"in/{seed}.jpg", exif=damaged.tobytes())
+    for suffix in ("jpg", "tif"):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            assert "Wrote 61 of 61" in upscale("in", "-o", "out", "--format", suffix)
 
 
 def test_dates_of_the_reference_files(reference, upscale):

@@ -1,6 +1,5 @@
 """What a file says about its picture: EXIF, and the size of a pixel."""
 
-import math
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -25,6 +24,7 @@ _DESCRIPTIVE = (
 # These point into the old file or the old pixels. 0x9214 is SubjectArea.
 _OUTDATED = (IFD.Interop, Base.SubjectLocation, 0x9214)
 _SENSOR_RESOLUTION = (Base.FocalPlaneXResolution, Base.FocalPlaneYResolution)
+_FINEST = 2**28  # pixels to the unit: enlarged, it must still fit 32 bits
 _JPEG_SEGMENT = 65_533
 
 
@@ -39,7 +39,7 @@ class Resolution:
     def of(cls, x: Any, y: Any, unit: Any, orientation: int) -> "Resolution | None":
         with suppress(TypeError, ValueError, ZeroDivisionError):
             sides = [float(x), float(y)][:: -1 if orientation in SIDEWAYS else 1]
-            if all(0 < side < math.inf for side in sides):
+            if unit in (NO_UNIT, INCH, CENTIMETRE) and all(0 < side < _FINEST for side in sides):
                 return cls(sides[0], sides[1], int(unit), UNITS_PER_INCH.get(unit))
         return None
 
@@ -80,7 +80,7 @@ class Tags:
             if tag in capture:
                 capture[tag] = side
         for key in capture.keys() & _SENSOR_RESOLUTION:
-            with suppress(TypeError):
+            with suppress(TypeError, ValueError):
                 capture[key] = float(capture[key]) * across
         if resolution:
             resolution = resolution.resized(old, new)

@@ -53,7 +53,7 @@ def _first_page(tags: Tags, xmp: bytes) -> dict[str, Any]:
     description = general.pop(Base.ImageDescription, None)
     extra: list[tuple[Any, ...]] = [(Base.XMLPacket, "B", len(xmp), xmp)] * bool(xmp)
     for tag, value in general.items():
-        if isinstance(value, int):
+        if isinstance(value, int) and 0 <= value < 2**16:
             extra.append((tag, "H", 1, value))
         elif isinstance(value, bytes) and Base.XPTitle <= tag <= Base.XPSubject:
             extra.append((tag, "B", len(value), value))
