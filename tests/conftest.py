@@ -19,6 +19,8 @@ from lmlt_arch.common import custom_code
 from lmlt_arch.common.tracebacks import THEIR_PLACES, is_theirs
 from lmlt_arch.data.prepare import prepare
 
+give_up = pytest.fail if os.environ.get("CI") else pytest.skip  # for what a test lacks
+
 PRELUDE = """\
 import torch
 from basicsr.models.sr_model import SRModel
@@ -65,7 +67,6 @@ def custom(monkeypatch):
 def reference():
     folder = os.environ.get("LMLT_ARCH_REFERENCE")
     if not folder or not Path(folder, "golden").is_dir():
-        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
         give_up("LMLT_ARCH_REFERENCE must name the reference material: see docs/development.md")
     return Path(folder).resolve()
 
@@ -76,7 +77,6 @@ def programs():
 
     def need(*names):
         if missing := [name for name in names if not shutil.which(name)]:
-            give_up = pytest.fail if os.environ.get("CI") else pytest.skip
             give_up(f"This needs {', '.join(missing)}: see docs/development.md")
 
     return need

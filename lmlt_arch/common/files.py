@@ -78,7 +78,7 @@ def check_space(folder: Path, needed: int, what: str) -> None:
         )
 
 
-def write_atomically(path: Path, content: bytes) -> None:
+def write_atomically(path: Path, content: bytes | memoryview) -> None:
     with atomic(path) as draft:
         draft.write_bytes(content)
 

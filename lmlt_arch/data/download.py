@@ -119,12 +119,12 @@ def _fetched(source: Source, folder: Path, copies: int) -> Iterator[Path]:
         part = place / name
         resumed = part.exists()
         if not (resumed and _intact(part, source)):
-            transfer(url, part, copies)
-            if resumed and not _intact(part, source):  # the earlier bytes may be to blame
-                part.unlink()
+            for _ in range(2 if resumed else 1):  # the earlier bytes may be to blame
                 transfer(url, part, copies)
-            if not _intact(part, source):
+                if _intact(part, source):
+                    break
                 part.unlink()
+            else:
                 raise UserError(f"{url} does not match its checksum, so it was discarded.")
         yield part
         part.unlink(missing_ok=True)

@@ -112,6 +112,5 @@ def _convert(truths: Storage, key: str, name: str, inputs: Inputs, keep_grey: bo
         pixels = stored(small)[: kept.shape[0] // scale, : kept.shape[1] // scale]
         entries[inputs_place(scale, True)] = [Entry.raw(name, pixels)]
         transparent |= small.transparent
-    return entries, [OVER_WHITE] * transparent + [FIRST_ONLY] * truths.header(
-        key
-    ).more_than_a_picture
+    more = truths.header(key).more_than_a_picture
+    return entries, [OVER_WHITE] * transparent + [FIRST_ONLY] * more

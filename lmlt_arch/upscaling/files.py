@@ -3,7 +3,7 @@
 import io
 import threading
 from collections.abc import Iterator
-from concurrent.futures import Future
+from concurrent.futures import Executor, Future
 from contextlib import ExitStack, closing, contextmanager
 from itertools import chain
 from pathlib import Path
@@ -13,7 +13,7 @@ import torch
 from PIL import Image
 
 from lmlt_arch.common.errors import UserError, cause_of
-from lmlt_arch.common.files import atomic, clear_leftovers
+from lmlt_arch.common.files import atomic, clear_leftovers, write_atomically
 from lmlt_arch.common.memory import is_out_of_memory
 from lmlt_arch.common.pipeline import ahead, background
 from lmlt_arch.images.pictures import Picture
@@ -79,7 +79,7 @@ def upscale_files(
 
 
 def _enlarge_photos(jobs: list[PhotoJob], report: Report) -> None:
-    with background(1) as readers, closing(_Writer(report)) as writer:
+    with background(1) as readers, background(1) as pool, closing(_Writer(pool, report)) as writer:
         for job, read in zip(jobs, ahead(readers, _start_reading, jobs, 1), strict=True):
             if job.enlarged_pixels > _OVERLAPPED_PIXELS or job.frames > 1:
                 writer.wait()
@@ -107,10 +107,9 @@ def _start_reading(job: PhotoJob) -> tuple[Saving, Iterator[Picture]]:
 class _Writer:
     """Once closed, it has no file open and opens none, though it may still be encoding."""
 
-    def __init__(self, report: Report) -> None:
-        self.report, self.disk, self.closed = report, threading.Lock(), False
-        self.threads = ExitStack()
-        self.pool = self.threads.enter_context(background(1))
+    def __init__(self, pool: Executor, report: Report) -> None:
+        self.pool, self.report = pool, report
+        self.disk, self.closed = threading.Lock(), False
         self.pending: tuple[Path, Future[None]] | None = None
 
     def start(self, job: PhotoJob, pictures: list[Picture], saving: Saving) -> None:
@@ -129,13 +128,11 @@ class _Writer:
         write_pictures(handed_over, content := io.BytesIO(), saving)
         with self.disk:
             if not self.closed:
-                with atomic(path) as draft:
-                    draft.write_bytes(content.getbuffer())
+                write_atomically(path, content.getbuffer())
 
     def close(self) -> None:
         with self.disk:
             self.closed = True
-        self.threads.close()
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 
 from torch import nn
@@ -43,8 +44,7 @@ class PhotoJob:
         return self.header.height * self.header.width * geometry_of(self.model).scale ** 2
 
     def read(self) -> Iterator[Picture]:
-        frames = read_frames(self.source, self.wishes.max_pixels)
-        return (picture for _, picture in zip(range(self.frames), frames, strict=False))
+        return islice(read_frames(self.source, self.wishes.max_pixels), self.frames)
 
     def saving(self, first: Picture) -> Saving:
         old = first.pixels.shape[0], first.pixels.shape[1]
@@ -94,7 +94,7 @@ def photo_job(source: Path, target: Path, wishes: Wishes, model_for: ModelFor) -
         notes.append(f"dropped its EXIF, which {format_.name} cannot hold")
     job = PhotoJob(source, target, wishes, model, format_, header, frames, notes)
     if held * job.enlarged_pixels > host_bytes():
-        raise UserError(f"There is not enough memory to enlarge {source}.")
+        raise MemoryError
     if header.alpha and not format_.alpha and next(job.read()).transparent:
         raise UserError(
             f"Cannot write {target}: {format_.name} has no transparency. Use PNG, WebP or TIFF."

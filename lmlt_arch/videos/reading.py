@@ -117,10 +117,8 @@ class Video:
             if packet.stream.type != "video":
                 yield from [packet] * bool(packet.size)
                 continue
-            if (
-                not packet.size and packet.pts is not None
-            ):  # a repeat, which would flush the decoder
-                continue
+            if not packet.size and packet.pts is not None:
+                continue  # a repeat, which would flush the decoder
             try:
                 frames = packet.decode()
             except av.InvalidDataError:
