@@ -10,6 +10,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
+from forked import Forked
 from helpers import BASICSR, checkpoint, tree
 
 import lmlt_arch
@@ -167,6 +168,20 @@ def test_the_next_run_goes_on_where_one_gave_up(spoiled, flickr, server, basicsr
     server.starts.clear()
     basicsr("download", "Flickr2K")
     assert downloaded() == flickr and server.starts == [8 * PIECE, *[0] * spoiled]
+
+
+def test_a_kill_while_unpacking_leaves_nothing_after_the_next_run(flickr, server, basicsr):
+    prelude = f"""
+import os, shutil
+from lmlt_arch.data.sources import DATA, Source
+DATA["Flickr2K"] = {DATA["Flickr2K"]!r}
+shutil.copyfileobj = lambda *_: os._exit(9)
+"""
+    with Forked("download", "Flickr2K", prelude=prelude) as run:
+        run.finish()
+        assert run.returncode == 9
+    basicsr("download", "Flickr2K")
+    assert downloaded() == flickr and len(server.starts) == 1
 
 
 def test_a_missing_file_is_not_asked_for_again(mirror, server, basicsr):

@@ -9,7 +9,7 @@ from pathlib import Path
 import pooch
 
 from lmlt_arch.common.errors import UserError, nearest
-from lmlt_arch.common.files import clear_leftovers, write_atomically
+from lmlt_arch.common.files import clear_leftovers, staging, write_atomically
 from lmlt_arch.common.locks import held
 from lmlt_arch.data.sources import DATA, WEIGHTS, WEIGHTS_FOLDER, Source
 from lmlt_arch.data.unpacking import unpack
@@ -88,8 +88,8 @@ def _data(source: Source, datasets: Path) -> Path:
     receipt = target / f".{source.checksum.replace(':', '-')}"
     if not _is_whole(receipt):
         clear_leftovers(datasets)
-        with _fetched(source, datasets, copies=2) as archive:
-            names = unpack(archive, source.folder, target)
+        with _fetched(source, datasets, copies=2) as archive, staging(datasets) as scratch:
+            names = unpack(archive, source.folder, target, scratch)
             write_atomically(receipt, "\n".join(names).encode())
     return target
 

@@ -10,14 +10,14 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from lmlt_arch.common.errors import UserError
-from lmlt_arch.common.files import check_space, staging
+from lmlt_arch.common.files import check_space
 
 Member = tuple[str, int, Callable[[], Any]]  # a plain file's name, its size, and what opens it
 
 
-def unpack(archive: Path, folder: str, target: Path) -> list[str]:
+def unpack(archive: Path, folder: str, target: Path, scratch: Path) -> list[str]:
     """Adds the files of `folder` that `target` lacks, and returns the names of them all."""
-    with _members(archive) as members, staging(archive.parent) as scratch:
+    with _members(archive) as members:
         wanted = {
             str(path.relative_to(folder)): (size, opener)
             for name, size, opener in members
