@@ -41,7 +41,8 @@ def test_one_pass_is_least_squares_and_more_lower_the_error(network, scale, devi
     seen = []
     with family.last_layer_of(network).register_forward_pre_hook(lambda _, x: seen.extend(x)):
         network.cpu()(small.cpu())
-    terms = F.unfold(seen[0], 3, padding=1).transpose(1, 2).flatten(0, 1).double()
+    framed = F.pad(seen[0], (1, 1, 1, 1))[:, :, : 45 + 2, : 70 + 2]  # LMLT's go on past the image
+    terms = F.unfold(framed, 3).transpose(1, 2).flatten(0, 1).double()
     terms = F.pad(terms, (0, 1), value=1)
     targets = F.pixel_unshuffle(wanted.cpu(), scale).permute(0, 2, 3, 1).flatten(0, 2).double()
     least = (terms @ torch.linalg.lstsq(terms, targets, driver="gelsd").solution - targets).square()
@@ -67,7 +68,7 @@ def test_new_blocks_change_nothing_and_can_learn(network, basicsr):
     basicsr("adapt", "--weights", checkpoint(scrambled(network)), "--blocks", 5, "-o", "deep.pth")
     deeper, images = load("deep.pth").train().requires_grad_(), torch.rand(1, 3, 20, 30)
     output = deeper(images)
-    assert torch.equal(output, network(images))
+    assert torch.equal(output, network.train()(images))
     output.square().sum().backward()
     family = family_of(deeper)
     assert len(family.blocks(deeper)) == 5

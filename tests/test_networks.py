@@ -62,8 +62,21 @@ def test_golden_outputs(name, reference):
     arrays = np.load(reference / "golden" / f"{name}.npz")
     weights = reference / ("golden" if "wide" in name else "weights") / f"{name}.pth"
     images, network = torch.from_numpy(arrays["input"]), load_network(weights)
+    # The authors crop before LMLT's last convolution, which we do only in training.
+    inner = np.s_[..., : -network.scale, : -network.scale] if "LMLT" in name else ...
     for output in (network(images), lmlt_arch.load(weights)(images), answer_key(network, images)):
-        assert gap(output, arrays["output"]) < 1e-4
+        assert gap(output[inner], arrays["output"][inner]) < 1e-4
+    assert gap(network.train()(images), arrays["output"]) < 1e-4
+
+
+@pytest.mark.parametrize("name", GOLDEN[:3])
+def test_flat_white_has_no_dark_edge(name, reference, monkeypatch):
+    weights, white = reference / "weights" / f"{name}.pth", torch.ones(1, 3, 45, 70)
+    network = load_network(weights)
+    outputs = [network(white), answer_key(network, white), lmlt_arch.load(weights)(white)]
+    monkeypatch.setenv("LMLT_ARCH_KERNEL", "off")
+    for output in (*outputs, lmlt_arch.load(weights)(white)):
+        assert (output.clamp(0, 1) * 255).round().min() >= 252
 
 
 @pytest.mark.parametrize("kind", SMALL)

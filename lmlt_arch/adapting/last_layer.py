@@ -15,6 +15,7 @@ from torch.nn import functional as F
 from lmlt_arch.adapting.resizing import resized
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.data.bicubic import downscale, trim
+from lmlt_arch.engine.geometry import mirror_to_multiple
 from lmlt_arch.engine.tuned import tune
 from lmlt_arch.families.family import Family
 from lmlt_arch.images.pictures import Pixels
@@ -31,7 +32,7 @@ class LastLayer:
     """`fit` takes one pass over the photos, and leaves `network` with the best layer so far."""
 
     def __init__(self, family: Family[Any], trained: nn.Module, scale: int) -> None:
-        self.scale, self.passes = scale, 0
+        self.scale, self.cell, self.passes = scale, family.cell, 0
         self.network = resized(family, trained, upscaling_factor=scale)
         self.layer = family.last_layer_of(self.network)
         self.channels = self.layer.out_channels // scale**2
@@ -73,8 +74,11 @@ class LastLayer:
                 yield big.to(device), little.to(device).contiguous()
 
     def _add(self, truth: Tensor, small: Tensor) -> None:
-        features = F.pixel_unshuffle(self.body(small), self.spread)[:, : self.layer.in_channels]
-        padded, targets = F.pad(features, (1, 1, 1, 1)), F.pixel_unshuffle(truth, self.scale)
+        # The layer also sees the features of the padding, one pixel past the image.
+        (h, w), whole = small.shape[2:], mirror_to_multiple(small, self.cell)
+        features = F.pixel_unshuffle(self.body(whole), self.spread)[:, : self.layer.in_channels]
+        padded = F.pad(features, (1, 1, 1, 1))[:, :, : h + 2, : w + 2]
+        targets = F.pixel_unshuffle(truth, self.scale)
         step = max(ROWS // small.shape[3], 1)
         for top in range(0, small.shape[2], step):
             seen = F.unfold(padded[:, :, top : top + step + 2], 3)

@@ -207,7 +207,13 @@ class LMLT(nn.Module):
         h, w = x.shape[-2:]
         shallow = self.to_feat(mirror_to_cells(x))
         deep = self.feats(shallow) + shallow
-        return self.to_img(deep[:, :, :h, :w]).contiguous()
+        if self.training:  # the authors' order
+            return self.to_img(deep[:, :, :h, :w]).contiguous()
+        # Cropping first would show to_img zeros in the middle of a cell, which the published
+        # weights never met: they draw a dark line along the right and the bottom.
+        image = self.to_img(deep)
+        scale = image.shape[-1] // deep.shape[-1]
+        return image[:, :, : h * scale, : w * scale].contiguous()
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any) -> None:
         # A variant may start from any weights that fit, and stays the variant that it is.

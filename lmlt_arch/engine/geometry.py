@@ -76,16 +76,22 @@ def _output(network: nn.Module, channels: int, height: int, width: int) -> torch
     return output.shape
 
 
+def mirror_to_multiple(x: Tensor, multiple: int) -> Tensor:
+    """Pads the right and the bottom, reflecting as often as a small image needs."""
+    for axis in (2, 3):
+        size = x.shape[axis]
+        index = torch.arange((size + multiple - 1) // multiple * multiple, device=x.device)
+        last = index.clamp(max=size - 1).max()  # a tensor, so that an export holds for any size
+        x = x.index_select(axis, last - (index % (2 * last).clamp(min=1) - last).abs())
+    return x
+
+
 class _Padded(nn.Module):
     """SwinIR takes only whole windows. BasicSR pads for it in the model class, not the network."""
 
     def forward(self, x: Tensor) -> Tensor:
         (h, w), (_, scale, multiple) = x.shape[-2:], geometry_of(self)
-        for axis, size in ((2, h), (3, w)):  # mirrored as often as a small image needs
-            index = torch.arange((size + multiple - 1) // multiple * multiple, device=x.device)
-            last = index.clamp(max=size - 1).max()
-            x = x.index_select(axis, last - (index % (2 * last).clamp(min=1) - last).abs())
-        return super().forward(x)[..., : h * scale, : w * scale]
+        return super().forward(mirror_to_multiple(x, multiple))[..., : h * scale, : w * scale]
 
 
 def any_size(network: nn.Module, geometry: Geometry) -> nn.Module:

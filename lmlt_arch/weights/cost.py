@@ -13,7 +13,7 @@ from torch.backends import mha
 from torch.utils.flop_counter import FlopCounterMode
 
 from lmlt_arch.engine.geometry import geometry_of
-from lmlt_arch.families import family_of_class
+from lmlt_arch.families import family_of, family_of_class
 
 
 def paper_input(scale: int) -> tuple[int, int]:
@@ -44,6 +44,8 @@ def multiply_adds(network: nn.Module, height: int, width: int) -> int:
     # The meta device is quicker, but other networks keep tensors that would not move to it.
     device = "meta" if family_of_class(type(network)) else "cpu"
     network = copy.deepcopy(network).to(device).eval().requires_grad_(False)
+    if (family := family_of(network)) and type(network).forward is family.network.forward:
+        network.training = True  # the papers crop before the last convolution, as training does
     shape = (1, geometry_of(network).channels, height, width)
     faked = FakeTensorMode(allow_non_fake_inputs=True) if device == "cpu" else nullcontext()
     with faked, counting() as counter:

@@ -46,4 +46,6 @@ def run(network: LMLT, image: Tensor, exporting: bool) -> Tensor:
     for block in cast(Iterable[Block], network.feats):
         x = x + _lhsb(block.lhsb, norm(block.norm1, x))
         x = x + block.ccm.ccm(norm(block.norm2, x))
-    return network.to_img((x + shallow)[:, :, :h, :w])
+    if network.training:
+        return network.to_img((x + shallow)[:, :, :h, :w])
+    return network.to_img(x + shallow)[:, :, : h * network.scale, : w * network.scale]

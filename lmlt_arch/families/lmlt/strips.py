@@ -29,8 +29,9 @@ def run(network: LMLT, images: Tensor, rows: int) -> Iterator[Tensor]:
     for block in cast(Iterable[Block], network.feats):
         deep = _block(block, deep)
     both = zip(deep, shallow(network.to_feat, padded, rows), strict=True)
-    cropped = ((x + first)[:, :, : h - i * rows, :w] for i, (x, first) in enumerate(both))
-    return enlarged(network.to_img, cropped, images, network.scale)
+    s = network.scale
+    outputs = enlarged(network.to_img, (x + first for x, first in both), images, s)
+    return (out[:, :, : (h - i * rows) * s, : w * s] for i, out in enumerate(outputs))
 
 
 def _block(block: Block, strips: Iterable[Tensor]) -> Iterator[Tensor]:

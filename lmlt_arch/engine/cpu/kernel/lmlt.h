@@ -129,7 +129,7 @@ class Lmlt {
     if (stage == 0) shallow(p, false);
     else add_ccm(p, stage, s);
     if (stage < job.blocks) blocks[stage].lhsb.add_to(cell(p), s.frame);
-    else shallow(p, true), crop(p);
+    else shallow(p, true);
     save_edges(p, stage);
   }
 
@@ -145,16 +145,6 @@ class Lmlt {
   }
 
   int offset(int y, int x) const { return (y / 8 * 8 + x / 8) * run + y % 8 * 8 + x % 8; }
-
-  // to_img sees zeros past the image, not the mirrored padding. It looks one pixel far.
-  void crop(Place p) const {
-    const int y = job.height - p.row % rows * CELL, x = job.width - p.column * CELL;
-    for (int c = 0; c < dim; c++)
-      for (int i = 0; i < CELL; i++) {
-        if (y < CELL) cell(p)[offset(y, i) + c * RUN] = 0;
-        if (x < CELL) cell(p)[offset(i, x) + c * RUN] = 0;
-      }
-  }
 
   void save_edges(Place p, int stage) const {
     const float* x = cell(p);
