@@ -9,9 +9,9 @@ from PIL import Image
 from torch import nn
 
 from lmlt_arch.common.errors import require
-from lmlt_arch.engine.derived import tune_any
+from lmlt_arch.common.precisions import AUTO
+from lmlt_arch.engine.fast_path import FastModel, accelerate
 from lmlt_arch.engine.placing import placed
-from lmlt_arch.engine.tuned import Tuned
 from lmlt_arch.images.formats import MAX_PIXELS
 from lmlt_arch.plugin.rebuilding import load_network, rebuild
 from lmlt_arch.upscaling.values import upscale_value
@@ -25,16 +25,17 @@ def load(
     path: str | os.PathLike[str],
     *,
     device: str | torch.device = "cpu",
-    precision: str = "float32",
+    precision: str = AUTO,
     opt: str | os.PathLike[str] | None = None,
-) -> Tuned:
-    """A checkpoint's network on the tuned path, for float32 in 0 to 1 of shape (N, C, H, W).
+) -> FastModel:
+    """A checkpoint's network on the fast path, for float32 in 0 to 1 of shape (N, C, H, W).
 
     `path` is a checkpoint, or a published name such as "LMLT_Tiny_x4", which is downloaded once.
-    `device` may be "auto". `precision` is "float32", "bfloat16" or "float16". `opt` is an option
-    file whose `network_g` decides, for a checkpoint that does not record its own.
+    `device` may be "auto". `precision` is "float32", "bfloat16", "float16" or "auto", which is
+    float32 except when `upscale` makes 8 bits on a GPU. `opt` is an option file whose `network_g`
+    decides, for a checkpoint that does not record its own.
     """
-    return tune_any(placed(rebuild(path, opt).network, device), precision)
+    return accelerate(placed(rebuild(path, opt).network, device), precision)
 
 
 @overload

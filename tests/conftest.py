@@ -7,7 +7,7 @@ os.environ["TRITON_INTERPRET"] = "0" if os.environ["CUDA_VISIBLE_DEVICES"] else 
 import shutil
 import sys
 import textwrap
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
@@ -16,6 +16,7 @@ from helpers import checkpoint, enlarger, photo, save_image
 
 from lmlt_arch.cli import main
 from lmlt_arch.common import custom_code
+from lmlt_arch.common.log import LOG
 from lmlt_arch.common.tracebacks import THEIR_PLACES, is_theirs
 from lmlt_arch.data.prepare import prepare
 
@@ -86,6 +87,31 @@ def programs():
 def device():
     """For the tests that `make gpu-test` takes to a card. Without one they run on the CPU."""
     return torch.device("cuda", 0) if os.environ["CUDA_VISIBLE_DEVICES"] else torch.device("cpu")
+
+
+@pytest.fixture
+def warnings_logged(monkeypatch):
+    """BasicSR stops its logger from propagating, so pytest's `caplog` would miss them."""
+    lines = []
+    monkeypatch.setattr(LOG, "warning", lines.append)
+    return lines
+
+
+@pytest.fixture
+def quick_interpreter(monkeypatch):
+    """Spares Triton's interpreter two chores that change no result and take most of its time."""
+    interpreter = pytest.importorskip("triton.runtime.interpreter")
+    options = replace(interpreter.interpreter_builder.options, sanitize_overflow=False)
+    monkeypatch.setattr(interpreter.interpreter_builder, "options", options)
+    usual = interpreter.InterpretedFunction.__call__
+
+    def call(function, *arguments, **settings):
+        """The launch has already put the interpreter into `tl`, which is all that ours use."""
+        if function.fn.__module__.startswith("lmlt_arch"):
+            return function.rewrite()(*arguments, **settings)
+        return usual(function, *arguments, **settings)
+
+    monkeypatch.setattr(interpreter.InterpretedFunction, "__call__", call)
 
 
 @pytest.hookimpl(tryfirst=True)

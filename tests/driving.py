@@ -5,11 +5,9 @@ import subprocess
 
 import numpy as np
 import torch
-from helpers import answer_key, gap, photo, scrambled
+from helpers import answer_key, fast, gap, photo, scrambled, with_cpu_kernels
 
 from lmlt_arch import LMLT, ESCANet
-from lmlt_arch.engine.cpu.training import speed_up_training
-from lmlt_arch.engine.tuned import tune
 from lmlt_arch.upscaling.pixels import as_batch, upscale_pixels
 
 
@@ -34,14 +32,14 @@ def hold_to_the_plain_networks(chance, has_bfloat16=False):
             network = scrambled(kind(4 * chance.randint(1, 7), 2, scale=chance.randint(1, 3)))
             images = torch.rand(chance.randint(1, 3), 3, h, w)
             reduced = h == 63 and has_bfloat16
-            output = tune(network, "bfloat16" if reduced else "float32")(images)
+            output = fast(network, "bfloat16" if reduced else "float32")(images)
             assert gap(output, answer_key(network, images)) < (0.05 if reduced else 1e-4), (h, w)
 
     for dim, h, w in ((36, 64, 128), (4, 1, 1), (20, 13, 67)):
         block = LMLT(dim, 1).feats[0]
         layer = block if h == 64 else block.ccm  # which alone takes any size
         features, results = torch.rand(2, dim, h, w, requires_grad=True), []
-        for module in (speed_up_training(copy.deepcopy(layer)), layer):
+        for module in (with_cpu_kernels(copy.deepcopy(layer)), layer):
             loss = module(features).square().sum()
             parts = torch.autograd.grad(loss, [features, *module.parameters()])
             results.append(torch.cat([part.flatten() for part in parts]))
@@ -52,5 +50,5 @@ def hold_to_the_plain_networks(chance, has_bfloat16=False):
         pixels = np.atleast_3d(photo(21, 70, channels)).astype(dtype) * dtype(white // 255)
         planes = answer_key(network, as_batch(pixels))[0]
         expected = (planes if channels == 3 else planes.mean(0, keepdim=True)).clamp(0, 1)
-        result = upscale_pixels(tune(network), pixels) / white
+        result = upscale_pixels(fast(network), pixels) / white
         assert gap(result, expected.permute(1, 2, 0)) < 0.5 / white + 1e-4

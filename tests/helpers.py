@@ -16,6 +16,8 @@ from PIL import Image
 
 from lmlt_arch import LMLT
 from lmlt_arch.analysis.bench.plain import Plain
+from lmlt_arch.engine.fast_path import accelerate
+from lmlt_arch.engine.training import ready_for_training
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 BASICSR = [sys.executable, "-m", "lmlt_arch"]
@@ -60,6 +62,16 @@ def enlarger(scale=2):
     for colour in range(3):
         network.to_feat.weight[colour, colour, 1, 1] = 0.5  # the long skip doubles it
         last.weight[colour * scale**2 : (colour + 1) * scale**2, colour] = taps
+    return network
+
+
+def fast(network, precision="float32"):
+    """A copy on the fast path that shares the network's modules. The network keeps its forward."""
+    return accelerate(copy.copy(network), precision)
+
+
+def with_cpu_kernels(network):
+    ready_for_training(network, "float32", "auto")
     return network
 
 

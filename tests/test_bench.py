@@ -3,7 +3,6 @@
 import json
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 from helpers import checkpoint, train_file
@@ -87,8 +86,8 @@ def test_a_way_with_wrong_gradients_never_wins(data, basicsr, in_this_process, m
     command = ("bench", "--train", "-opt", train_file(data, **LEVELS), *EAGER)
     text = basicsr.refuses(*command, "train:precision=float32", "train:kernel=auto")
     assert "Refused: Its gradients" in text and "No combination" in text
-    nan, ones = np.full(3, np.nan), np.ones(3)
-    assert recipe.gradient_error({"a": ones, "b": nan}, {"a": ones, "b": ones}) == np.inf
+    nan, ones = torch.full([3], torch.nan), torch.ones(3)
+    assert recipe.gradient_error({"a": ones, "b": nan}, {"a": ones, "b": ones}) == torch.inf
 
 
 def test_half_precisions_wider_limit_hides_no_fault(data, basicsr, in_this_process, monkeypatch):
@@ -114,7 +113,7 @@ def test_a_card_is_offered_every_combination(data, monkeypatch):
     with planned(Request(Path(train_file(data, **LEVELS))), Path()) as plan:
         opt = plan.opt | {"num_gpu": 1}
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: True)
-    monkeypatch.setattr("lmlt_arch.engine.training.obstacle", lambda device: None)
+    monkeypatch.setattr("lmlt_arch.engine.training.unsupported_reason", lambda device: None)
     assert len({tuple(way.values()) for way in recipe.combinations(opt, ())}) == 3 * 2 * 2
     opt["network_g"] = {"type": "ESCANet", "dim": 8}
     assert {way["kernel"] for way in recipe.combinations(opt, ())} == {"torch"}

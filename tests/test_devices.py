@@ -7,7 +7,17 @@ from unittest.mock import Mock
 import pytest
 import torch
 from forked import Forked
-from helpers import REPOSITORY, answer_key, checkpoint, free_port, gap, pairs, scrambled, train_file
+from helpers import (
+    REPOSITORY,
+    answer_key,
+    checkpoint,
+    fast,
+    free_port,
+    gap,
+    pairs,
+    scrambled,
+    train_file,
+)
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -17,10 +27,9 @@ from lmlt_arch.analysis.bench.plain import Plain
 from lmlt_arch.analysis.timing import alternate
 from lmlt_arch.engine import cards, placing
 from lmlt_arch.engine.cpu import native
-from lmlt_arch.engine.stock import examine
-from lmlt_arch.engine.strips import Strips, WholeImage
+from lmlt_arch.engine.pytorch_backends import Strips, WholeImage
+from lmlt_arch.engine.structure import examine
 from lmlt_arch.engine.tf32 import without_tf32
-from lmlt_arch.engine.tuned import tune
 from lmlt_arch.families.escanet import strips as escanet_strips
 from lmlt_arch.families.lmlt import strips
 from lmlt_arch.plugin.preflight import launch
@@ -136,7 +145,7 @@ def test_tf32_stays_off_until_the_last_thread_is_done():
 @pytest.mark.parametrize(
     "network", [LMLT(8, 1), ESCANet(8, 1, esab=False)], ids=["LMLT", "ablation"]
 )
-def test_a_replica_of_data_parallel_keeps_the_tuned_path(network, device, monkeypatch):
+def test_a_replica_of_data_parallel_keeps_the_fast_path(network, device, monkeypatch):
     model, images = load(checkpoint(network), device=device), torch.rand(2, 3, 9, 9, device=device)
     if device.type == "cpu":  # torch's own replication, less the copy to other cards
         copies = lambda tensors, *_, **__: [[tensor.detach().clone() for tensor in tensors]]  # noqa: E731
@@ -162,13 +171,13 @@ class Operators(TorchDispatchMode):
 
 @pytest.mark.parametrize(
     ("network", "backend"),
-    [(LMLT(8, 1), Strips()), (ESCANet(8, 1), Strips()), (ESCANet(8, 1, sem=False), WholeImage())],
+    [(LMLT(8, 1), Strips), (ESCANet(8, 1), Strips), (ESCANet(8, 1, sem=False), WholeImage)],
     ids=["LMLT", "ESCANet", "ablation"],
 )
 def test_bfloat16_rounds_no_pixel(network, backend, device):
-    stock, images = examine(scrambled(network).to(device)), torch.rand(1, 3, 20, 20, device=device)
+    found, images = examine(scrambled(network).to(device)), torch.rand(1, 3, 20, 20, device=device)
     with torch.autocast(device.type, torch.bfloat16), Operators("convolution") as seen:
-        output = backend.run(stock, images, "bfloat16")
+        output = backend(found, "bfloat16").run(images)
     assert {x.dtype for x in seen.inputs if x.shape[1] == 3} == {torch.float32}
     assert seen.inputs[-1].dtype == output.dtype == torch.float32
     assert torch.bfloat16 in {x.dtype for x in seen.inputs}
@@ -177,15 +186,12 @@ def test_bfloat16_rounds_no_pixel(network, backend, device):
 
 def test_more_windows_than_fused_attention_takes(device, monkeypatch):
     network, images = scrambled(LMLT(8, 1, scale=1)), torch.rand(2, 3, 64, 64)
-    copies = 520 if device.type == "cuda" else 1
-    if device.type == "cpu":
-        monkeypatch.setenv("LMLT_ARCH_KERNEL", "off")
-        monkeypatch.setattr(strips, "MAX_WINDOWS", 50)
+    monkeypatch.setattr(strips, "MAX_WINDOWS", 50)
     monkeypatch.setattr(
         F, "scaled_dot_product_attention", fused := Mock(wraps=F.scaled_dot_product_attention)
     )
-    expected = answer_key(network, images).repeat(copies, 1, 1, 1)
-    output = tune(network).to(device)(images.repeat(copies, 1, 1, 1).to(device))
+    expected = answer_key(network, images)
+    output = Strips(examine(network.to(device)), "float32").run(images.to(device))
     assert gap(output.cpu(), expected) < 1e-4
     assert max(len(call.args[0]) for call in fused.call_args_list) == strips.MAX_WINDOWS
 
@@ -268,7 +274,7 @@ def test_gloo_stands_in_where_torch_has_no_nccl(eight_cards, monkeypatch, capsys
 
 def test_windows_is_told_which_compiler_would_do(monkeypatch):
     monkeypatch.setattr(native, "runnable", dict)
-    model = tune(LMLT(8, 1))
+    model = fast(LMLT(8, 1))
     with monkeypatch.context() as windows:
         windows.setattr("sys.platform", "win32")
         assert "MinGW" in model.describe()

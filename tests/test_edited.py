@@ -2,6 +2,8 @@
 
 import copy
 import io
+import pickle
+import sys
 from pathlib import Path
 
 import pytest
@@ -17,6 +19,7 @@ from helpers import (
     replace_in,
     scoring_file,
     scrambled,
+    with_cpu_kernels,
 )
 from torch import nn
 from torch.autograd import forward_ad
@@ -26,9 +29,6 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from lmlt_arch import LMLT, ESCANet, load
 from lmlt_arch.archs import escanet_arch, lmlt_arch
-from lmlt_arch.engine.cpu.training import speed_up_training
-from lmlt_arch.engine.stock_code import source_digest
-from lmlt_arch.families import FAMILIES
 
 IMAGES = torch.rand(1, 3, 20, 70, generator=torch.Generator().manual_seed(0))
 OWN = "its own forward"
@@ -107,7 +107,13 @@ def test_an_edit_takes_effect(kind, edit, either_back_end):
 @pytest.mark.parametrize("kind", [LMLT, ESCANet])
 def test_no_setting_of_any_module_changes_unseen(kind):
     model, seen = load(checkpoint(kind(8, 1))), set()
-    without_effect = {*vars(nn.Module()), "p", "attn_drop", "drop_path", "precision"}
+    without_effect = {
+        *vars(nn.Module()),
+        "p",
+        "attn_drop",
+        "drop_path",
+        *model.forward.attributes(),
+    }
     for path, module in model.named_modules():
         for name in vars(module).keys() - without_effect:
             value, vars(module)[name] = vars(module)[name], torch.ones(2)
@@ -202,18 +208,23 @@ def test_a_default_device_a_copy_and_a_pickle_keep_the_fast_path():
         (LMLT, lmlt_arch.CCM, "__call__", lambda _, x: x),
         (LMLT, lmlt_arch, "pool", nn.functional.avg_pool2d),
         (LMLT, nn.GELU, "forward", lambda _, x: x.relu()),
+        (LMLT, nn.functional, "gelu", lambda x, approximate=None: x.relu()),
         (ESCANet, nn.LayerNorm, "forward", lambda _, x: x),
         (ESCANet, escanet_arch, "POOLING", 4),
         (ESCANet, escanet_arch.ESAB, "alpha", 40),
     ],
 )
-def test_patched_code_runs(kind, owner, name, value, monkeypatch):
+def test_patched_code_runs(kind, owner, name, value, monkeypatch, warnings_logged):
     model, network = twins(kind)
+    before = model(IMAGES)
     with monkeypatch.context() as patch:
         patch.setattr(owner, name, value, raising=False)
-        assert torch.equal(model(IMAGES), network(IMAGES))
-        assert f"{name} was patched" in model.describe()
-    assert OWN not in model.describe()
+        assert gap(model(IMAGES), network(IMAGES)) < 1e-5 < 1e-3 < gap(model(IMAGES), before)
+        assert (
+            "fused" not in model.describe()
+            and "Not using the fused CPU kernel" in warnings_logged[0]
+        )
+    assert torch.equal(model(IMAGES), before)
 
 
 def test_a_patched_constructor_is_not_taken_for_the_family(monkeypatch):
@@ -228,33 +239,91 @@ def test_a_patched_constructor_is_not_taken_for_the_family(monkeypatch):
     assert torch.equal(model(IMAGES), first) and gap(first, network(IMAGES)) > 1e-2
 
 
-def test_the_back_ends_name_the_arch_files_as_they_are():
-    advice = "Bring the family's packing and strips in line with its arch file, then its digest."
-    assert {f.name: f.source_digest for f in FAMILIES} == {
-        f.name: source_digest(f.arch) for f in FAMILIES
-    }, advice
-
-
 EDITED_FILE = """
 import torch, lmlt_arch
+from lmlt_arch.recipes.papers import identify
 x = torch.rand(1, 3, 9, 9)
 for kind in (lmlt_arch.LMLT, lmlt_arch.ESCANet):
-    network = kind(8, 1)
+    network = kind().eval()
     torch.save(network.state_dict(), "net.pth")
     model = lmlt_arch.load("net.pth")
     assert (model(x) - network(x)).abs().max() < 1e-5
-    print(model.describe())
+    print("Result:", identify(network), model.describe())
 """
 
 
-def test_an_edited_arch_file_runs_as_it_is_written():
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("self.feats(shallow) + shallow", "self.feats[:7](shallow) + shallow"),
+        ("q * d**-0.5", "q * d**-1"),
+        ("nn.GELU(), nn.Conv2d(hidden", "nn.SiLU(), nn.Conv2d(hidden"),
+        ("nn.Conv2d(dim, hidden, 3, padding=1)", "nn.Conv2d(dim, hidden, 5, padding=2)"),
+    ],
+)
+def test_an_edited_arch_file_runs_as_it_is_written_and_a_reworded_one_stays_fast(old, new):
     package, environment = copy_of_the_package("checkout")
-    replace_in(
-        package / "archs/lmlt_arch.py", "self.feats(shallow) + shallow", "self.feats(shallow)"
-    )
-    replace_in(package / "archs/escanet_arch.py", "POOLING = 8\n", "POOLING = 8  # a remark\n\n")
-    edited, remarked = python(EDITED_FILE, env=environment).splitlines()
-    assert "lmlt_arch.py was edited" in edited and "fused CPU kernel" in remarked
+    replace_in(package / "archs/lmlt_arch.py", old, new)
+    replace_in(package / "archs/escanet_arch.py", "The channel module:", "In other words:")
+    text = python(EDITED_FILE, env=environment)
+    edited, reworded = (line for line in text.splitlines() if line.startswith("Result:"))
+    assert edited.startswith("Result: None the PyTorch") and "Not using the fused CPU" in text
+    assert reworded.startswith("Result: ESCANet_Base_x4 the fused CPU kernel")
+
+
+def python_calls(function):
+    calls = []
+    sys.setprofile(lambda _, event, __: calls.append(event))
+    try:
+        function()
+    finally:
+        sys.setprofile(None)
+    return calls.count("call")
+
+
+@pytest.mark.parametrize("kind", [LMLT, ESCANet])
+def test_the_python_work_of_a_call_does_not_grow_with_the_network(kind):
+    small, large = (load(checkpoint(kind(8, blocks))) for blocks in (1, 12))
+    small(IMAGES), large(IMAGES)
+    assert python_calls(lambda: large(IMAGES)) <= python_calls(lambda: small(IMAGES)) + 5 < 120
+
+
+STORAGE_EDITS = {
+    "new data": lambda conv: setattr(conv.weight, "data", 2 * conv.weight.data),
+    "a view": lambda conv: setattr(conv.weight, "data", conv.weight.data.transpose(2, 3)),
+    "a new parameter": lambda conv: setattr(conv, "bias", nn.Parameter(conv.bias + 1, False)),
+    "shared memory": lambda conv: conv.weight.share_memory_().mul_(2),
+    "channels-last": lambda conv: conv.to(memory_format=torch.channels_last).weight.mul_(2),
+}
+
+
+@pytest.mark.parametrize("edit", STORAGE_EDITS.values(), ids=STORAGE_EDITS)
+def test_weights_that_move_in_memory_are_followed(edit):
+    model, network = twins(LMLT)
+    before = model(IMAGES)
+    for module in (model, network):
+        edit(module.get_submodule(f"{CCM}.0"))
+    assert gap(model(IMAGES), network(IMAGES)) < 1e-5 < 1e-3 < gap(model(IMAGES), before)
+    assert "fused CPU kernel" in model.describe()
+
+
+def test_a_copy_computes_with_its_own_weights():
+    model, _ = twins(LMLT)
+    expected = model(IMAGES)
+    for other in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
+        other.to_img[0].bias.add_(1)
+        assert gap(other(IMAGES), expected + 1) < 1e-5 and torch.equal(model(IMAGES), expected)
+
+
+def test_a_loaded_model_can_be_traced_compiled_and_exported():
+    model, network = twins(LMLT)
+    programs = [
+        torch.jit.trace(model, IMAGES),
+        torch.compile(model, backend="eager", fullgraph=True),
+        torch.export.export(model, (IMAGES,), dynamic_shapes={"x": {}}).module(),
+    ]
+    assert all(gap(program(IMAGES), network(IMAGES)) < 1e-6 for program in programs)
+    assert "fused CPU kernel" in model.describe()
 
 
 def test_scoring_follows_an_edit_that_a_model_class_makes(data, basicsr, monkeypatch):
@@ -289,7 +358,7 @@ TRAINING_EDITS = {
 @pytest.mark.parametrize(("kind", "edit"), TRAINING_EDITS.values(), ids=TRAINING_EDITS)
 def test_the_fast_training_step_follows_a_later_edit(kind, edit):
     network = kind(8, 1)
-    fast, before = speed_up_training(copy.deepcopy(network)), network(IMAGES).detach()
+    fast, before = with_cpu_kernels(copy.deepcopy(network)), network(IMAGES).detach()
     edit(fast), edit(network)
     ours, right = fast(IMAGES).detach(), network(IMAGES).detach()
     assert gap(ours, right) < 1e-5 < 1e-3 < gap(right, before)

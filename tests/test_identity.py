@@ -30,8 +30,8 @@ from torch import nn
 import lmlt_arch
 from lmlt_arch import LMLT
 from lmlt_arch.archs.lmlt_arch import WindowAttention
-from lmlt_arch.engine.derived import tune_any
-from lmlt_arch.engine.stock import stands_for
+from lmlt_arch.engine.fast_path import accelerate
+from lmlt_arch.engine.structure import stands_for
 from lmlt_arch.engine.training import ready_for_training
 from lmlt_arch.plugin.options.components import build_network
 
@@ -173,7 +173,7 @@ def test_a_subclass_exports_and_is_benched_against_its_own_forward(data, basicsr
     quick = ("--size", "9x9", "--against", "plain", "--rounds", 1, "--no-memory")
     text = basicsr("bench", "--weights", LATEST, *quick)
     ours = next(line for line in text.splitlines() if line.startswith("lmlt-arch"))
-    assert "fused CPU kernel" in text and float(ours.split()[-1]) < 1e-5
+    assert "its own forward" in text and float(ours.split()[-1]) < 1e-5
 
 
 def test_swinir_which_fixes_its_batch_exports_for_one_image(basicsr):
@@ -220,15 +220,11 @@ class Halved(WindowAttention):
         return super().attend(*qkv) / 2
 
 
-def test_the_fused_kernel_serves_a_subclass_until_its_trunk_changes():
+def test_a_subclass_runs_its_own_forward_on_itself():
     network = scrambled(Gated())
-    model = tune_any(network)
-    assert "fused CPU kernel" in model.describe()
-    assert 0 < gap(network(IMAGES.clone()), model(IMAGES)) < 1e-5 and network.seen is IMAGES
-    network.feats[0].lhsb.mfr[0].__class__ = Halved
-    assert "fused" not in model.describe() and "unchanged layers" in model.describe()
-    assert 0 < gap(model(IMAGES), network(IMAGES)) < 1e-5
-    assert all(type(module) is stands_for(module) for module in network.modules())
+    expected, model = network(IMAGES.clone()), accelerate(network)
+    assert model is network and "its own forward" in model.describe()
+    assert torch.equal(model(IMAGES), expected) and network.seen is IMAGES
 
 
 @pytest.mark.parametrize("kernel", ["auto", "triton"])

@@ -6,12 +6,11 @@ import tracemalloc
 import numpy as np
 import pytest
 import torch
-from helpers import enlarger, photo, scrambled
+from helpers import enlarger, fast, photo, scrambled
 from test_kernel_guards import request
 
 from lmlt_arch import LMLT, ESCANet
 from lmlt_arch.engine.cpu import native
-from lmlt_arch.engine.tuned import tune
 from lmlt_arch.upscaling.pixels import as_batch, upscale_pixels
 
 
@@ -21,7 +20,7 @@ def test_painting_gives_the_rounded_output(build, monkeypatch):
     chance = random.Random(build)
     for case in range(16):
         kind, dtype = (LMLT, ESCANet)[case % 2], (np.uint8, np.uint16)[case // 2 % 2]
-        model, white = tune(scrambled(kind(8, 1, scale=chance.randint(1, 4)))), np.iinfo(dtype).max
+        model, white = fast(scrambled(kind(8, 1, scale=chance.randint(1, 4)))), np.iinfo(dtype).max
         shape = (chance.randint(1, 150), chance.randint(1, 150), 1 + case // 4)
         pixels = np.random.default_rng(case).integers(1, white, shape, dtype)
         colours = 1 if shape[2] < 3 else 3
@@ -33,13 +32,13 @@ def test_painting_gives_the_rounded_output(build, monkeypatch):
 
 
 def test_an_edited_network_is_painted_as_it_computes():
-    model = tune(enlarger())
+    model = fast(enlarger())
     model.to_img.register_forward_hook(lambda *call: torch.full_like(call[2], 0.2))
     assert (upscale_pixels(model, photo(9, 9)) == 51).all()
 
 
 def test_the_kernel_holds_no_floats_of_the_output():
-    model, pixels = tune(enlarger(4)), photo(256, 256)
+    model, pixels = fast(enlarger(4)), photo(256, 256)
     upscale_pixels(model, pixels[:8, :8])
     tracemalloc.start()
     size = upscale_pixels(model, pixels).nbytes
@@ -54,7 +53,7 @@ def test_the_kernel_holds_no_floats_of_the_output():
 def test_progress_is_told_inside_one_image(kind, build, monkeypatch):
     monkeypatch.setenv("LMLT_ARCH_KERNEL", build)
     told = []
-    upscale_pixels(tune(scrambled(kind(36, 6, scale=1))), photo(768, 400), progress=told.append)
+    upscale_pixels(fast(scrambled(kind(36, 6, scale=1))), photo(768, 400), progress=told.append)
     assert told == sorted(told) and told[-1] <= 1 and any(0 < share < 1 for share in told)
 
 

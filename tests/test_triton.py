@@ -1,38 +1,36 @@
-"""The Triton kernel against float64: on a card if there is one, or in Triton's interpreter."""
+"""The training kernel against float64: on a GPU if there is one, or in Triton's interpreter."""
 
 import copy
-import json
-import os
+import importlib
 import random
-import sys
-from pathlib import Path
 
 import pytest
 import torch
-from helpers import answer_key, gap, process, scrambled
+from helpers import gap, scrambled
 from torch._subclasses import FakeTensorMode
 
-from lmlt_arch import LMLT, ESCANet
+from lmlt_arch import LMLT
 from lmlt_arch.analysis.bench.plain import Plain
 from lmlt_arch.archs.lmlt_arch import Variant, WindowAttention
 from lmlt_arch.engine.gpu import attention
+from lmlt_arch.engine.gpu.support import unsupported_reason
 from lmlt_arch.engine.tf32 import without_tf32
 from lmlt_arch.engine.training import ready_for_training
-from lmlt_arch.engine.tuned import tune
 from lmlt_arch.families.lmlt import plain
 
 pytest.importorskip("triton")
+importlib.import_module("lmlt_arch.engine.gpu.operators")
 TOLERANCE = {torch.float32: 1e-5, torch.float16: 5e-3, torch.bfloat16: 4e-2}
 
 
 @pytest.fixture(autouse=True)
-def true_float32():
+def true_float32(quick_interpreter):
     with without_tf32():
         yield
 
 
 def level(channels, device):
-    assert attention.obstacle(device) is None
+    assert unsupported_reason(device) is None
     layer = scrambled(WindowAttention(channels, Variant(), 0, 0))
     layer.qkv.weight.mul_(3)  # a softmax that is far from even
     right = copy.deepcopy(layer).double().requires_grad_()
@@ -76,19 +74,6 @@ def test_a_network_trains_on_the_float64_gradients(device):
         assert gap(ours.grad.cpu(), theirs.grad) < 1e-4 * max(float(theirs.grad.abs().max()), 1)
 
 
-def test_the_back_end_serves_only_on_request(device, monkeypatch):
-    network, images = scrambled(LMLT(60, 1, scale=2)), torch.rand(1, 3, 9, 40)
-    expected, model = answer_key(network, images), tune(network).to(device)
-    assert "Triton" not in model.describe()
-    monkeypatch.setenv("LMLT_ARCH_KERNEL", "triton")
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
-        assert gap(model(images.to(device)).cpu(), expected) < 1e-4
-    assert [event.name for event in profile.events()].count("lmlt_arch::window_attention") == 4
-    assert "Triton" in model.describe() and type(network.feats[0].lhsb.mfr[0]) is WindowAttention
-    for other in (ESCANet(8, 1), LMLT(8, 1, heads=2), LMLT(8, 1, position="rpe"), LMLT(132, 1)):
-        assert "Triton" not in tune(other.to(device)).describe()
-
-
 def test_an_edit_after_the_swap_is_honoured(device):
     layer, right = level(9, device)
     for each in (layer, right):
@@ -109,17 +94,6 @@ def test_the_operator_is_fit_for_the_compiler(device):
     assert promised.stride() == layer(x).stride()
 
 
-def test_a_card_that_is_too_old_is_named(monkeypatch):
+def test_a_gpu_that_is_too_old_is_named(monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (7, 5))
-    assert "8.0" in attention.obstacle.__wrapped__(torch.device("cuda"))
-
-
-def test_it_compiles_for_ampere_and_hopper():
-    cases = ["80:9:float32", "80:21:bfloat16", "90:15:float16", "90:21:bfloat16"]
-    script, environment = Path(__file__).with_name("triton_builds.py"), dict(os.environ)
-    del environment["TRITON_INTERPRET"]
-    lines = process(sys.executable, script, *cases, env=environment).splitlines()
-    builds = [json.loads(line) for line in lines if line.startswith("{")]
-    assert [build["target"] for build in builds] == ["sm_80"] * 4 + ["sm_90"] * 4
-    assert all(build["matrix_instructions"] for build in builds)
-    assert max(build["shared_bytes"] for build in builds) <= 99 * 1024  # what an RTX 3090 allows
+    assert "8.0" in unsupported_reason.__wrapped__(torch.device("cuda"))

@@ -1,6 +1,9 @@
-"""Compiles the kernels for cards that are not here, from the arguments of real launches.
+"""Compiles the kernels for GPUs that are not here, from the arguments of real launches.
 
-Usage: python triton_builds.py CAPABILITY:CHANNELS:DTYPE...   It prints a JSON line for each build.
+Usage: python triton_builds.py CAPABILITY:WHAT:DTYPE...
+
+WHAT is a size such as LMLT_Large_x4, for inference, or the channels of one level of attention, for
+training. It prints a JSON line for each build.
 """
 
 import json
@@ -8,18 +11,21 @@ import re
 import subprocess
 import sys
 import tempfile
+import time
 
 import torch
 import triton
 from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
+from lmlt_arch import LMLT, ESCANet
 from lmlt_arch.archs.lmlt_arch import Variant
-from lmlt_arch.engine.gpu import operators
+from lmlt_arch.engine.gpu import escanet, lmlt, operators
 from lmlt_arch.engine.gpu.attention import TritonAttention
+from lmlt_arch.recipes.table import RECIPES
 
 
-class AbsentCard:
+class AbsentGpu:
     capability = 0
 
     def get_current_device(self):
@@ -33,7 +39,11 @@ class AbsentCard:
 
 
 def build_only(function, *arguments, run=JITFunction.run, **settings):
+    start = time.monotonic()
     built = run(function, *arguments, **settings | {"warmup": True})
+    if built.hash in seen:
+        return
+    seen.add(built.hash)
     with tempfile.NamedTemporaryFile() as cubin:
         cubin.write(built.asm["cubin"])
         cubin.flush()
@@ -44,19 +54,37 @@ def build_only(function, *arguments, run=JITFunction.run, **settings):
         "kernel": built.name,
         "target": re.search(r"\.target (sm_\d+)", built.asm["ptx"])[1],
         "matrix_instructions": "mma" in built.asm["ptx"],
+        "wide_async_loads": bool(re.search(r"cp\.async\.cg.*, (16|0x10)", built.asm["ptx"])),
         "shared_bytes": built.metadata.shared,
         "registers": int(usage["REG"]),
         "spilled_bytes": int(usage["STACK"]),
+        "seconds": round(time.monotonic() - start, 1),
     }
     print(json.dumps(record), flush=True)
 
 
-card, JITFunction.run = AbsentCard(), build_only
-triton.runtime.driver.set_active(card)
-for case in sys.argv[1:]:
-    capability, channels, dtype = case.split(":")
-    card.capability, c = int(capability), int(channels)
-    x = torch.rand(2, 64, 64, 4 * c).permute(0, 3, 1, 2)[:, :c]
-    weights = TritonAttention(c, Variant(), 0, 0)._weights(c)
-    output = operators.window_attention(x, weights, getattr(torch, dtype))
+def train(channels, dtype):
+    x = torch.rand(2, 64, 64, 4 * channels).permute(0, 3, 1, 2)[:, :channels]
+    weights = TritonAttention(channels, Variant(), 0, 0)._weights(channels)
+    output = operators.window_attention(x, weights, dtype)
     output.backward(torch.zeros_like(output))
+
+
+@torch.no_grad()
+def infer(size, dtype):
+    """On several shapes and in strips, none of which may need a build of its own."""
+    options = dict(RECIPES[size].network_g)
+    if options.pop("type") == "LMLT":
+        fused = lmlt.Fused(LMLT(**options), dtype, max_pixels=3 * 64 * 64)
+    else:
+        fused = escanet.Fused(ESCANet(**options), dtype)
+    for shape in ((1, 3, 1, 1), (2, 3, 64, 16), (1, 3, 131, 77)):
+        list(fused(torch.rand(shape)))
+
+
+gpu, seen, JITFunction.run = AbsentGpu(), set(), build_only
+triton.runtime.driver.set_active(gpu)
+for case in sys.argv[1:]:
+    capability, what, precision = case.split(":")
+    gpu.capability, dtype = int(capability), getattr(torch, precision)
+    train(int(what), dtype) if what.isdigit() else infer(what, dtype)

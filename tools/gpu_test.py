@@ -1,4 +1,4 @@
-"""Runs every GPU test and benchmark within ten minutes, and writes results/gpu-report.md."""
+"""Runs every GPU test and benchmark within 25 minutes, and writes results/gpu-report.md."""
 
 import argparse
 import importlib.util
@@ -19,11 +19,10 @@ from PIL import Image
 
 from lmlt_arch.analysis.bench.tables import machine
 from lmlt_arch.engine.cards import why_no_gpu
-from lmlt_arch.engine.gpu.attention import obstacle
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 REPORT = Path("results/gpu-report.md")
-SECONDS = 570  # what is still running then is stopped, and reported as unfinished
+SECONDS = 1500  # what is still running then is stopped, and reported as unfinished
 
 
 class Part(NamedTuple):
@@ -34,39 +33,30 @@ class Part(NamedTuple):
 
 def parts(device: torch.device) -> list[Part]:
     """The most telling come first. On the CPU they are cut down to a rehearsal."""
-    on_card = device.type == "cuda"
-    cards = os.environ.get(
+    on_gpu = device.type == "cuda"
+    gpus = os.environ.get(
         "CUDA_VISIBLE_DEVICES", ",".join(map(str, range(torch.cuda.device_count())))
     )
     tests = (
         f"pytest {shlex.quote(str(REPOSITORY / 'tests'))} -m gpu -q --tb=short -p no:cacheprovider"
     )
     tests += f" -n {min(os.cpu_count() or 1, 4)}" * bool(importlib.util.find_spec("xdist"))
-    inference = "lmlt_arch bench --against plain " + ("--rounds 15" if on_card else "--size 64x64")
-    both = f"{inference} --model LMLT_Large_x4 ESCANet_Base_x4"
-    large, escanet = (f"options/train_{name}.yml" for name in ("LMLT_Large_x2", "ESCANet_Base_x4"))
-    forced = "--force_yml datasets:val=~"
-    training = f"{forced} train:precision=bfloat16"
-    if not on_card:
-        training += " datasets:train:batch_size_per_gpu=1 network_g:n_blocks=1 train:compile=false"
-    triton = Part(
-        "Inference on the Triton kernel",
-        f"{inference} --model LMLT_Large_x4 --precision bfloat16",
-        {"LMLT_ARCH_KERNEL": "triton"},
-    )
+    inference = "lmlt_arch bench --against plain"
+    inference += " --rounds 15" if on_gpu else " --size 64x64 --model LMLT_Tiny_x4 ESCANet_Base_x4"
+    large, forced = "options/train_LMLT_Large_x2.yml", "--force_yml datasets:val=~"
+    training = f"lmlt_arch bench --train -opt {large} {forced} train:compile=auto train:kernel=auto"
+    if not on_gpu:
+        training += " datasets:train:batch_size_per_gpu=1 network_g:n_blocks=1"
     return [
-        Part("Tests", tests, {"LMLT_ARCH_TEST_GPUS": cards if on_card else ""}),
+        Part("Tests", tests, {"LMLT_ARCH_TEST_GPUS": gpus if on_gpu else ""}),
+        Part("Inference in float16", f"{inference} --precision float16"),
+        Part("Inference in float32", f"{inference} --no-memory"),
+        Part("Inference without kernels", f"{inference} --no-memory", {"LMLT_ARCH_KERNEL": "off"}),
         Part("Option files", "lmlt_arch init ."),
-        Part("Data", "lmlt_arch prepare photos --out datasets/DIV2K --scale 2 4 --lmdb"),
+        Part("Data", "lmlt_arch prepare photos --out datasets/DIV2K --scale 2 --lmdb"),
+        Part("Training LMLT-Large by default", f"{training} train:precision=float32"),
+        Part("Training LMLT-Large in bfloat16", f"{training} train:precision=bfloat16"),
         Part("Loader", f"lmlt_arch bench --loader {large} {forced}"),
-        Part("Training LMLT-Large", f"lmlt_arch bench --train -opt {large} {training}"),
-        Part("Inference in bfloat16", f"{both} --precision bfloat16"),
-        *([] if obstacle(device) else [triton]),
-        Part("Inference in float32", f"{both} --no-memory"),
-        Part(
-            "Training ESCANet",
-            f"lmlt_arch bench --train -opt {escanet} {training} train:compile=false",
-        ),
     ]
 
 

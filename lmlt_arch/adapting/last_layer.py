@@ -15,8 +15,8 @@ from torch.nn import functional as F
 from lmlt_arch.adapting.resizing import resized
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.data.bicubic import downscale, trim
+from lmlt_arch.engine.fast_path import accelerate
 from lmlt_arch.engine.geometry import mirror_to_multiple
-from lmlt_arch.engine.tuned import tune
 from lmlt_arch.families.family import Family
 from lmlt_arch.images.pictures import Pixels
 from lmlt_arch.upscaling.pixels import as_batch
@@ -36,12 +36,12 @@ class LastLayer:
         self.network = resized(family, trained, upscaling_factor=scale)
         self.layer = family.last_layer_of(self.network)
         self.channels = self.layer.out_channels // scale**2
-        # As a network whose last layer hands on its input, the body runs on the tuned path.
+        # As a network whose last layer hands on its input, the body runs on the fast path.
         self.spread = math.ceil(math.sqrt(self.layer.in_channels / self.channels))
         body = resized(family, trained, upscaling_factor=self.spread)
         nn.init.dirac_(family.last_layer_of(body).weight)
         nn.init.zeros_(family.last_layer_of(body).bias)
-        self.body = tune(body)
+        self.body = accelerate(body)
         self.unknowns = self.layer.weight[0].numel() + 1
         shape = (self.unknowns, self.unknowns + self.layer.out_channels)
         self.sums = self.layer.weight.new_zeros(shape, dtype=torch.float64)

@@ -4,7 +4,7 @@ import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 
-from lmlt_arch.common.precisions import PRECISION_NAMES
+from lmlt_arch.common.precisions import AUTO, PRECISION_NAMES
 from lmlt_arch.plugin.preflight.request import Request
 
 
@@ -89,9 +89,11 @@ def add_device(parser: ArgumentParser) -> None:
     )
 
 
-def add_precision(parser: ArgumentParser) -> None:
+def add_precision(parser: ArgumentParser, default: str = "float32") -> None:
+    meaning = ": float16 for 8-bit results on a GPU, else float32" if default == AUTO else ""
+    choices = dict.fromkeys((default, *PRECISION_NAMES))
     parser.add_argument(
-        "--precision", choices=PRECISION_NAMES, default="float32", help="default: float32"
+        "--precision", choices=choices, default=default, help=f"(default: {default}{meaning})"
     )
 
 

@@ -1,4 +1,4 @@
-"""Time the tuned path against the plain network and other runtimes."""
+"""Time the fast path against the plain network and other runtimes."""
 
 import json
 from argparse import ArgumentParser, Namespace

@@ -76,7 +76,7 @@ def _score(comparison: "Comparison", chosen: "list[Model]", scale: int, prefix: 
 
     from lmlt_arch.analysis.compare import Result
     from lmlt_arch.data.bicubic import downscale, enlarge
-    from lmlt_arch.engine.derived import tune_any
+    from lmlt_arch.engine.fast_path import accelerate
     from lmlt_arch.images.pictures import Pixels
     from lmlt_arch.plugin.scores import standard_scores
     from lmlt_arch.upscaling.pixels import upscale_pixels
@@ -89,4 +89,4 @@ def _score(comparison: "Comparison", chosen: "list[Model]", scale: int, prefix: 
     small = downscale(comparison.truth, scale)
     add("Bicubic", enlarge(small, scale))
     for model in tqdm(chosen, unit="model", leave=False, disable=None):
-        add(model.label, upscale_pixels(tune_any(model.network), small))
+        add(model.label, upscale_pixels(accelerate(model.network), small))

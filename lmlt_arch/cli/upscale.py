@@ -18,6 +18,7 @@ from lmlt_arch.cli.arguments import (
 )
 from lmlt_arch.cli.console import Console
 from lmlt_arch.common.errors import UserError
+from lmlt_arch.common.precisions import AUTO
 from lmlt_arch.images.formats import DEFAULT_QUALITY, FORMATS, MAX_PIXELS, format_of
 from lmlt_arch.upscaling.targets import SAME_FORMAT, Naming, plan_outputs
 from lmlt_arch.upscaling.wishes import Wishes
@@ -66,7 +67,7 @@ def configure(parser: ArgumentParser) -> None:
     add("--ensemble", action="store_true", help="average eight flips and turns")
     add_max_pixels(parser, MAX_PIXELS)
     add_device(parser)
-    add_precision(parser)
+    add_precision(parser, AUTO)
 
 
 def _factor(text: str) -> float:
@@ -144,7 +145,7 @@ def _models(args: Namespace, console: Console) -> "ModelFor":
 
 
 def _load(args: Namespace, console: Console, weights: str | None) -> "nn.Module":
-    from lmlt_arch.engine.derived import tune_any
+    from lmlt_arch.engine.fast_path import accelerate
     from lmlt_arch.engine.geometry import geometry_of
     from lmlt_arch.engine.placing import placed
     from lmlt_arch.plugin.rebuilding import rebuild
@@ -154,8 +155,11 @@ def _load(args: Namespace, console: Console, weights: str | None) -> "nn.Module"
     scale = geometry_of(rebuilt.network).scale
     if args.scale not in (None, scale):
         raise UserError(f"--scale is {args.scale}, but {rebuilt.name} enlarges by {scale}.")
-    model = tune_any(placed(rebuilt.network, args.device), args.precision)
+    model = accelerate(placed(rebuilt.network, args.device), args.precision)
     apart = ", each channel on its own" * (picture_channels(model) == 1)
     console.say(f"Weights: {rebuilt.label}.")
-    console.say(f"Enlarging by {scale} with {model.describe()}{apart}.")
+    path = model.describe(eight_bits=True)
+    if path != model.describe():
+        path += ", or in float32 for more than 8 bits"
+    console.say(f"Enlarging by {scale} with {path}{apart}.")
     return model

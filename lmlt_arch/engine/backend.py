@@ -1,28 +1,106 @@
-"""What the tuned path asks of a back end."""
+"""What the fast path asks of a back end."""
 
-from typing import Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
 
+import torch
 from torch import Tensor
 
 from lmlt_arch.engine.canvas import Canvas
-from lmlt_arch.engine.stock import Stock
+from lmlt_arch.engine.devices import arithmetic
+from lmlt_arch.engine.gpu.graphs import GraphCache
+from lmlt_arch.engine.structure import Unmodified
+from lmlt_arch.families.family import scale_of
+
+MAX_GPU_PIXELS = 1 << 21  # of the input that is worked on at once. 1920x1080 fits
 
 
-class Backend(Protocol):
-    """It is offered only networks that are unedited, in eval mode, and not being observed."""
+class Backend(ABC):
+    """One way to run one network at one precision.
 
-    def covers(self, stock: Stock) -> bool: ...
+    The network is unmodified, in eval mode and unobserved. Its weights may take new values between
+    calls, and after any other change the back end is built again. Where the machine lacks something
+    that it needs, it raises an error that says what.
+    """
 
-    def run(self, stock: Stock, images: Tensor, precision: str) -> Tensor: ...
+    name: str  # for the log
+    compiles = False  # whether its first call waits for a compiler
 
-    def paint(self, stock: Stock, images: Tensor, precision: str, canvas: Canvas) -> None:
-        """As `run`, for one picture, and where it can without holding all of it in floats."""
+    def __init__(self, found: Unmodified, precision: str) -> None:
+        self.found, self.wanted = found, precision
 
-    def describe(self, stock: Stock, precision: str) -> str:
+    @staticmethod
+    @abstractmethod
+    def covers(found: Unmodified) -> bool:
+        """Whether it implements this network on this device. Every call asks, so it is quick."""
+
+    @staticmethod
+    def takes(found: Unmodified, images: Tensor | None, first_call: bool) -> bool:
+        """Whether it suits this input. None stands for a typical one, for the log."""
+        return True
+
+    @property
+    def precision(self) -> str:
+        """The one that it computes in, which is float32 where the wanted one is not available."""
+        return self.wanted if self.found.device.type == "cuda" else "float32"
+
+    @abstractmethod
+    def run(self, images: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def write_into(self, images: Tensor, canvas: Canvas) -> None:
+        """As `run`, for one image, and where it can without holding all of the output in floats."""
+
+    def describe(self) -> str:
         """For the log, where it follows "with"."""
+        return f"{self.name} on {self.found.device}, {in_precision(self.wanted, self.precision)}"
 
 
-def in_precision(wanted: str, available: bool) -> str:
-    if available or wanted == "float32":
-        return f"in {wanted}"
-    return f"in float32 ({wanted} is not available on this path)"
+class StripBackend(Backend):
+    """Computes the output in horizontal strips. On CUDA, it replays shapes that come again."""
+
+    def __init__(self, found: Unmodified, precision: str) -> None:
+        super().__init__(found, precision)
+        self.graphs = GraphCache()
+
+    @abstractmethod
+    def strips(self, images: Tensor) -> Iterator[Tensor]:
+        """The output from the top. It may be one strip."""
+
+    @property
+    def autocast_precision(self) -> str:
+        return self.precision
+
+    def run(self, images: Tensor) -> Tensor:
+        pixels = self.found.padded_pixels(images)
+        if self.graphs.takes(images, pixels):
+            return self.graphs.run(self._compute, images, pixels)
+        return self._compute(images)
+
+    def write_into(self, images: Tensor, canvas: Canvas) -> None:
+        if self.graphs.takes(images, self.found.padded_pixels(images)):
+            return canvas.write([self.run(images)])
+        with torch.no_grad(), arithmetic(images.device, self.autocast_precision):
+            canvas.write(self.strips(images))
+
+    def _compute(self, images: Tensor) -> Tensor:
+        (n, c, h, w), scale = images.shape, scale_of(self.found.network)
+        step = max(MAX_GPU_PIXELS // self.found.padded_pixels(images[:1]), 1)
+        shape, output = (n, c, h * scale, w * scale), None
+        with torch.no_grad(), arithmetic(images.device, self.autocast_precision):
+            for first in range(0, n, step):
+                top = 0
+                for strip in self.strips(images[first : first + step]):
+                    if strip.shape == shape:
+                        return strip.to(images.dtype).contiguous()
+                    output = images.new_empty(shape) if output is None else output
+                    output[first : first + step, :, top : top + strip.shape[2]] = strip
+                    top += strip.shape[2]
+        assert output is not None
+        return output
+
+
+def in_precision(wanted: str, used: str) -> str:
+    if wanted == used:
+        return f"in {used}"
+    return f"in {used} ({wanted} is not available on this path)"

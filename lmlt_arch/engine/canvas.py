@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 Progress = Callable[[float], None]  # is told the share of the work that is done
+_BAND_PIXELS = 1 << 22  # that are converted at once: a whole plane may be a gigabyte
 
 
 @dataclass(frozen=True)
@@ -16,18 +18,25 @@ class Canvas:
     pixels: NDArray[Any]  # (H, W, 1 to 4): grey or RGB, and then alpha, which is left alone
     progress: Progress | None = None
 
-    def paint(self, strips: Iterable[Tensor]) -> None:
-        """The network's output, from the top. It is overwritten: a plane may be a gigabyte."""
-        (height, _, channels), top = self.pixels.shape, 0
+    def write(self, strips: Iterable[Tensor]) -> None:
+        """Takes the network's output, from the top, and may overwrite it."""
+        (height, width, channels), top = self.pixels.shape, 0
         for strip in strips:
-            planes = strip.flatten(0, 1).float()
-            if channels < 3:
-                planes = planes.mean(0, keepdim=True)
-            rows = self.pixels[top : top + strip.shape[2]]
-            for channel, plane in enumerate(planes.clamp_(0, 1)):
-                if rows.dtype.kind != "f":
-                    plane.mul_(int(np.iinfo(rows.dtype).max)).round_()
-                rows[..., channel] = plane.cpu().numpy()
-            top += strip.shape[2]
+            for band in strip.flatten(0, 1).split(max(_BAND_PIXELS // width, 1), dim=1):
+                band = band.float().mean(0, keepdim=True) if channels < 3 else band.float()
+                band.clamp_(0, 1)
+                if self.pixels.dtype.kind != "f":
+                    band.mul_(int(np.iinfo(self.pixels.dtype).max)).round_()
+                self._store(band, self.pixels[top : top + band.shape[1], :, : len(band)])
+                top += band.shape[1]
             if self.progress:
                 self.progress(top / height)
+
+    @staticmethod
+    def _store(planes: Tensor, rows: NDArray[Any]) -> None:
+        if planes.is_cpu:
+            for channel, plane in enumerate(planes):  # NumPy is slow along an axis of three
+                rows[..., channel] = plane.numpy()
+        else:  # a GPU interleaves the channels, and sends a quarter of the bytes for 8 bits
+            dtype = torch.uint8 if rows.dtype == np.uint8 else planes.dtype
+            rows[...] = planes.to(dtype).permute(1, 2, 0).contiguous().cpu().numpy()

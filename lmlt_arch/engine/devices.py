@@ -18,7 +18,9 @@ def arithmetic(device: torch.device, precision: str) -> Iterator[None]:
     if device.type != "cuda":
         yield
         return
-    with without_tf32(), torch.autocast("cuda", PRECISIONS[precision], precision != "float32"):
+    # A cached cast would outlive the call inside a caller's autocast, and go stale in a graph.
+    half = precision != "float32"
+    with without_tf32(), torch.autocast("cuda", PRECISIONS[precision], half, cache_enabled=False):
         yield
 
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from lmlt_arch.common.errors import UserError, blamed_on
-from lmlt_arch.engine.mixins import mixed_in
+from lmlt_arch.engine.forward_override import ForwardOverride
 from lmlt_arch.families import family_of, family_of_class
 
 _KEY = "_lmlt_arch_geometry"
@@ -86,18 +86,18 @@ def mirror_to_multiple(x: Tensor, multiple: int) -> Tensor:
     return x
 
 
-class _Padded(nn.Module):
+class _Padded(ForwardOverride):
     """SwinIR takes only whole windows. BasicSR pads for it in the model class, not the network."""
 
-    def forward(self, x: Tensor) -> Tensor:
-        (h, w), (_, scale, multiple) = x.shape[-2:], geometry_of(self)
-        return super().forward(mirror_to_multiple(x, multiple))[..., : h * scale, : w * scale]
+    def __call__(self, x: Tensor) -> Tensor:
+        (h, w), (_, scale, multiple) = x.shape[-2:], geometry_of(self.network)
+        return self.own_forward(mirror_to_multiple(x, multiple))[..., : h * scale, : w * scale]
 
 
 def any_size(network: nn.Module, geometry: Geometry) -> nn.Module:
-    """The network, or a twin of it, that knows its geometry and takes images of any size."""
-    if family_of_class(type(network)):
-        return network
-    twin = mixed_in(network, _Padded) if geometry.multiple > 1 else network
-    vars(twin)[_KEY] = geometry
-    return twin
+    """Makes the network, in place, know its geometry and take images of any size."""
+    if not family_of_class(type(network)):
+        vars(network)[_KEY] = geometry
+        if geometry.multiple > 1:
+            _Padded(network).install()
+    return network

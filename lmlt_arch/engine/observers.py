@@ -1,6 +1,7 @@
 """What would notice if a network's modules and operators were not called one by one."""
 
 from collections.abc import Iterable
+from operator import attrgetter
 
 import torch
 from torch import Tensor, nn
@@ -24,7 +25,7 @@ def operators_are_observed() -> bool:
 
 
 def needs_gradients(x: Tensor, weights: Iterable[Tensor]) -> bool:
-    return torch.is_grad_enabled() and any(t.requires_grad for t in (x, *weights))
+    return torch.is_grad_enabled() and any(map(attrgetter("requires_grad"), (x, *weights)))
 
 
 def is_hooked(module: nn.Module) -> bool:

@@ -7,8 +7,8 @@ import torch
 from torch import nn
 
 from lmlt_arch.common.errors import first_line
-from lmlt_arch.engine.derived import tune_any
 from lmlt_arch.engine.devices import pick_device
+from lmlt_arch.engine.fast_path import FastPath
 from lmlt_arch.engine.geometry import geometry_of
 
 APPLE_GPU = "mps"
@@ -36,5 +36,5 @@ def placed(network: nn.Module, name: str | torch.device) -> nn.Module:
 def _gap(on_cpu: nn.Module, on_gpu: nn.Module) -> float:
     shape = (1, geometry_of(on_cpu).channels, *_TRIAL_SIZE)
     image = 0.4 + 0.2 * torch.rand(shape, generator=torch.Generator().manual_seed(0))
-    result = tune_any(on_gpu)(image.to(APPLE_GPU, copy=True)).cpu()
-    return float((result - tune_any(on_cpu)(image)).abs().max())
+    result = FastPath(on_gpu.eval(), "float32")(image.to(APPLE_GPU, copy=True)).cpu()
+    return float((result - FastPath(on_cpu.eval(), "float32")(image)).abs().max())

@@ -1,6 +1,5 @@
 """Classes that take a module's place and compute the same."""
 
-import copy
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -9,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from lmlt_arch.families.family import Family
+from lmlt_arch.families.shallow_copy import shallow_copy
 
 StandIns = Mapping[nn.Module, type[nn.Module]]
 
@@ -47,14 +47,12 @@ def standing_in(stand_ins: StandIns) -> Iterator[None]:
         put_in(before)
 
 
-def twin_with(module: nn.Module, stand_ins: StandIns) -> nn.Module:
-    """With the same weights. The network keeps its own modules, for its own forward."""
+def shallow_copy_with(module: nn.Module, stand_ins: StandIns) -> nn.Module:
+    """A copy with the same weights. The network keeps its own modules, for its own forward."""
     children = {
-        name: child if child is None else twin_with(child, stand_ins)
+        name: child if child is None else shallow_copy_with(child, stand_ins)
         for name, child in module._modules.items()
     }
     if module not in stand_ins and children == module._modules:
         return module
-    twin = copy.copy(module)
-    twin.__class__, twin._modules = stand_ins.get(module, type(module)), children
-    return twin
+    return shallow_copy(module, stand_ins.get(module), children)

@@ -67,7 +67,6 @@ class Family(Generic[N]):
     # For the fast back ends.
     packing: Packing[N] | None = None
     striping: Striping[N] | None = None
-    source_digest: str = ""  # of the arch file that they implement: see engine/stock_code.py
     training_settings: frozenset[str] = frozenset()  # attributes with no effect in eval mode
 
     @property

@@ -39,15 +39,6 @@ def enlarged(
     return (out for _, out in with_neighbours(_unrounded(last, images), strips, scale))
 
 
-def joined(strips: Iterable[Tensor], images: Tensor, scale: int) -> Tensor:
-    n, c, h, w = images.shape
-    output, top = images.new_empty(n, c, h * scale, w * scale), 0
-    for part in strips:
-        output[:, :, top : top + part.shape[2]] = part
-        top += part.shape[2]
-    return output
-
-
 def _unrounded(layer: Operator, images: Tensor) -> Operator:
     """Half precision has too few digits for the pixels, on the way in and out."""
     return torch.autocast(images.device.type, enabled=False)(layer)

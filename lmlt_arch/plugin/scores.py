@@ -1,6 +1,7 @@
 """What a finished test leaves behind: scores.json, and a table beside the paper's figures."""
 
 import json
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,7 @@ def standard_scores(result: Pixels, truth: Pixels, scale: int) -> tuple[float, f
 
 def _cost(network: nn.Module, plan: Plan) -> int | None:
     try:
-        sized = any_size(network, plan.geometry) if plan.geometry else network
+        sized = any_size(deepcopy(network), plan.geometry) if plan.geometry else network
         return multiply_adds(sized, *paper_input(plan.opt["scale"]))
     except Exception:  # the scores matter more than a network that cannot be counted
         return None

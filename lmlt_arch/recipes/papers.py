@@ -3,23 +3,34 @@
 import csv
 from importlib import resources
 
+import torch
 from torch import nn
 
-from lmlt_arch.engine.stock import Stock, examine
+from lmlt_arch.engine.fast_path import FastPath
+from lmlt_arch.engine.structure import Unmodified, examine
 from lmlt_arch.recipes.table import RECIPES
 
 
 def identify(network: nn.Module) -> str | None:
     """The name of the recipe that builds this network, whatever the run was called."""
-    stock = examine(network)
-    if not isinstance(stock, Stock):
+    found = examine(network)
+    if not isinstance(found, Unmodified):
         return None
-    found = stock.options | {"type": stock.family.name}
+    options = found.options | {"type": found.family.name}
     for name, recipe in RECIPES.items():
-        wanted = {"in_chans": 3} | stock.family.variant._field_defaults | recipe.network_g
-        if all(wanted.get(key) == value for key, value in found.items()):
-            return name
+        wanted = {"in_chans": 3} | found.family.variant._field_defaults | recipe.network_g
+        if all(wanted.get(key) == value for key, value in options.items()):
+            return name if _code_is_published(found) else None
     return None
+
+
+def _code_is_published(found: Unmodified) -> bool:
+    """Whether the CPU's back ends, which restate the arch file, still agree with it."""
+    sizes = {k: v for k, v in found.options.items() if k not in found.family.variant._fields}
+    with torch.random.fork_rng(devices=[]):
+        path = FastPath(found.family.network(**sizes).eval(), "float32")
+    path.describe()
+    return not any(path.faults.values())
 
 
 def paper_scores(recipe: str | None) -> dict[str, dict[str, float]]:

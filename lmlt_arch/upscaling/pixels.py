@@ -10,18 +10,21 @@ from torch import Tensor, nn
 
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.engine.canvas import Canvas, Progress
+from lmlt_arch.engine.fast_path import FastPath
 from lmlt_arch.engine.geometry import geometry_of
-from lmlt_arch.engine.tuned import painter
 from lmlt_arch.images.opencv import cv2
 from lmlt_arch.images.pictures import Pixels
 
 _BAND = 512
 
 
-def as_batch(pixels: Pixels, channels: int = 3) -> Tensor:
+def as_batch(pixels: Pixels, channels: int = 3, device: torch.device | None = None) -> Tensor:
     """(H, W, 1 or 3) to float32 (1, 3, H, W) in 0 to 1. For one channel, each is an image."""
-    planes = pixels.transpose(2, 0, 1).astype(np.float32, order="C")
-    values = torch.from_numpy(planes).div_(_white(pixels.dtype))
+    if device and device.type != "cpu" and pixels.dtype == np.uint8:  # a GPU converts faster
+        planes = torch.tensor(np.ascontiguousarray(pixels), device=device).permute(2, 0, 1).float()
+    else:
+        planes = torch.from_numpy(pixels.transpose(2, 0, 1).astype(np.float32, order="C"))
+    values = planes.to(device).div_(_white(pixels.dtype))
     return values[:, None] if channels == 1 else values.expand(1, 3, -1, -1)
 
 
@@ -42,17 +45,21 @@ def upscale_pixels(
     """(H, W, 1 to 4) to the same channels and type."""
     (height, width, channels), has_alpha = pixels.shape, pixels.shape[2] in (2, 4)
     colour = _bleed(pixels[..., :-1], pixels[..., -1]) if has_alpha else pixels
-    batch = as_batch(colour, picture_channels(model)).to(next(model.parameters())).contiguous()
-    if not ensemble and (paint := painter(model, batch)):
+    weight = next(model.parameters())
+    batch = as_batch(colour, picture_channels(model), weight.device).to(weight.dtype).contiguous()
+    path, eight_bits = model.forward, pixels.dtype == np.uint8
+    backend = path.backend_for(batch, eight_bits) if isinstance(path, FastPath) else None
+    if backend and not ensemble:
         scale = geometry_of(model).scale
         result = np.empty((height * scale, width * scale, channels), pixels.dtype)
-        paint(Canvas(result, progress))
+        backend.write_into(batch, Canvas(result, progress))
     else:
-        output = self_ensemble(model, batch, progress) if ensemble else model(batch)
+        forward = backend.run if backend else model
+        output = self_ensemble(forward, batch, progress) if ensemble else forward(batch)
         if output.shape[1] != batch.shape[1]:
             raise UserError(f"This network makes {output.shape[1]} channels of {batch.shape[1]}.")
         result = np.empty((*output.shape[2:], channels), pixels.dtype)
-        Canvas(result).paint([output])
+        Canvas(result).write([output])
     if has_alpha:  # bicubic keeps what is opaque or clear exactly so, which the network would not
         alpha = pixels[..., -1].astype(np.float32 if pixels.dtype.kind == "f" else pixels.dtype)
         alpha = cv2.resize(alpha, result.shape[1::-1], interpolation=cv2.INTER_CUBIC)

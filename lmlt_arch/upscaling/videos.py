@@ -2,16 +2,20 @@
 
 import io
 from collections import Counter, deque
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from itertools import count
 from pathlib import Path
+from typing import Any
 
 from torch import nn
 
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.common.files import atomic
+from lmlt_arch.common.pipeline import ahead
 from lmlt_arch.engine.canvas import Progress
 from lmlt_arch.engine.geometry import geometry_of
 from lmlt_arch.images.reading import check_size
@@ -24,7 +28,7 @@ from lmlt_arch.videos.pyav import failing_as
 from lmlt_arch.videos.reading import Frame, Video
 from lmlt_arch.videos.writing import Encoding, Film
 
-_WAITING_FRAMES = 2  # for the encoder's thread
+_WAITING_FRAMES = 2  # on each side of the network
 _BATCH = 100  # packets, where the sound goes on without frames
 
 
@@ -53,22 +57,35 @@ class VideoJob:
         return " and ".join(video.faults + [lost] * bool(film.refused)) or None
 
     def _stream(self, video: Video, film: Film, progress: Progress) -> None:
+        """Decoding and encoding have a thread each, so that the network waits for neither."""
         waiting: deque[Future[None]] = deque()
-        batch = []  # a frame, after the sound that came before it
-        with ThreadPoolExecutor(1) as encoder:  # it is left only once nothing uses `film`
-            for item in video:
-                if isinstance(item, Frame):
-                    progress(video.share_before(item))
-                    pixels = upscale_pixels(self.model, item.pixels, self.ensemble)
-                    item = replace(item, pixels=pixels)
-                batch.append(item)
-                if isinstance(item, Frame) or len(batch) == _BATCH:
-                    waiting.append(encoder.submit(film.add, batch))
-                    batch = []
+        batches = _batches(video)
+        # The pools are left only once nothing uses `video` or `film`.
+        with ThreadPoolExecutor(1) as decoder, ThreadPoolExecutor(1) as encoder:
+            for decoded in ahead(decoder, lambda _: next(batches, []), count(), _WAITING_FRAMES):
+                if not (batch := decoded.result()):
+                    break
+                if isinstance(frame := batch[-1], Frame):
+                    progress(video.share_before(frame))
+                    pixels = upscale_pixels(self.model, frame.pixels, self.ensemble)
+                    batch[-1] = replace(frame, pixels=pixels)
+                waiting.append(encoder.submit(film.add, batch))
                 if len(waiting) > _WAITING_FRAMES:
                     waiting.popleft().result()
-            for each in (*waiting, encoder.submit(film.add, batch)):
+            for each in waiting:
                 each.result()
+
+
+def _batches(video: Video) -> Iterator[list[Any]]:
+    """Each frame, after the packets of sound and subtitles that came before it."""
+    batch = []
+    for item in video:
+        batch.append(item)
+        if isinstance(item, Frame) or len(batch) == _BATCH:
+            yield batch
+            batch = []
+    if batch:
+        yield batch
 
 
 def video_job(source: Path, target: Path, wishes: Wishes, model_for: ModelFor) -> VideoJob:

@@ -9,7 +9,7 @@ import spandrel
 from torch import nn
 
 from lmlt_arch.common.errors import UserError
-from lmlt_arch.engine.derived import tune_any
+from lmlt_arch.engine.fast_path import accelerate
 from lmlt_arch.engine.geometry import geometry_of
 from lmlt_arch.families import FAMILIES, recognise
 from lmlt_arch.families.family import Family, StateDict
@@ -34,7 +34,7 @@ class _Architecture(spandrel.Architecture[Any]):
     ) -> spandrel.ImageModelDescriptor[Any]:
         channels, scale, _ = geometry_of(network)
         return spandrel.ImageModelDescriptor(
-            tune_any(network),
+            accelerate(network),
             state,
             architecture=self,
             purpose="SR" if scale > 1 else "Restoration",

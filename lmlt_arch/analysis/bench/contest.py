@@ -1,4 +1,4 @@
-"""The tuned path against the plain network, its peers and the machine's limit, in one run."""
+"""The fast path against the plain network, its peers and the machine's limit, in one run."""
 
 import copy
 import statistics
@@ -10,15 +10,15 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from lmlt_arch.analysis.bench import LIMIT, OURS, PLAIN
-from lmlt_arch.analysis.bench.memory import footprint
+from lmlt_arch.analysis.bench.memory import SETTLING_CALLS, footprint
 from lmlt_arch.analysis.bench.peers import PEERS, Runner, eager
 from lmlt_arch.analysis.bench.plain import Plain
 from lmlt_arch.analysis.timing import alternate
 from lmlt_arch.common.errors import first_line
-from lmlt_arch.engine.cpu.training import speed_up_training
-from lmlt_arch.engine.derived import tune_any
 from lmlt_arch.engine.devices import PRECISIONS, arithmetic
+from lmlt_arch.engine.fast_path import accelerate
 from lmlt_arch.engine.geometry import geometry_of
+from lmlt_arch.engine.training import ready_for_training
 from lmlt_arch.plugin.loss import FFTLoss
 from lmlt_arch.weights.cost import multiply_adds
 
@@ -70,12 +70,12 @@ def bench_inference(
     with_memory: bool,
 ) -> Cell:
     """`against` names the plain network and peers. `others` are different networks to time."""
-    tuned = tune_any(network, precision)
-    cell, modules = (
-        Cell(tuned.describe()),
-        {OURS: tuned} | ({PLAIN: Plain(network)} if PLAIN in against else {}),
-    )
+    ours = accelerate(copy.deepcopy(network), precision)
+    modules = {OURS: ours} | ({PLAIN: Plain(network)} if PLAIN in against else {})
     runners: dict[str, Runner] = {name: eager(m, images, "float32") for name, m in modules.items()}
+    for _ in range(SETTLING_CALLS if images.is_cuda else 0):
+        ours(images)
+    cell = Cell(ours.describe())
     with arithmetic(images.device, "float32"):
         outputs = {name: run().cpu() for name, run in runners.items()}
         for name in (name for name in against if name in PEERS):
@@ -95,7 +95,7 @@ def bench_inference(
         runners[LIMIT], convolution = _limit(images.device, precision)
     # The plain network is timed as its authors run it, which on a GPU lets cuDNN use TF32.
     exact = arithmetic(images.device, "float32")
-    runners = {name: run if name == PLAIN else exact(run) for name, run in runners.items()}
+    runners = {name: run if name in (OURS, PLAIN) else exact(run) for name, run in runners.items()}
     for name in (*others, LIMIT, *[PLAIN] * (images.is_cuda and PLAIN in runners)):
         runners[name]()
     times = alternate(runners, rounds, images.device)
@@ -130,7 +130,8 @@ def bench_training(network: nn.Module, images: Tensor, rounds: int) -> Cell:
         step()
         return step
 
-    ours, plain = speed_up_training(copy.deepcopy(network)), Plain(copy.deepcopy(network))
+    ours, plain = copy.deepcopy(network), Plain(copy.deepcopy(network))
+    ready_for_training(ours, "float32", "auto")
     steps = {OURS: stepper(ours), PLAIN: stepper(plain)}
     return Cell(
         f"a float32 training step of batch {len(images)}",

@@ -16,6 +16,8 @@ from lmlt_arch.analysis.timing import alternate
 from lmlt_arch.common.custom_code import Imports
 
 _STATUS = Path("/proc/self/status")
+# On CUDA the fast path takes PyTorch's operators, then compiles, and then captures a graph.
+SETTLING_CALLS = 3
 Result = TypeVar("Result")
 
 
@@ -63,6 +65,11 @@ def _measure(
     peak = Peak(device)
     images = torch.rand(shape, device=device)
     (seconds,) = alternate({"first": lambda: module(images)}, 1, device)["first"]
+    if device.type == "cuda":  # the peak is that of the capture, whose memory the timed calls use
+        for _ in range(SETTLING_CALLS - 2):
+            module(images)
+        torch.cuda.reset_peak_memory_stats(device)
+        module(images)
     return Footprint(peak.bytes(), seconds)
 
 

@@ -6,7 +6,6 @@ the networks in `archs` but no code, and get neither tuning nor handicap. Each i
 
 from torch import Tensor, nn
 
-from lmlt_arch.engine.stock import stands_for
 from lmlt_arch.families import family_of_class
 
 
@@ -18,7 +17,7 @@ class Plain(nn.Module):
 
     def __init__(self, network: nn.Module, exporting: bool = False) -> None:
         super().__init__()
-        family = family_of_class(stands_for(network))
+        family = family_of_class(type(network))
         self.steps = family.plain if family and family.is_published(network) else None
         self.network, self.exporting = network, exporting
 

@@ -7,12 +7,12 @@ from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 import torch
 
 from lmlt_arch.analysis.bench import step
 from lmlt_arch.analysis.bench.memory import in_fresh_process
 from lmlt_arch.common.errors import UserError, cause_of
+from lmlt_arch.engine.gradients import Gradients, gradient_error
 from lmlt_arch.engine.training import kernels_for
 from lmlt_arch.families import family_of_class
 from lmlt_arch.plugin.options.components import build_network
@@ -20,11 +20,11 @@ from lmlt_arch.plugin.options.option_file import Options
 from lmlt_arch.plugin.preflight.plan import Plan
 from lmlt_arch.plugin.run.assembly import takes_our_step
 from lmlt_arch.plugin.run.rescue import explained
+from lmlt_arch.plugin.run.speed_ups import compiles
 from lmlt_arch.plugin.run.trial import next_batch
 
 BASIC = {"precision": "float32", "compile": False, "kernel": "torch"}
 TOLERANCE = {"float32": 0.02, "float16": 0.1, "bfloat16": 0.1}  # float32 may be TF32 on a GPU
-FLOOR = 0.01  # of the whole gradient's norm: a tensor below it is judged against that
 
 
 @dataclass
@@ -35,16 +35,6 @@ class Way:
     failure: str | None = None
 
 
-def gradient_error(found: step.Gradients, right: step.Gradients) -> float:
-    """The worst tensor's distance over its norm, so that a small layer cannot hide in the rest."""
-    if found.keys() != right.keys():
-        return math.inf
-    norms = {name: float(np.linalg.norm(gradient)) for name, gradient in right.items()}
-    floor = FLOOR * math.hypot(*norms.values()) or 1
-    errors = [np.linalg.norm(found[k] - right[k]) / max(norms[k], floor) for k in right]
-    return float(np.nan_to_num(np.max(errors), nan=math.inf, posinf=math.inf))
-
-
 def combinations(opt: Options, held: Collection[str]) -> list[dict[str, Any]]:
     """The keys in `held` keep the values that `opt` gives them."""
     device = torch.device("cuda" if opt["num_gpu"] else "cpu")
@@ -52,10 +42,10 @@ def combinations(opt: Options, held: Collection[str]) -> list[dict[str, Any]]:
     if device.type == "cuda":  # a CPU only emulates float16, and an older card bfloat16
         native = torch.cuda.is_bf16_supported(including_emulation=False)
         precisions = ["float32", *["bfloat16"] * native, "float16"]
-    network = build_network(opt["network_g"])
+    network, settled = build_network(opt["network_g"]), opt["train"] | {"compile": compiles(opt)}
 
     def choices(key: str, free: list[Any]) -> list[Any]:
-        return [opt["train"][key]] if key in held else free
+        return [settled[key]] if key in held else free
 
     pairs = itertools.product(choices("compile", [False, True]), choices("precision", precisions))
     return [
@@ -97,13 +87,17 @@ def try_ways(plan: Plan, held: Collection[str], rounds: int) -> Iterator[Way]:
             way.failure = _cause(error)
         else:
             if found is not None:
-                way.gradient_error = gradient_error(found, right)
+                way.gradient_error = gradient_error(_tensors(found), _tensors(right))
                 if way.gradient_error > (limit := TOLERANCE[options["precision"]]):
                     way.failure = f"Its gradients are further than {limit} from float32's."
                     wrong.append(options)
                 elif options | {"precision": "float32"} in wrong:  # rounding would hide that fault
                     way.failure = "Its gradients are wrong in float32."
         yield way
+
+
+def _tensors(gradients: step.Gradients) -> Gradients:
+    return {name: torch.from_numpy(array) for name, array in gradients.items()}
 
 
 def winner(ways: list[Way]) -> Way | None:

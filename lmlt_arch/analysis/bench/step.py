@@ -5,7 +5,7 @@ import statistics
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 import torch
@@ -21,10 +21,10 @@ from lmlt_arch.plugin.options.option_file import Options
 from lmlt_arch.plugin.run.assembly import assemble
 from lmlt_arch.plugin.run.logs import silenced
 from lmlt_arch.plugin.run.objective import objective
+from lmlt_arch.plugin.run.speed_ups import GRAPH_CALLS, draws_at_random
 from lmlt_arch.plugin.run.sr_model import TunedSRModel
 
 ROUND_SECONDS = 0.25  # steps are queued for about this long before the device is waited for
-GRAPH_WARM_UP = 3  # steps, after which a CUDA graph is replayed
 SCALER_TRIES = 20  # float16 starts with a loss scale that may overflow, and halves it each step
 
 Gradients = dict[str, Array]
@@ -55,7 +55,7 @@ def measure(
     with silenced():
         model = _model(opt, batch, threads)
         step = _authors_step(model) if plain else lambda: model.optimize_parameters(1)
-        warm_up = [_seconds(step, 1, model) for _ in range(GRAPH_WARM_UP if opt["num_gpu"] else 1)]
+        warm_up = [_seconds(step, 1, model) for _ in range(GRAPH_CALLS if opt["num_gpu"] else 1)]
         steps = max(round(ROUND_SECONDS / _seconds(step, 1, model)), 1) if opt["num_gpu"] else 1
         times = [_seconds(step, steps, model) for _ in range(rounds)]
         median = statistics.median(times)
@@ -107,7 +107,7 @@ def _authors_step(model: TunedSRModel) -> Callable[[], None]:
 
 def _gradients(model: TunedSRModel, stepped: bool) -> Gradients:
     """Those that the optimiser was last given."""
-    if _drops_at_random(model):  # the compiler draws other masks
+    if draws_at_random(model.net_g, model.lq):  # the compiler draws other masks
         model.net_g.eval()
         stepped = False
     for _ in range(SCALER_TRIES):
@@ -119,11 +119,3 @@ def _gradients(model: TunedSRModel, stepped: bool) -> Gradients:
             break
         stepped = False
     return {name: gradient.float().cpu().numpy().copy() for name, gradient in found.items()}
-
-
-@torch.no_grad()
-def _drops_at_random(model: TunedSRModel) -> bool:
-    chance: Any = torch.cuda if model.device.type == "cuda" else torch
-    before = chance.get_rng_state()
-    model.net_g(model.lq[:2])
-    return not torch.equal(before, chance.get_rng_state())

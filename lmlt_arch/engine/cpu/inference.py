@@ -2,73 +2,81 @@
 
 from collections.abc import Iterable
 from typing import Any, cast
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from lmlt_arch.engine.backend import in_precision
+from lmlt_arch.engine.backend import Backend, in_precision
 from lmlt_arch.engine.canvas import Canvas
 from lmlt_arch.engine.cpu import native
 from lmlt_arch.engine.cpu.packing import pack
-from lmlt_arch.engine.stock import Stock
+from lmlt_arch.engine.structure import Unmodified
 from lmlt_arch.families.family import Packing, scale_of
 from lmlt_arch.families.layers import Array, Convolution, Dense, Layer
 
 
-class FusedKernel:
-    def __init__(self) -> None:
-        self.packed: WeakKeyDictionary[nn.Module, tuple[object, Array]] = WeakKeyDictionary()
+class FusedKernel(Backend):
+    name = "the fused CPU kernel"
 
-    def covers(self, stock: Stock) -> bool:
-        packing = stock.family.packing
+    def __init__(self, found: Unmodified, precision: str) -> None:
+        super().__init__(found, precision)
+        self.packing = cast(Packing, found.family.packing)
+        self.blocks = len(found.family.blocks(found.network))
+        self.arrays = [weight.detach().numpy() for weight in found.weights]  # views, not copies
+        self.packed: tuple[object, Array] | None = None
+
+    @staticmethod
+    def covers(found: Unmodified) -> bool:
+        packing = found.family.packing
         return (
-            (stock.device.type, stock.dtype) == ("cpu", torch.float32)
-            and stock.channels <= 3
+            (found.device.type, found.dtype) == ("cpu", torch.float32)
+            and found.channels <= 3
             and packing is not None
-            and packing.covers(stock.network)
+            and packing.covers(found.network)
             and native.chosen() is not None
         )
 
-    def run(self, stock: Stock, images: Tensor, precision: str) -> Tensor:
-        (n, c, h, w), s = images.shape, scale_of(stock.network)
+    @property
+    def precision(self) -> str:
+        return "bfloat16" if self.wanted == "bfloat16" and _kernel().has_bfloat16 else "float32"
+
+    def run(self, images: Tensor) -> Tensor:
+        (n, c, h, w), s = images.shape, scale_of(self.found.network)
         output = np.empty((n, 3, h * s, w * s), np.float32)
-        self._call(stock, images, precision, output=output)
+        self._call(images, output=output)
         return torch.from_numpy(np.ascontiguousarray(output[:, :c]))
 
-    def paint(self, stock: Stock, images: Tensor, precision: str, canvas: Canvas) -> None:
-        if stock.channels == 3 and canvas.pixels.dtype.kind == "u":
-            self._call(stock, images, precision, picture=canvas.pixels, progress=canvas.progress)
+    def write_into(self, images: Tensor, canvas: Canvas) -> None:
+        if self.found.channels == 3 and canvas.pixels.dtype.kind == "u":
+            self._call(images, picture=canvas.pixels, progress=canvas.progress)
         else:
-            canvas.paint([self.run(stock, images, precision)])
+            canvas.write([self.run(images)])
 
-    def _call(self, stock: Stock, images: Tensor, precision: str, **results: Any) -> None:
-        kernel, packing = cast(native.Kernel, native.chosen()), cast(Packing, stock.family.packing)
-        weights = self._weights(stock, packing, _reduces(kernel, precision))
+    def _call(self, images: Tensor, **results: Any) -> None:
         pixels = np.ascontiguousarray(images.detach().numpy())
-        (n, c, h, w), s = pixels.shape, scale_of(stock.network)
+        (n, c, h, w), s = pixels.shape, scale_of(self.found.network)
         if c < 3:
             pixels = np.pad(pixels, [(0, 0), (0, 3 - c), (0, 0), (0, 0)])
-        blocks = len(stock.family.blocks(stock.network))
-        sizes = {"batch": n, "height": h, "width": w, "scale": s, "blocks": blocks}
-        kernel.call(packing.entry, weights=weights, input=pixels, **sizes | results)
+        sizes = {"batch": n, "height": h, "width": w, "scale": s, "blocks": self.blocks}
+        _kernel().call(self.packing.entry, weights=self._weights(), input=pixels, **sizes | results)
 
-    def describe(self, stock: Stock, precision: str) -> str:
-        kernel = cast(native.Kernel, native.chosen())
-        digits = in_precision(precision, _reduces(kernel, precision))
-        return f"the fused CPU kernel ({kernel.build}), {digits}"
+    def describe(self) -> str:
+        return f"{self.name} ({_kernel().build}), {in_precision(self.wanted, self.precision)}"
 
-    def _weights(self, stock: Stock, packing: Packing, bfloat16: bool) -> Array:
+    def _weights(self) -> Array:
         # Compared by content: writes through `.data`, like BasicSR's EMA, leave no other trace.
-        content = [weight.detach().numpy().tobytes() for weight in stock.weights]
-        source = (bfloat16, stock.options, content)
-        owner = stock.family.blocks(stock.network)[0]  # every twin of a network has the same one
-        entry = self.packed.get(owner)
-        if entry is None or entry[0] != source:
-            layers = _for_three_channels(packing.layers(stock.network), stock.channels)
-            entry = self.packed[owner] = (source, pack(layers, bfloat16))
-        return entry[1]
+        source = (self.precision, list(map(np.ndarray.tobytes, self.arrays)))
+        if self.packed is None or self.packed[0] != source:
+            layers = _for_three_channels(
+                self.packing.layers(self.found.network), self.found.channels
+            )
+            self.packed = (source, pack(layers, self.precision == "bfloat16"))
+        return self.packed[1]
+
+
+def _kernel() -> native.Kernel:
+    return cast(native.Kernel, native.chosen())
 
 
 def _for_three_channels(layers: Iterable[Layer], channels: int) -> list[Layer]:
@@ -82,7 +90,3 @@ def _for_three_channels(layers: Iterable[Layer], channels: int) -> list[Layer]:
         Convolution(np.pad(last.weight, [(0, outputs), (0, 0)]), np.pad(last.bias, (0, outputs))),
         *body,
     ]
-
-
-def _reduces(kernel: native.Kernel, precision: str) -> bool:
-    return precision == "bfloat16" and kernel.has_bfloat16

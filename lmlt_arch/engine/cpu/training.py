@@ -12,8 +12,7 @@ from lmlt_arch.archs.lmlt_arch import CCM, WINDOW, WindowAttention
 from lmlt_arch.engine.cpu import native
 from lmlt_arch.engine.cpu.packing import pack, taps_to_points
 from lmlt_arch.engine.observers import is_hooked, operators_are_observed
-from lmlt_arch.engine.stand_ins import StandIns, put_in
-from lmlt_arch.engine.stock import code_obstacle
+from lmlt_arch.engine.stand_ins import StandIns
 from lmlt_arch.families.layers import Array, Convolution
 
 
@@ -157,10 +156,4 @@ def kernel_stand_ins(network: nn.Module) -> StandIns:
         elif type(module) is CCM and type(inner) is nn.Sequential:
             found |= {first: _WinogradConv for first in inner[:1] if type(first) is nn.Conv2d}
     on_cpu = all(weight.is_cpu for weight in network.parameters())  # on a GPU, no gain is measured
-    return found if found and on_cpu and not code_obstacle(network) else {}
-
-
-def speed_up_training(network: nn.Module) -> nn.Module:
-    """In place. The parameters and their keys stay as they are."""
-    put_in(kernel_stand_ins(network))
-    return network
+    return found if on_cpu else {}

@@ -1,1 +1,1 @@
-"""The Triton kernel for LMLT's window attention, and its back end."""
+"""What runs on NVIDIA GPUs: Triton kernels for inference and for training, and CUDA graphs."""

@@ -1,35 +1,13 @@
-"""Where the kernel can run, and the module that puts it into a network."""
-
-import functools
-import importlib
-import os
+"""The module that puts the attention kernel into a network that is being trained."""
 
 import torch
 from torch import Tensor, nn
 
 from lmlt_arch.archs.lmlt_arch import WINDOW, WindowAttention
 from lmlt_arch.engine.observers import is_hooked
-from lmlt_arch.engine.stock import stands_for
+from lmlt_arch.engine.structure import stands_for
 
 MAX_CHANNELS = 32  # of a level: a wider tile would not fit the registers
-
-
-@functools.cache
-def obstacle(device: torch.device) -> str | None:
-    """Why the kernel cannot run there, if it cannot. Otherwise this registers its operators."""
-    if not (device.type == "cpu" and os.environ.get("TRITON_INTERPRET") == "1"):
-        if device.type != "cuda" or torch.version.hip:
-            return "it needs an NVIDIA GPU"
-        if torch.cuda.get_device_capability(device) < (8, 0):
-            return "it needs a card of compute capability 8.0 (Ampere) or later"
-    try:
-        language = importlib.import_module("triton.language")
-    except ImportError:
-        return "the triton package is missing"
-    if not hasattr(language, "gather"):
-        return "it needs a newer Triton, which comes with a newer torch"
-    importlib.import_module("lmlt_arch.engine.gpu.operators")
-    return None
 
 
 def fits(level: nn.Module) -> bool:

@@ -1,35 +1,84 @@
-"""The Triton kernel as a back end: strips, with each level of attention in one launch."""
+"""The fused Triton kernels as a back end."""
 
 import os
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
 
-from lmlt_arch.common.errors import UserError
-from lmlt_arch.engine.backend import in_precision
-from lmlt_arch.engine.gpu.attention import TritonAttention, fits, obstacle
-from lmlt_arch.engine.stand_ins import twin_with
-from lmlt_arch.engine.stock import Stock
-from lmlt_arch.engine.strips import Strips
+from lmlt_arch.archs.escanet_arch import ESCANet
+from lmlt_arch.archs.lmlt_arch import LMLT
+from lmlt_arch.engine.backend import MAX_GPU_PIXELS, StripBackend, in_precision
+from lmlt_arch.engine.devices import PRECISIONS
+from lmlt_arch.engine.gpu.support import unsupported_reason
+from lmlt_arch.engine.structure import Unmodified
 
 
-class TritonStrips(Strips):
-    def covers(self, stock: Stock) -> bool:
-        # Only on request: it compiles for seconds, and on an H200 did not beat the plain network.
-        if os.environ.get("LMLT_ARCH_KERNEL") != "triton":
+def is_demanded() -> bool:
+    return os.environ.get("LMLT_ARCH_KERNEL") == "triton"
+
+
+class TritonKernels(StripBackend):
+    name = "the fused Triton path"
+    compiles = True
+
+    def __init__(self, found: Unmodified, precision: str) -> None:
+        super().__init__(found, precision)
+        if reason := unsupported_reason(found.device):
+            raise RuntimeError(reason)
+        self.fused: Callable[[Tensor], Iterator[Tensor]] | None = None
+
+    @staticmethod
+    def covers(found: Unmodified) -> bool:
+        """The widths are those whose tiles fit a GPU's registers."""
+        wanted = found.device.type == "cuda" and os.environ.get("LMLT_ARCH_KERNEL") != "off"
+        network, options = found.network, found.options
+        if not (wanted or is_demanded()) or found.dtype != torch.float32:
             return False
-        if reason := obstacle(stock.device):
-            raise UserError(f"LMLT_ARCH_KERNEL=triton cannot run on {stock.device}: {reason}.")
-        attends = any(map(fits, stock.modules.values()))
-        return attends and stock.dtype == torch.float32 and super().covers(stock)
+        if isinstance(network, LMLT):
+            fits = options["dim"] <= 128 and found.channels <= 3
+        elif isinstance(network, ESCANet):
+            usual = network.layout == "split" and network.layer_norm
+            hidden = options["dim"] * options.get("expand_rate", 0)
+            fits = usual and options["dim"] in (32, 64) and hidden <= 128
+        else:
+            return False
+        return fits and found.family.is_published(network)
 
-    def _strips(self, stock: Stock, images: Tensor) -> Iterator[Tensor]:
-        levels = dict.fromkeys(filter(fits, stock.modules.values()), TritonAttention)
-        twin = twin_with(stock.network, levels)
-        return super()._strips(replace(stock, network=twin), images)
+    @staticmethod
+    def takes(found: Unmodified, images: Tensor | None, first_call: bool) -> bool:
+        if images is None:
+            return True
+        # ESCANet's kernels hold a whole image, where its strips need a third of the memory.
+        if isinstance(found.network, ESCANet) and found.padded_pixels(images[:1]) > MAX_GPU_PIXELS:
+            return False
+        small = found.padded_pixels(images) <= MAX_GPU_PIXELS
+        return is_demanded() or not (first_call and small)  # which may be the only call
 
-    def describe(self, stock: Stock, precision: str) -> str:
-        digits = in_precision(precision, stock.device.type == "cuda")
-        return f"the Triton kernel on {stock.device}, {digits}"
+    @property
+    def precision(self) -> str:
+        """Triton's interpreter gets bfloat16 wrong."""
+        return self.wanted if self.wanted == "float16" else super().precision
+
+    @property
+    def autocast_precision(self) -> str:
+        return "float32"  # the kernels round their own operands
+
+    def strips(self, images: Tensor) -> Iterator[Tensor]:
+        with torch.cuda.device_of(images):  # Triton launches on the current GPU
+            self.fused = self.fused or self._fused()
+            yield from self.fused(images)
+
+    def _fused(self) -> Callable[[Tensor], Iterator[Tensor]]:
+        from lmlt_arch.engine.gpu import escanet, lmlt  # they need Triton
+
+        network, dtype = self.found.network, PRECISIONS[self.precision]
+        if isinstance(network, ESCANet):
+            return escanet.Fused(network, dtype)
+        assert isinstance(network, LMLT)
+        return lmlt.Fused(network, dtype, MAX_GPU_PIXELS)
+
+    def describe(self) -> str:
+        start = "" if is_demanded() else " (PyTorch's for a small first image)"
+        precision = in_precision(self.wanted, self.precision)
+        return f"{self.name} on {self.found.device}{start}, {precision}"

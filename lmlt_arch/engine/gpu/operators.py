@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from lmlt_arch.archs.lmlt_arch import WINDOW
-from lmlt_arch.engine.gpu import kernels
+from lmlt_arch.engine.gpu import attention_kernels as kernels
 
 
 def _settings(channels: int) -> dict[str, int]:

@@ -59,5 +59,4 @@ FAMILY: Family[ESCANet] = Family(
     feature_taps=_feature_taps,
     packing=Packing("run_escanet", packing.covers, packing.layers),
     striping=Striping(strips.covers, strips.run),
-    source_digest="c2a9e336515ec51b",
 )

@@ -43,6 +43,5 @@ FAMILY: Family[LMLT] = Family(
     feature_taps=_feature_taps,
     packing=Packing("run_lmlt", lambda network: network.variant == Variant(), packing.layers),
     striping=Striping(lambda _: True, strips.run),
-    source_digest="c8cae00361b27bd5",
     training_settings=frozenset({"p", "attn_drop", "drop_path"}),
 )

@@ -1,6 +1,5 @@
 """LMLT in strips. Blocks trail one another down the image, so memory does not grow with height."""
 
-import copy
 from collections.abc import Iterable, Iterator
 from typing import cast
 
@@ -17,6 +16,7 @@ from lmlt_arch.archs.lmlt_arch import (
     WindowAttention,
     mirror_to_cells,
 )
+from lmlt_arch.families.shallow_copy import shallow_copy
 from lmlt_arch.families.striping import enlarged, shallow, with_neighbours
 
 MAX_WINDOWS = 65_535  # in one call of torch's fused attention on CUDA
@@ -55,11 +55,7 @@ class _FusedAttention(WindowAttention):
         return out[..., :d].transpose(1, 2).flatten(2)
 
 
-def _fused(lhsb: LHSB) -> LHSB:
-    """A twin with the same weights. The network keeps its own modules, for its own forward."""
-    twin, levels = copy.copy(lhsb), [copy.copy(level) for level in lhsb.mfr]
-    for level in levels:
-        if type(level).forward is WindowAttention.forward:  # else a back end has put its own there
-            level.__class__ = _FusedAttention
-    twin._modules = lhsb._modules | {"mfr": nn.ModuleList(levels)}
-    return twin
+def _fused(lhsb: LHSB) -> nn.Module:
+    """A copy with the same weights. The network keeps its own modules, for its own forward."""
+    levels = nn.ModuleList(shallow_copy(level, _FusedAttention) for level in lhsb.mfr)
+    return shallow_copy(lhsb, children={"mfr": levels})

@@ -16,7 +16,6 @@ from torch import nn
 from lmlt_arch.common.errors import UserError, naming
 from lmlt_arch.common.locks import refuse_if_held
 from lmlt_arch.engine.geometry import Geometry
-from lmlt_arch.engine.stock import Edited, examine
 from lmlt_arch.plugin.options import components
 from lmlt_arch.plugin.options.completion import complete
 from lmlt_arch.plugin.options.option_file import Options, forced_keys, read_option_file
@@ -140,11 +139,6 @@ def _check(plan: Plan, network: nn.Module, runs: bool) -> None:
         check_losses(opt, plan.geometry)
         opt["first_weights"] = opt["path"]["pretrain_network_g"]  # resuming names others
         _check_resume(plan)
-        if opt["train"]["compile"] and isinstance(examine(network), Edited):
-            notes.append(
-                "train.compile: torch's compiler has given wrong gradients for some layers. "
-                f"To compare this network's, run: basicsr bench --train -opt {plan.file}"
-            )
 
     if missing := missing_data(opt, notes) + find_weights(opt, notes):
         raise UserError("\n".join(missing))

@@ -32,7 +32,7 @@ def refuse_ignored_keys(opt: Options, took_our_step: bool | None = None) -> None
         return
     words = _words(owner for owner in owners if not defines_our_step(owner))
     for key, attributes in _STEP_KEYS.items():
-        is_set = opt["train"][key] not in (Train.model_fields[key].default, [])
+        is_set = opt["train"][key] not in (Train.model_fields[key].default, False, [])
         if is_set and not words & {key, *attributes}:
             owner = next(base for base in kind.__mro__ if _STEP in vars(base))
             raise UserError(

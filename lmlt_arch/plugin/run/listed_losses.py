@@ -7,7 +7,7 @@ import torch
 from basicsr.losses import build_loss
 from torch import Tensor, nn
 
-from lmlt_arch.engine.derived import tune_any
+from lmlt_arch.engine.fast_path import accelerate
 from lmlt_arch.plugin.options.option_file import Options
 from lmlt_arch.plugin.preflight.check_losses import logged_names, loss_arguments, teacher_of
 
@@ -56,6 +56,6 @@ def build_teachers(train: Options, device: torch.device) -> dict[str, nn.Module]
     """Each runs once a step, however many losses name it."""
     entries = {entry["teacher"]: entry for entry in train["losses"] or () if entry["teacher"]}
     return {
-        name: tune_any(teacher_of(entry).to(device), train["precision"])
+        name: accelerate(teacher_of(entry).to(device), train["precision"])
         for name, entry in entries.items()
     }

@@ -10,6 +10,7 @@ from torch.nn.parallel import DistributedDataParallel
 from lmlt_arch.plugin.run.listed_losses import Listed
 
 Losses = dict[str, Tensor]
+Network = Callable[[Tensor], Tensor]
 
 
 class Criteria(NamedTuple):
@@ -20,7 +21,7 @@ class Criteria(NamedTuple):
 
 
 def objective(
-    network: nn.Module,
+    network: Network,
     criteria: Criteria,
     lq: Tensor,
     gt: Tensor,
@@ -32,7 +33,7 @@ def objective(
     return losses_of(autocast_output(network, lq, dtype), criteria, gt, taught, share)
 
 
-def autocast_output(network: nn.Module, images: Tensor, dtype: torch.dtype) -> Tensor:
+def autocast_output(network: Network, images: Tensor, dtype: torch.dtype) -> Tensor:
     """Its output, as float32."""
     with torch.autocast(images.device.type, dtype, dtype != torch.float32):
         output = network(images)
@@ -71,16 +72,16 @@ class Compiled:
     def __call__(self, network: nn.Module, *rest: Any) -> Losses:
         if self.cuda_graphs:
             torch.compiler.cudagraph_mark_step_begin()
-        if not isinstance(network, DistributedDataParallel):
-            return self.graph(network, *rest)
         # Around DDP, the compiler would cut the graph before the losses and at each bucket.
-        bare = network.module
-        network.module = _Inside(bare, self.graph)
-        try:
-            with torch._dynamo.config.patch(optimize_ddp=False):
+        with torch._dynamo.config.patch(optimize_ddp=False):
+            if not isinstance(network, DistributedDataParallel):
+                return self.graph(network, *rest)
+            bare = network.module
+            network.module = _Inside(bare, self.graph)
+            try:
                 return network(rest)
-        finally:
-            network.module = bare
+            finally:
+                network.module = bare
 
 
 class _Inside(nn.Module):

@@ -15,10 +15,11 @@ from torch import Tensor, nn
 from torch.nn.parallel import DataParallel, DistributedDataParallel
 
 from lmlt_arch.common.errors import UserError
-from lmlt_arch.engine.derived import tune_any
 from lmlt_arch.engine.devices import PRECISIONS
+from lmlt_arch.engine.fast_path import FastPath
+from lmlt_arch.engine.gpu.attention import TritonAttention
+from lmlt_arch.engine.modes import in_eval_mode
 from lmlt_arch.engine.training import ready_for_training
-from lmlt_arch.engine.tuned import Tuned
 from lmlt_arch.families import family_of
 from lmlt_arch.plugin.options.option_file import Options
 from lmlt_arch.plugin.preflight.resume import OWN_KEY
@@ -69,12 +70,24 @@ class TunedSRModel(SRModel, SafeModel):
         self._loss_teachers = build_teachers(train, self.device)
         self.dtype = PRECISIONS[train["precision"]]
         self.scaler = torch.GradScaler(self.device.type, enabled=self.dtype == torch.float16)
-        ready_for_training(self.get_bare_model(self.net_g), train["precision"], train["kernel"])
+        network = self.get_bare_model(self.net_g)
+        self.kernel_layers = ready_for_training(network, train["precision"], train["kernel"])
         self.objective: Callable[..., Losses] = objective
         if train["compile"]:
             # A replay would overwrite the gradients that the last part of the batch left.
             parts = train["micro_batch_size"] or isinstance(self.net_g, DataParallel)
             self.objective = Compiled(cuda_graphs=self.device.type == "cuda" and not parts)
+        get_root_logger().info(f"The training step runs {self._step_summary()}.")
+
+    def _step_summary(self) -> str:
+        train = self.opt["train"]
+        summary = f"in {train['precision']}, {'compiled' if train['compile'] else 'not compiled'}"
+        if TritonAttention in self.kernel_layers.values():
+            return f"{summary}, with the Triton kernel"
+        # The compiler traces the layers, and leaves the CPU kernel out.
+        if self.kernel_layers and not train["compile"]:
+            return f"{summary}, with the CPU kernel"
+        return summary
 
     def feed_data(self, data: dict[str, Any]) -> None:
         self.lq = data["lq"].to(self.device, non_blocking=True)
@@ -157,26 +170,27 @@ class TunedSRModel(SRModel, SafeModel):
             self.scaler.load_state_dict(scaler)
 
     @contextmanager
-    def _tuned(self) -> Iterator[Tuned | None]:
-        """The scored network as it is now: a subclass may have edited or replaced it."""
+    def _on_fast_path(self) -> Iterator[nn.Module | None]:
+        """Puts the scored network on the fast path and yields it, if it is one of ours.
+
+        Leaving the outermost of these frees the CUDA graphs, whose memory training needs.
+        """
         scored = getattr(self, "net_g_ema", self.get_bare_model(self.net_g))
         if not (self.opt["val"] and family_of(scored)):
             yield None
-            return
-        modes = {module: module.training for module in scored.modules()}
-        try:
-            yield tune_any(scored, self.opt["val"]["precision"])
-        finally:
-            for module, training in modes.items():
-                module.training = training
+        elif isinstance(scored.forward, FastPath):
+            yield scored
+        else:
+            with FastPath(scored, self.opt["val"]["precision"]).installed():
+                yield scored
 
     def test(self) -> None:
-        with self._tuned() as tuned:
-            if tuned is None:
+        with self._on_fast_path() as scored:
+            if scored is None:
                 super().test()
                 return
-            with torch.no_grad():
-                self.output = tuned(self.lq)
+            with in_eval_mode(scored), torch.no_grad():
+                self.output = scored(self.lq)
 
     @property
     def scored_key(self) -> str:
@@ -195,17 +209,23 @@ class TunedSRModel(SRModel, SafeModel):
         if self.validated.get(name) == current_iter:  # upstream scores the last step twice
             return
         self.validated[name], self.samples = current_iter, []
-        with self._tuned() as tuned:
-            path = f" with {tuned.describe()}" if tuned else ""
-        path += ", as a self-ensemble" * self.opt["val"]["self_ensemble"]
-        get_root_logger().info(f"Scoring [{self.scored_key}] on {name}{path}.")
-        # Only the first rank validates, and a wrapped network would wait for the others.
-        wrapped, self.net_g = self.net_g, self.get_bare_model(self.net_g)
-        with at_their_depth(dataloader) as loader:
+        with self._on_fast_path() as scored, at_their_depth(dataloader) as loader:
+            self._log_scoring(name, scored)
+            # Only the first rank validates, and a wrapped network would wait for the others.
+            wrapped, self.net_g = self.net_g, self.get_bare_model(self.net_g)
             super().nondist_validation(loader, current_iter, tb_logger, save_img)
-        self.net_g = wrapped
+            self.net_g = wrapped
         for index, sample in enumerate(self.samples if tb_logger else ()):
             tb_logger.add_image(f"samples/{name}/{index}", sample, current_iter)
+
+    def _log_scoring(self, name: str, scored: nn.Module | None) -> None:
+        line = f"Scoring [{self.scored_key}] on {name}"
+        if scored is not None:
+            with in_eval_mode(scored):
+                line += f" with {cast(FastPath, scored.forward).describe()}"
+        if self.opt["val"]["self_ensemble"]:
+            line += ", as a self-ensemble"
+        get_root_logger().info(f"{line}.")
 
     def get_current_visuals(self) -> dict[str, Tensor]:
         visuals = super().get_current_visuals()

@@ -21,6 +21,8 @@ from lmlt_arch.plugin.run.ignored_keys import refuse_ignored_keys, unread_keys
 from lmlt_arch.plugin.run.loading import batches_from, sampler_for, training_loader
 from lmlt_arch.plugin.run.logs import silenced
 from lmlt_arch.plugin.run.rescue import SMALLER_PARTS, explained
+from lmlt_arch.plugin.run.speed_ups import SpeedUps
+from lmlt_arch.plugin.run.sr_model import TunedSRModel
 
 
 def try_out(plan: Plan) -> None:
@@ -62,6 +64,7 @@ def _attempt(what: str, training: bool = False) -> Iterator[None]:
 
 def _rehearse(plan: Plan) -> None:
     opt, step = plan.opt, plan.steps_taken + 1
+    speed_ups = SpeedUps(plan) if opt["is_train"] else None
     refuse_ignored_keys(opt)
     plan.notes += unread_keys(opt)
     with _attempt(f"Building {opt['model_type']}"):
@@ -69,12 +72,14 @@ def _rehearse(plan: Plan) -> None:
         model.writes = False
         if plan.resume:
             model.resume_training(deepcopy(plan.resume.state))  # an optimiser works in place
-    if opt["is_train"] and step <= opt["train"]["total_iter"]:
+    if speed_ups and step <= opt["train"]["total_iter"]:
         with _attempt("A trial step", training=True), warnings.catch_warnings():
             warnings.filterwarnings("error", "Using a target size")  # a loss would broadcast
             batch = next_batch(plan, model.device)
             model.update_learning_rate(step, opt["train"]["warmup_iter"])
             model.feed_data(batch)
+            if isinstance(model, TunedSRModel) and hasattr(model, "objective"):
+                speed_ups.check(model)
             _check_activations(model)
             model.optimize_parameters(step)
         refuse_ignored_keys(opt, model.took_our_step)

@@ -3,14 +3,12 @@ import random
 
 import pytest
 import torch
-from helpers import answer_key, checkpoint, gap, scrambled
+from helpers import answer_key, checkpoint, fast, gap, scrambled, with_cpu_kernels
 
 from lmlt_arch import LMLT, ESCANet, load
 from lmlt_arch.analysis.bench.plain import Plain
-from lmlt_arch.engine import strips
+from lmlt_arch.engine import pytorch_backends
 from lmlt_arch.engine.cpu import native
-from lmlt_arch.engine.cpu.training import speed_up_training
-from lmlt_arch.engine.tuned import tune
 from lmlt_arch.families import family_of
 
 PATHS = ["off", *native.runnable()]
@@ -19,7 +17,7 @@ PATHS = ["off", *native.runnable()]
 @pytest.fixture(params=PATHS)
 def path(request, monkeypatch):
     monkeypatch.setenv("LMLT_ARCH_KERNEL", request.param)
-    monkeypatch.setattr(strips, "CPU_PIXELS", 1)  # as many strips as there can be
+    monkeypatch.setattr(pytorch_backends, "CPU_PIXELS", 1)  # as many strips as there can be
     threads = torch.get_num_threads()
     yield request.param
     torch.set_num_threads(threads)
@@ -42,7 +40,9 @@ def test_every_path_gives_the_float64_answer(kind, path):
             network = ESCANet(2 * width + 2, blocks, scale, expand_rate=ratio, layout=kind)
         images = torch.rand(chance.randint(1, 3), 3, h, w)
         torch.set_num_threads(chance.randint(1, 3) if path != "off" else 1)
-        output = tune(scrambled(network))(images)
+        model = fast(scrambled(network))
+        output = model(images)
+        assert not any(model.forward.faults.values())  # or a later back end has served
         torch.set_num_threads(1)
         assert gap(output, answer_key(network, images)) < 1e-4, (h, w, width)
 
@@ -61,7 +61,7 @@ def test_the_fast_training_step_gives_the_float64_gradients(kind, path):
         images = torch.rand(chance.randint(1, 3), 3, h, w)
         expected = gradients(Plain(copy.deepcopy(network).double()), images.double())
         torch.set_num_threads(chance.randint(1, 3))
-        found = gradients(speed_up_training(network), images)
+        found = gradients(with_cpu_kernels(network), images)
         for ours, right in zip(found, expected, strict=True):
             assert gap(ours, right) < 1e-4 * max(float(right.abs().max()), 1)
         assert all(map(torch.equal, found, gradients(network, images)))  # resuming rests on this
@@ -74,7 +74,7 @@ def test_the_fast_training_step_gives_the_float64_gradients(kind, path):
 def test_the_fast_training_step_keeps_a_variant_what_it_is(switches):
     network, images = scrambled(LMLT(8, 1, **switches)), torch.rand(1, 3, 20, 20)
     results = []
-    for module in (speed_up_training(copy.deepcopy(network)), network):
+    for module in (with_cpu_kernels(copy.deepcopy(network)), network):
         torch.manual_seed(1)
         results.append(torch.cat([part.flatten() for part in gradients(module, images)]))
     assert gap(*results) < 1e-5 * float(results[1].abs().max())
@@ -95,18 +95,18 @@ def test_esab_is_computed_where_it_matters(path):
     without = copy.deepcopy(network)
     without.unimix[0].se_block[1].esab = torch.nn.Identity()
     assert gap(without(images), network(images)) > 1e-3
-    assert gap(tune(network)(images), answer_key(network, images)) < 1e-4
+    assert gap(fast(network)(images), answer_key(network, images)) < 1e-4
 
 
 @pytest.mark.parametrize("kind", [LMLT, ESCANet])
 def test_changed_weights_are_never_served_stale(kind, path):
     network, images = scrambled(kind(8, 1)), torch.rand(1, 3, 12, 12)
-    tuned = tune(network)
+    model = fast(network)
     for parameter in list(network.parameters())[::5]:
-        before = tuned(images)
+        before = model(images)
         parameter.data.add_(0.3 * torch.randn_like(parameter))  # as BasicSR's EMA writes
-        assert gap(tuned(images), before) > 0
-        assert gap(tuned(images), answer_key(network, images)) < 1e-4
+        assert gap(model(images), before) > 0
+        assert gap(model(images), answer_key(network, images)) < 1e-4
 
 
 @pytest.mark.parametrize("kind", [LMLT, ESCANet])
@@ -127,7 +127,7 @@ def test_a_loaded_module_behaves_like_a_module(kind):
 def test_without_a_built_kernel_pytorch_serves_and_says_so(monkeypatch):
     monkeypatch.setattr(native, "runnable", dict)
     network, images = scrambled(LMLT(8, 1)), torch.rand(1, 3, 9, 9)
-    model = tune(network, "bfloat16")
+    model = fast(network, "bfloat16")
     assert "PyTorch path" in model.describe() and "compiler" in model.describe()
     assert "in float32" in model.describe()
     assert gap(model(images), network(images)) < 1e-5
@@ -136,8 +136,8 @@ def test_without_a_built_kernel_pytorch_serves_and_says_so(monkeypatch):
 @pytest.mark.parametrize("kind", [LMLT, ESCANet])
 def test_strips_work_under_half_precision(kind, device):
     network, images = scrambled(kind(8, 2)), torch.rand(1, 3, 70, 300)
-    expected, tuned = answer_key(network, images), tune(network).to(device)
-    assert gap(tuned(images.to(device)).cpu(), expected) < 1e-4
+    expected, model = answer_key(network, images), fast(network).to(device)
+    assert gap(model(images.to(device)).cpu(), expected) < 1e-4
     with torch.autocast(device.type, torch.bfloat16), torch.no_grad():
-        output = torch.cat([*family_of(tuned).striping.run(tuned, images.to(device), 16)], dim=2)
+        output = torch.cat([*family_of(model).striping.run(model, images.to(device), 16)], dim=2)
     assert output.dtype == torch.float32 and 0 < gap(output.cpu(), expected) < 0.1

@@ -1,32 +1,31 @@
 """Whether a network is, module for module and setting for setting, one that its family builds.
 
 It is held against a new network of the sizes that its weights show, so no list of the edits that
-matter has to be kept. This runs at every call: an edit leaves no other trace.
+matter has to be kept. Whether its code is still ours is for probe.py to find.
 """
 
 import functools
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from lmlt_arch.engine.stock_code import code_edit, patched_layer
-from lmlt_arch.families import FAMILIES, family_of
+from lmlt_arch.families import family_of_class
 from lmlt_arch.families.family import VARIANT_KEY, Family
 
 _BOOKKEEPING = frozenset(vars(nn.Module()))
 
 
 @dataclass(frozen=True)
-class Stock:
-    """A network that was found unedited, with weights of one type on one device."""
+class Unmodified:
+    """A network that was found as its family builds it, with weights of one type on one device."""
 
     family: Family[Any]
     network: nn.Module
     options: dict[str, Any]
-    modules: dict[str, nn.Module]  # a module that stands in two places is listed in both
-    weights: list[Tensor]  # likewise
+    weights: list[Tensor]  # one that stands in two places is listed twice
 
     @property
     def channels(self) -> int:
@@ -40,9 +39,14 @@ class Stock:
     def dtype(self) -> torch.dtype:
         return self.weights[0].dtype
 
+    def padded_pixels(self, images: Tensor) -> int:
+        """How many pixels the network works on, once it has padded these images to whole cells."""
+        (n, _, h, w), cell = images.shape, self.family.cell
+        return n * (h + -h % cell) * (w + -w % cell)
+
 
 @dataclass(frozen=True)
-class Edited:
+class Modified:
     reason: str
 
 
@@ -60,13 +64,11 @@ def stands_for(module: nn.Module) -> type[nn.Module]:
     return vars(type(module)).get("STANDS_FOR", type(module))
 
 
-def examine(network: nn.Module) -> Stock | Edited:
-    family = family_of(network)
-    if family is None or stands_for(network) is not family.network:
-        return Edited(f"{type(network).__name__} is not a network of this package")
+def examine(network: nn.Module, overridden: Collection[str] = ()) -> Unmodified | Modified:
+    """`overridden` names the methods of its top level that the caller itself has replaced."""
+    if (family := family_of_class(type(network))) is None:
+        return Modified(f"{type(network).__name__} is not a network of this package")
     modules = dict(network.named_modules(remove_duplicate=False))
-    if reason := code_edit(family) or patched_layer(set(map(type, modules.values()))):
-        return Edited(reason)
     weights: dict[str, Tensor] = {
         f"{path}.{name}" if path else name: weight
         for path, module in modules.items()
@@ -80,28 +82,17 @@ def examine(network: nn.Module) -> Stock | Edited:
         )
         patterns = _patterns(family, *options.items())
     except (KeyError, TypeError, ValueError, ZeroDivisionError, RuntimeError):
-        return Edited("its layers were changed")
+        return Modified("its layers were changed")
 
     # A parent comes before its children, so a path is reached only if it is in `patterns`.
     for path, module in modules.items():
-        if not _matches(module, patterns[path]):
-            return Edited(f"{path or 'its top level'} was changed")
+        if not _matches(module, patterns[path], () if path else overridden):
+            return Modified(f"{path or 'its top level'} was changed")
     if not {type(weight) for weight in weights.values()} <= {nn.Parameter, Tensor}:
-        return Edited("its weights are not plain tensors")
+        return Modified("its weights are not plain tensors")
     if len({(weight.dtype, weight.device) for weight in weights.values()}) > 1:
-        return Edited("its weights are of several types or devices")
-    return Stock(family, network, options, modules, list(weights.values()))
-
-
-def top_level_names(family: Family[Any]) -> list[str]:
-    return _patterns(family)[""].children
-
-
-def code_obstacle(network: nn.Module) -> str | None:
-    """Why a stand-in might not compute what the layer that it replaces does."""
-    kinds = set(map(type, network.modules()))
-    used = (f for f in FAMILIES if any(kind.__module__ == f.arch.__name__ for kind in kinds))
-    return next(filter(None, map(code_edit, used)), None) or patched_layer(kinds)
+        return Modified("its weights are of several types or devices")
+    return Unmodified(family, network, options, list(weights.values()))
 
 
 @functools.lru_cache(maxsize=32)
@@ -136,7 +127,7 @@ def _shapes(module: nn.Module) -> dict[str, torch.Size | None]:
     return {name: None if p is None else p.shape for name, p in _parameters(module).items()}
 
 
-def _matches(module: nn.Module, pattern: _Pattern) -> bool:
+def _matches(module: nn.Module, pattern: _Pattern, overridden: Collection[str]) -> bool:
     attributes = vars(module)
     for name, wanted in pattern.settings.items():
         found = attributes.get(name, ...)
@@ -146,5 +137,5 @@ def _matches(module: nn.Module, pattern: _Pattern) -> bool:
         stands_for(module) is pattern.kind
         and _children(module) == pattern.children
         and _shapes(module) == pattern.shapes
-        and pattern.inherited.isdisjoint(attributes)
+        and pattern.inherited.isdisjoint(attributes.keys() - overridden)
     )

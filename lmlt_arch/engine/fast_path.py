@@ -1,0 +1,214 @@
+"""The fast path: the first back end that is right for a network, or else its own forward."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, cast
+
+import torch
+from torch import Tensor, nn
+
+from lmlt_arch.common.errors import UserError, first_line, nearest
+from lmlt_arch.common.log import LOG
+from lmlt_arch.common.memory import is_out_of_memory
+from lmlt_arch.common.precisions import AUTO, PRECISION_NAMES
+from lmlt_arch.engine.backend import Backend, in_precision
+from lmlt_arch.engine.cpu.inference import FusedKernel
+from lmlt_arch.engine.devices import arithmetic
+from lmlt_arch.engine.forward_override import ForwardOverride
+from lmlt_arch.engine.geometry import geometry_of
+from lmlt_arch.engine.gpu.inference import TritonKernels, is_demanded
+from lmlt_arch.engine.observers import is_hooked, needs_gradients, operators_are_observed
+from lmlt_arch.engine.probe import disagreement
+from lmlt_arch.engine.pytorch_backends import Strips, WholeImage
+from lmlt_arch.engine.snapshot import Snapshot
+from lmlt_arch.engine.structure import Modified, Unmodified, examine
+
+BACKENDS: tuple[type[Backend], ...] = (TritonKernels, FusedKernel, Strips, WholeImage)
+
+Choice = tuple[type[Backend], str, torch.device]  # a back end, a precision and a device
+
+
+@dataclass
+class _Examined:
+    """What holds for as long as the snapshot does."""
+
+    found: Unmodified
+    snapshot: Snapshot
+    backends: dict[Choice, Backend] = field(default_factory=dict)
+
+
+class FastPath(ForwardOverride):
+    """Takes the place of a network's `forward`, and computes what that would."""
+
+    def __init__(self, network: nn.Module, precision: str) -> None:
+        super().__init__(network)
+        if precision not in (choices := (AUTO, *PRECISION_NAMES)):
+            raise UserError(f"There is no precision {precision}. {nearest(precision, choices)}")
+        if isinstance(self.replaced, FastPath):
+            self.replaced = self.replaced.replaced
+        self.precision, self.called = precision, False
+        self.examined: _Examined | None = None
+        self.faults: dict[Choice, str | None] = {}  # None: the back end has passed its check
+
+    def __call__(self, x: Tensor, *more: Any, **settings: Any) -> Any:
+        if self.network.training or not _is_unobserved(x):
+            return self.own_forward(x, *more, **settings)
+        found = self._found()
+        weights = found.weights if isinstance(found, Unmodified) else self.network.parameters()
+        if needs_gradients(x, weights):
+            return self.own_forward(x, *more, **settings)
+        if not (more or settings) and (backend := self._choose(found, x, eight_bits=False)):
+            return backend.run(x)
+        with arithmetic(x.device, "float32"):
+            return self.own_forward(x, *more, **settings)
+
+    def backend_for(self, images: Tensor, eight_bits: bool) -> Backend | None:
+        """The back end for these images, or None if the network's own forward must run."""
+        return self._choose(self._found(), images, eight_bits) if _is_unobserved(images) else None
+
+    def describe(self, eight_bits: bool = False) -> str:
+        """Which path inference takes now, for the log."""
+        found = self._found()
+        if backend := self._choose(found, None, eight_bits):
+            return backend.describe()
+        reason = found.reason if isinstance(found, Modified) else "no back end agrees with it"
+        wanted = "float32" if self.precision == AUTO else self.precision
+        return f"its own forward, {in_precision(wanted, 'float32')}, since {reason}"
+
+    def _found(self) -> Unmodified | Modified:
+        self._forget_if_changed()
+        if self.examined:
+            return self.examined.found
+        found = self._examine()
+        if isinstance(found, Unmodified):
+            self.examined = _Examined(found, Snapshot(self.network, found.weights))
+        return found
+
+    def _forget_if_changed(self) -> None:
+        if self.examined and not self.examined.snapshot.is_current():
+            self.examined, self.faults = None, {}
+
+    def _examine(self) -> Unmodified | Modified:
+        found = examine(self.network, self.attributes().keys())
+        if isinstance(found, Modified):
+            return found
+        if self.replaced is not None:
+            return Modified("its forward was replaced")
+        for path, module in self.network.named_modules():
+            if is_hooked(module):
+                return Modified(f"{path or 'it'} has a hook")
+            if module.training:
+                return Modified(f"{path or 'it'} is in training mode")
+        return found
+
+    def _choose(
+        self, found: Unmodified | Modified, images: Tensor | None, eight_bits: bool
+    ) -> Backend | None:
+        """Without images it chooses for a typical call, and compiles nothing."""
+        if isinstance(found, Modified):
+            return None
+        precision, first_call = self.precision, not self.called
+        if precision == AUTO:
+            precision = "float16" if eight_bits and found.device.type == "cuda" else "float32"
+        if images is not None:
+            _check_images(images, found)
+            self.called = True
+        for kind in BACKENDS:
+            if kind.covers(found) and kind.takes(found, images, first_call):
+                check = images is not None or not kind.compiles
+                if backend := self._usable(found, (kind, precision, found.device), check):
+                    return backend
+        return None
+
+    def _usable(self, found: Unmodified, choice: Choice, check: bool) -> Backend | None:
+        """Builds a back end once, and checks it once. The log tells why one is passed over."""
+        (kind, precision, device), faults = choice, self.faults
+        backends = cast(_Examined, self.examined).backends
+        if faults.get(choice) is None:
+            try:
+                if choice not in backends:
+                    backends[choice] = kind(found, precision)
+                if check and choice not in faults:
+                    faults[choice] = disagreement(backends[choice], self.own_forward)
+            except Exception as error:  # compilers and drivers fail in many ways
+                if isinstance(error, torch.OutOfMemoryError) or is_out_of_memory(error):
+                    raise
+                faults[choice] = first_line(error)
+            if faults.get(choice) is None:
+                return backends[choice]
+            LOG.warning(f"Not using {kind.name} on {device}: {faults[choice]}")
+        if kind is TritonKernels and is_demanded():
+            raise UserError(f"LMLT_ARCH_KERNEL=triton cannot run on {device}: {faults[choice]}")
+        return None
+
+    @contextmanager
+    def installed(self) -> Iterator[None]:
+        """Puts someone else's network on the fast path for a while, and leaves it as it was."""
+        names = vars(self.network)
+        before = {name: names[name] for name in self.attributes() if name in names}
+        self.install()
+        try:
+            yield
+        finally:
+            for name in self.attributes():
+                del names[name]
+            names.update(before)
+            self.examined = None  # it refers back to this object, so it would not be freed at once
+
+    def attributes(self) -> dict[str, Any]:
+        return super().attributes() | {"describe": self.describe, "_apply": self.apply}
+
+    def apply(self, *arguments: Any, **settings: Any) -> nn.Module:
+        """`to()` comes through here. A model that leaves a GPU must let go of its graphs."""
+        network = type(self.network)._apply(self.network, *arguments, **settings)
+        self._forget_if_changed()
+        return network
+
+    def for_replica(self, replica: nn.Module) -> ForwardOverride:
+        """A replica lives for one call, so it shares the results of the checks."""
+        self._found()
+        override = cast(FastPath, super().for_replica(replica))
+        override.faults = self.faults
+        return override
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy examines its own network."""
+        return vars(self) | {"examined": None, "faults": {}, "called": False}
+
+
+class FastModel(nn.Module):
+    """For type checkers: what `accelerate` adds to a network. It has no instances."""
+
+    scale: int
+
+    def describe(self, eight_bits: bool = False) -> str:
+        """Which path inference takes now. `eight_bits` asks about `upscale` to 8 bits."""
+        raise NotImplementedError
+
+
+def accelerate(network: nn.Module, precision: str = "float32") -> FastModel:
+    """Puts any network on the fast path, in place and in eval mode."""
+    if not (isinstance(network.forward, FastPath) and network.forward.precision == precision):
+        FastPath(network, precision).install()
+    if not hasattr(network, "scale"):
+        vars(network)["scale"] = geometry_of(network).scale
+    return cast(FastModel, network.eval())
+
+
+def _is_unobserved(x: Tensor) -> bool:
+    if operators_are_observed() or type(x) not in (Tensor, nn.Parameter):
+        return False
+    return not (x.is_cuda and torch.cuda.is_current_stream_capturing())  # the caller's own graph
+
+
+def _check_images(x: Tensor, found: Unmodified) -> None:
+    if x.ndim != 4 or x.shape[1] != found.channels or x.numel() == 0:
+        raise UserError(
+            f"Expected images of shape (N, {found.channels}, H, W), not {tuple(x.shape)}."
+        )
+    if (x.dtype, x.device) != (found.dtype, found.device):
+        raise UserError(
+            f"The images are {x.dtype} on {x.device}, "
+            f"but the network is {found.dtype} on {found.device}."
+        )

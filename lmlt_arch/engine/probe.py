@@ -1,0 +1,54 @@
+"""Checks a back end against the network's own forward, on one small input."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from lmlt_arch.engine.backend import Backend
+from lmlt_arch.engine.devices import PRECISIONS, arithmetic
+
+# The root-mean-square difference that rounding explains, for outputs of up to 1.
+TOLERANCE = {torch.float16: 1e-3, torch.bfloat16: 8e-3}
+FLOAT32_TOLERANCE = 1e-5
+
+
+def probe_images(channels: int, device: torch.device) -> Tensor:
+    """A ramp with soft colours and grain, of a size that no cell or pooling window divides.
+
+    The output passes black and white, so that a clamp shows. Hard edges or strong colours would
+    drive trained weights far out of range. A CPU gets one cell, to keep the first call short.
+    """
+    n, h, w = (1, 43, 53) if device.type == "cpu" else (2, 75, 85)
+    generator = torch.Generator().manual_seed(0)
+    coarse, grain = (
+        torch.rand(n, channels, *size, generator=generator, device="cpu", dtype=torch.float32)
+        for size in ((h // 8, w // 8), (h, w))
+    )
+    ramp = torch.linspace(-0.1, 0.9, w, device="cpu", dtype=torch.float32)
+    images = ramp + 0.1 * F.interpolate(coarse, (h, w), mode="bilinear") + 0.1 * grain
+    return images.clamp(0, 1).to(device)
+
+
+@torch.no_grad()
+def disagreement(backend: Backend, own_forward: Callable[[Tensor], Tensor]) -> str | None:
+    """How the back end's output differs from the network's own, or None if by rounding alone."""
+    found = backend.found
+    images = probe_images(found.channels, found.device).to(found.dtype)
+    with torch.autocast(found.device.type, enabled=False):
+        with arithmetic(found.device, "float32"):
+            expected = own_forward(images.clone())
+        output = backend.run(images)
+    if not isinstance(expected, Tensor) or output.shape != expected.shape:
+        return "the network's own forward gives another shape"
+    dtypes = (found.dtype, PRECISIONS[backend.precision])
+    tolerance = max(TOLERANCE.get(dtype, FLOAT32_TOLERANCE) for dtype in dtypes)
+    distance = _rms(output.float() - expected.float())
+    if distance <= tolerance * max(_rms(expected.float()), 1):
+        return None
+    return f"it differs from the network's own forward by {distance:.1e} on a test image"
+
+
+def _rms(values: Tensor) -> float:
+    return float(values.square().mean().sqrt())

@@ -1,0 +1,62 @@
+"""The back ends on PyTorch's channels-last operators, for any device."""
+
+import sys
+from collections.abc import Iterator
+from typing import cast
+
+from torch import Tensor
+
+from lmlt_arch.engine.backend import StripBackend
+from lmlt_arch.engine.cpu import native
+from lmlt_arch.engine.gpu import graphs
+from lmlt_arch.engine.stand_ins import shallow_copy_with, unrounded_ends
+from lmlt_arch.engine.structure import Unmodified
+from lmlt_arch.families.family import Striping
+
+# Pixels per strip: what stays in a CPU's cache, and what keeps a GPU busy.
+CPU_PIXELS, GPU_PIXELS = 1 << 14, 1 << 20
+
+
+class Strips(StripBackend):
+    name = "the PyTorch path in strips"
+
+    @staticmethod
+    def covers(found: Unmodified) -> bool:
+        striping = found.family.striping
+        return striping is not None and striping.covers(found.network)
+
+    @staticmethod
+    def takes(found: Unmodified, images: Tensor | None, first_call: bool) -> bool:
+        """On CUDA, strips would only add launches to an input that is small enough for a graph."""
+        large = images is not None and found.padded_pixels(images) > graphs.MAX_PIXELS
+        return large or found.device.type != "cuda"
+
+    def strips(self, images: Tensor) -> Iterator[Tensor]:
+        n, _, _, w = images.shape
+        rows = (CPU_PIXELS if images.is_cpu else GPU_PIXELS) // (n * w)
+        return cast(Striping, self.found.family.striping).run(self.found.network, images, rows)
+
+    def describe(self) -> str:
+        if self.found.device.type != "cpu" or native.runnable():
+            return super().describe()
+        windows = "MinGW-w64's g++ on the PATH (Visual C++ cannot build it)"
+        compiler = windows if sys.platform == "win32" else "a C++ compiler"
+        return f"{super().describe()}; install again, with {compiler}, for the faster fused kernel"
+
+
+class WholeImage(StripBackend):
+    """The family's own forward, at the precision that was asked for."""
+
+    name = "the PyTorch path"
+
+    def __init__(self, found: Unmodified, precision: str) -> None:
+        super().__init__(found, precision)
+        ends = unrounded_ends(found.family, found.network)
+        self.network = shallow_copy_with(found.network, ends)
+
+    @staticmethod
+    def covers(found: Unmodified) -> bool:
+        return True
+
+    def strips(self, images: Tensor) -> Iterator[Tensor]:
+        yield self.found.family.network.forward(self.network, images)
