@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 import torch
 import triton
@@ -23,6 +24,8 @@ from lmlt_arch.archs.lmlt_arch import Variant
 from lmlt_arch.engine.gpu import escanet, lmlt, operators
 from lmlt_arch.engine.gpu.attention import TritonAttention
 from lmlt_arch.recipes.table import RECIPES
+
+CUOBJDUMP = Path(triton.__file__).parent / "backends/nvidia/bin/cuobjdump"
 
 
 class AbsentGpu:
@@ -47,7 +50,7 @@ def build_only(function, *arguments, run=JITFunction.run, **settings):
     with tempfile.NamedTemporaryFile() as cubin:
         cubin.write(built.asm["cubin"])
         cubin.flush()
-        command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", cubin.name]
+        command = [CUOBJDUMP, "-res-usage", cubin.name]
         usage = dict(re.findall(r"(REG|STACK):(\d+)", subprocess.check_output(command, text=True)))
     record = {
         "case": case,

@@ -31,6 +31,13 @@ def first_line(error: BaseException) -> str:
     return text.strip().partition("\n")[0] or type(error).__name__
 
 
+def root_cause(error: BaseException) -> str:
+    """A line on the first error of a chain. Compilers wrap theirs in others that say little."""
+    while inner := getattr(error, "inner_exception", None) or error.__cause__:
+        error = inner
+    return first_line(error)
+
+
 def cause_of(error: BaseException) -> str:
     """The traceback, where it runs through the user's code, and otherwise a line."""
     if shown := their_traceback(error):

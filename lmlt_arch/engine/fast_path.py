@@ -8,7 +8,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
-from lmlt_arch.common.errors import UserError, first_line, nearest
+from lmlt_arch.common.errors import UserError, nearest, root_cause
 from lmlt_arch.common.log import LOG
 from lmlt_arch.common.memory import is_out_of_memory
 from lmlt_arch.common.precisions import AUTO, PRECISION_NAMES
@@ -134,7 +134,7 @@ class FastPath(ForwardOverride):
             except Exception as error:  # compilers and drivers fail in many ways
                 if isinstance(error, torch.OutOfMemoryError) or is_out_of_memory(error):
                     raise
-                faults[choice] = first_line(error)
+                faults[choice] = root_cause(error)
             if faults.get(choice) is None:
                 return backends[choice]
             LOG.warning(f"Not using {kind.name} on {device}: {faults[choice]}")

@@ -9,6 +9,7 @@ import triton
 import triton.language as tl
 
 from lmlt_arch.engine.gpu.tiles import (
+    add_dot,
     dot,
     gelu,
     layer_norm,
@@ -159,7 +160,7 @@ def cem(
     q = gelu(linear(linear(q, expand, HIDDEN), reduce, HALF))
     p = tl.load(centres + HALF).to(tl.float32)
     out = dot(split(q, proj_out[0]), matrix(proj_out[0], 0, DIM, HALF, DIM))
-    out = dot(split(p, proj_out[0]), matrix(proj_out[0], HALF, DIM, HALF, DIM), out)
+    out = add_dot(out, split(p, proj_out[0]), matrix(proj_out[0], HALF, DIM, HALF, DIM))
 
     places = row * DIM + tl.arange(0, DIM)[None, :]
     out += vector(proj_out[1], DIM) + tl.load(stream + places)

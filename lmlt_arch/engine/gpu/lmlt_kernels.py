@@ -17,11 +17,11 @@ import triton
 import triton.language as tl
 
 from lmlt_arch.engine.gpu.tiles import (
+    add_dot,
     dot,
     gelu,
     layer_norm,
     linear,
-    load_parts,
     matrix,
     split,
     vector,
@@ -73,6 +73,12 @@ def _load(buffer: tl.tensor, rows: tl.tensor, STRIDE: tl.constexpr, N: tl.conste
 def _store(buffer: tl.tensor, rows: tl.tensor, tile: tl.tensor, STRIDE: tl.constexpr) -> None:
     channel = tl.arange(0, tile.shape[1])[None, :]
     tl.store(buffer + rows * STRIDE + channel, tile, channel < STRIDE)
+
+
+@triton.jit
+def _load_parts(frame: tl.tuple, offsets: tl.tensor, mask: tl.tensor) -> tl.tuple:
+    first = tl.load(frame[0] + offsets, mask, 0.0)
+    return (first,) if len(frame) == 1 else (first, tl.load(frame[1] + offsets, mask, 0.0))
 
 
 @triton.jit
@@ -214,12 +220,11 @@ def merge(
         for level in tl.static_range(1, 4):
             upsampled = split(_load(levels[level - 1], rows >> 2 * level, HEAD, HEAD), frame)
             weight = matrix(aggr[0], (first * 4 + level) * HEAD, 4 * HEAD, HEAD, 32)
-            merged = dot(upsampled, weight, merged)
+            merged = add_dot(merged, upsampled, weight)
         channel = first + tl.arange(0, 32)[None, :]
         part = tl.load(stream + rows * STRIDE + channel, channel < STRIDE, 0.0)
-        normed = (part - mean) * spread * vector(norm1[0] + first, 32) + vector(
-            norm1[1] + first, 32
-        )
+        gain, shift = vector(norm1[0] + first, 32), vector(norm1[1] + first, 32)
+        normed = (part - mean) * spread * gain + shift
         part += gelu(merged + vector(aggr[1] + first, 32)) * normed
         tl.store(stream + rows * STRIDE + channel, part, channel < STRIDE)
 
@@ -257,9 +262,9 @@ def _convolve(
     for start in range(0, INPUTS, DEPTH):
         tap = (start + k) // STRIDE
         offsets = start + k + tap // 3 * to_next_row  # the three taps of a row are adjacent
-        patches = load_parts(frame, corners + offsets, (taps >> tap & 1) != 0)
+        patches = _load_parts(frame, corners + offsets, (taps >> tap & 1) != 0)
         weight = matrix(layer[0], first * INPUTS + start, INPUTS, DEPTH, OUTPUTS)
-        total = dot(patches, weight, total)
+        total = add_dot(total, patches, weight)
     return total + vector(layer[1] + first, OUTPUTS)
 
 
@@ -290,9 +295,8 @@ def ccm(
     mixed = tl.zeros((PIXELS, WIDE), tl.float32)
     for first in range(0, HIDDEN, CHUNK):
         hidden = _convolve(frame, place, y, x, height, width, expand, first, STRIDE, CHUNK, DEPTH)
-        mixed = dot(
-            split(gelu(hidden), frame), matrix(reduce[0], first, HIDDEN, CHUNK, WIDE), mixed
-        )
+        weight = matrix(reduce[0], first, HIDDEN, CHUNK, WIDE)
+        mixed = add_dot(mixed, split(gelu(hidden), frame), weight)
     mixed += vector(reduce[1], WIDE) + _load(stream, _rows(PIXELS), STRIDE, WIDE)
     _store(stream, _rows(PIXELS), mixed, STRIDE)
     _pool(layer_norm(mixed, next_norm1, DIM), levels, DIM, HEAD)

@@ -19,17 +19,15 @@ def split(x: tl.tensor, like: tl.tuple) -> tl.tuple:
 
 
 @triton.jit
-def load_parts(pointers: tl.tuple, offsets: tl.tensor, mask: tl.tensor = None) -> tl.tuple:
-    zero: tl.constexpr = None if mask is None else 0.0
-    first = tl.load(pointers[0] + offsets, mask, zero)
-    return (first,) if len(pointers) == 1 else (first, tl.load(pointers[1] + offsets, mask, zero))
-
-
-@triton.jit
-def dot(a: tl.tuple, b: tl.tuple, total: tl.tensor = None) -> tl.tensor:
+def add_dot(total: tl.tensor, a: tl.tuple, b: tl.tuple) -> tl.tensor:
     if len(a) == 2:
         total = tl.dot(a[0], b[1], tl.dot(a[1], b[0], total))
     return tl.dot(a[0], b[0], total)
+
+
+@triton.jit
+def dot(a: tl.tuple, b: tl.tuple) -> tl.tensor:
+    return add_dot(tl.zeros((a[0].shape[0], b[0].shape[1]), tl.float32), a, b)
 
 
 @triton.jit
@@ -42,7 +40,9 @@ def matrix(
     weight: tl.tuple, start: tl.tensor, ROW: tl.constexpr, INPUTS: tl.constexpr, N: tl.constexpr
 ) -> tl.tuple:
     """Loads INPUTS by N outputs from `start` on, of a weight with ROW values for each output."""
-    return load_parts(weight, start + tl.arange(0, INPUTS)[:, None] + tl.arange(0, N) * ROW)
+    offsets = start + tl.arange(0, INPUTS)[:, None] + tl.arange(0, N) * ROW
+    first = tl.load(weight[0] + offsets)
+    return (first,) if len(weight) == 1 else (first, tl.load(weight[1] + offsets))
 
 
 @triton.jit

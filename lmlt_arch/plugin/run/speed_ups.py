@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils.checkpoint import checkpoint
 
-from lmlt_arch.common.errors import UserError, first_line
+from lmlt_arch.common.errors import UserError, root_cause
 from lmlt_arch.common.memory import is_out_of_memory
 from lmlt_arch.engine.gradients import LAYER_TOLERANCE, Gradients, gradient_error, kernel_error
 from lmlt_arch.engine.modes import in_eval_mode
@@ -76,7 +76,7 @@ class SpeedUps:
         except Exception as error:  # compilers fail in many ways
             if isinstance(error, torch.OutOfMemoryError) or is_out_of_memory(error):
                 raise
-            fault = f"it failed: {first_line(getattr(error, 'inner_exception', error))}"
+            fault = f"it failed: {root_cause(error)}"
         if not self.plan.job.highest(int(fault is not None)):  # all processes decide alike
             return True
         fault, value = fault or "it failed in another process", str(fallback).lower()
