@@ -25,6 +25,7 @@ from helpers import (
 )
 from PIL import Image
 
+from lmlt_arch import ESCANet
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.data.bicubic import _shrink_rows, downscale
 from lmlt_arch.plugin.damage.dataset import DamagedPhotos, seeded
@@ -211,11 +212,13 @@ def test_a_run_follows_from_its_seed_and_resumes(scale, data, basicsr, device):
 
 
 def test_a_teacher_may_see_the_clean_input(data, basicsr):
-    taught = {"network_g": {"type": "LMLT", "dim": 8, "n_blocks": 1, "scale": 2}}
-    taught |= {"path__pretrain_network_g": checkpoint(enlarger())}
+    # An ESCANet matches itself on any patch. LMLT's edge differs in training mode.
+    taught = {"path__pretrain_network_g": checkpoint(ESCANet(8, 1, 2))}
     taught |= {"train__losses": [{"type": "L1Loss", "teacher": "net.pth"}], "steps": 1}
     noise = {"noise": {"sigma": 20}}
     assert logged(basicsr("train", "-opt", photo_file(data, noise, **taught)), "l_l1")[0] < 1e-5
+    checkpoint(enlarger())
+    taught["network_g"] = {"type": "LMLT", "dim": 8, "n_blocks": 1, "scale": 2}
     file = photo_file(data, noise, train__teacher_input="clean", **taught)
     assert logged(basicsr("train", "-opt", file), "l_l1")[0] > 0.03
     with planned(Request(Path(file)), Path()) as plan:

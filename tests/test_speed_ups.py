@@ -27,18 +27,18 @@ def shipped(name="LMLT_Large_x2", *forced, **changes):
 
 
 def test_auto_compiles_long_runs_of_our_networks_on_cuda():
-    assert shipped()["train"]["precision"] == "float32"
+    settings = [shipped()["train"][key] for key in ("precision", "compile", "kernel")]
+    assert settings == ["float32", "auto", "auto"]
     for options in (shipped(), shipped("ESCANet_Base_x4"), shipped(num_gpu=8, dist=True)):
-        assert speed_ups.compiles(options) is True
+        assert speed_ups.worth_compiling(options) is True
     others = [
         shipped(num_gpu=0),
         shipped(num_gpu=2),
         shipped(network_g={"type": "EDSR"}),
         shipped("LMLT_Tiny_photo_gan_x4"),
         shipped("LMLT_Large_x2", "train:total_iter=1000"),
-        shipped("LMLT_Large_x2", "train:compile=false"),
     ]
-    assert [speed_ups.compiles(options) for options in others] == [False] * 6
+    assert [speed_ups.worth_compiling(options) for options in others] == [False] * 5
 
 
 def test_auto_takes_the_triton_kernel_on_a_gpu_that_can_run_it(monkeypatch):
@@ -107,7 +107,15 @@ def compile_with(fault):
 @pytest.fixture
 def auto_compiles(monkeypatch):
     """As on a GPU."""
-    monkeypatch.setattr(speed_ups, "compiles", lambda opt: bool(opt["train"]["compile"]))
+    monkeypatch.setattr(speed_ups, "worth_compiling", lambda opt: True)
+
+
+def test_auto_compiles_unless_it_is_told_not_to(data, basicsr, auto_compiles, monkeypatch):
+    monkeypatch.setattr(torch, "compile", compile_with(None))
+    command = ("train", "-opt", train_file(data, **SHORT))
+    assert "in float32, compiled." in basicsr(*command)
+    for words in (["--debug"], ["--force_yml", "train:compile=false"]):
+        assert "not compiled" in basicsr(*command, *words)
 
 
 FAULTS = {"wrong": "gradients differ from eager PyTorch's by 5.0%", "fails": "no C++ compiler"}
@@ -153,7 +161,7 @@ def test_a_users_network_is_checked_too(middle, precision, custom, data, basicsr
 ONE_RANK_FAILS = """
 import os, torch, test_speed_ups
 from lmlt_arch.plugin.run import speed_ups
-speed_ups.compiles = lambda opt: True
+speed_ups.worth_compiling = lambda opt: True
 torch.compile = test_speed_ups.compile_with("wrong" if os.environ["RANK"] == "1" else None)
 """
 

@@ -26,6 +26,7 @@ from lmlt_arch.plugin.run.sr_model import TunedSRModel
 
 LMLT = {"type": "LMLT", "dim": 36, "n_blocks": 1, "scale": 2}
 QUIET = {"logger__print_freq": 6, "logger__save_checkpoint_freq": 99, "val__val_freq": 99}
+SETTLED = 4  # until this iteration, a teacher on a GPU checks its kernels and captures a graph
 EVERYDAY = {"train__grad_clip": 0.1, "train__losses": [{"type": "MSELoss", "teacher": "net.pth"}]}
 
 
@@ -64,7 +65,7 @@ def watch_steps(patch):
         by_step.setdefault(feed.step, []).extend(reads.found)
         reads.found.clear()
         if feed.model.device.type == "cuda":  # there, torch itself can tell
-            torch.cuda.set_sync_debug_mode("error" if 1 < feed.step < 5 else "default")
+            torch.cuda.set_sync_debug_mode("error" if SETTLED <= feed.step < 5 else "default")
         return usual(feed)
 
     patch(Feed, "next", watched)
@@ -84,7 +85,8 @@ def test_nothing_is_read_between_log_lines(changes, data, basicsr, monkeypatch, 
     reads, copies, by_step = watch_steps(monkeypatch.setattr)
     with reads, copies:
         basicsr("train", "-opt", train_file(data, steps=7, **QUIET, **on(device), **changes))
-    assert [by_step[step] for step in range(1, 6)] == [[]] * 5 and "tolist" in by_step[6]
+    first = SETTLED if device.type == "cuda" else 1
+    assert not any(by_step[step] for step in range(first, 6)) and "tolist" in by_step[6]
 
 
 WATCHED = """

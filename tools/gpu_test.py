@@ -52,11 +52,11 @@ def parts(device: torch.device) -> list[Part]:
         Part("Inference in float16", f"{inference} --precision float16"),
         Part("Inference in float32", f"{inference} --no-memory"),
         Part("Inference without kernels", f"{inference} --no-memory", {"LMLT_ARCH_KERNEL": "off"}),
-        Part("Option files", "lmlt_arch init ."),
-        Part("Data", "lmlt_arch prepare photos --out datasets/DIV2K --scale 2 --lmdb"),
+        Part("Training: option files", "lmlt_arch init ."),
+        Part("Training: data", "lmlt_arch prepare photos --out datasets/DIV2K --scale 2 --lmdb"),
         Part("Training LMLT-Large by default", f"{training} train:precision=float32"),
         Part("Training LMLT-Large in bfloat16", f"{training} train:precision=bfloat16"),
-        Part("Loader", f"lmlt_arch bench --loader {large} {forced}"),
+        Part("Training: the loader", f"lmlt_arch bench --loader {large} {forced}"),
     ]
 
 
@@ -104,7 +104,9 @@ def write_report(heading: str, work: list[Part], folder: Path, seconds: float) -
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rehearse", action="store_true", help="without a GPU, at small sizes")
-    rehearsal = parser.parse_args().rehearse
+    parser.add_argument("--only", default="", metavar="WORD", help="the parts with it in the title")
+    arguments = parser.parse_args()
+    rehearsal = arguments.rehearse
     if rehearsal:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     elif not torch.cuda.is_available():
@@ -116,7 +118,8 @@ def main() -> None:
             photo = Image.fromarray(getattr(skimage.data, name)())
             photo.resize((2040, 1356)).save(Path(folder, "photos", f"{name}.png"), compress_level=1)
         heading = "A rehearsal without a GPU: " * rehearsal + machine(device)
-        passed = write_report(heading, parts(device), Path(folder), SECONDS)
+        wanted = [part for part in parts(device) if arguments.only in part.title]
+        passed = write_report(heading, wanted, Path(folder), SECONDS)
     print(f"Wrote {REPORT}.")
     sys.exit(0 if passed else 1)
 

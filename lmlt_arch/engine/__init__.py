@@ -1,1 +1,1 @@
-"""The tuned path: one interface, and a file or folder for each back end."""
+"""The fast path: one interface, and a file or folder for each back end."""

@@ -189,7 +189,8 @@ class FastModel(nn.Module):
 
 def accelerate(network: nn.Module, precision: str = "float32") -> FastModel:
     """Puts any network on the fast path, in place and in eval mode."""
-    if not (isinstance(network.forward, FastPath) and network.forward.precision == precision):
+    path = network.forward
+    if not (isinstance(path, FastPath) and (path.network, path.precision) == (network, precision)):
         FastPath(network, precision).install()
     if not hasattr(network, "scale"):
         vars(network)["scale"] = geometry_of(network).scale

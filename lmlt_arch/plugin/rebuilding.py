@@ -20,7 +20,7 @@ Source = str | os.PathLike[str]
 
 @dataclass(frozen=True)
 class Rebuilt:
-    """In eval mode, frozen, not tuned, and ready for images of any size."""
+    """In eval mode, frozen, not on the fast path, and ready for images of any size."""
 
     name: str
     network: nn.Module

@@ -20,7 +20,7 @@ from lmlt_arch.plugin.options.option_file import Options
 from lmlt_arch.plugin.preflight.plan import Plan
 from lmlt_arch.plugin.run.assembly import takes_our_step
 from lmlt_arch.plugin.run.rescue import explained
-from lmlt_arch.plugin.run.speed_ups import compiles
+from lmlt_arch.plugin.run.speed_ups import worth_compiling
 from lmlt_arch.plugin.run.trial import next_batch
 
 BASIC = {"precision": "float32", "compile": False, "kernel": "torch"}
@@ -42,10 +42,10 @@ def combinations(opt: Options, held: Collection[str]) -> list[dict[str, Any]]:
     if device.type == "cuda":  # a CPU only emulates float16, and an older card bfloat16
         native = torch.cuda.is_bf16_supported(including_emulation=False)
         precisions = ["float32", *["bfloat16"] * native, "float16"]
-    network, settled = build_network(opt["network_g"]), opt["train"] | {"compile": compiles(opt)}
+    network = build_network(opt["network_g"])
 
     def choices(key: str, free: list[Any]) -> list[Any]:
-        return [settled[key]] if key in held else free
+        return [opt["train"][key]] if key in held else free
 
     pairs = itertools.product(choices("compile", [False, True]), choices("precision", precisions))
     return [
@@ -60,6 +60,8 @@ def try_ways(plan: Plan, held: Collection[str], rounds: int) -> Iterator[Way]:
     if not takes_our_step(plan.opt["model_type"]):
         raise UserError(f"{plan.opt['model_type']} has its own step, which this cannot time.")
     opt: Options = plan.opt | {"num_gpu": min(plan.opt["num_gpu"], 1)}
+    if plan.compile_is_auto:
+        opt["train"] = opt["train"] | {"compile": worth_compiling(opt)}
     patches, threads = opt["datasets"]["train"]["batch_size_per_gpu"], torch.get_num_threads()
     drawn = next_batch(plan, torch.device("cpu"))
     batch = {key: value[:patches].numpy() for key, value in drawn.items() if torch.is_tensor(value)}

@@ -36,8 +36,6 @@ def complete(opt: Options, root: Path, training: bool, debug: bool, notes: list[
     if debug:  # only the flag does this, never a word in the name
         opt["logger"] |= {"print_freq": 1, "save_checkpoint_freq": DEBUG_FREQUENCY}
         opt["logger"] |= {"use_tb_logger": False, "wandb": None}
-        if opt["train"]["compile"] == "auto":  # a quick look should not wait for a compiler
-            opt["train"]["compile"] = False
         if opt["val"]:
             opt["val"]["val_freq"] = DEBUG_FREQUENCY
 

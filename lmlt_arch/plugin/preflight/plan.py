@@ -43,6 +43,7 @@ class Plan:
     resume: Resume | None = None
     geometry: Geometry | None = None  # None where the network takes more than an image
     job: Alone = field(default_factory=Alone)
+    compile_is_auto: bool = False  # `train.compile` is then false, until the dry run settles it
 
     @property
     def home(self) -> Path:
@@ -107,6 +108,8 @@ def planned(request: Request, root: Path) -> Iterator[Plan]:
                 takes_rgb = bool(plan.geometry and plan.geometry.channels == 3)
                 as_test(plan.opt, forced_keys(request.forced), takes_rgb, plan.notes)
             complete(plan.opt, root, training, request.debug, plan.notes)
+            if training and plan.opt["train"]["compile"] == "auto":
+                plan.opt["train"]["compile"], plan.compile_is_auto = False, not request.debug
             if request.runs and plan.opt["rank"] == 0:
                 _check_home(plan.home)
             _check(plan, network, request.runs)

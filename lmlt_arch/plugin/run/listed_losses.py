@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 from basicsr.losses import build_loss
+from basicsr.utils import get_root_logger
 from torch import Tensor, nn
 
 from lmlt_arch.engine.fast_path import accelerate
@@ -55,7 +56,8 @@ def _takes_target(criterion: Any) -> bool:
 def build_teachers(train: Options, device: torch.device) -> dict[str, nn.Module]:
     """Each runs once a step, however many losses name it."""
     entries = {entry["teacher"]: entry for entry in train["losses"] or () if entry["teacher"]}
-    return {
-        name: accelerate(teacher_of(entry).to(device), train["precision"])
-        for name, entry in entries.items()
-    }
+    teachers: dict[str, nn.Module] = {}
+    for name, entry in entries.items():
+        teachers[name] = teacher = accelerate(teacher_of(entry).to(device), train["precision"])
+        get_root_logger().info(f"The teacher {name} runs with {teacher.describe()}.")
+    return teachers

@@ -35,10 +35,8 @@ PATCHES_AT_ONCE = 8  # in the eager passes, which need more memory than the comp
 GRAPH_CALLS = 3  # a CUDA graph is warmed up, recorded, and then replayed
 
 
-def compiles(opt: Options) -> bool:
-    """What `train.compile` comes to. `auto` is for long runs of our networks on CUDA."""
-    if opt["train"]["compile"] != "auto":
-        return opt["train"]["compile"]
+def worth_compiling(opt: Options) -> bool:
+    """Whether `train.compile: auto` compiles. It does so for long runs of our networks on CUDA."""
     one_gpu_each = opt["num_gpu"] == 1 or (opt["num_gpu"] > 0 and opt["dist"])
     return (
         one_gpu_each
@@ -49,12 +47,13 @@ def compiles(opt: Options) -> bool:
 
 
 class SpeedUps:
-    """Leaves in the plan's options what the real run is to use. No model sees `compile: auto`."""
+    """Leaves in the plan's options what the real run is to use."""
 
     def __init__(self, plan: Plan) -> None:
         self.plan, self.train = plan, plan.opt["train"]
-        self.automatic = {key for key in ("compile", "kernel") if self.train[key] == "auto"}
-        self.train["compile"] = compiles(plan.opt)
+        self.is_auto = {"compile": plan.compile_is_auto, "kernel": self.train["kernel"] == "auto"}
+        if plan.compile_is_auto:
+            self.train["compile"] = worth_compiling(plan.opt)
 
     def check(self, model: TunedSRModel) -> None:
         """Checks the kernel now, and the compiled step once the model calls it."""
@@ -80,7 +79,7 @@ class SpeedUps:
         if not self.plan.job.highest(int(fault is not None)):  # all processes decide alike
             return True
         fault, value = fault or "it failed in another process", str(fallback).lower()
-        if key not in self.automatic:
+        if not self.is_auto[key]:
             raise UserError(f"train.{key} cannot be used, since {fault}. Set it to {value}.")
         self.train[key] = fallback
         self.plan.notes.append(f"train.{key}: auto falls back to {value}, since {fault}.")
