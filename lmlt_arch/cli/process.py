@@ -1,5 +1,6 @@
 """`basicsr` as a process of its own, which may do what `main` may not do to a host program."""
 
+import gc
 import os
 import sys
 import traceback
@@ -8,6 +9,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from lmlt_arch.cli import INTERRUPTED, main
+from lmlt_arch.common.tracebacks import THEIR_PLACES
 
 
 def run() -> NoReturn:
@@ -30,6 +32,9 @@ def run() -> NoReturn:
         with suppress(OSError):
             sys.stdout.flush()
         os._exit(status)
+    # Python's last collections take 0.3 s over torch's objects. Only users' code may need them.
+    if not THEIR_PLACES:
+        gc.freeze()
     sys.exit(status)
 
 

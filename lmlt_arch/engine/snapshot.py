@@ -27,7 +27,8 @@ class Snapshot:
         self.parents = [module for module in self.modules if module._modules]
         self.owners = [module for module in self.modules if module._parameters]
         self.members = self._members()
-        self.empty = [every_module._global_forward_hooks, every_module._global_forward_pre_hooks]
+        self.empty: list[object] = [every_module._global_forward_hooks]
+        self.empty.append(every_module._global_forward_pre_hooks)
         for module in self.modules:
             held = module._forward_hooks, module._forward_pre_hooks, module._modules
             self.empty += [dictionary for dictionary in held if not dictionary]

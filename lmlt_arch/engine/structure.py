@@ -97,7 +97,7 @@ def examine(network: nn.Module, overridden: Collection[str] = ()) -> Unmodified 
 
 @functools.lru_cache(maxsize=32)
 def _patterns(family: Family[Any], *options: tuple[str, Any]) -> dict[str, _Pattern]:
-    with torch.device("meta"):  # takes no memory, and leaves the random state alone
+    with torch.random.fork_rng(devices=[]), torch.device("cpu"):  # the meta device is slower
         network = family.network(**dict(options))
     ignored = _BOOKKEEPING | family.training_settings
     inherited = {kind: frozenset(dir(kind)) for kind in set(map(type, network.modules()))}
