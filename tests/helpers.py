@@ -75,6 +75,15 @@ def with_cpu_kernels(network):
     return network
 
 
+def make_esab_matter(network):
+    """Shrinks a SEM's features until the norm's epsilon no longer vanishes, and returns it."""
+    sem = network.unimix[0].se_block[1]
+    for parameter in (*sem.pointwise.parameters(), *sem.ccm.parameters()):
+        parameter.mul_(3e-3)
+    network.tail[0].weight.mul_(30)
+    return sem
+
+
 def answer_key(network, images):
     return Plain(copy.deepcopy(network).double())(images.double())
 

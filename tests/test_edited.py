@@ -242,7 +242,7 @@ def test_a_patched_constructor_is_not_taken_for_the_family(monkeypatch):
 EDITED_FILE = """
 import torch, lmlt_arch
 from lmlt_arch.recipes.papers import identify
-x = torch.rand(1, 3, 9, 9)
+x = torch.rand(1, 3, 70, 130)  # two strips
 for kind in (lmlt_arch.LMLT, lmlt_arch.ESCANet):
     network = kind().eval()
     torch.save(network.state_dict(), "net.pth")
@@ -269,6 +269,16 @@ def test_an_edited_arch_file_runs_as_it_is_written_and_a_reworded_one_stays_fast
     edited, reworded = (line for line in text.splitlines() if line.startswith("Result:"))
     assert edited.startswith("Result: None the PyTorch") and "Not using the fused CPU" in text
     assert reworded.startswith("Result: ESCANet_Base_x4 the fused CPU kernel")
+
+
+@pytest.mark.parametrize("kind", [LMLT, ESCANet])
+def test_an_edit_that_sees_the_whole_image_is_not_cut_into_strips(kind, monkeypatch):
+    norm = (lmlt_arch if kind is LMLT else escanet_arch).ChannelNorm
+    usual = norm.forward
+    monkeypatch.setattr(norm, "forward", lambda m, x: usual(m, x - x.mean((2, 3), keepdim=True)))
+    network, images = scrambled(kind(8, 1)), torch.rand(1, 3, 200, 200)
+    images[:, :, :100] /= 4
+    assert gap(load(checkpoint(network))(images), network(images)) < 1e-5
 
 
 def python_calls(function):

@@ -3,7 +3,7 @@ import random
 
 import pytest
 import torch
-from helpers import answer_key, checkpoint, fast, gap, scrambled, with_cpu_kernels
+from helpers import answer_key, checkpoint, fast, gap, make_esab_matter, scrambled, with_cpu_kernels
 
 from lmlt_arch import LMLT, ESCANet, load
 from lmlt_arch.analysis.bench.plain import Plain
@@ -88,10 +88,7 @@ def test_trained_weights_stay_within_tolerance_even_on_noise(name, reference):
 
 def test_esab_is_computed_where_it_matters(path):
     network, images = scrambled(ESCANet(8, 1, 2)), torch.rand(1, 3, 40, 30)
-    sem = network.unimix[0].se_block[1]
-    for parameter in (*sem.pointwise.parameters(), *sem.ccm.parameters()):
-        parameter.mul_(3e-3)  # so small that the norm's epsilon no longer vanishes
-    network.tail[0].weight.mul_(30)
+    make_esab_matter(network)
     without = copy.deepcopy(network)
     without.unimix[0].se_block[1].esab = torch.nn.Identity()
     assert gap(without(images), network(images)) > 1e-3

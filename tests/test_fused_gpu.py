@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import answer_key, fast, gap, process, scores_of, scrambled
+from helpers import answer_key, fast, gap, make_esab_matter, process, scores_of, scrambled
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from lmlt_arch import LMLT, ESCANet
@@ -90,10 +90,7 @@ def test_escanet_on_random_sizes(dtype, device):
 
 def test_escanets_esab_is_computed_where_it_matters(device):
     network, images = scrambled(ESCANet(32, 1, 2)), torch.rand(1, 3, 21, 19)
-    sem = network.unimix[0].se_block[1]
-    for parameter in (*sem.pointwise.parameters(), *sem.ccm.parameters()):
-        parameter.mul_(3e-3)  # so small that the norm's epsilon no longer vanishes
-    network.tail[0].weight.mul_(30)
+    sem = make_esab_matter(network)
     expected = network(images)
     with torch.no_grad():
         esab, sem.esab = sem.esab, torch.nn.Identity()

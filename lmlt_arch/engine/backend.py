@@ -25,6 +25,7 @@ class Backend(ABC):
 
     name: str  # for the log
     compiles = False  # whether its first call waits for a compiler
+    probe_shape = (2, 75, 85)  # images, height and width: several cells, and no multiple of 8
 
     def __init__(self, found: Unmodified, precision: str) -> None:
         self.found, self.wanted = found, precision
@@ -50,6 +51,10 @@ class Backend(ABC):
     @abstractmethod
     def write_into(self, images: Tensor, canvas: Canvas) -> None:
         """As `run`, for one image, and where it can without holding all of the output in floats."""
+
+    def run_probe(self, images: Tensor) -> Tensor:
+        """As `run`, for the small input that it is checked on."""
+        return self.run(images)
 
     def describe(self) -> str:
         """For the log, where it follows "with"."""

@@ -14,32 +14,32 @@ TOLERANCE = {torch.float16: 1e-3, torch.bfloat16: 8e-3}
 FLOAT32_TOLERANCE = 1e-5
 
 
-def probe_images(channels: int, device: torch.device) -> Tensor:
-    """A ramp with soft colours and grain, of a size that no cell or pooling window divides.
+def probe_images(channels: int, n: int, h: int, w: int) -> Tensor:
+    """A diagonal ramp with soft colours and grain, on the CPU.
 
     The output passes black and white, so that a clamp shows. Hard edges or strong colours would
-    drive trained weights far out of range. A CPU gets one cell, to keep the first call short.
+    drive trained weights far out of range.
     """
-    n, h, w = (1, 43, 53) if device.type == "cpu" else (2, 75, 85)
     generator = torch.Generator().manual_seed(0)
     coarse, grain = (
         torch.rand(n, channels, *size, generator=generator, device="cpu", dtype=torch.float32)
         for size in ((h // 8, w // 8), (h, w))
     )
-    ramp = torch.linspace(-0.1, 0.9, w, device="cpu", dtype=torch.float32)
+    down, across = (torch.linspace(-0.15, 0.55, size, device="cpu") for size in (h, w))
+    ramp = down[:, None] + across
     images = ramp + 0.1 * F.interpolate(coarse, (h, w), mode="bilinear") + 0.1 * grain
-    return images.clamp(0, 1).to(device)
+    return images.clamp(0, 1)
 
 
 @torch.no_grad()
 def disagreement(backend: Backend, own_forward: Callable[[Tensor], Tensor]) -> str | None:
     """How the back end's output differs from the network's own, or None if by rounding alone."""
     found = backend.found
-    images = probe_images(found.channels, found.device).to(found.dtype)
+    images = probe_images(found.channels, *backend.probe_shape).to(found.device, found.dtype)
     with torch.autocast(found.device.type, enabled=False):
         with arithmetic(found.device, "float32"):
             expected = own_forward(images.clone())
-        output = backend.run(images)
+        output = backend.run_probe(images)
     if not isinstance(expected, Tensor) or output.shape != expected.shape:
         return "the network's own forward gives another shape"
     dtypes = (found.dtype, PRECISIONS[backend.precision])

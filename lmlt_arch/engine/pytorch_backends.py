@@ -4,10 +4,12 @@ import sys
 from collections.abc import Iterator
 from typing import cast
 
+import torch
 from torch import Tensor
 
 from lmlt_arch.engine.backend import StripBackend
 from lmlt_arch.engine.cpu import native
+from lmlt_arch.engine.devices import arithmetic
 from lmlt_arch.engine.gpu import graphs
 from lmlt_arch.engine.stand_ins import shallow_copy_with, unrounded_ends
 from lmlt_arch.engine.structure import Unmodified
@@ -19,6 +21,7 @@ CPU_PIXELS, GPU_PIXELS = 1 << 14, 1 << 20
 
 class Strips(StripBackend):
     name = "the PyTorch path in strips"
+    probe_shape = (1, 75, 53)
 
     @staticmethod
     def covers(found: Unmodified) -> bool:
@@ -33,7 +36,14 @@ class Strips(StripBackend):
 
     def strips(self, images: Tensor) -> Iterator[Tensor]:
         n, _, _, w = images.shape
-        rows = (CPU_PIXELS if images.is_cpu else GPU_PIXELS) // (n * w)
+        return self._of_rows(images, (CPU_PIXELS if images.is_cpu else GPU_PIXELS) // (n * w))
+
+    def run_probe(self, images: Tensor) -> Tensor:
+        """Takes the thinnest strips, since an edit to a layer may show only as seams."""
+        with arithmetic(images.device, self.precision):
+            return torch.cat([*self._of_rows(images, 1)], dim=2)
+
+    def _of_rows(self, images: Tensor, rows: int) -> Iterator[Tensor]:
         return cast(Striping, self.found.family.striping).run(self.found.network, images, rows)
 
     def describe(self) -> str:
@@ -48,6 +58,7 @@ class WholeImage(StripBackend):
     """The family's own forward, at the precision that was asked for."""
 
     name = "the PyTorch path"
+    probe_shape = (1, 43, 53)
 
     def __init__(self, found: Unmodified, precision: str) -> None:
         super().__init__(found, precision)

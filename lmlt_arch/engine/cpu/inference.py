@@ -18,6 +18,7 @@ from lmlt_arch.families.layers import Array, Convolution, Dense, Layer
 
 class FusedKernel(Backend):
     name = "the fused CPU kernel"
+    probe_shape = (1, 43, 53)  # one cell, since every first call on a CPU waits for it
 
     def __init__(self, found: Unmodified, precision: str) -> None:
         super().__init__(found, precision)

@@ -10,7 +10,7 @@ from lmlt_arch.archs.escanet_arch import ESCANet
 from lmlt_arch.archs.lmlt_arch import LMLT
 from lmlt_arch.engine.backend import MAX_GPU_PIXELS, StripBackend, in_precision
 from lmlt_arch.engine.devices import PRECISIONS
-from lmlt_arch.engine.gpu.support import unsupported_reason
+from lmlt_arch.engine.gpu.support import is_interpreted, unsupported_reason
 from lmlt_arch.engine.structure import Unmodified
 
 
@@ -26,6 +26,8 @@ class TritonKernels(StripBackend):
         super().__init__(found, precision)
         if reason := unsupported_reason(found.device):
             raise RuntimeError(reason)
+        if is_interpreted(found.device):
+            self.probe_shape = (1, 43, 53)  # there, one cell takes a minute
         self.fused: Callable[[Tensor], Iterator[Tensor]] | None = None
 
     @staticmethod

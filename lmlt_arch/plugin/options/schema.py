@@ -151,7 +151,7 @@ class Train(ModelSection):
     teacher_input: Literal["clean"] | None = None
     grad_clip: Annotated[float, Field(gt=0)] | None = None
     precision: Precision = "float32"
-    compile: bool | Literal["auto"] = "auto"
+    compile: Literal[True, False, "auto"] = "auto"
     kernel: Literal["auto", "torch", "triton"] = "auto"
     micro_batch_size: Count | None = None
 
