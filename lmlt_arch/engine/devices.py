@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import torch
 
 from lmlt_arch.common.errors import UserError, first_line
+from lmlt_arch.common.memory import is_out_of_memory
 from lmlt_arch.common.precisions import PRECISION_NAMES
 from lmlt_arch.engine.tf32 import without_tf32
 
@@ -30,6 +31,10 @@ def synchronize(device: torch.device) -> None:
         torch.mps.synchronize()
     elif device.type != "cpu":
         torch.get_device_module(device).synchronize(device)
+
+
+def is_out_of_gpu_or_host_memory(error: BaseException) -> bool:
+    return isinstance(error, torch.OutOfMemoryError) or is_out_of_memory(error)
 
 
 def pick_device(name: str | torch.device) -> torch.device:

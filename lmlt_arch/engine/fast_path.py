@@ -10,11 +10,10 @@ from torch import Tensor, nn
 
 from lmlt_arch.common.errors import UserError, nearest, root_cause
 from lmlt_arch.common.log import LOG
-from lmlt_arch.common.memory import is_out_of_memory
 from lmlt_arch.common.precisions import AUTO, PRECISION_NAMES
 from lmlt_arch.engine.backend import Backend, in_precision
 from lmlt_arch.engine.cpu.inference import FusedKernel
-from lmlt_arch.engine.devices import arithmetic
+from lmlt_arch.engine.devices import arithmetic, is_out_of_gpu_or_host_memory
 from lmlt_arch.engine.forward_override import ForwardOverride
 from lmlt_arch.engine.geometry import geometry_of
 from lmlt_arch.engine.gpu.inference import TritonKernels, is_demanded
@@ -132,7 +131,7 @@ class FastPath(ForwardOverride):
                 if check and choice not in faults:
                     faults[choice] = disagreement(backends[choice], self.own_forward)
             except Exception as error:  # compilers and drivers fail in many ways
-                if isinstance(error, torch.OutOfMemoryError) or is_out_of_memory(error):
+                if is_out_of_gpu_or_host_memory(error):
                     raise
                 faults[choice] = root_cause(error)
             if faults.get(choice) is None:

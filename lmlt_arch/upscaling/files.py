@@ -9,13 +9,12 @@ from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
-import torch
 from PIL import Image
 
 from lmlt_arch.common.errors import UserError, cause_of
 from lmlt_arch.common.files import atomic, clear_leftovers, write_atomically
-from lmlt_arch.common.memory import is_out_of_memory
 from lmlt_arch.common.pipeline import ahead, background
+from lmlt_arch.engine.devices import is_out_of_gpu_or_host_memory
 from lmlt_arch.images.pictures import Picture
 from lmlt_arch.images.writing import Saving, write_pictures
 from lmlt_arch.upscaling.photos import ModelFor, PhotoJob, photo_job
@@ -142,7 +141,7 @@ def _alone(source: Path, report: Report) -> Iterator[None]:
     except UserError as error:
         report.failed(str(error))
     except Exception as error:  # encoders and networks fail in many ways
-        if is_out_of_memory(error) or isinstance(error, torch.OutOfMemoryError):
+        if is_out_of_gpu_or_host_memory(error):
             report.failed(f"There is not enough memory to enlarge {source}.")
         else:
             report.failed(f"Cannot enlarge {source}: {cause_of(error)}")

@@ -15,7 +15,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils.checkpoint import checkpoint
 
 from lmlt_arch.common.errors import UserError, root_cause
-from lmlt_arch.common.memory import is_out_of_memory
+from lmlt_arch.engine.devices import is_out_of_gpu_or_host_memory
 from lmlt_arch.engine.gradients import LAYER_TOLERANCE, Gradients, gradient_error, kernel_error
 from lmlt_arch.engine.modes import in_eval_mode
 from lmlt_arch.engine.stand_ins import put_in, standing_in
@@ -73,7 +73,7 @@ class SpeedUps:
         try:
             fault = find_fault()
         except Exception as error:  # compilers fail in many ways
-            if isinstance(error, torch.OutOfMemoryError) or is_out_of_memory(error):
+            if is_out_of_gpu_or_host_memory(error):
                 raise
             fault = f"it failed: {root_cause(error)}"
         if not self.plan.job.highest(int(fault is not None)):  # all processes decide alike
