@@ -40,7 +40,12 @@ def load(
 
 @overload
 def upscale(
-    image: ImageLike, weights: Weights = ..., *, ensemble: bool = ..., max_pixels: int = ...
+    image: ImageLike,
+    weights: Weights = ...,
+    *,
+    ensemble: bool = ...,
+    max_pixels: int = ...,
+    white_level: int | None = ...,
 ) -> ImageLike: ...
 
 
@@ -51,6 +56,7 @@ def upscale(
     *,
     ensemble: bool = ...,
     max_pixels: int = ...,
+    white_level: int | None = ...,
 ) -> Image.Image: ...
 
 
@@ -60,15 +66,20 @@ def upscale(
     *,
     ensemble: bool = False,
     max_pixels: int = MAX_PIXELS,
+    white_level: int | None = None,
 ) -> Any:
     """Enlarges a PIL image, an array or a tensor into one of its kind, and a file into a PIL image.
 
     Arrays are (H, W) or (H, W, C), and tensors (C, H, W) or (N, C, H, W). The channels are grey or
     RGB, then alpha if any, as uint8, uint16, or floats in 0 to 1. `weights` is what `load` takes,
     and then the best device is used, or what `load` returned.
+
+    A uint16 result is corrected so that its reduction is the input again. With `white_level`, or
+    weights that were trained on 16 bits, the network gets the values over that level instead, and
+    its result stands.
     """
     model = weights if isinstance(weights, nn.Module) else load(weights, device="auto")
-    return upscale_value(model, image, ensemble, max_pixels)
+    return upscale_value(model, image, ensemble, max_pixels, white_level)
 
 
 def register_spandrel() -> None:

@@ -15,7 +15,7 @@ datasets:
     gt_zoom: [0.5, 1]
     use_hflip: true
     use_rot: true
-    batch_size_per_gpu: 32
+    batch_size: 32  # in total: it is divided among the GPUs
     num_worker_per_gpu: 8
     dataset_enlarge_ratio: 100
     pin_memory: true

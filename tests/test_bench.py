@@ -44,7 +44,7 @@ def test_memory_includes_the_output(basicsr):
 
 def test_the_training_step_and_the_loader(data, basicsr):
     assert set(rows(basicsr, ESCANet(8, 1), "--train")) == {"lmlt-arch", "plain"}
-    text = basicsr("bench", "--loader", train_file(data), "--json", "b.json")
+    text = basicsr("bench", "--loader", train_file(data), "--json", "b.json", "--force")
     report = json.loads(Path("b.json").read_text())
     rate = report["patches_per_second"]
     assert rate > 0 and f"{rate:,.0f} patches a second" in text

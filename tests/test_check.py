@@ -63,7 +63,7 @@ REFUSALS = {
     "path:pretrain_network_g=experiments/run/net.pth": "moves",
     "datasets:train:color=y": "one channel",
     "datasets:val:color=y": "one channel",
-    "datasets:train:mean=[0.5, 0.5]": "A trial step failed",
+    "datasets:train:mean=[0.5, 0.5]": "one for each of 3 channels",
     "datasets:val:mean=[0.5, 0.5]": "A trial validation on datasets.val failed",
     "datasets:train:std=[1, 0, 1]": "datasets.train.std",
     "datasets:train:std=[1e-44]": "l_pix is not finite",
@@ -204,7 +204,9 @@ def test_a_cut_off_file_is_named(victim, own, basicsr):
 def test_16_bits_are_kept_and_transparency_is_reported(own):
     cv2.imwrite(str(own / "HR/0.png"), np.full((48, 60, 3), 1000, np.uint16))
     save_image(np.zeros((48, 60, 4), np.uint8), own / "HR/1.png")
-    dataset, notes = held_out(own)
+    dataset, notes = held_out(
+        own, datasets__val__white_level=65535, datasets__val__allow_mismatched_pairs=True
+    )
     assert float(dataset[0]["gt"].mean()) == pytest.approx(1000 / 65535)
     assert dataset[1]["gt"].min() == 1 and "1.png" in notes[0]
 
@@ -212,7 +214,7 @@ def test_16_bits_are_kept_and_transparency_is_reported(own):
 def test_awkward_names_work_in_lmdb_and_meta_files(own):
     names = ["a.b", "é 写", "with space"]
     for folder, side in (("gt.lmdb", 32), ("lq.lmdb", 16)):
-        png = save_image(photo(side, side), "one.png").read_bytes()
+        png = save_image(cv2.resize(photo(32, 32), (side, side)), "one.png").read_bytes()
         store = stores.LmdbStore(own / folder)
         store.index.reconfigure(encoding="utf-8-sig", newline="\r\n")
         store.add([stores.Entry(name, png, (side, side, 3)) for name in names])

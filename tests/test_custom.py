@@ -61,7 +61,7 @@ def test_all_five_kinds_train_and_test_and_reach_spawned_workers(custom, data, b
     with Forked("train", "-opt", file, "--force_yml", "name=spawned", prelude=spawn) as run:
         assert run.finish() and run.returncode == 0, run.text
     log = basicsr("train", "-opt", file)
-    assert "imported custom/mine.py, custom/parts/datasets.py" in log
+    assert "importing custom/mine.py, custom/parts/datasets.py" in log
     assert len(logged(log, "l_cubed")) == len(logged(log, "l_freq")) == 8
     assert weight_gap(saved(), saved("spawned")) == 0
     basicsr("test", "-opt", file)
@@ -80,7 +80,7 @@ def test_every_rank_imports_it(custom, data):
     with first, second:
         texts = first.finish(), second.finish()
     assert (first.returncode, second.returncode) == (0, 0), texts
-    assert logged_steps(texts[0])[-1] == 8 and all("imported custom/mine.py" in t for t in texts)
+    assert logged_steps(texts[0])[-1] == 8 and all("importing custom/mine.py" in t for t in texts)
 
 
 def test_it_is_left_alone_until_a_name_is_unknown(custom, data, basicsr):
@@ -112,7 +112,7 @@ def test_import_takes_a_file_or_a_module(source, custom, data, basicsr):
     custom("", "lab/__init__.py"), custom("", "lab/nets/__init__.py"), custom(NETWORK, "alone.py")
     file = train_file(data, **MINE)
     assert "nothing is registered as Mine" in basicsr.refuses("check", "-opt", file)
-    assert f"Imported {source}." in basicsr("check", "-opt", file, "--import", source)
+    assert f"Importing {source}." in basicsr("check", "-opt", file, "--import", source)
 
 
 def test_what_cannot_be_imported_is_named(custom, data, basicsr):

@@ -63,8 +63,11 @@ def test_the_shipped_batch_is_64_on_eight_cards_and_another_is_announced(data, e
     )
     assert plan.batch == 64 and not plan.notes
     plan = shipped_plan(data, "num_gpu=auto")
-    assert "total batch of 512 (8 x 64)" in plan.statement
-    assert "batch_size_per_gpu to 8" in plan.notes[0]
+    assert "total batch of 64 (8 x 8)" in plan.statement and plan.batch == 64
+    plan = shipped_plan(data, "num_gpu=auto", "datasets:train:batch_size_per_gpu=64")
+    assert "total batch of 512 (8 x 64)" in plan.statement and "write batch_size" in plan.notes[0]
+    with pytest.raises(ValueError, match="64 cannot be divided among 3"):
+        shipped_plan(data, "num_gpu=3")
     files = list((REPOSITORY / "options").rglob("train_*.yml"))
     assert files and all("\nnum_gpu: 1 " in file.read_text() for file in files)
 
@@ -267,7 +270,9 @@ def test_gloo_stands_in_where_torch_has_no_nccl(eight_cards, monkeypatch, capsys
         monkeypatch.setenv(name, value)
     monkeypatch.setattr(torch.distributed, "is_nccl_available", lambda: False)
     monkeypatch.setattr(torch.cuda, "set_device", Mock())
-    with launch.joined("pytorch", {"num_gpu": 1, "dist_params": {"backend": "nccl"}}):
+    with launch.joined(
+        Request(Path(), launcher="pytorch"), {"num_gpu": 1, "dist_params": {"backend": "nccl"}}
+    ):
         assert torch.distributed.get_backend() == "gloo"
     assert "no NCCL" in capsys.readouterr().err
 

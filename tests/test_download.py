@@ -14,6 +14,7 @@ from forked import Forked
 from helpers import BASICSR, checkpoint, tree
 
 import lmlt_arch
+from lmlt_arch.common.files import PARTIAL_PREFIX
 from lmlt_arch.data import transfer
 from lmlt_arch.data.sources import DATA, WEIGHTS
 
@@ -30,13 +31,28 @@ class Unreliable(SimpleHTTPRequestHandler):
         fault = server.faults.pop(0) if server.faults else {}
         if "status" in fault or not file.exists():
             return self.send_error(fault.get("status", 404))
+        if "page" in fault:
+            self.send_response(200)
+            self.send_header("Content-Type", fault["page"])
+            self.end_headers()
+            return self.wfile.write(b"Please log in.")
         if not (content := file.read_bytes()[start:]):
             return self.send_error(416)
         self.send_response(206 if start else 200)
-        self.send_header("Content-Length", str(len(content)))
+        length = fault.get("length", len(content))
+        if start and "bare" not in fault:
+            size = start + len(content)
+            self.send_header("Content-Range", f"bytes {start}-{start + (length or 1) - 1}/{size}")
+        if length:
+            self.send_header("Content-Length", str(length))
         self.end_headers()
         with suppress(ConnectionError):
-            self.wfile.write(content[: fault.get("after")])
+            self.wfile.write(content[: fault.get("after", length)])
+
+    def end_headers(self):
+        if self.server.retry_after:
+            self.send_header("Retry-After", self.server.retry_after)
+        super().end_headers()
 
     def log_message(self, *_):
         pass
@@ -48,6 +64,7 @@ def server(workspace, monkeypatch):
     monkeypatch.setattr(transfer, "PAUSES", (0, 0))
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         server.faults, server.starts, server.takes_ranges = [], [], True
+        server.retry_after = None
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         monkeypatch.setenv("LMLT_ARCH_MIRROR", f"http://127.0.0.1:{server.server_port}")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
@@ -135,9 +152,9 @@ def test_archives_unpack_beside_what_is_there(name, member, place, mirror, basic
     own = Path("datasets/benchmark/Manga109/own.png")
     own.parent.mkdir(parents=True)
     own.write_text("mine")
-    Path("datasets/.partial-killed").mkdir()
+    Path("datasets", PARTIAL_PREFIX + "0" * 32).mkdir()
     basicsr("download", name)
-    assert not Path("datasets/.partial-killed").exists()
+    assert not Path("datasets", PARTIAL_PREFIX + "0" * 32).exists()
     assert Path("datasets", place).read_text() == "pixels" and own.read_text() == "mine"
     archive.unlink()
     basicsr("download", name)
@@ -168,6 +185,37 @@ def test_the_next_run_goes_on_where_one_gave_up(spoiled, flickr, server, basicsr
     server.starts.clear()
     basicsr("download", "Flickr2K")
     assert downloaded() == flickr and server.starts == [8 * PIECE, *[0] * spoiled]
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        {"page": "text/html"},
+        {"page": "text/plain"},
+        {"length": PIECE},
+        {"length": PIECE, "bare": True},
+        {"length": None, "after": PIECE, "bare": True},
+    ],
+)
+@pytest.mark.parametrize("takes_ranges", [True, False])
+def test_an_error_page_or_a_short_reply_loses_no_byte(fault, takes_ranges, flickr, server, basicsr):
+    server.takes_ranges = takes_ranges
+    server.faults = [{"after": 8 * PIECE}, fault, *[{"status": 500}] * 2]
+    assert "go on from 0." in basicsr.refuses("download", "Flickr2K")
+    (part,) = tree("datasets").values()
+    assert len(part) >= 8 * PIECE and Path("mirror/Flickr2K.tar").read_bytes().startswith(part)
+    basicsr("download", "Flickr2K")
+    assert downloaded() == flickr
+
+
+def test_a_busy_server_gets_the_pause_that_it_asks_for(flickr, server, basicsr, monkeypatch):
+    pauses = []
+    monkeypatch.setattr(transfer.time, "sleep", pauses.append)
+    server.faults, server.retry_after = [{"status": 429}], "7200"
+    assert "pause of 7,200 s" in basicsr.refuses("download", "Flickr2K") and not pauses
+    server.faults, server.retry_after = [{"status": 503}], "42"
+    basicsr("download", "Flickr2K")
+    assert pauses == [42] and downloaded() == flickr
 
 
 def test_a_kill_while_unpacking_leaves_nothing_after_the_next_run(flickr, server, basicsr):

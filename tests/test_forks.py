@@ -52,7 +52,9 @@ def train_in_fork(package, recipe, data):
     ]
     short += ["datasets:train:num_worker_per_gpu=0", "logger:print_freq=1", "network_g:n_blocks=1"]
     file = f"options/lmlt_arch/train_{recipe}.yml"
-    return in_fork("-c", WITHOUT_US, f"{package}/train.py", "-opt", file, "--force_yml", *short)
+    return in_fork(
+        "-c", WITHOUT_US, f"{package}/train.py", "-opt", file, "--force_yml", "num_gpu=0", *short
+    )
 
 
 def test_a_copy_of_basicsr_that_owns_the_name_trains_and_tests_without_us(data, basicsr):

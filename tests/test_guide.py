@@ -65,7 +65,7 @@ def test_the_guide_goes_from_a_new_block_to_a_table():
 
     assert weight_gap(saved("gated_seed1"), saved("unbroken")) == 0
     assert all(f"{name}: " in logs["train"] for name in ("l_l1", "l_fft", "l_edge"))
-    assert "imported custom/edges.py, custom/gated.py" in logs["check"]
+    assert "importing custom/edges.py, custom/gated.py" in logs["check"]
     assert "feats.*.ccm (GatedMixer)" in logs["profile"]
     assert "its own forward, in float32, since GatedLMLT" in logs["upscale"]
     assert pixels_of("large/0.png").shape == (80, 88, 3)

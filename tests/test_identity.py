@@ -149,11 +149,9 @@ def test_an_option_file_decides_and_serves_older_checkpoints(data, basicsr):
     image = save_image(photo(9, 9), "in.png")
     basicsr("upscale", image, "-o", "right.png", "--weights", LATEST)
     torch.save({"params_ema": saved()["params_ema"]}, LATEST), shutil.copy(LATEST, "old.pth")
-    assert "pass the file with -opt" in basicsr(
-        "upscale", image, "-o", "o.png", "--weights", LATEST
-    )
+    assert "pass it with -opt" in basicsr("upscale", image, "-o", "o.png", "--weights", LATEST)
     for words in (["--weights", "old.pth"], []):
-        basicsr("upscale", image, "-o", "o.png", "-opt", file, *words)
+        basicsr("upscale", image, "-o", "o.png", "--force", "-opt", file, *words)
         assert Path("o.png").read_bytes() == Path("right.png").read_bytes()
     keyed = ("--weights", "old.pth", "-opt", file, "--force_yml", "path:param_key_g=params")
     assert "under the key params" in basicsr.refuses("export", "-o", "new.safetensors", *keyed)
@@ -162,7 +160,7 @@ def test_an_option_file_decides_and_serves_older_checkpoints(data, basicsr):
         assert gap(model(IMAGES), network(IMAGES)) < 1e-5
 
     torch.save(build_network(dict(MIXED)).state_dict(), "mixed.pth")
-    assert "-opt" in basicsr.refuses("upscale", image, "-o", "o.png", "--weights", "mixed.pth")
+    assert "-opt" in basicsr.refuses("upscale", image, "-o", "m.png", "--weights", "mixed.pth")
 
 
 def test_a_subclass_exports_and_is_benched_against_its_own_forward(data, basicsr):

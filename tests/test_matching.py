@@ -34,7 +34,7 @@ def test_damage_passes_and_a_shift_of_one_pixel_does_not(scale):
             shifted = downscale(np.roll(truth, shift, axis), scale)
             assert mismatch(truth, shifted, scale) == f"shifted by about {abs(shift)} px"
         for wrong in (small[::-1], cv2.resize(other, small.shape[1::-1]), 0 * small):
-            assert mismatch(truth, wrong, scale) == "another picture"
+            assert mismatch(truth, wrong, scale) == "another image"
 
 
 def test_flat_and_tiny_pairs_tell_nothing():

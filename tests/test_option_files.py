@@ -29,7 +29,7 @@ def test_they_are_plain_yaml_and_valid():
 def test_they_hold_the_published_recipes(name, floor, weight):
     options = read_option_file(SHIPPED / f"train_{name}.yml")
     train, patches = options["train"], options["datasets"]["train"]
-    assert (patches["gt_size"], patches["batch_size_per_gpu"]) == (192, 64)
+    assert (patches["gt_size"], patches["batch_size"]) == (192, 64)
     assert train["optim_g"] == {"type": "Adam", "lr": 1e-3, "betas": [0.9, 0.99], "weight_decay": 0}
     assert (train["total_iter"], train["scheduler"]["periods"]) == (500_000, [500_000])
     assert (train["scheduler"]["eta_min"], train["fft_opt"]["loss_weight"]) == (floor, weight)

@@ -28,13 +28,13 @@ TAGGED = ["png", "jpg", "webp", "avif", "tif"]
 @pytest.fixture
 def enlargements(monkeypatch):
     """The shape of each picture that reached the network."""
-    shapes, real = [], photos.upscale_pixels
+    shapes, real = [], photos.upscale_image
 
-    def recording(model, pixels, *rest):
+    def recording(model, pixels, *rest, **settings):
         shapes.append(pixels.shape)
-        return real(model, pixels, *rest)
+        return real(model, pixels, *rest, **settings)
 
-    monkeypatch.setattr(photos, "upscale_pixels", recording)
+    monkeypatch.setattr(photos, "upscale_image", recording)
     return shapes
 
 
@@ -50,7 +50,9 @@ def enlargements(monkeypatch):
 )
 def test_any_size(flags, size, weights, upscale):
     tifffile.imwrite("deep.tif", PHOTO * np.uint16(257))
-    text = upscale(save_image(PHOTO, "in.png"), "deep.tif", "-o", "out", *flags.split())
+    text = upscale(
+        save_image(PHOTO, "in.png"), "deep.tif", "-o", "out", "--white-level", 65535, *flags.split()
+    )
     assert ("plain resizing" in text) == (size[0] > 56)
     doubled = lmlt_arch.upscale("in.png", weights)
     expected = np.array(doubled.resize(size, Image.Resampling.LANCZOS))
@@ -205,7 +207,7 @@ def test_each_page_of_a_scan_keeps_its_own_print_size(upscale):
         tiff.write(PHOTO, resolution=(300, 300))
         tiff.write(photo(14, 14), resolution=(100, 100))
     for flags, expected in (([], [600, 400]), (["--strip"], [1, 1])):
-        upscale("in.tif", "-o", "out.tif", "--width", 56, *flags)
+        upscale("in.tif", "-o", "out.tif", "--width", 56, "--force", *flags)
         with tifffile.TiffFile("out.tif") as tiff:
             assert [page.resolution for page in tiff.pages] == [(x, x) for x in expected]
 
@@ -261,7 +263,7 @@ def test_a_moving_sprite_leaves_no_trail_and_plays_as_often(suffix, loops, upsca
     for repeats, expected in zip((None, 2), loops, strict=True):
         timing = {"duration": 50, "disposal": 2, "loop": repeats}
         sprites[0].save("in.gif", save_all=True, append_images=sprites[1:], **timing)
-        upscale("in.gif", "-o", f"out.{suffix}")
+        upscale("in.gif", "-o", f"out.{suffix}", "--force")
         frames, _, loop = frames_of(f"out.{suffix}")
         assert (
             np.array_equal(np.array(frames)[:, 8, 8::16, 3], 255 * np.eye(3)) and loop == expected
@@ -301,24 +303,6 @@ def test_a_frame_that_outgrows_its_gif_is_refused(side, upscale):
     assert "limit" in upscale("a.gif", "-o", "out", status=1) and not tree("out")
 
 
-def test_the_users_own_picture_beside_an_input_is_not_replaced(upscale):
-    save_image(PHOTO, "dir/a.jpg"), save_image(photo(9, 9), "dir/a.png")
-    before = tree("dir")
-    Path("link").symlink_to("dir")
-    for words in (["dir"], ["link"], ["dir", "--skip-existing"]):
-        assert "dir/a.jpg" in upscale("dir/a.jpg", "-o", *words, status=1)
-    assert tree("dir") == before
-
-
-@pytest.mark.parametrize("suffix", ["png", "jpg", "webp", "avif", "gif", "tif"])
-def test_an_earlier_output_beside_an_input_is_replaced(suffix, upscale):
-    save_image(PHOTO, "a.bmp")
-    for width in (30, 40):
-        upscale("a.bmp", "-o", ".", "--format", suffix, "--width", width, "--strip")
-        assert pixels_of(f"a.{suffix}").shape[1] == width
-    assert "overwrite input" in upscale(f"a.{suffix}", "-o", ".", "--format", suffix, status=1)
-
-
 @pytest.mark.parametrize("place", [["out"], ["in"], ["in", "--suffix", "_x2"]])
 def test_a_half_finished_folder_goes_on(place, upscale, enlargements):
     save_image(PHOTO, "in/a.jpg")
@@ -332,15 +316,15 @@ def test_a_half_finished_folder_goes_on(place, upscale, enlargements):
 
 @pytest.mark.parametrize(
     ("module", "step"),
-    [(photos, "read_frames"), (photos, "upscale_pixels"), (files, "write_pictures")],
+    [(photos, "read_frames"), (photos, "upscale_image"), (files, "write_pictures")],
 )
 @pytest.mark.parametrize("allocate", [np.empty, torch.empty])
 def test_a_lack_of_memory_loses_one_file(module, step, allocate, upscale, monkeypatch):
     calls, real = iter(range(3)), getattr(module, step)
 
-    def greedy(*arguments):
+    def greedy(*arguments, **settings):
         allocate(2**55 if next(calls) == 1 else 1)
-        return real(*arguments)
+        return real(*arguments, **settings)
 
     monkeypatch.setattr(module, step, greedy)
     text = upscale(*(save_image(PHOTO, f"{name}.png") for name in "abc"), "-o", "out", status=1)

@@ -73,7 +73,9 @@ def test_upscale_needs_no_weights(basicsr):
     file = save_image(photo(20, 30), "photo.jpg")
     Path("LMLT_Tiny_photo_x4").mkdir()  # as in results/
     for scale, flags in ((4, ()), (2, ("--scale", 2))):
-        assert f"LMLT_Tiny_photo_x{scale}" in basicsr("upscale", file, "-o", "large.png", *flags)
+        assert f"LMLT_Tiny_photo_x{scale}" in basicsr(
+            "upscale", file, "-o", "large.png", "--force", *flags
+        )
         expected = lmlt_arch.upscale(Image.open(file), f"LMLT_Tiny_photo_x{scale}")
         assert np.array_equal(pixels_of("large.png"), expected)
     assert lmlt_arch.upscale(Image.open(file)).size == (120, 80) and not Path("cache").exists()

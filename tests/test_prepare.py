@@ -11,7 +11,7 @@ import pytest
 from basicsr.data.paired_image_dataset import PairedImageDataset
 from helpers import pairs, photo, pixels_of, save_image, tree
 
-from lmlt_arch.common.files import Names, staging
+from lmlt_arch.common.files import PARTIAL_PREFIX, Names, staging
 from lmlt_arch.data import stores
 from lmlt_arch.data.bicubic import downscale
 from lmlt_arch.data.layout import inputs_place, truth_place
@@ -90,7 +90,7 @@ def test_depth_transparency_and_clashing_names_are_reported(basicsr):
     save_image(np.dstack([pixels, np.zeros((24, 24), np.uint8)]), "in/a.png")
     save_image(pixels, "in/more/a.bmp")
     cv2.imwrite("in/deep.png", pixels[..., ::-1].astype(np.uint16) * 257)
-    text = basicsr("prepare", "in", "--out", "out", "--scale", 2)
+    text = basicsr("prepare", "in", "--out", "out", "--scale", 2, "--no-keep-depth")
     assert "16 to 8 bits" in text and "over white" in text and "as a_2" in text
     assert pixels_of("out/HR/a.png").min() == 255
     assert all(np.array_equal(pixels_of(f"out/HR/{n}.png"), pixels) for n in ("a_2", "deep"))
@@ -156,7 +156,7 @@ def test_an_interruption_at_any_rename_leaves_one_whole_set(basicsr, monkeypatch
         calls = itertools.count()
 
         def watched(source, target, fatal=fatal, calls=calls):
-            seen = {path.name[:3] for path in tree("set") if ".partial" not in str(path)}
+            seen = {path.name[:3] for path in tree("set") if PARTIAL_PREFIX not in str(path)}
             assert len(seen) <= 1  # what a kill would leave at this moment
             if next(calls) == fatal:
                 raise KeyboardInterrupt
@@ -193,10 +193,11 @@ main()
 def test_what_a_kill_leaves_is_cleared_and_never_read(out, data, basicsr):
     shutil.copytree(data / "photos", "in")
     assert subprocess.call([sys.executable, "-c", KILLED, "prepare", "in", "--out", out]) == -9
-    assert len(list(Path(out).glob(".partial-*/**/*.png"))) == 14
+    assert len(list(Path(out).glob(f"{PARTIAL_PREFIX}*/**/*.png"))) == 14
     with staging(Path(out)) as live:
         assert "Wrote 8 images" in basicsr("prepare", "in", "--out", out)
-        assert list(Path(out).glob(".*")) == [Path(out, live.name)]
+        assert {path.stem for path in Path(out).glob(".*")} == {live.name}
+    assert not list(Path(out).glob(".*"))
     assert contents(Path(out, "HR")) == contents(data / "HR")
 
 

@@ -1,4 +1,4 @@
-"""A workspace as the first release stored it opens whole."""
+"""Workspaces as the releases stored them open whole."""
 
 import json
 import shutil
@@ -6,18 +6,28 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import gap, logged_steps, saved
+from helpers import gap, logged_steps, saved, scores_of
 
 import lmlt_arch
 
 
-def test_what_the_first_release_stored_opens_and_resumes(reference, basicsr, workspace):
-    stored = reference / "released" / "de14937"
+def copy_of(stored):
     for file in (path for path in stored.rglob("*") if path.is_file()):
-        copy = workspace / file.relative_to(stored)
+        copy = file.relative_to(stored)
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(file, copy)  # without its read-only mode
 
+
+def check_weights(name, file):
+    expected, ours = torch.load(file), saved(name)
+    for key in expected.keys() & {"params", "params_ema"}:
+        assert ours[key].keys() == expected[key].keys()
+        gaps = [(ours[key][name] - t.float()).abs().flatten() for name, t in expected[key].items()]
+        assert torch.cat(gaps).mean() < 1e-5
+
+
+def test_what_the_first_release_stored_opens_and_resumes(reference, basicsr):
+    copy_of(reference / "released" / "de14937")
     assert "12.82" in basicsr("report")
     old = json.loads(Path("results/stored/scores.json").read_text())
     basicsr("test", "-opt", "test.yml")
@@ -31,8 +41,25 @@ def test_what_the_first_release_stored_opens_and_resumes(reference, basicsr, wor
 
     assert "Warning" not in basicsr("check", "-opt", "train.yml", "--auto_resume")
     assert logged_steps(basicsr("train", "-opt", "train.yml", "--auto_resume")) == [5, 6, 7, 8]
-    expected, ours = torch.load("expected_step_8.pth"), saved("stored")
-    for key in ("params", "params_ema"):
-        assert ours[key].keys() == expected[key].keys()
-        gaps = [(ours[key][name] - t.float()).abs().flatten() for name, t in expected[key].items()]
-        assert torch.cat(gaps).mean() < 1e-5
+    check_weights("stored", "expected_step_8.pth")
+
+
+@pytest.mark.parametrize(("name", "psnr"), [("photo", 6.0330), ("grey", 8.9008)])
+def test_what_891f917_stored_opens_and_resumes(name, psnr, reference, basicsr):
+    copy_of(reference / "released" / "891f917")
+    assert f"{psnr:.2f}" in basicsr("report")
+    basicsr("test", "-opt", f"{name}.yml")
+    (score,) = scores_of(name)["scores"].values()
+    assert score["psnr"] == pytest.approx(psnr, abs=1e-4)
+    assert scores_of(name)["unfinished"] == {"iter": 4, "total_iter": 8}
+    images = torch.rand(1, 1, 9, 9)
+    stored = ("grey.safetensors", "experiments/grey/models/net_g_4.pth")
+    assert gap(*(lmlt_arch.load(file)(images) for file in stored)) == 0
+
+    resume = ("-opt", f"{name}.yml", "--auto_resume")
+    edits = ("manual_seed=1", "train:ema_decay=0.5", "datasets:train:batch_size_per_gpu=1")
+    text = basicsr.refuses("train", *resume, "--force_yml", *edits)
+    assert all(key in text for key in ("manual_seed", "train.ema_decay", "total batch was 2"))
+    assert "Warning" not in basicsr("check", *resume)
+    assert logged_steps(basicsr("train", *resume)) == [5, 6, 7, 8]
+    check_weights(name, f"expected_{name}_step_8.pth")

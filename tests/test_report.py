@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from helpers import checkpoint, enlarger, photo, save_image, train_file
-from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.backends.backend_agg import FigureCanvasAgg, RendererAgg
 from test_studies import panels, saved_figures  # noqa: F401
 
 HEADS = "Model,Scale,Params (K),Mult-adds (G),Set5 PSNR,Set5 SSIM\n"
@@ -20,7 +20,8 @@ def result(name, psnr, folder=None, **more):
 
 
 def rows(basicsr, *words):
-    return list(csv.DictReader(basicsr("report", "--format", "csv", *words).splitlines()))
+    basicsr("report", "-o", "rows.csv", "--force", *words)
+    return list(csv.DictReader(Path("rows.csv").read_text().splitlines()))
 
 
 def test_only_runs_that_differ_in_nothing_but_the_seed_are_joined(custom, data, basicsr):
@@ -65,27 +66,37 @@ def test_other_papers_come_from_a_csv_file_and_ours_can_stay_out(basicsr):
         HEADS + "EDSR,x2,1370,316,37.99,0.9604\n",
         "\ufeffmodel, scale, SET5, params (k), Mult-adds (G),\r\n"
         '"EDSR", ×2, 37.99 / 0.9604,1370,316,\r\n,,\r\n',
+        "sep=;\n" + HEADS.replace(",", ";") + "EDSR;x2;1370;316,0;37,99;0,9604\n",
+        '"Table 2, from their paper"\t\t\n\n'
+        + HEADS.replace(",", "\t")
+        + "EDSR\t2\t1370\t316\t37.99\t0.9604",
+        "Year,Training data,"
+        + HEADS.replace("PSNR", "PSNR (dB)")
+        + '2017,"DIV2K, 800",EDSR,x2,1370,316,37.99,0.9604',
     ]
     for text in forms:
         Path("others.csv").write_bytes(text.encode())
         mine, other = rows(basicsr, "--papers", "others.csv", "--no-built-in")
         assert list(other.values()) == ["EDSR", "x2", "paper", "1370", "316.0", "37.99", "0.9604"]
+    assert "not used: Year, Training data" in basicsr("report", "--papers", "others.csv")
     assert "**38.00**" in basicsr("report", "--papers", "others.csv")
     basicsr("report", "-o", "again.csv", "--papers", "others.csv")
     assert other in rows(basicsr, "--papers", "again.csv")
 
     causes = {
-        HEADS.replace(",", ";") + "a;x2;1;1;3;4": "between commas",
+        HEADS.replace(",", ";") + "a;x2;1.370;1;3;4": "thousands or decimals",
         HEADS + "a,x2,1,1,37,99,0,96": "decimals with a point",
         HEADS + 'a,x2,"1,370",1,37.99,0.96': "line 2",
         HEADS + "a,two": "such as x4",
-        "Model,Scale,Params (M)\na,2,1.3": "Params (M) is not understood",
+        "Model,Scale,Set5 PSRN\na,2,1.3": "Set5 PSRN is not understood",
         "Model,Scale,Set5,set5\na,2,1,2": "Two columns",
     }
     for text, cause in causes.items():
         Path("others.csv").write_text(text)
         assert cause in basicsr.refuses("report", "--papers", "others.csv")
-    assert "is an input" in basicsr.refuses("report", "--papers", "others.csv", "-o", "others.csv")
+    assert "would overwrite input" in basicsr.refuses(
+        "report", "--papers", "others.csv", "-o", "others.csv"
+    )
 
 
 def test_every_name_is_listed_and_stays_text(basicsr):
@@ -118,12 +129,36 @@ def test_no_label_covers_another_or_a_mark(count, basicsr, saved_figures):  # no
     assert not any(box.count_contains(each) for box in boxes for each in marks)
 
 
+def test_a_report_reads_its_own_output_back(basicsr):
+    scores = {"=Held out": {"psnr": float("inf"), "edges": 0.25}}
+    result("-odd, name", 0, scores=scores)
+    for seed in (1, 2):
+        result(f"mine_{seed}", 30 + seed, experiment="e", seed=seed)
+    first = rows(basicsr)
+    Path("rows.csv").rename("first.csv")
+    assert rows(basicsr, "--papers", "first.csv") == first
+    Path("results").rename("earlier")
+    result("zzz", 20)
+    again = rows(basicsr, "--papers", "first.csv")
+    assert [{key: row[key] for key in first[0]} for row in again[:2]] == first
+
+
+def test_a_plot_measures_all_labels_with_one_renderer(basicsr, monkeypatch):
+    """Each renderer holds an image of the whole figure."""
+    made, init = [], RendererAgg.__init__
+    monkeypatch.setattr(RendererAgg, "__init__", lambda *a: made.append(1) or init(*a))
+    for index in range(30):
+        result(f"run{index}", 30 + index / 10, multiply_adds=10**9 * (index + 1))
+    basicsr("report", "--plot", "cost.png", "--no-built-in")
+    assert 0 < len(made) < 6
+
+
 def test_compare_takes_several_images(basicsr, saved_figures):  # noqa: F811
     files = [save_image(photo(30 + 10 * i, 40, seed=i), f"{i}.png") for i in range(2)]
-    command = ("compare", *files, "--weights", checkpoint(enlarger()), "--patch-size", 8)
+    command = ("compare", *files, "--weights", checkpoint(enlarger()), "--patch-size", 8, "--force")
     text = basicsr(*command, "--patch", 1, 2, "--patch", 3, 30)
     drawn = panels(*saved_figures)
     assert len(drawn) == 8 and (drawn[7][1] == photo(40, 40, seed=1)[30:38, 3:11]).all()
-    assert basicsr("compare", files[1], "--weights", "net.pth").splitlines()[1] in text
+    assert basicsr("compare", files[1], "--weights", "net.pth", "--force").splitlines()[1] in text
     assert "0.png" in basicsr.refuses(*command, "--patch", 3, 30)
     assert "once for each" in basicsr.refuses(*command, *["--patch", 0, 0] * 3)

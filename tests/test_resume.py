@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 from forked import Forked
-from helpers import logged, logged_steps, pairs, process, saved, train_file, tree, weight_gap
+from helpers import logged, logged_steps, process, saved, train_file, tree, weight_gap
 
 KILLS = int(os.environ.get("LMLT_ARCH_KILLS", 4))
 STATES = Path("experiments/run/training_states")
@@ -117,16 +117,6 @@ def test_going_back_to_a_state_sets_the_later_ones_aside(still_named, data, basi
     log = basicsr(*again, f"path:resume_state={aside}/training_states/10.state")
     assert logged_steps(log) == [11, 12]
     assert weight_gap(saved(), torch.load(aside / "models/net_g_latest.pth")) == 0
-
-
-def test_other_data_or_another_batch_is_reported(data, basicsr):
-    basicsr("train", "-opt", train_file(data))
-    Path("few.txt").write_text("0.png\n1.png\n2.png\n3.png")
-    changed = {f"datasets__train__{key}": value for key, value in pairs(data).items()}
-    changed |= {"datasets__train__meta_info_file": "few.txt"}
-    file = train_file(data, datasets__train__batch_size_per_gpu=3, **changed)
-    text = basicsr("check", "-opt", file, "--auto_resume")
-    assert "batch was 2 and is now 3" in text and "set has changed" in text
 
 
 def test_resuming_under_a_new_name_and_from_the_runs_own_copy(data, basicsr):

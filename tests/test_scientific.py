@@ -46,7 +46,7 @@ def read(path):
 
 
 def psnr(a, b):
-    return 10 * np.log10(65535**2 / np.square((a.astype(float) - b)[2:-2, 2:-2]).mean())
+    return 10 * np.log10(4095**2 / np.square((a.astype(float) - b)[2:-2, 2:-2]).mean())
 
 
 @pytest.fixture
@@ -55,7 +55,7 @@ def slides(basicsr):
     for index in range(3):
         tifffile.imwrite(f"slides/{index}.tif", micrograph(index))
     for flags in ([], ["--lmdb"]):
-        basicsr("prepare", "slides", "--out", "set", "--scale", 1, 2, 8, "--keep-depth", *flags)
+        basicsr("prepare", "slides", "--out", "set", "--scale", 1, 2, 8, *flags)
     return Path("set")
 
 
@@ -79,15 +79,14 @@ def test_prepare_keeps_every_level_in_every_form(slides, basicsr):
     basicsr("prepare", "slides", "--out", "tiles", "--scale", 2, "--keep-depth", "--tiles")
     basicsr("prepare", "set/HR", "--inputs", "set/LR_bicubic/X2", "--out", "own", "--keep-depth")
     copies = [read("set/HR/1.png"), read("set/LR_bicubic/X1/1x1.png"), database.opaque("1")]
-    copies += [
-        Database(Path("tiles/HR.lmdb")).opaque("1_s001"),
-        Database(Path("own/HR.lmdb")).opaque("1"),
-    ]
-    copies += [imfrombytes(bytes(database._content("1")), "unchanged")]
+    copies += [Database(Path("own/HR.lmdb")).opaque("1")]
+    copies += [(Database(Path("tiles/HR.lmdb")).opaque("1_s001") / 65535 * 4095).round()]
+    copies += [imfrombytes(bytes(database.content("1")), "unchanged")]
     assert all(np.array_equal(copy.squeeze(), truth) for copy in copies)
     assert "1.pgm (64,72,1) 0" in (slides / "HR.lmdb/meta_info.txt").read_text()
     assert read("set/LR_bicubic/X8/1x8.png").shape == (8, 9)
-    assert "--keep-depth" in basicsr("prepare", "slides", "--out", "rounded")
+    assert "16 to 8" in basicsr("prepare", "slides", "--out", "rounded", "--no-keep-depth")
+    assert gap(read("rounded/HR/1.png")[..., 0] / 255, truth / 4095) <= 0.5 / 255
 
     eight = photo(40, 40)
     deep = downscale(eight.astype(np.uint16) * 257, 2)
@@ -159,6 +158,8 @@ def test_one_channel_exports_and_is_studied(slides, basicsr):
     lmlt_arch.register_spandrel()
     assert spandrel.ModelLoader().load_from_file(weights).input_channels == 1
     for command in ("lam", "features"):
-        basicsr(command, "slides/0.tif", "--downscale", "--weights", weights, "-o", "f.svg")
+        basicsr(
+            command, "slides/0.tif", "--downscale", "--weights", weights, "-o", f"{command}.svg"
+        )
     basicsr("profile", "--weights", weights, "--size", "9x9")
     basicsr("bench", "--weights", weights, "--size", "9x9", "--against", "plain", "--no-memory")

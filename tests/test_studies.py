@@ -231,7 +231,7 @@ def test_impossible_figures_are_refused(command, image, basicsr):
         (x2, "--patch", -1, 0): "outside",
         (x2, "--max-pixels", 100): "limit",
         (x2, "-o", "figure.txt"): ".png",
-        (x2, "-o", image): "is the input",
+        (x2, "-o", image): "would overwrite input",
     }
     for words, cause in causes.items():
         assert cause in basicsr.refuses(command, image, "--weights", *words)
@@ -241,10 +241,12 @@ def test_impossible_figures_are_refused(command, image, basicsr):
 def test_report_gathers_runs_beside_the_paper(data, basicsr, saved_figures):
     assert "no finished test" in basicsr.refuses("report")
     tiny = RECIPES["LMLT_Tiny_no_gelu_x2"].network_g
+    Path("five.txt").write_text("".join(f"{index}.png\n" for index in range(5)))
     runs = {"mine": tiny, "=a|b_50% & {c}": EDSR}
     for name, network in (*runs.items(), ("mine", tiny)):  # the repeat is moved aside
         weights = checkpoint(build_network(dict(network)))
         changes = {"name": name, "network_g": network, "datasets__test_1__name": "Set5"}
+        changes["datasets__test_1__meta_info_file"] = "five.txt"
         basicsr("test", "-opt", scoring_file(data, weights, **changes))
 
     markdown = basicsr("report", "--plot", "cost.png")

@@ -93,7 +93,7 @@ def test_every_frame_keeps_its_time_beside_the_same_sound_and_subtitles(suffix, 
         about["format"]["tags"]["title"] == "Ours"
         and about["chapters"][0]["tags"]["title"] == "One"
     )
-    upscale(source, "-o", out, "--strip")
+    upscale(source, "-o", out, "--strip", "--force")
     assert "title" not in probe(out, "-show_format")["format"]["tags"]
 
 
@@ -212,17 +212,18 @@ def test_quality_and_odd_sides(upscale):
 
 
 def test_what_cannot_be_done_is_refused_before_any_frame(upscale, monkeypatch):
-    monkeypatch.setattr(videos, "upscale_pixels", lambda *_: pytest.fail("The network ran."))
+    monkeypatch.setattr(videos, "upscale_image", lambda *_: pytest.fail("The network ran."))
     ffmpeg(f"{BARS} -color_trc smpte2084 pq.mp4 -color_trc arib-std-b67 hlg.mp4")
     ffmpeg(f"{BARS} -vf setfield=tff -flags +ildct+ilme fields.mp4")
     ffmpeg(f"{BARS} {SOUND} sound.mp4 -vn only_sound.mp4")
+    ffmpeg("-i sound.mp4 -c copy -field_order tt marked.mkv")
     Path("text.mp4").write_text("no video")
     before = tree(".")
     for words, cause in {
         "pq.mp4 -o a.mp4": "HDR (PQ)",
         "hlg.mp4 -o a.mp4": "HDR (HLG)",
         "fields.mp4 -o a.mp4": "interlaced",
-        "sound.mp4 -o a.webm": "cannot hold the aac audio",
+        "marked.mkv -o a.mp4": "interlaced",
         "sound.mp4 -o a.mp4 --codec ffv1": ".mp4 takes h264",
         "sound.mp4 -o a.avi": "a video is written as",
         "sound.mp4 -o a.gif": "a video is written as",
@@ -235,12 +236,92 @@ def test_what_cannot_be_done_is_refused_before_any_frame(upscale, monkeypatch):
     assert tree(".") == before
 
 
-def test_a_video_beside_its_input_is_replaced_only_if_it_is_ours(upscale):
+def test_a_video_is_replaced_only_by_force(upscale):
     ffmpeg(f"{BARS} a.avi a.mp4 b.avi b.mkv")
-    for _ in range(2):
-        upscale("a.avi", "a.mp4", "-o", ".", "--suffix", "_2x")
+    upscale("a.avi", "a.mp4", "-o", ".", "--suffix", "_2x")
     assert re.search("To enlarge a video such as .*, name it", upscale(".", "-o", "out", status=1))
-    assert "b.mkv is there already" in upscale("b.avi", "-o", ".", status=1)
+    assert "b.mkv would be overwritten" in upscale("b.avi", "-o", ".", status=1)
+    assert stream_of("b.mkv")["width"] == 64
+    upscale("b.avi", "-o", ".", "--force")
+    assert stream_of("b.mkv")["width"] == 128
+
+
+def samples(file):
+    return np.frombuffer(ffmpeg(f"-i {file} -vn -ac 1 -ar 48000 -f f32le -"), np.float32)
+
+
+@pytest.mark.parametrize(
+    ("name", "codecs", "out", "converted"),
+    [
+        ("a.wmv", "-c:a wmav2", "a.mkv", "flac"),
+        ("a.wmv", "-c:a wmav2", "a.mp4", "aac"),
+        ("a.avi", "-c:a pcm_mulaw -ar 8000", "a.mkv", "flac"),
+        ("a.vob", "-c:a pcm_dvd -ar 48000 -ac 2", "a.mkv", "flac"),
+        ("a.mp4", "-c:a aac", "a.webm", "opus"),
+        ("a.mkv", "-c:a ac3 -ac 6", "a.webm", "opus"),
+        ("a.mkv", "-c:a flac", "a.mov", "aac"),
+    ],
+)
+def test_sound_that_the_container_cannot_hold_is_converted(name, codecs, out, converted, upscale):
+    ffmpeg(f"{MOVING} -f lavfi -i 'aevalsrc=sin(2000*t)*gt(t\\,0.5)/2:d=1' {codecs} {name}")
+    assert re.search(f"converted its audio from .* to {converted}", upscale(name, "-o", out))
+    assert stream_of(out, "a")["codec_name"] == converted
+
+    def onset(file):
+        """When the tone starts, counted from the first frame."""
+        entries = ["-show_entries", "frame=best_effort_timestamp_time", "-select_streams", "a"]
+        start = float(probe(file, *entries)["frames"][0]["best_effort_timestamp_time"])
+        first = float(stream_of(file)["start_time"])
+        return start + np.argmax(samples(file) > 0.1) / 48000 - first
+
+    assert onset(out) == pytest.approx(onset(name), abs=0.025)
+    assert np.abs(samples(out)).sum() == pytest.approx(np.abs(samples(name)).sum(), rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "out"),
+    [("a.mp4", "mov_text", "a.mkv"), ("a.mkv", "srt", "a.mp4"), ("a.mkv", "ass", "a.webm")],
+)
+def test_subtitles_that_the_container_cannot_hold_are_converted(name, codec, out, upscale):
+    Path("a.srt").write_text(text := "1\n00:00:00,200 --> 00:00:00,700\nZoë\n", encoding="utf-8")
+    ffmpeg(f"{BARS} -i a.srt -c:s {codec} {name}")
+    assert "converted its subtitle" in upscale(name, "-o", out)
+    assert re.sub("<.*?>", "", ffmpeg(f"-i {out} -f srt -").decode()).strip() == text.strip()
+
+
+def test_strip_leaves_no_location(reference, upscale):
+    drone = reference / "inputs" / "drone.mp4"
+    upscale(drone, "-o", "kept.mp4")
+    assert "dropped 1 subtitle track" in upscale(drone, "-o", "bare.mp4", "--strip")
+    assert b"48.85" in Path("kept.mp4").read_bytes()
+    assert b"48.85" not in Path("bare.mp4").read_bytes()
+    about = probe("bare.mp4", "-show_streams", "-show_format")
+    assert len(about["streams"]) == 1 and "location" not in about["format"]["tags"]
+
+
+def test_a_clean_aperture_is_applied_and_a_lost_projection_is_named(reference, upscale):
+    source = reference / "inputs" / "clean_aperture.mov"
+    upscale(source, "-o", "out.mov")
+    assert (stream_of("out.mov")["width"], stream_of("out.mov")["height"]) == (128, 96)
+    ffmpeg(f"-i {source} -vf crop=64:48 -qp 0 cropped.mp4")
+    assert luma_gap("out.mov", "cropped.mp4") < 2
+    assert "dropped its 360° tag" in upscale(reference / "inputs" / "vr360.mov", "-o", "vr.mov")
+
+
+@pytest.mark.parametrize("siting", ["left", "center"])
+@pytest.mark.parametrize("out", ["out.mp4", "out.webm"])
+def test_chroma_stays_where_it_was(siting, out, upscale):
+    """A smooth blob of colour lies at the middle of the frame, to a tenth of an output pixel."""
+    positions = np.arange(32) * 2 + (siting == "center") / 2
+    blob = np.tile(128 + 60 * np.exp(-((positions - 31.5) ** 2) / 50), (24, 1))
+    planes = (np.full((48, 64), 128), blob.round(), np.full((24, 32), 128))
+    Path("a.yuv").write_bytes(b"".join(plane.astype(np.uint8).tobytes() for plane in planes))
+    ffmpeg(f"-s 64x48 -i a.yuv -qp 0 -chroma_sample_location {siting} in.mp4")
+    upscale("in.mp4", "-o", out, "--quality", 100)
+    frame = np.frombuffer(ffmpeg(f"-i {out} -f rawvideo -"), np.uint8)
+    row = frame[128 * 96 :][: 64 * 48].reshape(48, 64).mean(0) - 128
+    assert stream_of(out)["chroma_location"] == "left"
+    assert np.average(np.arange(64) * 2, weights=row.clip(5) - 5) == pytest.approx(63.5, abs=0.1)
 
 
 def test_a_video_that_is_cut_short_is_written_and_reported(upscale):
@@ -250,7 +331,7 @@ def test_a_video_that_is_cut_short_is_written_and_reported(upscale):
     for suffix in ("mp4", "mkv"):
         whole = Path(f"whole.{suffix}").read_bytes()
         Path(f"cut.{suffix}").write_bytes(whole[: len(whole) // 2])
-        text = upscale(f"cut.{suffix}", "-o", "out.mp4", status=1)
+        text = upscale(f"cut.{suffix}", "-o", "out.mp4", "--force", status=1)
         assert re.search(r"is damaged: .*ends at .* of 6\.0", text) and len(times("out.mp4")) > 10
 
 
@@ -265,7 +346,14 @@ def test_a_trimmed_video_shows_the_same_frames(upscale):
     ffmpeg("-ss 1.25 -i whole.mp4 -c copy in.mp4")  # it keeps the frames before, to be hidden
     upscale("in.mp4", "-o", "out.mp4")
     assert len(times("in.mp4")) < 20 and times("out.mp4") == times("in.mp4")
-    assert packets("out.mp4", "a") == packets("in.mp4", "a")
+    played = [packet for packet in packets("in.mp4", "a") if packet[0] > -2 * 1024 / 44100]
+    assert packets("out.mp4", "a") == played and len(played) < len(packets("in.mp4", "a"))
+
+
+@pytest.mark.parametrize("suffix", ["mkv", "mp4", "webm"])
+def test_sound_that_was_trimmed_away_does_not_play(suffix, reference, upscale):
+    upscale(reference / "inputs" / "trimmed.mp4", "-o", out := f"out.{suffix}")
+    assert len(samples(out)) / 48000 == pytest.approx(2.4, abs=0.03) and times(out)[0] < 0.02
 
 
 def test_a_clock_that_goes_back_is_never_passed_over(upscale):
@@ -279,7 +367,7 @@ def test_a_clock_that_goes_back_is_never_passed_over(upscale):
 
 def test_few_frames_are_held_when_the_encoder_lags(upscale, monkeypatch):
     ffmpeg(f"{MOVING} {SOUND} in.mp4")
-    held, enlarge, add = [0], videos.upscale_pixels, videos.Film._add_frame
+    held, enlarge, add = [0], videos.upscale_image, videos.Film._add_frame
 
     def counted(*arguments):
         held.append(held[-1] + 1)
@@ -290,7 +378,7 @@ def test_few_frames_are_held_when_the_encoder_lags(upscale, monkeypatch):
         add(*arguments)
         held.append(held[-1] - 1)
 
-    monkeypatch.setattr(videos, "upscale_pixels", counted)
+    monkeypatch.setattr(videos, "upscale_image", counted)
     monkeypatch.setattr(videos.Film, "_add_frame", slow)
     upscale("in.mp4", "-o", "out.mp4")
     assert len(held) == 61 and max(held) <= 3
@@ -303,12 +391,12 @@ def test_an_interruption_leaves_nothing_under_the_final_name(number, weights):
 import itertools, os, signal
 from lmlt_arch.upscaling import videos
 signal.signal(signal.SIGINT, signal.default_int_handler)
-frames, enlarge = itertools.count(), videos.upscale_pixels
+frames, enlarge = itertools.count(), videos.upscale_image
 def until_stopped(*arguments):
     if next(frames) == 40:
         os.kill(os.getpid(), {int(number)})
     return enlarge(*arguments)
-videos.upscale_pixels = until_stopped
+videos.upscale_image = until_stopped
 """
     with Forked(
         "upscale", "in.mp4", "-o", "out/a.mp4", "--weights", weights, prelude=prelude

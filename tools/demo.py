@@ -100,7 +100,7 @@ def main() -> None:
     basicsr("Testing", "test", "-opt", "options/test_LMLT_Tiny_x2.yml", *small, *testing)
     crop = ["--patch", 180, 70, "--patch-size", 80]
     photo = PHOTOS / HELD_OUT[0]
-    basicsr("Drawing", "compare", photo, "--weights", WEIGHTS, *crop, "-o", PICTURE)
+    basicsr("Drawing", "compare", photo, "--weights", WEIGHTS, *crop, "-o", PICTURE, "--force")
 
     ours = json.loads(Path("results/demo/scores.json").read_bytes())["scores"]["HeldOut"]["psnr"]
     bicubic = bicubic_psnr()

@@ -21,7 +21,7 @@ STATUS_OF = {
     "--version": 0,
     "train --help": 0,
     "upscale": 2,  # a usage error
-    "upscale small.png -o large.png --weights net.pth": 0,
+    "upscale small.png -o large.png --force --weights net.pth": 0,
 }
 
 

@@ -35,7 +35,7 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
 
 
 def in_a_process(words: str) -> str:
-    command = [sys.executable, "-c", PEAK, sys.executable, "-m", "lmlt_arch", "upscale"]
+    command = [sys.executable, "-c", PEAK, sys.executable, "-m", "lmlt_arch", "upscale", "--force"]
     start = time.perf_counter()
     peak = int(subprocess.check_output([*command, *words.split()]))
     gigabytes = peak * (1 if sys.platform == "darwin" else 1024) / 1e9
@@ -81,7 +81,7 @@ def videos(photo: Image.Image) -> None:
     for width, height, frames, scale, codec in VIDEOS:
         write_video(photo, width, height, frames)
         model, frame = lmlt_arch.load(f"LMLT_Tiny_photo_x{scale}"), torch.rand(1, 3, height, width)
-        words = f"upscale in.mp4 -o out.mp4 --device cpu --scale {scale} --codec {codec}"
+        words = f"upscale in.mp4 -o out.mp4 --force --device cpu --scale {scale} --codec {codec}"
         contenders = {
             "network": partial(network_alone, model, frame, frames),
             "command": partial(quietly, words),

@@ -1,11 +1,13 @@
 """What the figures share: patches, and the drawing itself."""
 
+import io
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from lmlt_arch.common.errors import UserError, require
-from lmlt_arch.common.files import atomic
+from lmlt_arch.common.files import check_outputs, write_atomically
 
 FORMATS = (".png", ".pdf", ".svg", ".jpg")
 ACCENT = "#d62728"
@@ -41,11 +43,12 @@ class Patch:
             axes.add_patch(Rectangle(corner, side, side, fill=False, color=shade, linewidth=width))
 
 
-def check_target(path: Path) -> None:
+def check_target(path: Path, force: bool, inputs: Iterable[Path] = ()) -> None:
     """Called before long work, so that none is lost."""
     require("matplotlib", "figures")
     if path.suffix.lower() not in FORMATS:
         raise UserError(f"{path}: a figure's name must end in one of {', '.join(FORMATS)}.")
+    check_outputs([path], force, inputs)
 
 
 def new_figure(width: float, height: float) -> Any:
@@ -54,7 +57,10 @@ def new_figure(width: float, height: float) -> Any:
     matplotlib.rcParams.update(
         {"font.size": 9, "axes.titlesize": 9, "text.parse_math": False, "pdf.fonttype": 42}
     )
-    return require("matplotlib.figure", "figures").Figure((width, height), layout="constrained")
+    figure = require("matplotlib.figure", "figures").Figure((width, height), layout="constrained")
+    # Without a canvas, each text that is measured would keep an image of the whole figure.
+    require("matplotlib.backends.backend_agg", "figures").FigureCanvasAgg(figure)
+    return figure
 
 
 def visible(pixels: Any, like: Any = None) -> Any:
@@ -73,6 +79,7 @@ def show(axes: Any, image: Any, caption: str = "", **style: Any) -> Any:
     return drawn
 
 
-def save(figure: Any, path: Path) -> None:
-    with atomic(path) as draft:
-        figure.savefig(draft, dpi=200, bbox_inches="tight")
+def save(figure: Any, path: Path, force: bool) -> None:
+    content = io.BytesIO()
+    figure.savefig(content, format=path.suffix[1:].lower(), dpi=200, bbox_inches="tight")
+    write_atomically(path, content.getbuffer(), force)

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Sequence
 from importlib import metadata
 
-from lmlt_arch.common.custom_code import import_source
+from lmlt_arch.common.custom_code import import_source, workspace_imports_allowed
 from lmlt_arch.common.errors import UserError, first_line
 from lmlt_arch.common.memory import is_out_of_memory
 from lmlt_arch.common.signals import handling
@@ -44,7 +44,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
     try:
         # As an exception, SIGTERM lets unfinished files be cleared away.
-        with handling(signal.SIGTERM, lambda number, _: sys.exit(128 + number)):
+        with (
+            handling(signal.SIGTERM, lambda number, _: sys.exit(128 + number)),
+            workspace_imports_allowed(),
+        ):
             for source in getattr(args, "imports", None) or ():
                 import_source(source)
             return args.run(args) or 0

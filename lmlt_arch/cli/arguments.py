@@ -1,7 +1,7 @@
 """Flags that several commands share."""
 
 import re
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace, _ActionsContainer
 from pathlib import Path
 
 from lmlt_arch.common.precisions import AUTO, PRECISION_NAMES
@@ -11,6 +11,12 @@ from lmlt_arch.plugin.preflight.request import Request
 def positive(text: str) -> int:
     if not re.fullmatch("[0-9]+", text) or int(text) == 0:
         raise ArgumentTypeError(f"{text} is not a whole number above zero")
+    return int(text)
+
+
+def white_level(text: str) -> int:
+    if positive(text) > 65_535:
+        raise ArgumentTypeError(f"{text} is more than 16 bits hold")
     return int(text)
 
 
@@ -31,6 +37,10 @@ def add_forced(parser: ArgumentParser) -> None:
         metavar="KEY=VALUE",
         help="override options, as in train:optim_g:lr=1e-4",
     )
+
+
+def add_force(parser: _ActionsContainer) -> None:
+    parser.add_argument("--force", action="store_true", help="replace an output that exists")
 
 
 def add_imports(parser: ArgumentParser) -> None:

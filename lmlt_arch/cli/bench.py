@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from lmlt_arch.analysis.bench import PEER_NAMES, PLAIN, SWINIR
 from lmlt_arch.cli.arguments import (
     add_device,
+    add_force,
     add_forced,
     add_imports,
     add_precision,
@@ -16,7 +17,7 @@ from lmlt_arch.cli.arguments import (
     size,
 )
 from lmlt_arch.common.errors import UserError
-from lmlt_arch.common.files import write_atomically
+from lmlt_arch.common.files import check_outputs, write_atomically
 from lmlt_arch.plugin.preflight.request import Request
 
 if TYPE_CHECKING:
@@ -69,6 +70,7 @@ def configure(parser: ArgumentParser) -> None:
         help="time this option file's training loader instead",
     )
     add("--json", type=Path, metavar="FILE", help="also write the figures here")
+    add_force(parser)
     add_forced(parser)
     add_imports(parser)
     add_device(parser)
@@ -89,6 +91,7 @@ def run(args: Namespace) -> None:
             "Say what to time of -opt: its recipe with --train, or its network with --weights, "
             "--size or --against."
         )
+    check_outputs([args.json], args.force)
     device = pick_device(args.device)
     if args.threads:
         torch.set_num_threads(args.threads)
@@ -99,7 +102,7 @@ def run(args: Namespace) -> None:
         print(report["machine"], flush=True)
         report["cells"] = _cells(args, device)
     if args.json:
-        write_atomically(args.json, json.dumps(report, indent=2).encode())
+        write_atomically(args.json, json.dumps(report, indent=2).encode(), args.force)
 
 
 def _option_file(args: Namespace, file: Path, device: "torch.device") -> dict[str, Any]:

@@ -33,9 +33,10 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     from lmlt_arch.analysis import compare
-    from lmlt_arch.analysis.figures import save
+    from lmlt_arch.analysis.figures import check_target, save
     from lmlt_arch.analysis.models import common_scale
 
+    check_target(args.out, args.force, args.images)
     count, corners = len(args.images), args.patch or [None]
     corners = corners[-1:] * count if 1 in (count, len(corners)) else corners
     if count > MAX_IMAGES:
@@ -48,7 +49,7 @@ def run(args: Namespace) -> None:
     comparisons = [_unscored(args, file, corner, chosen, scale) for file, corner in pairs]
     for comparison in comparisons:
         _score(comparison, chosen, scale, f"{comparison.title}, " * (count > 1))
-    save(compare.draw(comparisons), args.out)
+    save(compare.draw(comparisons), args.out, args.force)
     print(f"Wrote {args.out}.")
 
 

@@ -3,8 +3,9 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from lmlt_arch.cli.arguments import add_forced, positive
+from lmlt_arch.cli.arguments import add_force, add_forced, positive
 from lmlt_arch.common.errors import UserError
+from lmlt_arch.common.files import check_outputs, write_atomically
 from lmlt_arch.images.formats import format_of
 
 MAX_PAIRS = 200
@@ -16,6 +17,7 @@ def configure(parser: ArgumentParser) -> None:
     add("-o", "--out", type=Path, required=True, help="an image, or a new folder for a whole set")
     add("--set", metavar="KEY", help="under `datasets` (default: the first that is damaged)")
     add("--pairs", type=positive, default=24, metavar="N", help="on the sheet (default: 24)")
+    add_force(parser)
     add_forced(parser)
 
 
@@ -24,6 +26,7 @@ def run(args: Namespace) -> None:
         raise UserError(f"A sheet takes at most {MAX_PAIRS} pairs.")
     if args.out.suffix and not format_of(args.out):
         raise UserError(f"{args.out}: name a sheet like pairs.png, or a folder without a suffix.")
+    check_outputs([args.out] if args.out.suffix else [], args.force)
 
     from lmlt_arch.plugin.damage import samples
 
@@ -31,7 +34,7 @@ def run(args: Namespace) -> None:
     for note in dataset.notes:
         print(f"Warning: {note}")
     if args.out.suffix:
-        samples.write_sheet(dataset, seed, args.pairs, args.out)
+        write_atomically(args.out, samples.sheet(dataset, seed, args.pairs, args.out), args.force)
         print(f"Wrote {args.out}. Each pair shows the input, enlarged, and then its truth.")
     else:
         samples.write_set(dataset, args.out)

@@ -3,9 +3,9 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from lmlt_arch.cli.arguments import add_network, require_network, size
+from lmlt_arch.cli.arguments import add_force, add_network, require_network, size
 from lmlt_arch.common.errors import UserError
-from lmlt_arch.common.files import write_atomically
+from lmlt_arch.common.files import check_outputs, write_atomically
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -16,6 +16,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--size", type=size, metavar="WxH", help="for ONNX: fix the input's size (default: any)"
     )
+    add_force(parser)
 
 
 def run(args: Namespace) -> None:
@@ -23,17 +24,19 @@ def run(args: Namespace) -> None:
     suffix = args.out.suffix.lower()
     if suffix not in (".onnx", ".safetensors"):
         raise UserError(f"{args.out}: the name must end in .onnx or .safetensors.")
+    check_outputs([args.out], args.force, [Path(args.weights)] if args.weights else [])
 
     from lmlt_arch.plugin.rebuilding import rebuild
-    from lmlt_arch.weights.checkpoints import ADAPTED, encode_checkpoint
+    from lmlt_arch.weights.checkpoints import encode_checkpoint
     from lmlt_arch.weights.export import export_onnx
 
     rebuilt = rebuild(args.weights, args.opt, args.force_yml)
     if suffix == ".safetensors":
         state = rebuilt.network.state_dict()
-        mark = {ADAPTED: rebuilt.adapted} if rebuilt.adapted else {}
-        write_atomically(args.out, encode_checkpoint(state, args.out, mark, rebuilt.network_g))
+        content = encode_checkpoint(state, args.out, rebuilt.training, rebuilt.network_g)
     else:
         print("Exporting, which takes about a minute.", flush=True)
-        print(f"ONNX Runtime agrees within {export_onnx(rebuilt.network, args.out, args.size)}.")
+        content, agreement = export_onnx(rebuilt.network, args.size)
+        print(f"ONNX Runtime agrees within {agreement}.")
+    write_atomically(args.out, content, args.force)
     print(f"Wrote {args.out}.")

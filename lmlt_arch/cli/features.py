@@ -13,13 +13,14 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     from lmlt_arch.analysis import features
-    from lmlt_arch.analysis.figures import save, visible
+    from lmlt_arch.analysis.figures import check_target, save, visible
     from lmlt_arch.analysis.models import common_scale
     from lmlt_arch.upscaling.pixels import as_batch
 
+    check_target(args.out, args.force, [args.image])
     chosen = models(args)
     scale = common_scale(chosen)
     image = read_image(args, args.image, scale if args.downscale else 1)
     maps = [features.feature_maps(model, as_batch(image), args.block) for model in chosen]
-    save(features.draw(visible(image), chosen, maps), args.out)
+    save(features.draw(visible(image), chosen, maps), args.out, args.force)
     print(f"Wrote {args.out}.")

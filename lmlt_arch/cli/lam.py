@@ -13,10 +13,11 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     from lmlt_arch.analysis import lam
-    from lmlt_arch.analysis.figures import Patch, save, visible
+    from lmlt_arch.analysis.figures import Patch, check_target, save, visible
     from lmlt_arch.analysis.models import common_scale
     from lmlt_arch.images.pictures import Picture
 
+    check_target(args.out, args.force, [args.image])
     chosen = models(args)
     scale = common_scale(chosen)
     pixels = read_image(args, args.image, scale if args.downscale else 1)
@@ -30,5 +31,5 @@ def run(args: Namespace) -> None:
             f"{model.label}: diffusion index {lam.diffusion_index(maps[-1]):.2f}{remark}",
             flush=True,
         )
-    save(lam.draw(visible(pixels) / 255, patch, chosen, maps), args.out)
+    save(lam.draw(visible(pixels) / 255, patch, chosen, maps), args.out, args.force)
     print(f"Wrote {args.out}.")

@@ -5,8 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lmlt_arch.analysis.figures import check_target
-from lmlt_arch.cli.arguments import add_device, add_forced, add_imports, add_max_pixels
+from lmlt_arch.cli.arguments import add_device, add_force, add_forced, add_imports, add_max_pixels
 from lmlt_arch.common.errors import UserError
 
 if TYPE_CHECKING:
@@ -54,6 +53,7 @@ def models(args: Namespace, trained: bool = True) -> "list[Model]":
 def add_figure(parser: ArgumentParser, default: str, max_pixels: int) -> None:
     add_models(parser)
     parser.add_argument("-o", "--out", type=Path, default=Path(default), help=f"default: {default}")
+    add_force(parser)
     add_max_pixels(parser, max_pixels)
 
 
@@ -78,12 +78,10 @@ def add_input(parser: ArgumentParser) -> None:
 def read_image(args: Namespace, file: Path, shrink: int = 1) -> "Pixels":
     """RGB, at its depth. The limit applies to what is left after shrinking."""
     from lmlt_arch.data.bicubic import downscale
+    from lmlt_arch.images.depth import at_white_level
     from lmlt_arch.images.reading import read_picture
 
-    check_target(args.out)
-    if args.out.resolve() == file.resolve():
-        raise UserError(f"{args.out} is the input. Use another -o.")
-    pixels = read_picture(file, max_pixels=args.max_pixels * shrink**2).rgb()
+    pixels = at_white_level(read_picture(file, max_pixels=args.max_pixels * shrink**2).rgb())
     if min(pixels.shape[:2]) < shrink:
         raise UserError(f"{file} is too small to shrink by {shrink}.")
     return downscale(pixels, shrink) if shrink > 1 else pixels

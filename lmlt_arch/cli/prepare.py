@@ -1,12 +1,18 @@
 """Make truth images and their standard bicubic inputs from photos, or convert your own pairs."""
 
 import sys
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from lmlt_arch.cli.arguments import add_force, add_max_pixels
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.common.files import some
 from lmlt_arch.data.layout import SCALES
+from lmlt_arch.images.formats import MAX_PREPARED_PIXELS
+
+if TYPE_CHECKING:
+    from lmlt_arch.data.publishing import Outcome
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -41,27 +47,39 @@ def configure(parser: ArgumentParser) -> None:
         help="their names, as in an option file, if not NAME or NAMEx2",
     )
     parser.add_argument(
-        "--keep-depth", action="store_true", help="keep grey as grey, and 16 bits as 16"
+        "--keep-depth",
+        action=BooleanOptionalAction,
+        default=True,
+        help="keep grey as grey and 16 bits as 16, which is the default, or else write 8-bit RGB",
     )
-    parser.add_argument("--force", action="store_true", help="replace an earlier result")
+    add_max_pixels(parser, MAX_PREPARED_PIXELS)
+    add_force(parser)
 
 
-def run(args: Namespace) -> int:
+def _write(args: Namespace) -> "Outcome":
     from lmlt_arch.data.own_pairs import convert_pairs
     from lmlt_arch.data.prepare import prepare
 
     if args.inputs:
-        if len(args.sources) > 1 or args.tiles:
-            raise UserError("--inputs goes with one folder or LMDB of truths, and without --tiles.")
+        if len(args.sources) > 1 or args.tiles or not args.keep_depth:
+            raise UserError(
+                "--inputs goes with one folder or LMDB of ground truth, "
+                "and without --tiles or --no-keep-depth."
+            )
         pairs = (args.sources[0], args.inputs, args.out, args.scale, args.filename_tmpl)
-        outcome = convert_pairs(*pairs, args.force, args.keep_depth)
-    elif args.filename_tmpl:
+        return convert_pairs(*pairs, args.force, args.max_pixels)
+    if args.filename_tmpl:
         raise UserError("--filename_tmpl names your own inputs, so it needs --inputs.")
-    else:
-        scales, as_lmdb = args.scale or [2, 3, 4], args.lmdb or args.tiles
-        outcome = prepare(
-            args.sources, args.out, scales, as_lmdb, args.force, args.tiles, args.keep_depth
-        )
+    scales, as_lmdb = args.scale or [2, 3, 4], args.lmdb or args.tiles
+    settings = (args.force, args.tiles, args.keep_depth, args.max_pixels)
+    return prepare(args.sources, args.out, scales, as_lmdb, *settings)
+
+
+def run(args: Namespace) -> int:
+    from lmlt_arch.images.reading import pillow_limit
+
+    with pillow_limit(16 * args.max_pixels):
+        outcome = _write(args)
     for line in outcome.passed_over:
         print(line, file=sys.stderr)
     for note, files in outcome.notes.items():

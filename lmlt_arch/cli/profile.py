@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from lmlt_arch.analysis.figures import check_target, save
-from lmlt_arch.cli.arguments import positive, size
+from lmlt_arch.cli.arguments import add_force, positive, size
 from lmlt_arch.cli.models import add_models, models
 
 
@@ -18,6 +18,7 @@ def configure(parser: ArgumentParser) -> None:
         "--esab", action="store_true", help="instead, set ESAB against full self-attention"
     )
     parser.add_argument("-o", "--out", type=Path, help="also draw a figure here")
+    add_force(parser)
 
 
 def run(args: Namespace) -> None:
@@ -30,7 +31,7 @@ def run(args: Namespace) -> None:
     from lmlt_arch.weights.cost import paper_input
 
     if args.out:
-        check_target(args.out)
+        check_target(args.out, args.force)
     device = pick_device(args.device)
     if args.esab:
         costs = profile_figures.attention_costs(device, args.rounds)
@@ -50,5 +51,5 @@ def run(args: Namespace) -> None:
             if args.esab
             else profile_figures.draw_memory(profiles)
         )
-        save(draw, args.out)
+        save(draw, args.out, args.force)
         print(f"Wrote {args.out}.")

@@ -3,8 +3,10 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from lmlt_arch.analysis.figures import check_target, save
+from lmlt_arch.cli.arguments import add_force
 from lmlt_arch.common.errors import UserError
-from lmlt_arch.common.files import write_atomically
+from lmlt_arch.common.files import check_outputs, write_atomically
 
 STYLES = {".md": "markdown", ".csv": "csv", ".tex": "latex"}
 
@@ -32,6 +34,7 @@ def configure(parser: ArgumentParser) -> None:
         help="add other papers' figures (may be repeated)",
     )
     add("--no-built-in", action="store_true", help="leave out LMLT's and ESCANet's printed figures")
+    add_force(parser)
 
 
 def run(args: Namespace) -> None:
@@ -39,18 +42,24 @@ def run(args: Namespace) -> None:
     from lmlt_arch.analysis.report.runs import gather, rows_of
     from lmlt_arch.analysis.report.table import table
 
-    if args.out and args.out.resolve() in map(Path.resolve, args.papers):
-        raise UserError(f"{args.out} is an input. Use another -o.")
+    check_outputs([args.out], args.force, args.papers)
+    if args.plot:
+        if args.out and args.out.resolve() == args.plot.resolve():
+            raise UserError(f"-o and --plot both name {args.out}.")
+        check_target(args.plot, args.force)
     rows = rows_of(gather(args.runs), not args.no_built_in)
     others = [row for file in args.papers for row in read_papers(file, rows)]
+    printed = {table([row], "csv") for row in rows}  # an earlier report holds these rows too
+    others = [row for row in others if table([row], "csv") not in printed]
     if args.plot:
         from lmlt_arch.analysis.report.plot import plot  # a table alone needs no torch
 
-        plot([row for row in rows if row.ours] + others, args.set, not args.no_built_in, args.plot)
+        shown = [row for row in rows if row.ours] + others
+        save(plot(shown, args.set, not args.no_built_in), args.plot, args.force)
     style = args.format or STYLES.get(args.out and args.out.suffix.lower(), "markdown")
     text = table(rows + others, style)
     if args.out:
-        write_atomically(args.out, text.encode())
+        write_atomically(args.out, text.encode(), args.force)
         print(f"Wrote {args.out}.")
     else:
         print(text, end="")

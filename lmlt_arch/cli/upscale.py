@@ -10,11 +10,13 @@ from typing import TYPE_CHECKING
 
 from lmlt_arch.cli.arguments import (
     add_device,
+    add_force,
     add_max_pixels,
     add_network,
     add_precision,
     positive,
     require_network,
+    white_level,
 )
 from lmlt_arch.cli.console import Console
 from lmlt_arch.common.errors import UserError
@@ -55,8 +57,12 @@ def configure(parser: ArgumentParser) -> None:
     add(
         "--suffix", type=_ending, default="", metavar="TEXT", help="added to each name, like _large"
     )
-    add("--skip-existing", action="store_true", help="leave out inputs whose output is there")
-    add("--strip", action="store_true", help="drop dates, camera, location and resolution")
+    existing = parser.add_mutually_exclusive_group()
+    existing.add_argument(
+        "--skip-existing", action="store_true", help="leave out inputs whose output is there"
+    )
+    add_force(existing)
+    add("--strip", action="store_true", help="drop all metadata, and the subtitles of a video")
     add_network(parser)
     add(
         "--scale",
@@ -65,6 +71,12 @@ def configure(parser: ArgumentParser) -> None:
         help=f"without --weights, picks our photo weights: 2 or 4 (default: {DEFAULT_SCALE})",
     )
     add("--ensemble", action="store_true", help="average eight flips and turns")
+    add(
+        "--white-level",
+        type=white_level,
+        metavar="N",
+        help="for 16 bits: give the network the values over N, and leave its result uncorrected",
+    )
     add_max_pixels(parser, MAX_PIXELS)
     add_device(parser)
     add_precision(parser, AUTO)
@@ -97,7 +109,8 @@ def run(args: Namespace) -> int:
         raise UserError(
             f"The photo weights enlarge by 2 or 4. Use --outscale {args.scale}, or give --weights."
         )
-    plan = plan_outputs(args.inputs, args.out, Naming(args.format, args.suffix), args.skip_existing)
+    naming = Naming(args.format, args.suffix)
+    plan = plan_outputs(args.inputs, args.out, naming, args.skip_existing, args.force)
     _check_flags_apply(args, list(plan.targets.values()))
     with closing(Console()) as console:
         for note in plan.notes:

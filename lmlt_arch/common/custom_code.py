@@ -7,6 +7,7 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
@@ -31,6 +32,7 @@ docs/your_paper.md in lmlt-arch goes from a new block to a LaTeX table.
 """
 
 _imported: list[tuple[Any, Any]] = []  # each function below that did some, with its argument
+_may_import_workspace = ContextVar("may_import_workspace", default=False)
 
 
 def workspace_files(folder: Path = Path(PACKAGE)) -> list[Path]:
@@ -39,10 +41,28 @@ def workspace_files(folder: Path = Path(PACKAGE)) -> list[Path]:
     return [p for p in found if not any(s.startswith(".") for s in p.relative_to(folder).parts)]
 
 
-def import_workspace(name: str) -> None:
-    """`name` is the one that was not registered."""
-    if files := _import_folder(Path(PACKAGE).absolute()):
-        print(f"Looking for {name}: imported {some(files, shown=8)}.", file=sys.stderr, flush=True)
+@contextmanager
+def workspace_imports_allowed() -> Iterator[None]:
+    """For commands. A library call must not run what happens to lie in the working directory."""
+    token = _may_import_workspace.set(True)
+    try:
+        yield
+    finally:
+        _may_import_workspace.reset(token)
+
+
+def import_workspace(name: str) -> bool:
+    """Imports custom/ in search of `name`, and returns whether that is allowed."""
+    if not _may_import_workspace.get():
+        return False
+    folder, before = Path(PACKAGE).absolute(), _loaded()
+    new = [file for file in workspace_files(folder) if file.resolve() not in before]
+    if shown := some([str(file.relative_to(folder.parent)) for file in new], shown=8):
+        print(f"Looking for {name}: importing {shown}.", file=sys.stderr, flush=True)
+    for file in new:
+        if file.resolve() not in _loaded():  # else another one has just imported it
+            _import_in_package((folder, file))
+    return True
 
 
 def namesakes(name: str) -> list[Path]:
@@ -53,13 +73,13 @@ def namesakes(name: str) -> list[Path]:
 
 def import_source(source: str) -> None:
     path = Path(source).expanduser()
+    print(f"Importing {source}.", file=sys.stderr, flush=True)
     if path.suffix == ".py" or path.name != source:
         if not path.is_file():
             raise UserError(f"--import: there is no file {path}.")
         _import_file(Path(os.path.abspath(path)))
     else:
         _import_module(source)
-    print(f"Imported {source}.", file=sys.stderr, flush=True)
 
 
 class Imports:
@@ -79,17 +99,6 @@ def _loaded() -> set[Path]:
     modules = (module for module in list(sys.modules.values()) if isinstance(module, ModuleType))
     files = (vars(module).get("__file__") for module in modules)
     return {Path(f).resolve() for f in files if isinstance(f, str) and PACKAGE in f}
-
-
-def _import_folder(folder: Path) -> list[str]:
-    if not (files := workspace_files(folder)):
-        return []
-    before = _loaded()
-    new = [file for file in files if file.resolve() not in before]
-    for file in new:
-        if file.resolve() not in _loaded():  # else another one has just imported it
-            _import_in_package((folder, file))
-    return [str(file.relative_to(folder.parent)) for file in new]
 
 
 def _import_in_package(place: tuple[Path, Path]) -> None:

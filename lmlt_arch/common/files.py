@@ -1,71 +1,122 @@
-"""Writing that leaves either the whole result or nothing."""
+"""Writing that leaves either the whole result or nothing, and replaces no file unasked."""
 
 import os
 import shutil
-import tempfile
-from collections.abc import Iterator
+import uuid
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from lmlt_arch.common.errors import UserError
 
-STAGING_PREFIX = ".partial-"
+PARTIAL_PREFIX = ".lmlt-arch-partial-"
 
 
 @contextmanager
-def staging(folder: Path) -> Iterator[Path]:
-    """A scratch folder on the same file system as `folder`, so that a rename publishes from it."""
+def _partial(folder: Path) -> Iterator[Path]:
+    """An unused name in `folder`. Whatever still has that name at the end is removed."""
     folder.mkdir(parents=True, exist_ok=True)
-    with (
-        tempfile.TemporaryDirectory(prefix=STAGING_PREFIX, dir=folder) as scratch,
-        _in_use(Path(scratch)),
-    ):
-        yield Path(scratch)
-
-
-def clear_leftovers(folder: Path) -> None:
-    """Removes the scratch folders of processes that were killed."""
-    for scratch in folder.glob(f"{STAGING_PREFIX}*"):
-        if scratch.is_dir() and not scratch.is_symlink():
-            with _in_use(scratch) as abandoned:
-                pass
-            if abandoned:
-                shutil.rmtree(scratch, ignore_errors=True)
+    path = folder / f"{PARTIAL_PREFIX}{uuid.uuid4().hex}"
+    with _locked(path):  # before the path exists, so that it never looks abandoned
+        try:
+            yield path
+        finally:
+            _remove(path)
 
 
 @contextmanager
-def _in_use(scratch: Path) -> Iterator[bool]:
-    """Holds a lock that dies with its process, and tells whether it got it."""
+def _locked(path: Path, remove_anyway: bool = True) -> Iterator[bool]:
+    """Holds a lock that dies with its process, and yields whether it got it."""
     from filelock import FileLock  # slow to import, for `--help`
 
-    lock = FileLock(scratch / ".lock", timeout=0)
+    lock = FileLock(f"{path}.lock", timeout=0)
     with suppress(OSError, NotImplementedError):  # taken, or a file system without locks
         lock.acquire()
     try:
         yield lock.is_locked
     finally:
+        ours = lock.is_locked or remove_anyway
         lock.release()
+        if ours:
+            _remove(Path(lock.lock_file))
+
+
+def _remove(path: Path) -> None:
+    shutil.rmtree(path, ignore_errors=True)
+    with suppress(OSError):
+        path.unlink()
+
+
+def clear_leftovers(folder: Path) -> None:
+    """Removes the partial files of processes that were killed."""
+    for path in folder.glob(PARTIAL_PREFIX + "[0-9a-f]" * 32):
+        with _locked(path, remove_anyway=False) as abandoned:
+            if abandoned:
+                _remove(path)
 
 
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
+def staging(folder: Path) -> Iterator[Path]:
+    """A scratch folder on the same file system as `folder`, so that a rename publishes from it."""
+    clear_leftovers(folder)
+    with _partial(folder) as scratch:
+        scratch.mkdir()
+        yield scratch
+
+
+@contextmanager
+def atomic(path: Path, replace: bool = True) -> Iterator[Path]:
     """A path to write to, which becomes `path` once it is whole and on disk."""
     try:
-        with staging(path.parent) as scratch:
-            draft = scratch / path.name
+        with _partial(path.parent) as draft:
             yield draft
             with draft.open("rb+") as file:
                 os.fsync(file.fileno())
+            refuse_existing([path], force=replace)  # it may have appeared during the work
+            with suppress(OSError):  # there is no old file, or the file system has no modes
+                shutil.copymode(path, draft)
             draft.replace(path)
     except OSError as error:
         raise UserError(f"Cannot write {path}: {error.strerror or error}") from error
 
 
-def check_writable(folder: Path) -> None:
-    """Whether files could be put there, by trying its nearest part that exists."""
+def write_atomically(path: Path, content: bytes | memoryview, replace: bool = True) -> None:
+    with atomic(path, replace) as draft:
+        draft.write_bytes(content)
+
+
+def refuse_existing(paths: Iterable[Path], force: bool, advice: str = "") -> None:
+    if not force and (taken := [str(path) for path in paths if os.path.lexists(path)]):
+        raise UserError(f"{some(taken)} would be overwritten. Pass --force to allow that{advice}.")
+
+
+def check_outputs(
+    paths: Iterable[Path | None], force: bool, inputs: Iterable[Path] = (), advice: str = ""
+) -> None:
+    """Called before a command's work. Even with `force`, no output may replace an input."""
+    outputs = [path for path in paths if path is not None]
+    originals = {_identity(path) for path in inputs if path.exists()}
+    if lost := [str(path) for path in outputs if path.exists() and _identity(path) in originals]:
+        raise UserError(f"{some(lost)} would overwrite input. Choose another output.")
+    if folders := [str(path) for path in outputs if path.is_dir()]:
+        raise UserError(f"Cannot write {folders[0]}: it is a folder.")
+    refuse_existing(outputs, force, advice)
+    for folder in {path.parent for path in outputs}:
+        _check_writable(folder)
+        clear_leftovers(folder)
+
+
+def _identity(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_dev, status.st_ino
+
+
+def _check_writable(folder: Path) -> None:
+    """Tries the nearest part of `folder` that exists."""
     existing = next(place for place in (folder, *folder.parents) if os.path.lexists(place))
     try:
-        os.rmdir(tempfile.mkdtemp(prefix=STAGING_PREFIX, dir=existing))
+        with _partial(existing) as probe:
+            probe.touch()
     except OSError as error:
         raise UserError(f"Cannot write to {folder}: {error.strerror}.") from None
 
@@ -78,18 +129,10 @@ def check_space(folder: Path, needed: int, what: str) -> None:
         )
 
 
-def write_atomically(path: Path, content: bytes | memoryview) -> None:
-    with atomic(path) as draft:
-        draft.write_bytes(content)
-
-
 def write_texts(texts: dict[Path, str], *, force: bool, dry_run: bool = False) -> list[Path]:
     """Write the files that differ, and return them. One edited file stops all, unless forced."""
     changed = [p for p in texts if not p.exists() or p.read_bytes() != texts[p].encode()]
-    if not force and (edited := [str(path) for path in changed if path.exists()]):
-        raise UserError(
-            f"Nothing was written: {some(edited)} would be overwritten. Pass --force to allow that."
-        )
+    refuse_existing(changed, force)
     for path in [] if dry_run else changed:
         write_atomically(path, texts[path].encode())
     return changed

@@ -1,6 +1,7 @@
 """From one photo to its entries in the truth and in each set of inputs."""
 
 import math
+from dataclasses import dataclass
 from pathlib import Path
 
 from lmlt_arch.common.errors import UserError
@@ -8,23 +9,44 @@ from lmlt_arch.data.bicubic import downscale, trim
 from lmlt_arch.data.layout import Form, truth_place
 from lmlt_arch.data.publishing import Converted
 from lmlt_arch.data.stores import Entry
+from lmlt_arch.images.depth import FULL_RANGE, at_white_level
+from lmlt_arch.images.formats import MAX_PREPARED_PIXELS
+from lmlt_arch.images.pictures import Picture, Pixels
 from lmlt_arch.images.reading import read_header, read_picture
 
 TILE, STEP = 480, 240
-ROUNDED = "Rounded from 16 to 8 bits, which --keep-depth prevents"
+ROUNDED = "Rounded from 16 to 8 bits"
+STRETCHED = "Stretched so that white, taken to be {}, fills the range"
 OVER_WHITE = "Laid over white, as parts were transparent"
 FIRST_ONLY = "Further frames, pages or bands are not used"
 
 
+@dataclass(frozen=True)
+class Conversion:
+    """How a source image becomes the stored one."""
+
+    keep_depth: bool = True  # else it becomes 8-bit RGB
+    max_pixels: int = MAX_PREPARED_PIXELS
+    white_level: int = FULL_RANGE  # 16-bit values are stretched from it
+
+    def apply(self, picture: Picture) -> tuple[Pixels, list[str]]:
+        """The pixels to store, and what was done to them."""
+        notes = [OVER_WHITE] if picture.transparent else []
+        if picture.white > 255 and self.white_level < FULL_RANGE:
+            notes.append(STRETCHED.format(self.white_level))
+        stretched = Picture(at_white_level(picture.opaque(), self.white_level))
+        if self.keep_depth:
+            return stretched.pixels, notes
+        return stretched.in_8_bits().rgb(), notes + ([ROUNDED] if picture.white > 255 else [])
+
+
 def convert(
-    file: Path, name: str, places: dict[str, int], form: Form, keep_depth: bool
+    file: Path, name: str, places: dict[str, int], form: Form, conversion: Conversion
 ) -> Converted:
     """`places` gives the scale of each part that is wanted."""
-    picture, scales = read_picture(file), places.values()
-    notes = [ROUNDED] * (picture.white > 255 and not keep_depth)
-    notes += [OVER_WHITE] * picture.transparent
+    truth, notes = conversion.apply(read_picture(file, max_pixels=conversion.max_pixels))
     notes += [FIRST_ONLY] * read_header(file).more_than_a_picture
-    truth = picture.opaque() if keep_depth else picture.in_8_bits().rgb()
+    scales = places.values()
     # One truth LMDB serves every scale, so its pictures start and end on their common multiple.
     multiple = math.lcm(*scales) if form.is_lmdb else max(scales)
     if min(truth.shape[:2]) < multiple:

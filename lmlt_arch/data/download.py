@@ -9,7 +9,7 @@ from pathlib import Path
 import pooch
 
 from lmlt_arch.common.errors import UserError, nearest
-from lmlt_arch.common.files import clear_leftovers, staging, write_atomically
+from lmlt_arch.common.files import staging, write_atomically
 from lmlt_arch.common.locks import held
 from lmlt_arch.data.sources import DATA, WEIGHTS, WEIGHTS_FOLDER, Source
 from lmlt_arch.data.unpacking import unpack
@@ -87,7 +87,6 @@ def _data(source: Source, datasets: Path) -> Path:
     target = datasets / source.target
     receipt = target / f".{source.checksum.replace(':', '-')}"
     if not _is_whole(receipt):
-        clear_leftovers(datasets)
         with _fetched(source, datasets, copies=2) as archive, staging(datasets) as scratch:
             names = unpack(archive, source.folder, target, scratch)
             write_atomically(receipt, "\n".join(names).encode())
@@ -120,8 +119,7 @@ def _fetched(source: Source, folder: Path, copies: int) -> Iterator[Path]:
         resumed = part.exists()
         if not (resumed and _intact(part, source)):
             for _ in range(2 if resumed else 1):  # the earlier bytes may be to blame
-                transfer(url, part, copies)
-                if _intact(part, source):
+                if transfer(url, part, copies, lambda file: _intact(file, source)):
                     break
                 part.unlink()
             else:

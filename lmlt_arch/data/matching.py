@@ -15,6 +15,7 @@ SIDE, REACH = 192, 6  # in input pixels: how much is compared, and the largest s
 FLAT = 0.03  # a standard deviation, of 1
 ALIKE = 0.7  # a correlation
 BETTER = 3  # times less unexplained variance
+ANOTHER_IMAGE = "another image"
 
 
 def mismatch(truth: Pixels, small: Pixels, scale: int) -> str | None:
@@ -37,7 +38,7 @@ def mismatch(truth: Pixels, small: Pixels, scale: int) -> str | None:
         fits[y::scale, x::scale] = cv2.matchTemplate(reduced, inner, cv2.TM_CCOEFF_NORMED)
     unshifted, best = fits[reach * scale, reach * scale], fits.max()
     if best < ALIKE or inner.std() < FLAT / 20:
-        return "another picture"
+        return ANOTHER_IMAGE
     if 1 - unshifted > BETTER * (1 - best) + 2e-4:
         down, across = np.subtract(np.unravel_index(fits.argmax(), fits.shape), reach * scale)
         return f"shifted by about {np.hypot(down, across):.0f} px"

@@ -16,12 +16,13 @@ from lmlt_arch.data.publishing import (
     Jobs,
     Outcome,
     check_no_stale_inputs,
-    check_outputs,
+    check_parts,
     lmdb_key,
     write_set,
 )
 from lmlt_arch.data.stores import Entry, Storage, open_storage
 from lmlt_arch.images.pictures import Picture
+from lmlt_arch.images.reading import check_size
 
 Inputs = dict[int, tuple[Storage, dict[str, str]]]  # by scale, with the key for each truth
 
@@ -33,7 +34,7 @@ def convert_pairs(
     scales: list[int] | None,
     template: str | None,
     force: bool,
-    keep_grey: bool,
+    max_pixels: int,
 ) -> Outcome:
     """Each of `inputs` is a folder or an LMDB at one scale, which its sizes tell."""
     for root in (truth, *inputs):
@@ -56,11 +57,11 @@ def convert_pairs(
     outcome, taken = Outcome([out / part for part in places]), Names()
     for storage in (truths, *(storage for storage, _ in found.values())):
         outcome.passed_over += storage.passed_over()
-    check_outputs([truth, *inputs], outcome.outputs, force)
+    check_parts([truth, *inputs], outcome.outputs, force)
     check_no_stale_inputs(out, places, as_lmdb=True)
     jobs: Jobs = {
         truths.locate(key): partial(
-            _convert, truths, key, taken.claim(lmdb_key(truths.stem(key))), found, keep_grey
+            _convert, truths, key, taken.claim(lmdb_key(truths.stem(key))), found, max_pixels
         )
         for key in keys
     }
@@ -95,21 +96,26 @@ def _scale(truths: Storage, inputs: Storage, partners: dict[str, str]) -> int:
     return scale
 
 
-def _convert(truths: Storage, key: str, name: str, inputs: Inputs, keep_grey: bool) -> Converted:
-    stored = Picture.opaque if keep_grey else Picture.rgb
-    truth, multiple = truths.read(key), math.lcm(*inputs)
+def _read(storage: Storage, key: str, max_pixels: int) -> Picture:
+    header = storage.header(key)
+    check_size(header.width, header.height, max_pixels, storage.locate(key))
+    return storage.read(key)
+
+
+def _convert(truths: Storage, key: str, name: str, inputs: Inputs, max_pixels: int) -> Converted:
+    truth, multiple = _read(truths, key, max_pixels), math.lcm(*inputs)
     if min(truth.pixels.shape[:2]) < multiple:
         raise UserError(f"Cannot use {truths.locate(key)}: a side is under {multiple} pixels.")
-    (h, w), kept = truth.pixels.shape[:2], trim(stored(truth), multiple)
+    (h, w), kept = truth.pixels.shape[:2], trim(truth.opaque(), multiple)
     entries, transparent = {truth_place(True): [Entry.raw(name, kept)]}, truth.transparent
     for scale, (storage, partners) in inputs.items():
-        small = storage.read(partners[key])
+        small = _read(storage, partners[key], max_pixels)
         if small.pixels.shape[:2] != (h // scale, w // scale):
             raise UserError(
                 f"The scale is {scale}, but {truths.locate(key)} is {w}x{h} and its input "
                 f"{storage.locate(partners[key])} is {small.pixels.shape[1]}x{len(small.pixels)}."
             )
-        pixels = stored(small)[: kept.shape[0] // scale, : kept.shape[1] // scale]
+        pixels = small.opaque()[: kept.shape[0] // scale, : kept.shape[1] // scale]
         entries[inputs_place(scale, True)] = [Entry.raw(name, pixels)]
         transparent |= small.transparent
     more = truths.header(key).more_than_a_picture

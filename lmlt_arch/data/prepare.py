@@ -1,23 +1,27 @@
 """From photos to a set of truth images and their standard bicubic inputs."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.common.files import Names, some
-from lmlt_arch.data.cutting import convert
+from lmlt_arch.data.cutting import Conversion, convert
 from lmlt_arch.data.layout import INPUTS, TRUTH, Form, inputs_place, truth_place
 from lmlt_arch.data.publishing import (
     Jobs,
     Outcome,
     check_no_stale_inputs,
-    check_outputs,
+    check_parts,
     lmdb_key,
     scales_in,
     write_set,
 )
+from lmlt_arch.images.depth import FULL_RANGE, white_level_for
 from lmlt_arch.images.finding import NotAnImage, find_pictures, none_found, real
+from lmlt_arch.images.formats import MAX_PREPARED_PIXELS
+from lmlt_arch.images.reading import read_header, read_picture
 
 
 def prepare(
@@ -27,7 +31,8 @@ def prepare(
     as_lmdb: bool,
     force: bool = False,
     tiles: bool = False,
-    keep_depth: bool = False,
+    keep_depth: bool = True,
+    max_pixels: int = MAX_PREPARED_PIXELS,
 ) -> Outcome:
     """The set appears whole or not at all. Unreadable files are left out and reported."""
     form = (Form.TILES if tiles else Form.RAW) if as_lmdb else Form.FOLDERS
@@ -43,7 +48,9 @@ def prepare(
         outcome.notes["Made again, to match the new truth"] = [
             str(out / inputs_place(s, as_lmdb)) for s in sorted(others)
         ]
-    check_outputs(sources, outcome.outputs, force)
+    check_parts(sources, outcome.outputs, force)
+    if in_place and not keep_depth:
+        raise UserError("--no-keep-depth would change only the inputs. Use another --out.")
     if not in_place:
         check_no_stale_inputs(out, places, as_lmdb)
     names = _name(_find(sources, out, outcome), as_lmdb)
@@ -58,8 +65,11 @@ def prepare(
             f"{f} as {n}" for f, n in renamed.items()
         ]
 
+    # A fork's loader takes 65,535 for white, and so does rounding to 8 bits.
+    white_level = _white_level(names, max_pixels) if tiles or not keep_depth else FULL_RANGE
+    conversion = Conversion(keep_depth, max_pixels, white_level)
     jobs: Jobs = {
-        str(f): partial(convert, f, name, wanted, form, keep_depth) for f, name in names.items()
+        str(f): partial(convert, f, name, wanted, form, conversion) for f, name in names.items()
     }
     write_set(jobs, out, places, as_lmdb, outcome)
     return outcome
@@ -94,6 +104,17 @@ def _find(sources: list[Path], out: Path, outcome: Outcome) -> list[Path]:
     if not files:
         raise none_found(sources, outcome.passed_over + outcome.failures)
     return list(files.values())
+
+
+def _white_level(files: Iterable[Path], max_pixels: int) -> int:
+    """One for the whole set, so that a dark image stays darker than the others."""
+    level = white_level_for(0)
+    for file in files:
+        with suppress(UserError):  # it is reported when its turn comes
+            if level < FULL_RANGE and read_header(file).deep:
+                brightest = read_picture(file, max_pixels=max_pixels).opaque().max()
+                level = max(level, white_level_for(brightest))
+    return level
 
 
 def _name(files: list[Path], as_lmdb: bool) -> dict[Path, str]:

@@ -2,8 +2,9 @@
 
 import os
 import re
+import shutil
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import lmdb
 from tqdm import tqdm
 
 from lmlt_arch.common.errors import UserError, first_line
-from lmlt_arch.common.files import clear_leftovers, some, staging
+from lmlt_arch.common.files import some, staging
 from lmlt_arch.common.pipeline import ahead, background
 from lmlt_arch.data.layout import SCALES, inputs_place, truth_place
 from lmlt_arch.data.stores import Entry, FolderStore, LmdbStore
@@ -41,7 +42,7 @@ def scales_in(out: Path, as_lmdb: bool) -> set[int]:
     return {scale for scale in SCALES if (out / inputs_place(scale, as_lmdb)).exists()}
 
 
-def check_outputs(sources: list[Path], outputs: list[Path], force: bool) -> None:
+def check_parts(sources: list[Path], outputs: list[Path], force: bool) -> None:
     for output in outputs:
         if any(real(source).is_relative_to(real(output)) for source in sources):
             raise UserError(f"{output} holds a source and would be replaced. Use another --out.")
@@ -58,7 +59,6 @@ def check_no_stale_inputs(out: Path, places: list[str], as_lmdb: bool) -> None:
 def write_set(jobs: Jobs, out: Path, places: list[str], as_lmdb: bool, outcome: Outcome) -> None:
     """A job that fails is left out and reported."""
     try:
-        clear_leftovers(out)
         before = scales_in(out, as_lmdb)
         with staging(out) as scratch:
             _write(jobs, {part: scratch / part for part in places}, as_lmdb, outcome)
@@ -96,6 +96,9 @@ def _write(jobs: Jobs, paths: dict[str, Path], as_lmdb: bool, outcome: Outcome) 
 def _publish(scratch: Path, out: Path, places: list[str]) -> None:
     """All the old parts leave before a new one comes, so even a kill cannot mix two sets."""
     old = [part for part in places if os.path.lexists(out / part)]
+    for part in old:
+        with suppress(OSError):  # a link that leads nowhere, or a file system without modes
+            shutil.copymode(out / part, scratch / part)
     moves = [(out / part, scratch / "replaced" / part) for part in old]
     moves += [(scratch / part, out / part) for part in places]
     with ExitStack() as undo:

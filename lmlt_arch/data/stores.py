@@ -22,7 +22,7 @@ from lmlt_arch.images.writing import encode_png
 
 PNG_COMPRESSION = 1
 
-_INDEX_LINE = re.compile(r"(.+?)(?: \((\d+), ?(\d+)(?:, ?(\d+))?\).*)?")
+INDEX_LINE = re.compile(r"(.+?)(?: \((\d+), ?(\d+)(?:, ?(\d+))?\).*)?")
 # LMDB lets a process open a database once.
 _environments: dict[tuple[int, int], lmdb.Environment] = {}
 # Looking a value up touches every page of it, so that is done once. The map is never closed.
@@ -36,14 +36,30 @@ class Header(NamedTuple):
     more_than_a_picture: bool = False
 
 
-def read_index(path: Path) -> dict[str, Header | None]:
-    """The file names in a meta_info file, with their sizes where it gives them."""
+def read_lines(path: Path) -> list[str]:
     try:
-        lines = path.read_text(encoding="utf-8-sig").splitlines()
+        return path.read_text(encoding="utf-8-sig").splitlines()
     except (OSError, UnicodeError) as error:
         raise UserError(f"Cannot read {path}: {first_line(error)}") from None
-    matches = filter(None, (_INDEX_LINE.fullmatch(line.strip()) for line in lines))
+
+
+def read_index(path: Path) -> dict[str, Header | None]:
+    """The file names in an LMDB's meta_info.txt, with their sizes where it gives them."""
+    matches = filter(None, (INDEX_LINE.fullmatch(line.strip()) for line in read_lines(path)))
     return {m[1]: Header(int(m[2]), int(m[3]), m[4] == "4") if m[2] else None for m in matches}
+
+
+def is_lmdb(root: Path) -> bool:
+    return (root / "data.mdb").exists()
+
+
+def lmdb_headers(root: Path) -> dict[str, Header | None]:
+    """By key. This does not open the database, which a process can do only once."""
+    return {_key_of(name): size for name, size in read_index(root / "meta_info.txt").items()}
+
+
+def _key_of(name: str) -> str:
+    return name.rpartition(".")[0] or name
 
 
 class Folder:
@@ -73,6 +89,9 @@ class Folder:
     def opaque(self, key: str) -> Pixels:
         return self.read(key).opaque()
 
+    def content(self, key: str) -> memoryview:
+        return memoryview((self.root / key).read_bytes())
+
     def header(self, key: str) -> Header:
         path = self.locate(key)
         # PNG by hand: it is ten times as fast as Pillow, and its last chunk shows a cut-off file.
@@ -93,7 +112,7 @@ class Database:
     def __init__(self, root: Path) -> None:
         self.root = root
         index = read_index(root / "meta_info.txt")
-        self.names = {name.rpartition(".")[0] or name: name for name in index}
+        self.names = {_key_of(name): name for name in index}
         self.headers = {key: index[name] for key, name in self.names.items()}
         self.is_raw = bool(index) and all(n.endswith(tuple(raw.SUFFIXES.values())) for n in index)
         status = (root / "data.mdb").stat()
@@ -104,7 +123,7 @@ class Database:
         if environment.stat()["entries"] < len(index):
             raise UserError(f"{root} holds fewer images than its meta_info.txt lists.")
         if self.is_raw:  # other tools may keep a file's name, whatever they encode it as
-            self.is_raw = raw.holds(self._content(next(iter(self.headers))))
+            self.is_raw = raw.holds(self.content(next(iter(self.headers))))
 
     def _environment(self) -> lmdb.Environment:
         if self.identity not in _environments:
@@ -129,7 +148,7 @@ class Database:
     def locate(self, key: str) -> str:
         return os.path.join(self.root, self.names[key] if self.is_raw else f"{key}.png")
 
-    def _content(self, key: str) -> memoryview:
+    def content(self, key: str) -> memoryview:
         """It outlives its transaction, as nothing writes to the map."""
         with self._environment().begin(buffers=True) as transaction:
             content = transaction.get(key.encode())
@@ -139,7 +158,7 @@ class Database:
 
     def read(self, key: str) -> Picture:
         if not self.is_raw:
-            return read_picture(bytes(self._content(key)), self.locate(key))
+            return read_picture(bytes(self.content(key)), self.locate(key))
         pixels = self.opaque(key)
         return Picture(pixels.astype(pixels.dtype.newbyteorder("=")))
 
@@ -148,7 +167,7 @@ class Database:
         if not self.is_raw:
             return self.read(key).opaque()
         if (self.identity, key) not in _mapped:
-            content, listed = self._content(key), self.headers[key]
+            content, listed = self.content(key), self.headers[key]
             try:
                 pixels = raw.view(content)
                 if listed and pixels.shape[:2] != listed[:2]:
@@ -166,7 +185,7 @@ Storage = Folder | Database
 
 
 def open_storage(root: Path) -> Storage:
-    return Database(root) if (root / "data.mdb").exists() else Folder(root)
+    return Database(root) if is_lmdb(root) else Folder(root)
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 MAX_PIXELS = 25_000_000  # a 24-megapixel camera's photo
+MAX_PREPARED_PIXELS = 64_000_000  # `prepare` only reduces, so it takes more
 DEFAULT_QUALITY = 95
 
 

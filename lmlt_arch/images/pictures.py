@@ -44,7 +44,8 @@ def as_rgb(pixels: Pixels) -> Pixels:
 
 def is_grey(pixels: Pixels) -> bool:
     """Of one channel, or of three that are equal."""
-    return bool((pixels[..., 1:] == pixels[..., :1]).all())
+    samples = (pixels[::16, ::16], pixels)  # the first settles most photos at once
+    return all((each[..., 1:] == each[..., :1]).all() for each in samples)
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,11 @@ class Picture:
         return self.pixels.shape[2] in (2, 4)
 
     @property
+    def colour(self) -> Pixels:
+        """A view of the channels without alpha."""
+        return self.pixels[..., :-1] if self.has_alpha else self.pixels
+
+    @property
     def white(self) -> int:
         return int(np.iinfo(self.pixels.dtype).max)
 
@@ -68,7 +74,7 @@ class Picture:
 
     def opaque(self) -> Pixels:
         """Grey or RGB at the same depth, with transparent parts laid over white."""
-        colour = self.pixels[..., :-1] if self.has_alpha else self.pixels
+        colour = self.colour
         if self.transparent:
             cover = self.pixels[..., -1:] / self.white
             colour = (colour * cover + self.white * (1 - cover)).round().astype(colour.dtype)

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from PIL import UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
 from lmlt_arch.common.errors import UserError, first_line
 from lmlt_arch.common.memory import is_out_of_memory
@@ -57,11 +57,6 @@ def read_tags(path: Path) -> Tags:
         return decoder.tags()
 
 
-def read_xmp(path: Path) -> bytes:
-    with _decoding(path) as decoder:
-        return decoder.xmp()
-
-
 def read_picture(
     source: Path | bytes, name: object = None, max_pixels: int | None = None
 ) -> Picture:
@@ -81,6 +76,16 @@ def read_frames(path: Path, max_pixels: int) -> Iterator[Picture]:
 def _check_frame(decoder: Decoder, index: int, max_pixels: int | None, name: object) -> None:
     height, width = decoder.size(index)
     check_size(width, height, max_pixels, name)
+
+
+@contextmanager
+def pillow_limit(pixels: int) -> Iterator[None]:
+    """Moves Pillow's own limit, which would otherwise overrule a higher one of ours."""
+    before, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, pixels
+    try:
+        yield
+    finally:
+        Image.MAX_IMAGE_PIXELS = before
 
 
 def check_size(

@@ -1,5 +1,6 @@
-"""What a file says about its picture: EXIF, and the size of a pixel."""
+"""What a file says about its picture: EXIF, XMP, IPTC, text, and the size of a pixel."""
 
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -9,23 +10,28 @@ from PIL import Image
 from PIL.ExifTags import IFD, Base
 
 from lmlt_arch.images.exif import Entries, exif_bytes, writable
+from lmlt_arch.images.formats import Format
+from lmlt_arch.images.geo import GeoTags, resized_geo
 from lmlt_arch.images.pictures import SIDEWAYS
+from lmlt_arch.images.xmp import kept_xmp, resized_xmp
 
 NO_UNIT, INCH, CENTIMETRE = 1, 2, 3  # as ResolutionUnit has them
 UNITS_PER_INCH = {INCH: 1.0, CENTIMETRE: 2.54}
 
 # The rest of the first directory describes how the old file stored its pixels.
-_DESCRIPTIVE = (
+DESCRIPTIVE = (
     *(Base.ImageDescription, Base.DocumentName, Base.Make, Base.Model, Base.Software),
     *(Base.DateTime, Base.Artist, Base.HostComputer, Base.Copyright, Base.Rating),
     *(Base.RatingPercent, Base.XPTitle, Base.XPComment, Base.XPAuthor, Base.XPKeywords),
     *(Base.XPSubject, Base.DateTimeOriginal),
 )
-# These point into the old file or the old pixels. 0x9214 is SubjectArea.
-_OUTDATED = (IFD.Interop, Base.SubjectLocation, 0x9214)
+# These point into the old file or the old pixels. 0x9214 is SubjectArea. Maker notes may even hold
+# the image as it was before a crop.
+_OUTDATED = (IFD.Interop, IFD.MakerNote, Base.SubjectLocation, 0x9214)
 _SENSOR_RESOLUTION = (Base.FocalPlaneXResolution, Base.FocalPlaneYResolution)
 _FINEST = 2**28  # pixels to the unit: enlarged, it must still fit 32 bits
-_JPEG_SEGMENT = 65_533
+_JPEG_SEGMENT = 65_500  # bytes, beside its own header
+_IPTC_RIGHTS = {Base.Artist: 80, Base.Copyright: 116}  # numbers in its second record
 
 
 @dataclass(frozen=True)
@@ -60,21 +66,83 @@ class Tags:
     location: Entries = field(default_factory=dict)
     resolution: Resolution | None = None
     imagej: str | None = None  # its description of a TIFF: the unit, and what the pages are
+    xmp: bytes = b""
+    iptc: bytes = b""
+    text: dict[str, str] = field(default_factory=dict)  # a PNG's entries, or a "Comment"
+    geo: GeoTags = field(default_factory=dict)
+    dropped: list[str] = field(default_factory=list)  # what else the file said, in words
 
     @classmethod
-    def of(cls, exif: Image.Exif, resolution: Resolution | None) -> "Tags":
-        general: Entries = {tag: exif[tag] for tag in _DESCRIPTIVE if tag in exif}
+    def of(
+        cls,
+        exif: Image.Exif,
+        resolution: Resolution | None,
+        xmp: bytes | None = None,
+        iptc: bytes | None = None,
+    ) -> "Tags":
+        xmp, dropped = kept_xmp(xmp if isinstance(xmp, bytes) else b"")
+        if IFD.MakerNote in exif.get_ifd(IFD.Exif):
+            dropped.append("its maker notes")
+        if Base.JpegIFOffset in exif.get_ifd(IFD.IFD1):
+            dropped.append("its thumbnail")
+        general: Entries = {tag: exif[tag] for tag in DESCRIPTIVE if tag in exif}
         capture = {tag: v for tag, v in exif.get_ifd(IFD.Exif).items() if tag not in _OUTDATED}
         return cls(
             writable(general),
             writable(capture, IFD.Exif),
             writable(exif.get_ifd(IFD.GPSInfo), IFD.GPSInfo),
             resolution,
+            xmp=xmp,
+            iptc=iptc or b"",
+            dropped=dropped,
         )
+
+    def stripped(self) -> "Tags":
+        """Only what tells a viewer to show the image as a panorama."""
+        return Tags(xmp=resized_xmp(self.xmp, 1, 1, only_panorama=True))
+
+    def held_by(self, format_: Format) -> "Tags":
+        """What that format can hold. The rest is added to `dropped`."""
+        room = _JPEG_SEGMENT if format_.name == "JPEG" else float("inf")
+        text = {
+            key: value
+            for key, value in self.text.items()
+            if format_.name == "PNG"
+            or (format_.name in ("JPEG", "GIF") and key == "Comment" and len(value.encode()) < room)
+        }
+        kept = replace(
+            self,
+            xmp=self.xmp if format_.exif and len(self.xmp) < room else b"",
+            iptc=self.iptc if format_.name in ("JPEG", "TIFF") and len(self.iptc) < room else b"",
+            text=text,
+            geo=self.geo if format_.name == "TIFF" else {},
+        )
+        lost = {
+            "EXIF": not format_.exif and (self.general or self.directories),
+            "XMP": kept.xmp != self.xmp,
+            "IPTC record": kept.iptc != self.iptc,
+            "georeferencing": kept.geo != self.geo,
+            "ImageJ description": self.imagej and format_.name != "TIFF",
+            "resolution": self.resolution and self.resolution.dpi and format_.name == "GIF",
+            **{f"text {key!r}": key not in text for key in self.text},
+        }
+        if not (names := [name for name, is_lost in lost.items() if is_lost]):
+            return kept
+        loss = f"its {' and '.join(names)}, which {format_.name} cannot hold"
+        return replace(kept, general=self._rights() | self.general, dropped=[*self.dropped, loss])
+
+    def _rights(self) -> Entries:
+        """The author and copyright of the IPTC record or the text, as EXIF has them."""
+        stated = {Base.Artist: self.text.get("Author"), Base.Copyright: self.text.get("Copyright")}
+        rights = {tag: value.encode() for tag, value in stated.items() if value}
+        for tag, number in _IPTC_RIGHTS.items():
+            if start := re.search(b"\x1c\x02%c(..)" % number, self.iptc, re.DOTALL):
+                rights[tag] = self.iptc[start.end() :][: int.from_bytes(start[1], "big")]
+        return writable({tag: value.decode("latin-1") for tag, value in rights.items()})
 
     def resized(self, old: tuple[int, int], new: tuple[int, int]) -> "Tags":
         """For the same print size. Sizes are (height, width)."""
-        across = new[1] / old[1]
+        across, down = new[1] / old[1], new[0] / old[0]
         capture, resolution = dict(self.capture), self.resolution
         for tag, side in zip((Base.ExifImageHeight, Base.ExifImageWidth), new, strict=True):
             if tag in capture:
@@ -84,7 +152,8 @@ class Tags:
                 capture[key] = float(capture[key]) * across
         if resolution:
             resolution = resolution.resized(old, new)
-        return replace(self, capture=capture, resolution=resolution)
+        xmp, geo = resized_xmp(self.xmp, across, down), resized_geo(self.geo, across, down)
+        return replace(self, capture=capture, resolution=resolution, xmp=xmp, geo=geo)
 
     @property
     def directories(self) -> dict[int, Entries]:
@@ -97,11 +166,7 @@ class Tags:
         if (size := self.resolution) and (dpi := size.dpi):
             x, y, unit = (*dpi, INCH) if size.unit == NO_UNIT else (size.x, size.y, size.unit)
             entries |= {Base.XResolution: x, Base.YResolution: y, Base.ResolutionUnit: unit}
-        content = exif_bytes(entries, self.directories) if entries or self.directories else b""
-        if len(content) > _JPEG_SEGMENT and IFD.MakerNote in self.capture:
-            rest = {tag: value for tag, value in self.capture.items() if tag != IFD.MakerNote}
-            return replace(self, capture=rest).exif()
-        return content
+        return exif_bytes(entries, self.directories) if entries or self.directories else b""
 
 
 def resolution_in(exif: Mapping[int, Any], orientation: int) -> Resolution | None:

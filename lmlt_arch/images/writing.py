@@ -1,8 +1,10 @@
 """Encoding pictures, with their depth, alpha, colour profile, tags and timing."""
 
 import io
+import struct
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -11,6 +13,7 @@ import numpy as np
 from PIL import Image, PngImagePlugin
 
 from lmlt_arch.common.errors import UserError
+from lmlt_arch.images.colour import in_srgb, is_grey_profile
 from lmlt_arch.images.formats import DEFAULT_QUALITY, FORMATS, Format, format_of
 from lmlt_arch.images.pictures import Picture
 from lmlt_arch.images.tags import Tags
@@ -25,15 +28,16 @@ class Saving:
     format: Format
     quality: int = DEFAULT_QUALITY
     tags: Tags = field(default_factory=Tags)
-    xmp: bytes = b""
     frames: int = 1
     plays: int = 0  # of an animation
+    lossless: bool = False  # for WebP
 
 
 def write_pictures(pictures: Iterable[Picture], file: IO[bytes], saving: Saving) -> None:
     """Several need a format that holds them. Only TIFF takes them one at a time."""
     if saving.format.pages:
-        return write_tiff(pictures, file, saving.frames, saving.tags, saving.xmp)
+        return write_tiff(pictures, file, saving.frames, saving.tags)
+    pictures = map(partial(_with_colours_for, saving.format), pictures)
     if saving.frames > 1:
         return _write_animation(pictures, file, saving)
     (picture,) = pictures
@@ -44,6 +48,13 @@ def write_pictures(pictures: Iterable[Picture], file: IO[bytes], saving: Saving)
     settings, image = _settings(saving, picture.profile), _for_pillow(picture)
     del picture  # it may be half a gigabyte
     image.save(file, **settings)
+
+
+def _with_colours_for(format_: Format, picture: Picture) -> Picture:
+    """BMP and GIF hold no profile, and a grey one does not fit the RGB of WebP and AVIF."""
+    is_grey = picture.profile and is_grey_profile(picture.profile)
+    misfits = is_grey and format_.name in ("WebP", "AVIF")
+    return in_srgb(picture) if misfits or not format_.exif else picture
 
 
 def encode_picture(picture: Picture, path: Path) -> bytes:
@@ -57,6 +68,7 @@ def encode_picture(picture: Picture, path: Path) -> bytes:
 def encode_png(picture: Picture, compression: int = 1, **tuning: Any) -> bytes:
     """The pixels alone."""
     pixels = np.ascontiguousarray(picture.pixels, picture.pixels.dtype.newbyteorder("="))
+    pixels = pixels[..., 0] if pixels.shape[2] == 1 else pixels  # that axis may have any stride
     return bytes(imagecodecs.png_encode(pixels, level=compression, **tuning))
 
 
@@ -110,15 +122,29 @@ def _for_pillow(picture: Picture) -> Image.Image:
 
 
 def _settings(saving: Saving, profile: bytes | None) -> dict[str, Any]:
-    name, resolution = saving.format.name, saving.tags.resolution
-    settings: dict[str, Any] = {"format": name, "icc_profile": profile, "exif": saving.tags.exif()}
+    name, tags, resolution = saving.format.name, saving.tags, saving.tags.resolution
+    settings: dict[str, Any] = {"format": name, "icc_profile": profile, "exif": tags.exif()}
     if resolution and (dpi := resolution.dpi) and max(dpi) <= _MAX_DPI.get(name, 0):
         settings["dpi"] = dpi
     if saving.format.lossy:
-        settings |= {"quality": saving.quality, "subsampling": "4:4:4", "xmp": saving.xmp}
-    if name == "GIF":
-        settings["comment"] = saving.xmp
-    if name == "PNG" and saving.xmp:
-        settings["pnginfo"] = PngImagePlugin.PngInfo()
-        settings["pnginfo"].add_itxt("XML:com.adobe.xmp", saving.xmp)
+        settings |= {"quality": saving.quality, "subsampling": "4:4:4", "xmp": tags.xmp}
+    if saving.lossless:
+        settings |= {"lossless": True, "quality": 50}  # there, quality is the encoder's effort
+    if "Comment" in tags.text:
+        settings["comment"] = tags.text["Comment"].encode()
+    if tags.iptc:
+        settings["extra"] = _iptc_segment(tags.iptc)
+    if name == "PNG":
+        settings["pnginfo"] = chunks = PngImagePlugin.PngInfo()
+        for key, value in tags.text.items():
+            chunks.add_text(key, value)
+        if tags.xmp:
+            chunks.add_itxt("XML:com.adobe.xmp", tags.xmp)
     return settings
+
+
+def _iptc_segment(record: bytes) -> bytes:
+    """JPEG keeps the record as one of Photoshop's resources, which Pillow does not write."""
+    resource = b"8BIM\x04\x04\0\0" + struct.pack(">I", len(record)) + record
+    content = b"Photoshop 3.0\0" + resource + b"\0" * (len(record) % 2)
+    return b"\xff\xed" + struct.pack(">H", len(content) + 2) + content

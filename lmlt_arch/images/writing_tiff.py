@@ -5,19 +5,19 @@ import struct
 from collections.abc import Iterable
 from typing import IO, Any
 
+import numpy as np
 import tifffile
 from PIL.ExifTags import Base
 
 from lmlt_arch.images.exif import Entries, directory_bytes
+from lmlt_arch.images.geo import GEO_TAGS
 from lmlt_arch.images.pictures import Picture
 from lmlt_arch.images.tags import Tags
 
 _CLASSIC_BYTES = 4_000_000_000  # past it, offsets need BigTIFF
 
 
-def write_tiff(
-    pictures: Iterable[Picture], file: IO[bytes], pages: int, tags: Tags, xmp: bytes
-) -> None:
+def write_tiff(pictures: Iterable[Picture], file: IO[bytes], pages: int, tags: Tags) -> None:
     writer = None
     for picture in pictures:
         settings = _layout(picture)
@@ -26,7 +26,7 @@ def write_tiff(
         if writer is None:
             big = pages * picture.pixels.nbytes > _CLASSIC_BYTES
             writer = tifffile.TiffWriter(file, bigtiff=big, byteorder="<", ome=False)
-            settings |= _first_page(tags, xmp)
+            settings |= _first_page(tags)
         writer.write(
             picture.pixels[..., 0] if picture.pixels.shape[2] == 1 else picture.pixels, **settings
         )
@@ -48,10 +48,14 @@ def _layout(picture: Picture) -> dict[str, Any]:
     }
 
 
-def _first_page(tags: Tags, xmp: bytes) -> dict[str, Any]:
+def _first_page(tags: Tags) -> dict[str, Any]:
     general = dict(tags.general)
     description = general.pop(Base.ImageDescription, None)
-    extra: list[tuple[Any, ...]] = [(Base.XMLPacket, "B", len(xmp), xmp)] * bool(xmp)
+    blocks = {Base.XMLPacket: tags.xmp, Base.IPTCNAA: tags.iptc}
+    extra: list[tuple[Any, ...]] = [(tag, "B", len(v), v) for tag, v in blocks.items() if v]
+    for tag, value in tags.geo.items():
+        values = value if isinstance(value, str) else np.ravel(value).tolist()
+        extra.append((tag, GEO_TAGS[tag], len(values), values))
     for tag, value in general.items():
         if isinstance(value, int) and 0 <= value < 2**16:
             extra.append((tag, "H", 1, value))

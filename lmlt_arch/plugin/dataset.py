@@ -1,9 +1,9 @@
 """BasicSR's paired images, checked when the set is built instead of when a file is reached."""
 
+import hashlib
 import math
 import os
 import random
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -15,17 +15,20 @@ from basicsr.data.transforms import paired_random_crop
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.common.files import some
 from lmlt_arch.data.cutting import FIRST_ONLY, STEP
-from lmlt_arch.data.matching import mismatch
+from lmlt_arch.data.lists import listed_keys
+from lmlt_arch.data.matching import ANOTHER_IMAGE, mismatch
 from lmlt_arch.data.pairing import pair_up
-from lmlt_arch.data.stores import Database, Header, open_storage, read_index
+from lmlt_arch.data.stores import Database, Header, Storage, open_storage
+from lmlt_arch.images.depth import FULL_RANGE, OVERSHOOT, at_white_level, white_level_for
 from lmlt_arch.images.opencv import cv2
 from lmlt_arch.images.pictures import Pixels
 from lmlt_arch.plugin.options.option_file import Options
-from lmlt_arch.plugin.samples import DEPTH_KEY, as_tensor, in_channels
+from lmlt_arch.plugin.samples import DEPTH_KEY, WHITE_KEY, as_tensor, in_channels
 
 # Truth pixels that the check decodes, spread evenly over a larger set: seconds of work.
 TRAINING_TRIAL, VALIDATION_TRIAL = 100_000_000, 1_000_000_000
 COMPARED_PAIRS, COMPARED_PIXELS = 48, 25_000_000  # whichever comes first
+HASHED_ENTRIES = 16
 
 
 class StoredSet:
@@ -34,39 +37,81 @@ class StoredSet:
     as_integers = False  # whether a sample holds its pixels as stored: (H, W, C), 8 or 16 bits
     with_clean = False  # whether a damaged sample also holds the standard bicubic input
     shortest_side: int
+    white_level: int | None = None  # of its 16-bit images, if it has any
+    fingerprint: str  # of its images, wherever they lie
 
-    def __init__(self, opt: Options, channels: int) -> None:
+    def __init__(self, opt: Options, channels: int, root: str = "dataroot_gt") -> None:
         """Pictures are read as `channels`."""
         self.channels = channels
         self.opt, self.scale, self.training = opt, opt["scale"], opt["phase"] == "train"
-        self.truths = open_storage(Path(opt["dataroot_gt"]))
+        self.truths = open_storage(Path(opt[root]))
         self.notes = self.truths.passed_over()
 
     def __len__(self) -> int:
         return len(self.paths)
 
-    def _listed_truths(self) -> list[str]:
-        if self.opt["meta_info_file"] and not isinstance(self.truths, Database):
-            return list(read_index(Path(self.opt["meta_info_file"])))
-        return self.truths.keys()
+    def _listed_keys(self) -> list[str]:
+        listed = self.opt["meta_info_file"]
+        return listed_keys(self.truths.root, Path(listed)) if listed else self.truths.keys()
 
-    def _survey(self, sizes: dict[Any, Header], truth_of: Callable[[Any], str]) -> int:
+    def _files(self, entry: Any) -> list[tuple[Storage, str]]:
+        """Where an entry's images are, with the ground truth first."""
+        return [(self.truths, entry)]
+
+    def _survey(self, sizes: dict[Any, Header]) -> int:
         """Takes these entries, decodes a sample of them, and returns their number of pixels."""
-        if alpha := [truth_of(entry) for entry, size in sizes.items() if size.alpha]:
+        named = {self._files(entry)[0][1]: size for entry, size in sizes.items()}
+        if alpha := [key for key, size in named.items() if size.alpha]:
             self.notes.append(f"{some(alpha)}: any transparent parts are laid over white.")
-        if more := [truth_of(entry) for entry, size in sizes.items() if size.more_than_a_picture]:
+        if more := [key for key, size in named.items() if size.more_than_a_picture]:
             self.notes.append(f"{FIRST_ONLY}: {some(more)}.")
         self.paths, self.images = list(sizes), len(sizes)
         areas = [size.height * size.width for size in sizes.values()]
         self.largest = areas.index(max(areas))
         budget = TRAINING_TRIAL if self.training else VALIDATION_TRIAL
         every = max(sum(areas) // budget + 1, len(self) // 2000 if self.training else 1)
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
-            list(pool.map(self._decode, self.paths[::every]))
+        self._find_white_level(every)
+        hashed = hashlib.sha256(repr([(key, size[:2]) for key, size in named.items()]).encode())
+        for entry in self.paths[:: math.ceil(len(self) / HASHED_ENTRIES)]:
+            for storage, key in self._files(entry):
+                hashed.update(storage.content(key))
+        self.fingerprint = hashed.hexdigest()[:16]
         return sum(areas)
 
-    def _decode(self, entry: Any) -> None:
-        raise NotImplementedError
+    def _find_white_level(self, every: int) -> None:
+        """Decodes a sample, and all images only if those may be brighter than it."""
+        stated, brightest = self.opt["white_level"], self._brightest(self.paths[::every])
+        if brightest is None:
+            self.white_level = None
+            return
+        if every > 1 and not stated and white_level_for(brightest) < FULL_RANGE:
+            brightest = self._brightest(self.paths) or brightest
+        if stated and brightest > stated:
+            raise UserError(
+                f"white_level is {stated}, but {self.opt['name']} has values of {brightest:.0f}."
+            )
+        self.white_level = stated or white_level_for(brightest)
+        if not stated and self.white_level < FULL_RANGE:
+            self.notes.append(
+                f"Its values end at {brightest:.0f}, so {self.white_level} is taken for white. "
+                "If that is wrong, set its white_level."
+            )
+
+    def _brightest(self, entries: list[Any]) -> float | None:
+        """The highest value in their 16-bit images, or None if they have none."""
+
+        def peaks(entry: Any) -> list[float]:
+            found = []
+            for (storage, key), excess in zip(self._files(entry), (1, OVERSHOOT), strict=False):
+                pixels = in_channels(storage.read(key).opaque(), self.channels, storage.locate(key))
+                found += [pixels.max() / excess] if pixels.itemsize > 1 else []
+            return found
+
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            return max((peak for found in pool.map(peaks, entries) for peak in found), default=None)
+
+    def _stretched(self, pixels: Pixels) -> Pixels:
+        return at_white_level(pixels, self.white_level or FULL_RANGE)
 
     def _draw_by_area(self, sizes: dict[Any, Header]) -> None:
         """As its sub-images would be, so that no photo's parts are drawn more often."""
@@ -77,7 +122,8 @@ class StoredSet:
         if self.as_integers:
             return {**images, **paths}
         tensors = {key: as_tensor(pixels, self.opt) for key, pixels in images.items()}
-        return {**tensors, **paths, DEPTH_KEY: 8 * images["gt"].itemsize}
+        depth = 8 * images.get("gt", images["lq"]).itemsize
+        return {**tensors, **paths, DEPTH_KEY: depth, WHITE_KEY: self.white_level or FULL_RANGE}
 
 
 class CheckedPairs(StoredSet, PairedImageDataset):
@@ -91,7 +137,9 @@ class CheckedPairs(StoredSet, PairedImageDataset):
         if self.training:
             sizes = self._large_enough(sizes)
         self.shortest_side = min(min(size[:2]) for size in sizes.values())
-        self._compare_content(self._survey(sizes, lambda pair: pair[0]))
+        pixels = self._survey(sizes)
+        if not opt["allow_mismatched_pairs"]:
+            self._compare_content(pixels)
         self.is_raw = self.truths.is_raw and self.inputs.is_raw
         if self.training and self.is_raw:
             self._draw_by_area(sizes)
@@ -99,7 +147,7 @@ class CheckedPairs(StoredSet, PairedImageDataset):
     def _pair_up(self) -> list[tuple[str, str]]:
         if isinstance(self.truths, Database) != isinstance(self.inputs, Database):
             raise UserError(f"Of {self.truths.root} and {self.inputs.root}, only one is an LMDB.")
-        truths = self._listed_truths()
+        truths = self._listed_keys()
         inputs = pair_up(self.truths, truths, self.inputs, self.opt["filename_tmpl"])
         return list(zip(truths, inputs, strict=True))
 
@@ -137,13 +185,12 @@ class CheckedPairs(StoredSet, PairedImageDataset):
             )
         return kept
 
-    def _decode(self, pair: tuple[str, str]) -> None:
-        for storage, key in zip((self.truths, self.inputs), pair, strict=True):
-            in_channels(storage.read(key).opaque(), self.channels, storage.locate(key))
+    def _files(self, entry: tuple[str, str]) -> list[tuple[Storage, str]]:
+        return [(self.truths, entry[0]), (self.inputs, entry[1])]
 
     def _compare_content(self, pixels: int) -> None:
         def compare(pair: tuple[str, str]) -> str | None:
-            truth, small = self.truths.read(pair[0]).rgb(), self.inputs.read(pair[1]).rgb()
+            truth, small = (self._stretched(s.read(key).rgb()) for s, key in self._files(pair))
             fault = mismatch(truth, small, self.scale)
             return fault and f"{pair[1]} ({fault})"
 
@@ -152,11 +199,15 @@ class CheckedPairs(StoredSet, PairedImageDataset):
         sample = sorted(random.Random(0).sample(self.paths, count))
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             faults = [fault for fault in pool.map(compare, sample) if fault]
-        if faults:
-            self.notes.append(
-                f"{len(faults)} of {count} sampled inputs in {self.inputs.root} do not match "
-                f"their truth: {some(faults)}. Prepare the truth and its inputs together."
-            )
+        finding = (
+            f"{len(faults)} of {count} sampled inputs in {self.inputs.root} do not match their "
+            f"ground truth: {some(faults)}. Prepare both together, or if this is meant, set the "
+            "data set's allow_mismatched_pairs to true."
+        )
+        if any(fault.endswith(f"({ANOTHER_IMAGE})") for fault in faults):
+            raise UserError(finding)
+        if faults:  # cameras' pairs are often a little apart
+            self.notes.append(finding)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         truth, small = self.paths[index]
@@ -167,7 +218,7 @@ class CheckedPairs(StoredSet, PairedImageDataset):
             crops = paired_random_crop(*images, self.opt["gt_size"], self.scale, paths["gt_path"])
             images = augmented(crops, self.opt["use_hflip"], self.opt["use_rot"])
         gt, lq = (
-            in_channels(image, self.channels, path)
+            in_channels(self._stretched(image), self.channels, path)
             for image, path in zip(images, paths.values(), strict=True)
         )
         return self._sample({"lq": lq, "gt": gt}, paths)

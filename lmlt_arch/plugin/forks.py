@@ -111,6 +111,7 @@ def plan_installation(fork: Path) -> Installation:
     installation.next_step = (
         f"Next, in {fork}, with the data that the option file names:\n"
         "  PYTHONPATH=. "
-        f"python {package.name}/train.py -opt options/lmlt_arch/train_LMLT_Tiny_x2.yml"
+        f"python {package.name}/train.py -opt options/lmlt_arch/train_LMLT_Tiny_x2.yml\n"
+        "That takes one GPU. Without one, add: --force_yml num_gpu=0"
     )
     return installation

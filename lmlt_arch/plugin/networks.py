@@ -20,10 +20,12 @@ from lmlt_arch.plugin.preflight.own_run import (
     drop_fallback,
     forget_param_key,
     is_for_training,
-    latest_weights,
+    models_folder,
     use_own_weights,
 )
-from lmlt_arch.weights.checkpoints import ADAPTED, Checkpoint, Fit
+from lmlt_arch.plugin.run_records import latest_weights, training_record
+from lmlt_arch.weights.checkpoints import Checkpoint, Fit
+from lmlt_arch.weights.input_range import InputRange
 from lmlt_arch.weights.loading import names_a_family
 
 SWINIR_LIGHT = {
@@ -68,11 +70,11 @@ def from_record(checkpoint: Checkpoint) -> nn.Module:
 
 def from_option_file(
     file: Path, forced: Sequence[str], weights: Path | None, trained: bool
-) -> tuple[str, nn.Module, Options | None, str | None]:
+) -> tuple[str, nn.Module, Options | None, Options]:
     """The fields of a `Rebuilt`."""
     written = read_option_file(file, forced)
     notes: list[str] = []
-    adapted = None
+    training: Options = {}
     with naming(file):
         try:
             opt = _NetworkOptions.model_validate(written).model_dump()
@@ -89,13 +91,24 @@ def from_option_file(
                 raise UserError(missing[0])
             checkpoint = check_weights(network, opt, notes)
             network.load_state_dict(Fit.of(network, checkpoint.state).matching)
-            adapted = checkpoint.training.get(ADAPTED)
+            training = training_record(checkpoint)
+        if not InputRange.read(training).normalizes:
+            training |= _normalization_in(written)
+        InputRange.read(training).attach(any_size(network, geometry))
         if trained and weights is None:
             print(f"{file} takes {opt['path']['pretrain_network_g']}.", file=sys.stderr)
     for note in notes:
         print(f"Warning: {note}", file=sys.stderr)
     record = None if names_a_family(section) else section
-    return opt["name"], any_size(network, geometry), record, adapted
+    return opt["name"], network, record, training
+
+
+def _normalization_in(written: Options) -> Options:
+    """That of the training set, or else of the first set."""
+    sets = written.get("datasets")
+    sections = [sets.get("train"), *sets.values()] if isinstance(sets, dict) else []
+    section = next((each for each in sections if isinstance(each, dict)), {})
+    return {key: section[key] for key in ("mean", "std") if section.get(key)}
 
 
 def _choose_weights(opt: Options, named: Path | None, forced: set[str], notes: list[str]) -> None:
@@ -107,7 +120,7 @@ def _choose_weights(opt: Options, named: Path | None, forced: set[str], notes: l
     elif not path["pretrain_network_g"]:
         use_own_weights(opt, notes)
     elif is_for_training(opt) and "path:pretrain_network_g" not in forced:
-        if latest_weights(opt["name"]):
+        if latest_weights(models_folder(opt["name"])):
             use_own_weights(opt, notes)
         else:
             notes.append(f"{opt['name']} is not trained yet. These are its starting weights.")

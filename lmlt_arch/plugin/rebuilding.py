@@ -3,16 +3,18 @@
 import os
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from torch import nn
 
-from lmlt_arch.common.errors import UserError
+from lmlt_arch.common.errors import UserError, naming
 from lmlt_arch.data.download import weights_file
-from lmlt_arch.plugin.options.option_file import Options, read_option_file
+from lmlt_arch.plugin.options.option_file import Options
+from lmlt_arch.plugin.run_records import copied_options, training_record
 from lmlt_arch.weights.checkpoints import ADAPTED, read_checkpoint
+from lmlt_arch.weights.input_range import InputRange
 from lmlt_arch.weights.loading import build, is_ours, names_a_family
 
 Source = str | os.PathLike[str]
@@ -25,11 +27,11 @@ class Rebuilt:
     name: str
     network: nn.Module
     network_g: Options | None  # None where the weights say it all
-    adapted: str | None = None  # from what, if `basicsr adapt` made the weights
+    training: dict[str, Any] = field(default_factory=dict)  # what is known of its run
 
     @property
     def label(self) -> str:
-        return f"{self.name} (adapted)" if self.adapted else self.name
+        return f"{self.name} (adapted)" if ADAPTED in self.training else self.name
 
 
 def rebuild(
@@ -44,14 +46,17 @@ def rebuild(
     checkpoint = read_checkpoint(path)
     run = path.absolute().parent.parent if path.parent.name == "models" else None
     name = path.stem if run is None else f"{run.name} {path.stem}".removesuffix(" net_g_latest")
-    if not is_ours(checkpoint):
+    if is_ours(checkpoint):
+        network, section = build(checkpoint.state, path), None
+        if checkpoint.network_g is None:
+            _warn_of_a_subclass(path, type(network).__name__)
+    else:
         from lmlt_arch.plugin.networks import from_record
 
-        return Rebuilt(name, from_record(checkpoint), checkpoint.network_g)
-    network = build(checkpoint.state, path)
-    if checkpoint.network_g is None and run is not None:
-        _warn_of_a_subclass(run, type(network).__name__)
-    return Rebuilt(name, network, None, checkpoint.training.get(ADAPTED))
+        network, section = from_record(checkpoint), checkpoint.network_g
+    training = training_record(checkpoint)
+    with naming(path):
+        return Rebuilt(name, InputRange.read(training).attach(network), section, training)
 
 
 def from_options(
@@ -66,14 +71,12 @@ def load_network(path: Source) -> nn.Module:
     return rebuild(path).network
 
 
-def _warn_of_a_subclass(run: Path, taken_for: str) -> None:
+def _warn_of_a_subclass(weights: Path, taken_for: str) -> None:
     """A checkpoint without a record may still lie beside its run's copy of the options."""
-    for file in sorted(run.glob("*.y*ml")):
-        with suppress(UserError, OSError, KeyError, TypeError):
-            section = read_option_file(file)["network_g"]
-            if not names_a_family(section):
-                print(
-                    f"Warning: these weights run as {taken_for}, but {file} names "
-                    f"{section['type']}. To run that, pass the file with -opt.",
-                    file=sys.stderr,
-                )
+    section = (copied_options(weights) or {}).get("network_g", {})
+    if "type" in section and not names_a_family(section):
+        print(
+            f"Warning: these weights run as {taken_for}, but the option file in "
+            f"{weights.parent.parent} names {section['type']}. To run that, pass it with -opt.",
+            file=sys.stderr,
+        )

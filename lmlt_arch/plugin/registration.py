@@ -42,20 +42,22 @@ def register() -> None:
 
 
 def look_up(registry: Any, name: str, where: str) -> Any:
-    """A name that is not registered has the workspace's custom/ imported."""
+    """A name that is not registered has a command import the workspace's custom/."""
     if found := _registered(registry, name):
         module = sys.modules.get(getattr(found, "__module__", ""))
         for file in [] if is_theirs(getattr(module, "__file__", None)) else namesakes(name):
             _warn_of_namesake(file.absolute(), name)
         return found
-    import_workspace(name)
+    if import_workspace(name):
+        advice = "Your own code goes into custom/, or after --import, with"
+    else:
+        advice = "Import the module that defines it first, which registers it with"
     if found := _registered(registry, name):
         return found
     choices = sorted(choice for choice, _ in registry if not choice.endswith(SUFFIX))
     raise NotRegistered(
         f"{where}: nothing is registered as {name}. {nearest(name, choices)}\n"
-        f"Your own code goes into custom/, or after --import, with "
-        f"@{registry._name.upper()}_REGISTRY.register()."
+        f"{advice} @{registry._name.upper()}_REGISTRY.register()."
     )
 
 

@@ -1,24 +1,16 @@
 """From stored pixels to what a network is given, at their depth."""
 
-from pathlib import Path
-from typing import Any
-
 import numpy as np
-from basicsr.data.single_image_dataset import SingleImageDataset
 from basicsr.utils import img2tensor, rgb2ycbcr
 from torch import Tensor
 from torchvision.transforms.functional import normalize
 
 from lmlt_arch.common.errors import UserError
-from lmlt_arch.common.files import some
-from lmlt_arch.data.cutting import FIRST_ONLY
-from lmlt_arch.images.finding import not_images
-from lmlt_arch.images.formats import is_picture
 from lmlt_arch.images.pictures import Pixels, as_rgb, is_grey
-from lmlt_arch.images.reading import read_header, read_picture
 from lmlt_arch.plugin.options.option_file import Options
 
 DEPTH_KEY = "bit_depth"  # in a sample: 16 has its result scored and saved in 16 bits
+WHITE_KEY = "white_level"  # in a sample of 16 bits: the stored value that 1.0 stands for
 CLEAN_KEY = "lq_clean"  # in a sample: the input as it would be without its damage
 
 
@@ -42,26 +34,3 @@ def as_tensor(pixels: Pixels, opt: Options) -> Tensor:
     if opt["mean"] or opt["std"]:
         return normalize(tensor, opt["mean"] or [0.0], opt["std"] or [1.0])
     return tensor
-
-
-class CheckedInputs(SingleImageDataset):
-    """Stands in for `SingleImageDataset` on a folder, which reads every file as 8-bit colour."""
-
-    paths: list[str]
-
-    def __init__(self, opt: Options, channels: int) -> None:
-        super().__init__({key: value for key, value in opt.items() if value is not None})
-        self.opt, self.channels = opt, channels
-        self.notes = not_images(sorted(p for p in self.paths if not is_picture(Path(p).name)))
-        self.paths = [path for path in self.paths if is_picture(Path(path).name)]
-        if more := [path for path in self.paths if read_header(Path(path)).more_than_a_picture]:
-            self.notes.append(f"{FIRST_ONLY}: {some(more)}.")
-        for path in self.paths:
-            self._read(path)
-
-    def _read(self, path: str) -> Pixels:
-        return in_channels(read_picture(Path(path)).opaque(), self.channels, path)
-
-    def __getitem__(self, index: int) -> dict[str, Any]:
-        pixels = self._read(path := self.paths[index])
-        return {"lq": as_tensor(pixels, self.opt), "lq_path": path, DEPTH_KEY: 8 * pixels.itemsize}

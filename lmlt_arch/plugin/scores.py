@@ -12,14 +12,17 @@ from torch import nn
 
 from lmlt_arch.common.files import write_atomically
 from lmlt_arch.engine.geometry import any_size
+from lmlt_arch.images.depth import FULL_RANGE
 from lmlt_arch.images.pictures import Pixels
 from lmlt_arch.plugin.options.option_file import Options
+from lmlt_arch.plugin.options.schema import DAMAGED_SET
 from lmlt_arch.plugin.preflight.experiment import digest
 from lmlt_arch.plugin.preflight.plan import Plan
 from lmlt_arch.plugin.run.base_model import SafeModel
 from lmlt_arch.plugin.run.sr_model import TunedSRModel
+from lmlt_arch.plugin.run_records import unfinished
 from lmlt_arch.recipes.papers import identify, paper_scores
-from lmlt_arch.recipes.table import SCORES_FILE
+from lmlt_arch.recipes.table import BENCHMARK_IMAGES, SCORES_FILE
 from lmlt_arch.weights.checkpoints import ADAPTED
 from lmlt_arch.weights.cost import count_parameters, multiply_adds, paper_input
 
@@ -41,19 +44,40 @@ def _cost(network: nn.Module, plan: Plan) -> int | None:
         return None
 
 
-def _particulars(model: TunedSRModel) -> Options:
+def _nonstandard(plan: Plan) -> dict[str, str]:
+    """For each set that only has a benchmark's name, how it differs from that benchmark."""
+    remarks = {}
+    for key, section in plan.opt["datasets"].items():
+        name, count = section["name"], len(plan.datasets[key])
+        if name in BENCHMARK_IMAGES and count != BENCHMARK_IMAGES[name]:
+            remarks[name] = f"{count} of {BENCHMARK_IMAGES[name]} images"
+        elif name in BENCHMARK_IMAGES and section["type"] == DAMAGED_SET:
+            remarks[name] = "degraded"
+    return remarks
+
+
+def _particulars(model: TunedSRModel, plan: Plan) -> Options:
     """Entries that are left out where they do not apply."""
-    opt, training = model.opt, model.weights_training
+    opt, training = model.opt, plan.checkpoint.training if plan.checkpoint else {}
     found = {
         "self_ensemble": opt["val"]["self_ensemble"],
         ADAPTED: training.get(ADAPTED),
+        "unfinished": plan.checkpoint and unfinished(plan.checkpoint),
+        "nonstandard": _nonstandard(plan),
+        "white_levels": {
+            opt["datasets"][key]["name"]: level
+            for key, dataset in plan.datasets.items()
+            if (level := getattr(dataset, "white_level", None)) and level < FULL_RANGE
+        },
         "lower_is_better": [k for k, m in opt["val"]["metrics"].items() if m["better"] == "lower"],
     }
     found = {key: value for key, value in found.items() if value}
     if {"experiment", "iter", "seed"} <= training.keys():
         sets = {s["name"]: [s["dataroot_gt"], s["dataroot_lq"]] for s in opt["datasets"].values()}
         for section in opt["datasets"].values():
-            sets[section["name"]] += [section["damage"]] if "damage" in section else []
+            sets[section["name"]] += [
+                section[key] for key in ("damage", "meta_info_file") if section.get(key)
+            ]
         test = (opt["network_g"], model.scored_key, sets, opt["val"]["metrics"], found)
         found["experiment"] = digest(training["experiment"], training["iter"], *test)
         found["seed"] = training["seed"]
@@ -72,7 +96,8 @@ def record(model: TunedSRModel, plan: Plan) -> dict[str, Any]:
         and metric["crop_border"] == opt["scale"]
     }
     recipe = identify(network)
-    printed = paper_scores(None if opt["val"]["self_ensemble"] else recipe)
+    particulars = _particulars(model, plan)
+    printed = paper_scores(None if particulars.keys() & {"self_ensemble", "unfinished"} else recipe)
     content = {
         "format": FORMAT,
         "name": opt["name"],
@@ -87,9 +112,9 @@ def record(model: TunedSRModel, plan: Plan) -> dict[str, Any]:
         "paper": {
             dataset: {name: printed[dataset][kind] for name, kind in standard.items()}
             for dataset in model.scores
-            if dataset in printed
+            if dataset in printed and dataset not in particulars.get("nonstandard", ())
         },
-        **_particulars(model),
+        **particulars,
     }
     write_atomically(plan.home / SCORES_FILE, json.dumps(content, indent=2).encode())
     return content
@@ -103,13 +128,16 @@ def conclude(plan: Plan, model: SafeModel) -> None:
         heading = f"{plan.opt['name']}, [{content['param_key']}] of {content['weights']}"
         if ADAPTED in content:
             heading += f", adapted {content[ADAPTED]}: not the authors' result"
+        if "unfinished" in content:
+            heading += ", at iteration {iter:,} of {total_iter:,}".format(**content["unfinished"])
         get_root_logger().info(f"{heading}\n{table(content)}")
 
 
 def table(content: dict[str, Any]) -> str:
     rows = []
     for dataset, scores in content["scores"].items():
-        row = {"Set": dataset}
+        remark = content.get("nonstandard", {}).get(dataset)
+        row = {"Set": f"{dataset} ({remark})" if remark else dataset}
         for name, score in scores.items():
             row[name.upper()] = f"{score:.4f}"
             if paper := content["paper"].get(dataset, {}).get(name):

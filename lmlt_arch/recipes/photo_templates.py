@@ -4,7 +4,7 @@ from pathlib import Path
 
 from lmlt_arch.data.sources import WEIGHTS_FOLDER
 from lmlt_arch.recipes.table import PHOTO_RECIPES, Recipe
-from lmlt_arch.recipes.templates import ONE_CARD, head_text, metrics_text, network_text
+from lmlt_arch.recipes.templates import DIVIDED, ONE_CARD, head_text, metrics_text, network_text
 
 STEPS, GAN_STEPS = 10_000, 50_000
 KINDS_OF_DAMAGE = {
@@ -50,7 +50,7 @@ datasets:
     gt_zoom: [0.5, 1]
     use_hflip: true
     use_rot: true
-    batch_size_per_gpu: {batch}
+    batch_size: {batch}  {DIVIDED}
     num_worker_per_gpu: 8
     dataset_enlarge_ratio: 100
     pin_memory: true

@@ -7,7 +7,8 @@ from typing import Any
 from lmlt_arch.data.sources import WEIGHTS, WEIGHTS_FOLDER
 from lmlt_arch.weights.own import PHOTO
 
-BENCHMARKS = ("Set5", "Set14", "B100", "Urban100", "Manga109")
+BENCHMARK_IMAGES = {"Set5": 5, "Set14": 14, "B100": 100, "Urban100": 100, "Manga109": 109}
+BENCHMARKS = tuple(BENCHMARK_IMAGES)
 SCORES_FILE = "scores.json"  # what a test of any of them leaves in its folder
 SCALES = (2, 3, 4)
 BATCH = 64

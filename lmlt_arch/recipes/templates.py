@@ -9,6 +9,7 @@ from lmlt_arch.recipes.table import BATCH, BENCHMARKS, FFT_WEIGHT, FINAL_RATE, P
 from lmlt_arch.weights.own import BODIES
 
 ONE_CARD = "1  # for each process. Several cards are started with torchrun"
+DIVIDED = "# in total: it is divided among the GPUs"
 
 
 def option_files(recipes: Iterable[Recipe], fork_loss: str | None = None) -> dict[Path, str]:
@@ -63,9 +64,10 @@ def _train(recipe: Recipe, fork_loss: str | None) -> str:
     losses = f"""\
   pixel_opt: {{type: L1Loss, loss_weight: 1.0, reduction: mean}}
   fft_opt: {{type: FFTLoss, loss_weight: {weight}, reduction: mean}}"""
-    ratio, cards = 1, ONE_CARD
+    ratio, cards, batch = 1, ONE_CARD, f"batch_size: {BATCH}  {DIVIDED}"
     if fork_loss:
-        cards = "auto  # every card, each with the batch below. With 1, a fork crashes on a CPU"
+        cards = "1  # without a GPU, a fork needs 0"
+        batch = f"batch_size_per_gpu: {BATCH}  # divide it by the number of GPUs, if you take more"
         ratio = BATCH  # a stock epoch drops its last part of a batch, and the run then ends early
         losses = f"  pixel_opt: {{type: {fork_loss}, loss_weight: 1.0, fft_weight: {weight}}}"
     return f"""\
@@ -83,7 +85,7 @@ datasets:
     gt_size: {64 * s}
     use_hflip: true
     use_rot: true
-    batch_size_per_gpu: {BATCH}  # the recipe's whole batch: divide it by the number of GPUs
+    {batch}
     num_worker_per_gpu: 8
     dataset_enlarge_ratio: {ratio}
     pin_memory: true

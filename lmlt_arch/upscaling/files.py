@@ -4,18 +4,17 @@ import io
 import threading
 from collections.abc import Iterator
 from concurrent.futures import Executor, Future
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
-from PIL import Image
-
 from lmlt_arch.common.errors import UserError, cause_of
-from lmlt_arch.common.files import atomic, clear_leftovers, write_atomically
+from lmlt_arch.common.files import atomic, write_atomically
 from lmlt_arch.common.pipeline import ahead, background
 from lmlt_arch.engine.devices import is_out_of_gpu_or_host_memory
 from lmlt_arch.images.pictures import Picture
+from lmlt_arch.images.reading import pillow_limit
 from lmlt_arch.images.writing import Saving, write_pictures
 from lmlt_arch.upscaling.photos import ModelFor, PhotoJob, photo_job
 from lmlt_arch.upscaling.wishes import Wishes
@@ -46,10 +45,8 @@ class Report(Protocol):
 def upscale_files(
     targets: dict[Path, Path], wishes: Wishes, model_for: ModelFor, report: Report
 ) -> None:
-    with ExitStack() as stack:
-        stack.callback(setattr, Image, "MAX_IMAGE_PIXELS", Image.MAX_IMAGE_PIXELS)
-        # Pillow applies it to outputs too. It stops a GIF's frame before our own limit could.
-        Image.MAX_IMAGE_PIXELS = 16 * wishes.max_pixels
+    # Pillow applies its limit to outputs too. It stops a GIF's frame before our own limit could.
+    with pillow_limit(16 * wishes.max_pixels):
         photos: list[PhotoJob] = []
         videos: list[VideoJob] = []
         for source, target in targets.items():
@@ -64,8 +61,6 @@ def upscale_files(
         for job in jobs:
             for note in job.notes:
                 report.note(f"{job.source}: {note}.")
-        for folder in {job.target.parent for job in jobs}:
-            clear_leftovers(folder)
         report.expect([job.work for job in jobs])
         _enlarge_photos(photos, report)
         for video in videos:
@@ -85,11 +80,13 @@ def _enlarge_photos(jobs: list[PhotoJob], report: Report) -> None:
             report.begin(job.source)
             with _alone(job.source, report):
                 saving, pictures = read.result()
+                if saving.tags.dropped:
+                    report.note(f"{job.source}: dropped {'; '.join(saving.tags.dropped)}.")
                 enlarged = job.enlarge(pictures, report.progress)
                 if job.frames == 1:
                     writer.start(job, list(enlarged), saving)
                 else:
-                    with atomic(job.target) as draft, draft.open("w+b") as file:
+                    with atomic(job.target, job.wishes.force) as draft, draft.open("w+b") as file:
                         write_pictures(enlarged, file, saving)
                     report.wrote()
             if job.enlarged_pixels > _OVERLAPPED_PIXELS:
@@ -113,7 +110,7 @@ class _Writer:
 
     def start(self, job: PhotoJob, pictures: list[Picture], saving: Saving) -> None:
         self.wait()
-        self.pending = job.source, self.pool.submit(self._write, pictures, job.target, saving)
+        self.pending = job.source, self.pool.submit(self._write, job, pictures, saving)
 
     def wait(self) -> None:
         if self.pending:
@@ -122,12 +119,12 @@ class _Writer:
                 writing.result()
                 self.report.wrote()
 
-    def _write(self, pictures: list[Picture], path: Path, saving: Saving) -> None:
+    def _write(self, job: PhotoJob, pictures: list[Picture], saving: Saving) -> None:
         handed_over = (pictures.pop() for _ in range(len(pictures)))  # so that it can be freed
         write_pictures(handed_over, content := io.BytesIO(), saving)
         with self.disk:
             if not self.closed:
-                write_atomically(path, content.getbuffer())
+                write_atomically(job.target, content.getbuffer(), job.wishes.force)
 
     def close(self) -> None:
         with self.disk:

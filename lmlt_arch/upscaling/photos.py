@@ -15,10 +15,9 @@ from lmlt_arch.images.decoders import Header
 from lmlt_arch.images.formats import DEFAULT_QUALITY, FORMATS, Format, format_of
 from lmlt_arch.images.pictures import Picture
 from lmlt_arch.images.reading import check_size, read_frames, read_header, read_tags
-from lmlt_arch.images.tags import Tags
 from lmlt_arch.images.writing import Saving
-from lmlt_arch.upscaling.marks import XMP
-from lmlt_arch.upscaling.pixels import resized, upscale_pixels
+from lmlt_arch.upscaling.images import upscale_image
+from lmlt_arch.upscaling.pixels import resized
 from lmlt_arch.upscaling.wishes import Size, Wishes
 
 ModelFor = Callable[[float | None], nn.Module]  # the network for a wanted factor
@@ -48,11 +47,12 @@ class PhotoJob:
 
     def saving(self, first: Picture) -> Saving:
         old = first.pixels.shape[0], first.pixels.shape[1]
-        tags = (
-            Tags() if self.wishes.strip else read_tags(self.source).resized(old, self._size(first))
-        )
+        tags = read_tags(self.source).resized(old, self._size(first))
+        tags = (tags.stripped() if self.wishes.strip else tags).held_by(self.format)
         quality = self.wishes.quality or DEFAULT_QUALITY
-        return Saving(self.format, quality, tags, XMP, self.frames, self.header.plays or 0)
+        lossless = self.header.lossless_webp and self.format.name == "WebP"
+        lossless = lossless and not self.wishes.quality
+        return Saving(self.format, quality, tags, self.frames, self.header.plays or 0, lossless)
 
     def enlarge(self, pictures: Iterable[Picture], progress: Progress) -> Iterator[Picture]:
         for index, picture in enumerate(pictures):
@@ -62,7 +62,11 @@ class PhotoJob:
 
             if not self.format.deep:  # 16 bits of the result would take twice the memory
                 picture = picture.in_8_bits()
-            pixels = upscale_pixels(self.model, picture.pixels, self.wishes.ensemble, within)
+            pixels = upscale_image(
+                *(self.model, picture.pixels, self.wishes.ensemble, within),
+                measured=self.header.measured,
+                white_level=self.wishes.white_level,
+            )
             within(1)
             size, own = self._size(picture), None if self.wishes.strip else picture.resolution
             resolution = own and own.resized(picture.pixels.shape, size)
@@ -90,8 +94,10 @@ def photo_job(source: Path, target: Path, wishes: Wishes, model_for: ModelFor) -
             f"dropped {header.frames - 1} of its {header.frames} {kind}, as {format_.name} "
             f"holds one. --format {holder} keeps them"
         )
-    if not (format_.exif or wishes.strip) and read_tags(source).general:
-        notes.append(f"dropped its EXIF, which {format_.name} cannot hold")
+    if header.deep and not format_.deep:
+        notes.append(f"rounded its values to the 8 bits of {format_.name}. PNG and TIFF keep them")
+    if frames > 1 and header.plays and format_.name == "AVIF":
+        notes.append("dropped its number of repeats, as an AVIF always loops")
     job = PhotoJob(source, target, wishes, model, format_, header, frames, notes)
     if held * job.enlarged_pixels > host_bytes():
         raise MemoryError

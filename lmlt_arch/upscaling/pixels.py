@@ -13,7 +13,7 @@ from lmlt_arch.engine.canvas import Canvas, Progress
 from lmlt_arch.engine.fast_path import FastPath
 from lmlt_arch.engine.geometry import geometry_of
 from lmlt_arch.images.opencv import cv2
-from lmlt_arch.images.pictures import Pixels
+from lmlt_arch.images.pictures import Picture, Pixels
 
 _BAND = 512
 
@@ -44,7 +44,7 @@ def upscale_pixels(
 ) -> Pixels:
     """(H, W, 1 to 4) to the same channels and type."""
     (height, width, channels), has_alpha = pixels.shape, pixels.shape[2] in (2, 4)
-    colour = _bleed(pixels[..., :-1], pixels[..., -1]) if has_alpha else pixels
+    colour = fill_transparent(pixels)
     weight = next(model.parameters())
     batch = as_batch(colour, picture_channels(model), weight.device).to(weight.dtype).contiguous()
     path, eight_bits = model.forward, pixels.dtype == np.uint8
@@ -90,9 +90,15 @@ def _lanczos(plane: Pixels, height: int, width: int) -> Pixels:
     return np.asarray(image.resize((width, height), Image.Resampling.LANCZOS))
 
 
-def _bleed(colour: Pixels, alpha: Pixels) -> Pixels:
-    """Gives clear pixels the nearest visible colour. Their own is often black, and would leak."""
-    clear = alpha == 0
+def fill_transparent(pixels: Pixels) -> Pixels:
+    """The colour channels, with each clear pixel in the nearest visible colour.
+
+    A clear pixel's own colour is often black, and would leak into its neighbours.
+    """
+    picture = Picture(pixels)
+    if not picture.has_alpha:
+        return pixels
+    colour, clear = picture.colour, pixels[..., -1] == 0
     if clear.all() or not clear.any():
         return colour
     _, labels = cv2.distanceTransformWithLabels(

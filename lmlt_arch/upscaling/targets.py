@@ -1,14 +1,14 @@
-"""Where each enlarged file goes."""
+"""Where each upscaled file goes."""
 
 import os
+from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from lmlt_arch.common.errors import UserError
-from lmlt_arch.common.files import Names, check_writable, some
+from lmlt_arch.common.files import check_outputs, some
 from lmlt_arch.images.finding import NotAnImage, find_pictures, none_found, real
 from lmlt_arch.images.formats import FORMATS, format_of, has_image_suffix
-from lmlt_arch.upscaling.marks import is_our_output
 from lmlt_arch.videos.formats import CONTAINERS, is_video
 
 SAME_FORMAT = "auto"
@@ -19,7 +19,11 @@ class Naming:
     format: str = "png"  # a key of FORMATS, or SAME_FORMAT
     ending: str = ""  # after the stem
 
-    def suffix(self, source: Path) -> str:
+    def output(self, source: Path, base: Path) -> Path:
+        """`base` is the output's path without its ending and its extension."""
+        return Path(f"{base}{self.ending}{self._extension(source)}")
+
+    def _extension(self, source: Path) -> str:
         if is_video(source):
             return source.suffix if source.suffix.lower() in CONTAINERS else ".mkv"
         if self.format == SAME_FORMAT:
@@ -35,32 +39,28 @@ class Plan:
     skipped: int = 0
 
 
-def plan_outputs(inputs: list[Path], out: Path, naming: Naming, skip_existing: bool) -> Plan:
-    """No two inputs land on one output, and none on an input or on the user's file beside one."""
+def plan_outputs(
+    inputs: list[Path], out: Path, naming: Naming, skip_existing: bool, force: bool
+) -> Plan:
+    """Gives each input an output of its own, and refuses to replace a file unless forced."""
     plan = Plan()
-    names_a_file = (has_image_suffix(out) or is_video(out)) and not out.is_dir()
-    if named := (len(inputs) == 1 and inputs[0].is_file() and names_a_file):
+    if not out.is_dir() and (has_image_suffix(out) or is_video(out)):
+        if len(inputs) > 1 or inputs[0].is_dir():
+            raise UserError(f"{out} names one file. For a folder or several inputs, name a folder.")
         plan.targets = dict.fromkeys(_find(inputs[0], plan), out)
         _check_suffix(inputs[0], out)
     elif out.exists() and not out.is_dir():
         raise UserError(f"{out} is a file, and -o needs a folder here.")
     else:
-        plan.targets = _spread(inputs, out, naming, plan)
+        plan.targets = _in_folder(inputs, out, naming, skip_existing, plan)
     if not plan.targets:
         raise none_found(inputs, plan.notes + plan.refusals)
-    _check_no_input_is_lost(plan.targets)
-    input_folders = set() if named else {real(source.parent) for source in plan.targets}
-    for source, target in list(plan.targets.items()):
-        if refusal := _in_the_way(target, input_folders):
-            plan.refusals.append(
-                f"Cannot enlarge {source}: {refusal}. Use --suffix, or another -o."
-            )
-            del plan.targets[source]
-        elif skip_existing and target.exists():
+    sources = list(plan.targets)
+    for source, target in list(plan.targets.items()) if skip_existing else ():
+        if target.is_file() and real(target) != real(source):
             plan.skipped += 1
             del plan.targets[source]
-    for folder in {target.parent for target in plan.targets.values()}:
-        check_writable(folder)
+    check_outputs(plan.targets.values(), force, sources, ", or --skip-existing")
     return plan
 
 
@@ -84,51 +84,82 @@ def _check_suffix(source: Path, out: Path) -> None:
         raise UserError(f"Cannot write {out}: an image is written as {', '.join(FORMATS)}.")
 
 
-def _check_no_input_is_lost(targets: dict[Path, Path]) -> None:
-    originals = {_identity(source) for source in targets if source.exists()}
-    if clashes := [str(t) for t in targets.values() if t.exists() and _identity(t) in originals]:
-        raise UserError(
-            f"Nothing was written: {some(clashes)} would overwrite input. "
-            "Use --suffix, or another -o."
-        )
-
-
-def _identity(path: Path) -> tuple[int, int]:
-    status = path.stat()
-    return status.st_dev, status.st_ino
-
-
-def _in_the_way(target: Path, input_folders: set[Path]) -> str | None:
-    if target.is_dir():
-        return f"{target} is a folder"
-    if (
-        os.path.lexists(target)
-        and real(target.parent) in input_folders
-        and not is_our_output(target)
-    ):
-        return f"{target} is there already, and does not bear this command's mark"
-    return None
-
-
-def _spread(inputs: list[Path], out: Path, naming: Naming, plan: Plan) -> dict[Path, Path]:
-    stems: dict[Path, str] = {}
-    real_out = real(out)
+def _in_folder(
+    inputs: list[Path], out: Path, naming: Naming, skip_existing: bool, plan: Plan
+) -> dict[Path, Path]:
+    folders: dict[Path, Path] = {}  # where the output of each file goes
+    real_out, earlier = real(out), []
     for source in inputs:
         may_hold_out = source.is_dir() and not real(source).is_relative_to(real_out)
-        folder = out / source.resolve().name if source.is_dir() and len(inputs) > 1 else out
+        top = out / source.resolve().name if source.is_dir() and len(inputs) > 1 else out
         for file in _find(source, plan):
-            if not (may_hold_out and real(file.parent).is_relative_to(real_out)):
-                relative = file.relative_to(source) if source.is_dir() else Path(file.name)
-                stems.setdefault(file, f"{folder / relative.with_suffix('')}{naming.ending}")
-    wanted = {real(Path(stem + naming.suffix(file))) for file, stem in stems.items()}
-    unnamed = sorted(stems.keys() - set(inputs))
-    earlier = [file for file in unnamed if real(file) in wanted and is_our_output(file)]
+            if may_hold_out and real(file.parent).is_relative_to(real_out):
+                earlier.append(file)
+            else:
+                below = file.parent.relative_to(source) if source.is_dir() else ""
+                folders.setdefault(file, top / below)
+    earlier += _earlier_outputs(folders, naming, set(inputs), skip_existing)
     if earlier:
-        plan.notes.append(f"Passed over earlier outputs: {some(list(map(str, earlier)))}.")
+        plan.notes.append(f"Passed over as earlier outputs: {some(list(map(str, earlier)))}.")
     for file in earlier:
-        del stems[file]
-    names = {suffix.lower(): Names() for suffix in map(naming.suffix, stems)}
-    return {
-        file: Path(names[naming.suffix(file).lower()].claim(stem) + naming.suffix(file))
-        for file, stem in stems.items()
-    }
+        folders.pop(file, None)
+    return _distinct_outputs(folders, naming, plan)
+
+
+def _earlier_outputs(
+    folders: dict[Path, Path], naming: Naming, named: set[Path], skip_existing: bool
+) -> list[Path]:
+    """The files that were found where the output of another input goes, in any format."""
+    places = {folder: real(folder) for folder in {*folders.values(), *(f.parent for f in folders)}}
+    owners = defaultdict(set)
+    for file, folder in folders.items():
+        for name in (file.stem, file.name):
+            owners[places[folder] / f"{name}{naming.ending}"].add(file)
+    earlier = []
+    for file in sorted(folders.keys() - named):
+        if others := sorted(owners[places[file.parent] / file.stem] - {file}):
+            base = file.with_suffix("")
+            if naming.ending or (skip_existing and naming.output(others[0], base) == file):
+                earlier.append(file)
+            elif not (skip_existing and naming.output(file, base) in others):
+                raise UserError(
+                    f"Of {file} and {others[0]}, one may be the other's output or an original. "
+                    "Use --suffix, or another -o."
+                )
+    return earlier
+
+
+def _distinct_outputs(folders: dict[Path, Path], naming: Naming, plan: Plan) -> dict[Path, Path]:
+    """Inputs that would share a name all keep more of their own: a.jpg gives a.jpg.png.
+
+    Numbers would not do, as they move to other files when an input is added.
+    """
+    targets = {file: naming.output(file, folder / file.stem) for file, folder in folders.items()}
+    while renamed := {
+        file: longer
+        for group in _sharing_a_name(targets)
+        for file, base in _from_their_common_folder(group).items()
+        if len(str(longer := naming.output(file, folders[file] / base))) > len(str(targets[file]))
+    }:
+        targets |= renamed
+        shown = some([f"{file} as {target}" for file, target in renamed.items()])
+        plan.notes.append(f"Inputs that would share an output get longer names: {shown}.")
+    for group in _sharing_a_name(targets):
+        for file in group:
+            plan.refusals.append(
+                f"Cannot upscale {file}: another input would also be written as "
+                f"{targets.pop(file)}, but for upper and lower case. Rename one of them."
+            )
+    return targets
+
+
+def _sharing_a_name(targets: dict[Path, Path]) -> list[list[Path]]:
+    groups = defaultdict(list)
+    for file, target in targets.items():
+        groups[str(target).casefold()].append(file)  # some file systems ignore case
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def _from_their_common_folder(files: list[Path]) -> dict[Path, str]:
+    common = os.path.commonpath([os.path.abspath(file.parent) for file in files])
+    return {file: os.path.relpath(file, common) for file in files}

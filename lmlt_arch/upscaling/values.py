@@ -12,15 +12,24 @@ from torch import Tensor, nn
 
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.images.decoders.everyday import from_pil
+from lmlt_arch.images.depth import FULL_RANGE
 from lmlt_arch.images.pictures import Picture, Pixels
 from lmlt_arch.images.reading import check_size, read_header, read_picture
-from lmlt_arch.upscaling.pixels import upscale_pixels
+from lmlt_arch.upscaling.images import upscale_image
 
 
-def upscale_value(model: nn.Module, image: object, ensemble: bool, max_pixels: int) -> object:
+def upscale_value(
+    model: nn.Module, image: object, ensemble: bool, max_pixels: int, white_level: int | None
+) -> object:
+    if white_level is not None and not 0 < white_level <= FULL_RANGE:
+        raise UserError(f"white_level must be from 1 to {FULL_RANGE:,}, not {white_level}.")
+
+    def upscale(pixels: Pixels, measured: bool = True) -> Pixels:
+        return upscale_image(model, pixels, ensemble, None, measured, white_level)
+
     def array(pixels: Pixels) -> Pixels:
         _check_array(pixels, max_pixels)
-        enlarged = upscale_pixels(model, np.atleast_3d(pixels), ensemble)
+        enlarged = upscale(np.atleast_3d(pixels))
         return enlarged if pixels.ndim == 3 else enlarged[..., 0]
 
     if isinstance(image, np.ndarray):
@@ -30,13 +39,14 @@ def upscale_value(model: nn.Module, image: object, ensemble: bool, max_pixels: i
         return (torch.stack(planes) if image.ndim == 4 else planes[0].contiguous()).to(image)
     if isinstance(image, Image.Image):
         check_size(image.width, image.height, max_pixels, "The image")
-        picture = from_pil(image)
+        picture, measured = from_pil(image), True
     elif isinstance(image, str | os.PathLike):
         picture = _read_for_pillow(Path(image), max_pixels)
+        measured = read_header(Path(image)).measured
     else:
         kind = type(image).__name__
         raise UserError(f"Expected a path, a PIL image, a NumPy array or a tensor, not a {kind}.")
-    return replace(picture, pixels=upscale_pixels(model, picture.pixels, ensemble)).to_pil()
+    return replace(picture, pixels=upscale(picture.pixels, measured)).to_pil()
 
 
 def _check_array(image: Pixels, max_pixels: int) -> None:

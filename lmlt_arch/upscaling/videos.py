@@ -19,13 +19,13 @@ from lmlt_arch.common.pipeline import ahead
 from lmlt_arch.engine.canvas import Progress
 from lmlt_arch.engine.geometry import geometry_of
 from lmlt_arch.images.reading import check_size
-from lmlt_arch.upscaling.marks import MARK
+from lmlt_arch.upscaling.images import upscale_image
 from lmlt_arch.upscaling.photos import ModelFor
-from lmlt_arch.upscaling.pixels import upscale_pixels
 from lmlt_arch.upscaling.wishes import Wishes
 from lmlt_arch.videos.formats import CODECS, CONTAINERS, VIDEO_QUALITY
 from lmlt_arch.videos.pyav import failing_as
 from lmlt_arch.videos.reading import Frame, Video
+from lmlt_arch.videos.tracks import Track
 from lmlt_arch.videos.writing import Encoding, Film
 
 _WAITING_FRAMES = 2  # on each side of the network
@@ -37,7 +37,7 @@ class VideoJob:
     source: Path
     target: Path
     model: nn.Module
-    ensemble: bool
+    wishes: Wishes
     encoding: Encoding
     work: float
     notes: list[str]
@@ -46,14 +46,14 @@ class VideoJob:
         """Returns what was wrong with the source. All that could be read of it is written."""
         with (
             closing(Video(self.source)) as video,
-            atomic(self.target) as draft,
+            atomic(self.target, self.wishes.force) as draft,
             failing_as(f"Cannot write {self.target}"),
             closing(Film(draft, video, self.encoding)) as film,
         ):
             self._stream(video, film, progress)
             film.finish()
         progress(1)
-        lost = f"{film.refused:,} pieces of its sound or subtitles were out of order, and left out"
+        lost = f"{film.refused:,} pieces of its sound or subtitles were corrupt or out of order"
         return " and ".join(video.faults + [lost] * bool(film.refused)) or None
 
     def _stream(self, video: Video, film: Film, progress: Progress) -> None:
@@ -67,7 +67,7 @@ class VideoJob:
                     break
                 if isinstance(frame := batch[-1], Frame):
                     progress(video.share_before(frame))
-                    pixels = upscale_pixels(self.model, frame.pixels, self.ensemble)
+                    pixels = upscale_image(self.model, frame.pixels, self.wishes.ensemble)
                     batch[-1] = replace(frame, pixels=pixels)
                 waiting.append(encoder.submit(film.add, batch))
                 if len(waiting) > _WAITING_FRAMES:
@@ -109,24 +109,35 @@ def video_job(source: Path, target: Path, wishes: Wishes, model_for: ModelFor) -
         if max(height, width) > CODECS[codec].max_side:
             raise UserError(f"Cannot write {target}: {width}x{height} is too large for {codec}.")
         quality = wishes.quality or VIDEO_QUALITY
-        encoding = Encoding(
-            suffix, codec, quality, (height, width), Fraction(aspect), wishes.strip, MARK
-        )
+        encoding = Encoding(suffix, codec, quality, (height, width), Fraction(aspect), wishes.strip)
         with (
             failing_as(f"Cannot write {target}"),
             closing(Film(io.BytesIO(), video, encoding)) as film,
         ):
-            notes = _dropped(video, film) + wishes.stretch_note(*sides, scale)
+            notes = _losses(video, film) + wishes.stretch_note(*sides, scale)
         if (height, width) != wanted:
             notes.append(f"the result is {width}x{height}, as {codec} needs even sides")
         work = look.height * look.width * max(video.seconds * video.rate, 1)
-    return VideoJob(source, target, model, wishes.ensemble, encoding, work, notes)
+    return VideoJob(source, target, model, wishes, encoding, work, notes)
 
 
-def _dropped(video: Video, film: Film) -> list[str]:
-    kept = {video.stream.index, *film.copies}
-    kinds = Counter(s.type for s in video.container.streams if s.index not in kept)
+def _losses(video: Video, film: Film) -> list[str]:
+    streams, kept = video.container.streams, {video.stream.index, *film.tracks}
+    kinds = Counter(stream.type for stream in streams if stream.index not in kept)
     if video.container.chapters():  # MP4 keeps them in a track, and they are copied
         kinds -= Counter(["data"])
-    notes = [f"dropped {n} further {kind} track{'s' * (n > 1)}" for kind, n in kinds.items()]
-    return notes + ["dropped its transparency, if it had any"] * video.alpha
+    dropped = [f"{n} {kind} track{'s' if n > 1 else ''}" for kind, n in kinds.items()]
+    dropped += video.look.dropped
+    if video.alpha:
+        dropped.append("its transparency, if it had any")
+    notes = [f"dropped {part}" for part in dropped]
+    for index, track in film.tracks.items():
+        if type(track) is not Track:
+            old, new = (
+                s.codec_context.codec.canonical_name for s in (streams[index], track.stream)
+            )
+            notes.append(
+                f"converted its {streams[index].type} from {old}, "
+                f"which {film.encoding.suffix} cannot hold, to {new}"
+            )
+    return notes

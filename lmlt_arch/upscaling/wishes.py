@@ -17,6 +17,8 @@ class Wishes:
     codec: str | None = None
     strip: bool = False
     ensemble: bool = False
+    white_level: int | None = None
+    force: bool = False
     max_pixels: int = MAX_PIXELS
 
     def factor(self, height: float, width: float) -> float | None:

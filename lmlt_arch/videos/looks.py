@@ -1,13 +1,14 @@
 """How a video's stored values are meant to be shown: colours, orientation and pixel shape."""
 
+import re
 import struct
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
-from lmlt_arch.images.decoders.heif import HDR_TRANSFERS
+from lmlt_arch.images.colour import HDR_TRANSFERS
 from lmlt_arch.images.pictures import SIDEWAYS
-from lmlt_arch.videos.pyav import av
+from lmlt_arch.videos.pyav import av, summary_of
 
 # Code points of ITU-T H.273, and FFmpeg's for the range.
 RGB, BT709, UNSPECIFIED, RESERVED, BT601 = 0, 1, 2, 3, 6
@@ -16,6 +17,15 @@ LIMITED, FULL = 1, 2
 _ORIENTATIONS = {
     **{(1, 0, 0, 1): 1, (-1, 0, 0, 1): 2, (-1, 0, 0, -1): 3, (1, 0, 0, -1): 4},
     **{(0, 1, 1, 0): 5, (0, 1, -1, 0): 6, (0, -1, -1, 0): 7, (0, -1, 1, 0): 8},
+}
+_PROGRESSIVE = 1  # among FFmpeg's field orders, where 0 is unknown and the others are interlaced
+_CROP = re.compile(r"^ +frame cropping: (\d+)/(\d+)/(\d+)/(\d+)$", re.IGNORECASE | re.MULTILINE)
+# Side data that PyAV cannot write.
+_DROPPED = {
+    "SPHERICAL": "its 360° tag, so players will show it flat",
+    "STEREO3D": "its stereo tag, so players will show both views",
+    "ICC_PROFILE": "its ICC profile",
+    "A53_CC": "its closed captions",
 }
 
 
@@ -30,11 +40,18 @@ class Look:
     primaries: int
     transfer: int
     deep: bool  # over 8 bits
+    stored_size: tuple[int, int]  # width and height, before the crop and the rotation
+    crop: tuple[slice, slice]  # the rows and columns that are shown
+    dropped: list[str]  # in words
 
     @classmethod
     def of(cls, frame: Any, stream: Any) -> "Look":
         orientation, aspect = _orientation(frame), stream.sample_aspect_ratio or Fraction(1)
-        height, width = frame.height, frame.width
+        left, right, top, bottom = _margins(stream)
+        height, width = frame.height - top - bottom, frame.width - left - right
+        if min(height, width) < 1:
+            raise ValueError("it is cropped to nothing")
+        crop = slice(top, top + height), slice(left, left + width)
         if orientation in SIDEWAYS:
             height, width, aspect = width, height, 1 / aspect
         matrix, range_ = coding_of(frame)
@@ -45,7 +62,21 @@ class Look:
             for value in (frame.color_primaries, frame.color_trc)
         )
         deep = frame.format.components[0].bits > 8
-        return cls(height, width, orientation, aspect, matrix, range_, primaries, transfer, deep)
+        dropped = [name for kind, name in _DROPPED.items() if _side_data(frame, kind) is not None]
+        return cls(
+            *(height, width, orientation, aspect, matrix, range_, primaries, transfer, deep),
+            stored_size=(frame.width, frame.height),
+            crop=crop,
+            dropped=dropped,
+        )
+
+
+def _margins(stream: Any) -> tuple[int, ...]:
+    """The left, right, top and bottom that the container crops, as a clean aperture does."""
+    about_each = re.split(r"^ +Stream #0:", summary_of(stream.container), flags=re.MULTILINE)
+    about = next(text for text in about_each if re.match(rf"{stream.index}\D", text))
+    found = _CROP.search(about)
+    return tuple(map(int, found.groups())) if found else (0, 0, 0, 0)
 
 
 def coding_of(frame: Any) -> tuple[int, int]:
@@ -58,13 +89,15 @@ def coding_of(frame: Any) -> tuple[int, int]:
     return matrix, frame.color_range or (FULL if name.startswith(("yuvj", "gray")) else LIMITED)
 
 
-def obstacle(frame: Any) -> str | None:
-    """Why the network would spoil this frame."""
+def obstacle(frame: Any, field_order: int) -> str | None:
+    """Why the network would spoil this frame. `field_order` is what its container says."""
     dolby = _side_data(frame, "DOVI_METADATA") is not None
     hdr = "Dolby Vision" if dolby else HDR_TRANSFERS.get(frame.color_trc)
+    if frame.color_trc == UNSPECIFIED and _side_data(frame, "MASTERING_DISPLAY_METADATA"):
+        hdr = hdr or "by its mastering metadata"
     if hdr:
         return f"it is HDR ({hdr}), and the networks know only SDR. Export or tone-map it to SDR"
-    if frame.interlaced_frame:
+    if frame.interlaced_frame or field_order > _PROGRESSIVE:
         return "it is interlaced. Deinterlace it first, as with `ffmpeg -i IN -vf bwdif OUT`"
     return None
 

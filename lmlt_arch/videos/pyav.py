@@ -13,6 +13,16 @@ _LANCZOS, _FULL_CHROMA, _ACCURATE_ROUNDING = 0x200, 0x6000, 0x40000
 EXACT = _LANCZOS | _FULL_CHROMA | _ACCURATE_ROUNDING
 
 
+def summary_of(container: Any) -> str:
+    """FFmpeg's description of a file, for what PyAV has no attribute for. It comes as log lines."""
+    before = av.logging.get_level()
+    av.logging.set_level(av.logging.INFO)
+    try:
+        return container.dumps_format()
+    finally:
+        av.logging.set_level(before)
+
+
 @contextmanager
 def failing_as(what: str) -> Iterator[None]:
     try:

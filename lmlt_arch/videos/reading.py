@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from lmlt_arch.common.errors import UserError
-from lmlt_arch.images.pictures import SIDEWAYS, Pixels, upright
+from lmlt_arch.images.pictures import Pixels, upright
 from lmlt_arch.videos.looks import Look, coding_of, obstacle
 from lmlt_arch.videos.pyav import EXACT, av, failing_as
 
@@ -33,12 +33,6 @@ def _is_film(stream: Any) -> bool:
     return stream.type == "video" and not stream.disposition & av.stream.Disposition.attached_pic
 
 
-def encoder_of(path: Path) -> str | None:
-    with failing_as(f"Cannot read {path}"), _open(path) as container:
-        tags: dict[str, str] = next((s.metadata for s in container.streams if _is_film(s)), {})
-        return tags.get("encoder") or tags.get("ENCODER")
-
-
 class Video:
     """Iterating it, once, gives frames and the other streams' packets in the file's order."""
 
@@ -49,6 +43,7 @@ class Video:
             self.stream: Any = next(filter(_is_film, self.container.streams), None)
             if self.stream is None or self.stream.codec_context is None:
                 raise ValueError("it holds no video that FFmpeg can decode")
+            self.field_order = self.stream.codec_context.field_order
             with closing(_open(path)) as again:
                 first = next(self._decoded(again.demux(again.streams[self.stream.index])), None)
             if first is None:
@@ -124,7 +119,7 @@ class Video:
             except av.InvalidDataError:
                 frames, damaged = [], damaged + 1
             for frame in frames:
-                if reason := obstacle(frame):
+                if reason := obstacle(frame, self.field_order):
                     raise UserError(f"Cannot enlarge {self.path}: {reason}.")
                 damaged += frame.is_corrupt
                 yield frame
@@ -137,13 +132,13 @@ class Video:
         frame.colorspace, range_ = coding_of(frame)
         rgb = converter.reformat(
             frame,
-            *(look.width, look.height)[:: -1 if look.orientation in SIDEWAYS else 1],
+            *look.stored_size,
             "rgb48le" if look.deep else "rgb24",
             src_color_range=range_,
             interpolation=EXACT,
             threads=1,
         )
-        return upright(rgb.to_ndarray(), look.orientation)
+        return upright(rgb.to_ndarray()[look.crop], look.orientation)
 
 
 def _has_alpha(frame: Any, stream: Any) -> bool:

@@ -10,6 +10,7 @@ from lmlt_arch.videos.formats import CODECS, CONTAINERS
 from lmlt_arch.videos.looks import FULL, RGB
 from lmlt_arch.videos.pyav import EXACT, av
 from lmlt_arch.videos.reading import Frame, Video
+from lmlt_arch.videos.tracks import Track, add_track
 
 _ABOUT_A_TRACK = ("language", "title", "filename", "mimetype")
 _ABOUT_THE_OLD_FILE = ("major_brand", "minor_version", "compatible_brands", "encoder")
@@ -23,7 +24,6 @@ class Encoding:
     size: tuple[int, int]  # height, width
     pixel_aspect: Fraction
     strip: bool
-    mark: str
 
 
 class Film:
@@ -46,8 +46,15 @@ class Film:
         self.container.set_chapters(source.container.chapters())
         self.stream = self._video_stream()
         fonts = source.container.streams.attachments if self.muxer == "matroska" else ()
-        self.copies = {stream.index: self._copy(stream) for stream in (*source.copied, *fonts)}
+        self.tracks: dict[int, Track] = {}  # by their index in the source
+        for original in (*source.copied, *fonts):
+            # Drones and dashboard cameras keep their route in a subtitle track.
+            is_wanted = original.type == "audio" or not encoding.strip
+            if is_wanted and (track := add_track(self.container, original)):
+                _describe(track.stream, original)
+                self.tracks[original.index] = track
         self.container.start_encoding()
+        self.chroma_siting: Any = None
 
     def _muxer_options(self, tags: dict[str, str], on_disk: bool) -> dict[str, str]:
         if self.muxer not in ("mp4", "mov"):
@@ -60,10 +67,11 @@ class Film:
     def _video_stream(self) -> Any:
         source, look, encoding = self.source, self.source.look, self.encoding
         codec = CODECS[encoding.codec]
+        siting = {"chroma_sample_location": "left"} if codec.rate_factors else {}
         stream = self.container.add_stream(
             codec.encoder,
             source.rate.limit_denominator(100_000),
-            codec.options_for(encoding.quality),
+            codec.options_for(encoding.quality) | siting,
             time_base=source.stream.time_base,
         )
         context = stream.codec_context
@@ -79,23 +87,6 @@ class Film:
         if encoding.codec == "hevc" and self.muxer != "matroska":
             context.codec_tag = "hvc1"  # Apple's players take no other
         _describe(stream, source.stream)
-        stream.metadata["encoder"] = encoding.mark
-        return stream
-
-    def _copy(self, original: Any) -> Any:
-        try:
-            stream = self.container.add_stream_from_template(original)
-        except ValueError:
-            kind, name = original.type, original.codec_context.codec.canonical_name
-            holder = ".mp4" if name == "mov_text" else ".mkv"
-            advice = f"Name an output that ends in {holder}"
-            if holder == self.encoding.suffix:
-                advice = "Convert it first, as with `ffmpeg -i IN -c:v copy -c:a flac OUT.mkv`"
-            raise ValueError(
-                f"{self.encoding.suffix} cannot hold the {name} {kind} of {self.source.path}. "
-                f"{advice}"
-            ) from None
-        _describe(stream, original)
         return stream
 
     def add(self, items: list[Any]) -> None:
@@ -103,16 +94,17 @@ class Film:
         for item in items:
             if isinstance(item, Frame):
                 self._add_frame(item)
-            else:
-                item.stream = self.copies[item.stream.index]
+            elif track := self.tracks.get(item.stream.index):
                 try:
-                    self.container.mux(item)
-                except av.ArgumentError:  # its time goes backwards, which no container takes
+                    for packet in track.packets_for(item):
+                        self.container.mux(packet)
+                except (av.ArgumentError, av.InvalidDataError):  # out of order, or corrupt
                     self.refused += 1
 
     def _add_frame(self, item: Frame) -> None:
         context, deep = self.stream.codec_context, item.pixels.itemsize > 1
         frame = av.VideoFrame.from_numpy_buffer(item.pixels, "rgb48le" if deep else "rgb24")
+        frame = self._with_chroma_at_left(frame)
         frame.colorspace = context.colorspace  # the one to convert to: RGB itself has none
         frame = self.converter.reformat(
             frame,
@@ -128,6 +120,16 @@ class Film:
         self.durations[item.start] = item.duration
         self._encode(frame)
 
+    def _with_chroma_at_left(self, frame: Any) -> Any:
+        """Players expect it on the left one of two pixels. Only a filter can ask for that."""
+        if self.chroma_siting is None:
+            self.chroma_siting = graph = av.filter.Graph()
+            source = graph.add_buffer(template=frame, time_base=self.source.stream.time_base)
+            setting, sink = graph.add("setparams", "chroma_location=left"), graph.add("buffersink")
+            graph.link_nodes(source, setting, sink).configure()
+        self.chroma_siting.push(frame)
+        return self.chroma_siting.pull()
+
     def _encode(self, frame: Any) -> None:
         for packet in self.stream.encode(frame):
             packet.duration = self.durations.pop(packet.pts, 0)  # or the last frame has none
@@ -135,6 +137,8 @@ class Film:
 
     def finish(self) -> None:
         self._encode(None)
+        for track in self.tracks.values():
+            self.container.mux(track.flush())
         self.container.close()
 
     def close(self) -> None:

@@ -4,7 +4,6 @@ import copy
 import logging
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,7 +11,6 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from lmlt_arch.common.errors import UserError, cause_of, require
-from lmlt_arch.common.files import atomic
 from lmlt_arch.engine.geometry import geometry_of
 from lmlt_arch.families import FAMILIES, family_of_class
 
@@ -27,7 +25,7 @@ class Mismatch(UserError):
     pass
 
 
-def to_onnx(module: nn.Module, example: Tensor, path: Path, dynamic: bool) -> None:
+def to_onnx(module: nn.Module, example: Tensor, dynamic: bool) -> bytes:
     require("onnxscript", "onnx")
     sizes = {2: "height", 3: "width"} | ({0: "batch"} if len(example) > 1 else {})
     logging.disable(logging.WARNING)  # the exporter remarks on every operator it does not need
@@ -48,48 +46,51 @@ def to_onnx(module: nn.Module, example: Tensor, path: Path, dynamic: bool) -> No
         logging.disable(logging.NOTSET)
     for node in program.model.graph:  # stack traces, with this machine's paths in them
         node.metadata_props.clear()
-    program.save(path, external_data=False)
+    return program.model_proto.SerializeToString()
 
 
-def export_onnx(network: nn.Module, path: Path, size: tuple[int, int] | None) -> str:
-    """For one image of `size`, or for any. Written only if ONNX Runtime agrees, which it tells."""
+def export_onnx(network: nn.Module, size: tuple[int, int] | None) -> tuple[bytes, str]:
+    """The model for one image of `size`, or for any, and how closely ONNX Runtime agrees."""
     require("onnxruntime", "onnx")
     if size:
-        return f"{max(_export(network, path, (1, *size), [(1, *size)])):.1e} at that size"
+        model, gaps = _export(network, (1, *size), [(1, *size)])
+        return model, f"{max(gaps):.1e} at that size"
+    limit = ""
     try:
-        gaps, limit = _export(network, path, (2, *TRACED_SIZE), CHECKED_SHAPES), ""
+        model, gaps = _export(network, (2, *TRACED_SIZE), CHECKED_SHAPES)
     except Mismatch:
         if family_of_class(type(network)):
             raise
         # Swin's `window_reverse`, which many networks copy, fixes the batch at the traced one.
         single = [(1, h, w) for _, h, w in CHECKED_SHAPES]
-        gaps = _export(network, path, (1, *TRACED_SIZE), single)
+        model, gaps = _export(network, (1, *TRACED_SIZE), single)
         limit = ", for one image at a time"
-    return f"{max(gaps):.1e} at {len(gaps)} other sizes{limit}"
+    return model, f"{max(gaps):.1e} at {len(gaps)} other sizes{limit}"
 
 
-def _export(network: nn.Module, path: Path, traced: Shape, checked: Sequence[Shape]) -> list[float]:
+def _export(
+    network: nn.Module, traced: Shape, checked: Sequence[Shape]
+) -> tuple[bytes, list[float]]:
     twin, dynamic = copy.deepcopy(network), traced not in checked
     stand_ins = {kind: other for f in FAMILIES for kind, other in f.export_stand_ins.items()}
     for module in twin.modules():
         module.__class__ = stand_ins.get(type(module), type(module))
     example = torch.zeros(traced[0], geometry_of(network).channels, *traced[1:])
-    with atomic(path) as draft:
-        try:
-            to_onnx(twin, example, draft, dynamic=dynamic)
-            return verify_onnx(network, draft, checked)
-        except (UserError, OSError):
-            raise
-        except Exception as error:  # ONNX Runtime's errors share no base class
-            raise Mismatch(
-                f"The export failed with torch {torch.__version__}: {cause_of(error)}\n"
-                f"Nothing was written. A newer torch may succeed{', or --size' * dynamic}."
-            ) from None
+    try:
+        model = to_onnx(twin, example, dynamic=dynamic)
+        return model, verify_onnx(network, model, checked)
+    except (UserError, OSError):
+        raise
+    except Exception as error:  # ONNX Runtime's errors share no base class
+        raise Mismatch(
+            f"The export failed with torch {torch.__version__}: {cause_of(error)}\n"
+            f"Nothing was written. A newer torch may succeed{', or --size' * dynamic}."
+        ) from None
 
 
-def verify_onnx(network: nn.Module, path: Path, shapes: Sequence[Shape]) -> list[float]:
+def verify_onnx(network: nn.Module, model: bytes, shapes: Sequence[Shape]) -> list[float]:
     runtime = require("onnxruntime", "onnx")
-    session = runtime.InferenceSession(str(path), providers=["CPUExecutionProvider"])
+    session = runtime.InferenceSession(model, providers=["CPUExecutionProvider"])
     generator, c, gaps = torch.Generator().manual_seed(0), geometry_of(network).channels, []
     for n, h, w in shapes:
         # Smooth with some grain, like a photo. Pure noise drives trained weights far out of range.

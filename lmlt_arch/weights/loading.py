@@ -10,8 +10,10 @@ from lmlt_arch.common.errors import UserError
 from lmlt_arch.families import FAMILIES, recognise
 from lmlt_arch.families.family import StateDict
 from lmlt_arch.weights.checkpoints import Checkpoint, Fit
+from lmlt_arch.weights.limits import MAX_PARAMETERS, TooLarge, within_limits
 
 SUFFIX = "_lmlt_arch"  # under this second name ours are registered where a fork owns the first
+_SLACK = 10**7  # parameters, so that a file which only lacks some is told which
 _ADVICE = "If it is another network's, pass its option file with -opt (opt= in Python)."
 
 
@@ -30,9 +32,14 @@ def build(state: StateDict, source: object) -> nn.Module:
     if family is None:
         names = " nor ".join(known.name for known in FAMILIES)
         raise UserError(f"{source} holds neither {names} weights. {_ADVICE}")
+    # The sizes are read off a few shapes, which may describe far more than the file holds.
+    limit = min(sum(tensor.numel() for tensor in state.values()) + _SLACK, MAX_PARAMETERS)
     try:
-        with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random state alone
+        # Loading leaves the caller's random state alone.
+        with torch.random.fork_rng(devices=[]), within_limits(f"The network of {source}", limit):
             network = family.network(**family.read_options(state))
+    except TooLarge:
+        raise
     except (KeyError, TypeError, ValueError) as error:
         raise UserError(f"{source} is not a whole {family.name}: {error}. {_ADVICE}") from None
     fit = Fit.of(network, state)

@@ -14,6 +14,7 @@ from lmlt_arch.engine.geometry import geometry_of
 from lmlt_arch.families import FAMILIES, recognise
 from lmlt_arch.families.family import Family, StateDict
 from lmlt_arch.weights.checkpoints import read_checkpoint
+from lmlt_arch.weights.input_range import InputRange
 from lmlt_arch.weights.loading import build, is_ours
 
 _TAGS = {"dim": "dim", "n_blocks": "nb"}
@@ -76,7 +77,9 @@ def _subclass(path: Path, load_network: Callable[[Path], nn.Module]) -> Any:
     except UserError:  # in a wrapping that only spandrel knows, so it is no file of ours
         return None
     family = recognise(checkpoint.state)
-    if family is None or is_ours(checkpoint):
+    if family is None or (
+        is_ours(checkpoint) and not InputRange.read(checkpoint.training).normalizes
+    ):
         return None
     network = load_network(path)
     return _Architecture(family).descriptor(network, network.state_dict(), [type(network).__name__])

@@ -18,7 +18,7 @@ datasets:
     gt_size: 192
     use_hflip: true
     use_rot: true
-    batch_size_per_gpu: 64  # the recipe's whole batch: divide it by the number of GPUs
+    batch_size: 64  # in total: it is divided among the GPUs
     num_worker_per_gpu: 8
     dataset_enlarge_ratio: 1
     pin_memory: true

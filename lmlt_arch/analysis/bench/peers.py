@@ -2,10 +2,8 @@
 
 import importlib.util
 import sys
-import tempfile
 import warnings
 from collections.abc import Callable
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -57,14 +55,8 @@ def _onnxruntime(plain: Plain, images: Tensor, precision: str) -> Runner:
     settings.intra_op_num_threads = torch.get_num_threads()
     settings.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_ENABLE_ALL
     settings.add_session_config_entry("session.force_spinning_stop", "1")  # between runs only
-    with tempfile.TemporaryDirectory() as folder:
-        to_onnx(
-            Plain(plain.network, exporting=True),
-            images,
-            Path(folder, "plain.onnx"),
-            dynamic=False,
-        )
-        session = runtime.InferenceSession(Path(folder, "plain.onnx"), settings, [provider])
+    model = to_onnx(Plain(plain.network, exporting=True), images, dynamic=False)
+    session = runtime.InferenceSession(model, settings, [provider])
     feed = {"input": images.cpu().numpy()}
     return lambda: torch.from_numpy(session.run(None, feed)[0])
 

@@ -1,21 +1,26 @@
-"""Other papers' figures, from a CSV file."""
+"""Other papers' figures, from a CSV file as a spreadsheet or `report` itself saves it."""
 
 import csv
 import io
 import re
+import sys
 from pathlib import Path
 
-from lmlt_arch.analysis.report.rows import DISTANCES, HEADS, PAPER, Row, Scores, data_sets, metrics
+from lmlt_arch.analysis.report.rows import HEADS, PAPER, Row, Scores, data_sets, metrics
 from lmlt_arch.common.errors import UserError, naming
+from lmlt_arch.common.metric_directions import DIRECTIONS
 from lmlt_arch.recipes.table import BENCHMARKS
 
 MAX_BYTES = 1 << 20
 _FORM = (
-    "Its columns, between commas, are Model, Scale, and any of Source, Params (K), "
-    "Mult-adds (G) and scores such as Set5 PSNR or Set5 PSNR/SSIM."
+    "Its columns are Model, Scale, and any of Source, Params (K), Mult-adds (G) and scores such "
+    "as Set5 PSNR or Set5 PSNR/SSIM."
 )
+_NUMBER = re.compile(r"-?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})?|-?inf|nan")
+_EMPTY = ("", "-", "\N{EN DASH}", "\N{EM DASH}")
 
 Column = tuple[str, list[str], bool]  # a data set, its metrics, and whether these are spreads
+Line = tuple[int, list[str]]  # its number in the file, and its cells
 
 
 def read_papers(path: Path, measured: list[Row]) -> list[Row]:
@@ -23,48 +28,87 @@ def read_papers(path: Path, measured: list[Row]) -> list[Row]:
     if not path.is_file() or path.stat().st_size > MAX_BYTES:
         raise UserError(f"--papers: {path} is no file, or is larger than 1 MB.")
     try:
-        text = io.StringIO(path.read_text(encoding="utf-8-sig"))
-        reader = csv.reader(text, skipinitialspace=True, strict=True)
-        lines = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
-    except (UnicodeError, csv.Error) as error:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeError as error:
         raise UserError(f"{path} is not a CSV file in UTF-8: {error}.") from None
-    (_, heads), *body = [line for line in lines if any(line[1])] or [(0, [])]
-    keys = [" ".join(head.lower().split()) for head in heads]
     with naming(path):
-        if not ({"model", "scale"} <= set(keys) and body):
-            raise UserError(f"It needs a line of headings, and then one for each model. {_FORM}")
-        if twice := [
-            head for head, key in zip(heads, keys, strict=True) if key and keys.count(key) > 1
-        ]:
-            raise UserError(f"Two columns are headed {twice[0]}.")
-        columns = {
-            key: _column(head, measured)
-            for head, key in zip(heads, keys, strict=True)
-            if key not in ("", *map(str.lower, HEADS))
-        }
-    rows = []
+        delimiter, heads, body = _table(text)
+        columns = _columns(heads, body, measured, path)
+    keys, rows = list(map(_key, heads)), []
     for number, cells in body:
         with naming(f"{path}, line {number}"):
-            unheaded = [c for i, c in enumerate(cells) if c and not any(keys[i : i + 1])]
-            if unheaded:
+            if unheaded := [c for i, c in enumerate(cells) if c and not any(keys[i : i + 1])]:
                 raise UserError(f"{unheaded[0]} has no heading. Write decimals with a point.")
-            rows.append(_row(dict(zip(keys, cells, strict=False)), columns))
+            rows.append(_row(dict(zip(keys, cells, strict=False)), columns, delimiter))
     return rows
 
 
-def _column(head: str, measured: list[Row]) -> Column:
+def _key(head: str) -> str:
+    return " ".join(head.lower().split())
+
+
+def _table(text: str) -> tuple[str, list[str], list[Line]]:
+    """The delimiter, the headings and the lines below them. Those above are a title."""
+    for delimiter in ",;\t":
+        lines, fault = [], None
+        reader = csv.reader(
+            io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True
+        )
+        try:
+            for cells in reader:
+                # `report` puts a ' before what a spreadsheet would take for a formula.
+                cells = [re.sub("^'(?=[-=+@])", "", cell.strip()) for cell in cells]
+                lines += [(reader.line_num, cells)] if any(cells) else []
+        except csv.Error as error:
+            fault = error
+        for index, (_, cells) in enumerate(lines):
+            if {"model", "scale"} <= set(map(_key, cells)):
+                if fault:
+                    raise UserError(f"It is not a CSV file: {fault}.")
+                if body := lines[index + 1 :]:
+                    return delimiter, cells, body
+    raise UserError(f"It needs a line of headings, and then one for each model. {_FORM}")
+
+
+def _columns(
+    heads: list[str], body: list[Line], measured: list[Row], path: Path
+) -> dict[str, Column]:
+    """The columns of scores, by their key. Further ones are named and passed over."""
+    keys, columns, further = list(map(_key, heads)), {}, []
+    if twice := [head for head in heads if head and keys.count(_key(head)) > 1]:
+        raise UserError(f"Two columns are headed {twice[0]}.")
+    for index, head in enumerate(heads):
+        if keys[index] not in ("", *map(str.lower, HEADS)):
+            figures = (cell for _, cells in body for cell in cells[index : index + 1] if cell)
+            is_our_own = heads[: len(HEADS)] == HEADS and all(map(_NUMBER.fullmatch, figures))
+            if column := _column(head, measured, is_our_own):
+                columns[keys[index]] = column
+            else:
+                further.append(head)
+    if further:
+        print(f"{path}: these columns are not used: {', '.join(further)}.", file=sys.stderr)
+    return columns
+
+
+def _column(head: str, measured: list[Row], is_our_own: bool) -> Column | None:
+    """In our own output, a last word in capitals is a metric, whatever its name."""
     sets = {name.lower(): name for name in (*BENCHMARKS, *data_sets(measured))}
-    known = {name.lower(): name for name in ("psnr", "ssim", *DISTANCES, *metrics(measured))}
+    known = {name.lower(): name for name in (*DIRECTIONS, *metrics(measured))}
     if head.lower() in sets:
         return sets[head.lower()], [known["psnr"], known["ssim"]], False
-    found = re.fullmatch(r"(.+?)\s+(\S+?)(\s+sd)?", re.sub(r"\s*/\s*", "/", head), re.IGNORECASE)
-    names = found[2].lower().split("/") if found else []
-    if not (found and set(names) <= known.keys()):
+    bare = re.sub(r"\s*/\s*", "/", re.sub(r"\s*\(dB\)", "", head))
+    if not (found := re.fullmatch(r"(.+?)\s+(\S+?)(\s+sd)?", bare, re.IGNORECASE)):
+        return None
+    names = found[2].lower().split("/")
+    if set(names) <= known.keys() or (is_our_own and found[2].isupper()):
+        dataset = sets.get(found[1].lower(), found[1])
+        return dataset, [known.get(name, name) for name in names], bool(found[3])
+    if found[1].lower() in sets:  # a mistyped metric
         raise UserError(f"The heading {head} is not understood. {_FORM}")
-    return sets.get(found[1].lower(), found[1]), [known[name] for name in names], bool(found[3])
+    return None
 
 
-def _row(cells: dict[str, str], columns: dict[str, Column]) -> Row:
+def _row(cells: dict[str, str], columns: dict[str, Column], delimiter: str) -> Row:
     scale = re.fullmatch("[xX\N{MULTIPLICATION SIGN}]?([1-9][0-9]?)", cells.get("scale", ""))
     if not (cells.get("model") and scale):
         raise UserError("It needs a model, and a scale such as x4.")
@@ -75,15 +119,25 @@ def _row(cells: dict[str, str], columns: dict[str, Column]) -> Row:
         if len(parts) > len(names):
             raise UserError(f"{cells[key]} has more figures than its heading, {key}.")
         for metric, part in zip(names, parts, strict=False):
-            if (value := _number(part, 1)) is not None:
+            if (value := _number(part)) is not None:
                 (spreads if is_spread else scores).setdefault(dataset, {})[metric] = value
-    cost = _number(cells.get("params (k)", ""), 1e3), _number(cells.get("mult-adds (g)", ""), 1e9)
-    return Row(cells["model"], int(scale[1]), cells.get("source") or PAPER, *cost, scores, spreads)
+    parameters = _cost(cells.get("params (k)", ""), 1e3, delimiter)
+    multiply_adds = _cost(cells.get("mult-adds (g)", ""), 1e9, delimiter)
+    source = cells.get("source") or PAPER
+    return Row(cells["model"], int(scale[1]), source, parameters, multiply_adds, scores, spreads)
 
 
-def _number(text: str, unit: float) -> float | None:
-    if (text := text.strip()) in ("", "-", "\N{EN DASH}", "\N{EM DASH}"):
+def _cost(text: str, unit: float, delimiter: str) -> float | None:
+    """Where semicolons divide the cells, a point may group thousands, as a comma does elsewhere."""
+    if re.fullmatch(rf"[1-9][0-9]{{0,2}}[,{'.' if delimiter == ';' else ''}][0-9]{{3}}", text):
+        raise UserError(f"{text} may mean thousands or decimals. Write it like 1268 or 1.27.")
+    value = _number(text)
+    return None if value is None else value * unit
+
+
+def _number(text: str) -> float | None:
+    if (text := text.strip()) in _EMPTY:
         return None
-    if not re.fullmatch(r"-?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})?", text):
+    if not _NUMBER.fullmatch(text.replace(",", ".")):
         raise UserError(f"{text} is not a plain number, such as 32.19 or 1268.")
-    return float(text) * unit
+    return float(text.replace(",", "."))

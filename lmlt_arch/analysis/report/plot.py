@@ -3,10 +3,9 @@
 import itertools
 import math
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from lmlt_arch.analysis.figures import ACCENT, check_target, new_figure, save
+from lmlt_arch.analysis.figures import ACCENT, new_figure
 from lmlt_arch.analysis.models import untrained
 from lmlt_arch.analysis.report.rows import PAPER, Row, data_sets, one_line
 from lmlt_arch.common.errors import UserError, nearest
@@ -25,15 +24,14 @@ class _Point(NamedTuple):
     colour: str
 
 
-def plot(rows: list[Row], dataset: str | None, with_published: bool, path: Path) -> None:
-    check_target(path)
+def plot(rows: list[Row], dataset: str | None, with_published: bool) -> Any:
     sets = data_sets(rows)
     dataset = dataset or sets[0]
     scales = sorted({row.scale for row in rows if row.ours and _point(row, dataset)})
     if not scales:
         raise UserError(f"No run has a PSNR on {dataset}. {nearest(dataset, sets)}")
     rows = [*(_published(scales) if with_published else ()), *rows]
-    save(_draw(rows, scales, dataset), path)
+    return _draw(rows, scales, dataset)
 
 
 def _published(scales: list[int]) -> Iterator[Row]:

@@ -7,8 +7,6 @@ Scores = dict[str, dict[str, float]]  # by data set, then by metric
 
 HEADS = ["Model", "Scale", "Source", "Params (K)", "Mult-adds (G)"]  # the scores follow
 MEASURED, ADAPTED, PAPER = "measured", "adapted", "paper"
-# Where no run says which way a metric goes.
-DISTANCES = ("lpips", "dists", "niqe", "fid", "mae", "mse", "rmse")
 
 
 @dataclass(frozen=True)

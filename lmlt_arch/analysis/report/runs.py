@@ -2,7 +2,8 @@
 
 import math
 import re
-from dataclasses import dataclass
+import sys
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
@@ -11,7 +12,7 @@ from lmlt_arch.analysis.report.rows import ADAPTED, MEASURED, PAPER, Row, Scores
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.recipes.table import SCORES_FILE
 
-_ARCHIVED = re.compile(r".+_archived_[0-9]{8}_[0-9]{6}(_[0-9]+)?", re.DOTALL)
+_ARCHIVED = re.compile(r"(.+)_archived_[0-9]{8}_[0-9]{6}(_[0-9]+)?", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class Run:
     experiment: str | None = None
     seed: int | None = None
     adapted: str | None = None
+    unfinished: dict[str, int] | None = None
+    nonstandard: dict[str, str] = field(default_factory=dict)
 
 
 def gather(folders: list[Path]) -> list[Run]:
@@ -35,8 +38,8 @@ def gather(folders: list[Path]) -> list[Run]:
 
 
 def _find(folder: Path) -> dict[Path, Run]:
-    """Runs that a later one moved aside count only when they are named."""
-    runs = {}
+    """A test that a later one moved aside counts until that one has finished."""
+    runs, superseded = {}, {}
     for file in sorted(folder.rglob(SCORES_FILE)):
         moved = {part for part in file.relative_to(folder).parts if _ARCHIVED.fullmatch(part)}
         try:
@@ -47,14 +50,29 @@ def _find(folder: Path) -> dict[Path, Run]:
             raise UserError(f"{file} is damaged, or was not written by `basicsr test`.") from None
         if moved <= {run.name}:
             runs[file] = run
+        elif moved == {file.parent.name} and _has_no_scores(file.parent.with_name(run.name)):
+            superseded[file.parent.with_name(run.name)] = file, run  # names sort by their date
+    for place, (file, run) in superseded.items():
+        print(f"The test in {place} has not finished, so {file} counts.", file=sys.stderr)
+        runs[file] = run
     if not runs:
         raise UserError(f"There is no finished test in {folder}. Run `basicsr test` first.")
     return runs
 
 
+def _has_no_scores(folder: Path) -> bool:
+    return folder.is_dir() and not (folder / SCORES_FILE).exists()
+
+
+def _with_own_columns(run: Run) -> Run:
+    """Part of Set5 must not stand under Set5."""
+    names = {name: f"{name} ({remark})" for name, remark in run.nonstandard.items()}
+    return replace(run, scores={names.get(name, name): each for name, each in run.scores.items()})
+
+
 def rows_of(runs: list[Run], with_papers: bool) -> list[Row]:
     rows, shown = [], []
-    for group in _groups(runs):
+    for group in _groups(list(map(_with_own_columns, runs))):
         rows.append(row := _joined(group))
         if with_papers and any((paper := group[0].paper).values()) and paper not in shown:
             shown.append(paper)
@@ -86,10 +104,14 @@ def _joined(group: list[Run]) -> Row:
                 spreads[name][metric] = math.dist(values, [mean] * count) / math.sqrt(count - 1)
     label = _shared_name([run.name.removesuffix("+" * run.self_ensemble) for run in group])
     source = ADAPTED if first.adapted else MEASURED
+    if count > 1:
+        source = f"mean of {count} seeds"
+    if first.unfinished:
+        source += ", unfinished: {iter} of {total_iter} iterations".format(**first.unfinished)
     return Row(
         label + "+" * first.self_ensemble,
         first.scale,
-        f"mean of {count} seeds" if count > 1 else source,
+        source,
         *(first.parameters, first.multiply_adds, means, spreads, first.lower_is_better),
         ours=True,
     )

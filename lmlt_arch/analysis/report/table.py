@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from tabulate import tabulate
 
-from lmlt_arch.analysis.report.rows import DISTANCES, HEADS, Row, data_sets, metrics, one_line
+from lmlt_arch.analysis.report.rows import HEADS, Row, data_sets, metrics, one_line
+from lmlt_arch.common.metric_directions import DIRECTIONS
 
 _LATEX = {
     **{mark: f"\\{mark}" for mark in "&%$#_{}"},
@@ -78,7 +79,10 @@ def _podium(rows: list[Row], scale: int, dataset: str, metric: str) -> list[str]
     """The two best figures at this scale, as printed, so that a tie shares its mark."""
     values = [row.scores.get(dataset, {}).get(metric) for row in rows if row.scale == scale]
     printed = [_figure(metric, v) for v in values if v is not None and not math.isnan(v)]
-    lower = any(metric in row.lower_is_better for row in rows) or metric.lower() in DISTANCES
+    lower = (
+        any(metric in row.lower_is_better for row in rows)
+        or DIRECTIONS.get(metric.lower()) == "lower"
+    )
     return sorted(set(printed), key=float, reverse=not lower)[:2] if len(printed) > 1 else []
 
 

@@ -15,6 +15,9 @@ class Header:
     frames: int = 1
     plays: int | None = None  # how often an animation runs, with 0 for ever. None for pages
     unread: tuple[str, ...] = ()  # what else the file holds, in words
+    deep: bool = False  # whether it has more than 8 bits
+    measured: bool = False  # whether it is a deep PNG or TIFF, as instruments write them
+    lossless_webp: bool = False
 
     @property
     def more_than_a_picture(self) -> bool:
@@ -34,5 +37,3 @@ class Decoder(Protocol):
         return self.frame(0)
 
     def tags(self) -> Tags: ...
-
-    def xmp(self) -> bytes: ...

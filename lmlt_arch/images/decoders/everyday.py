@@ -1,25 +1,32 @@
 """The formats that Pillow opens. Where it would lose bits, imagecodecs supplies the pixels."""
 
 import io
+import re
 from dataclasses import replace
 from typing import IO, Any
 
 import imagecodecs
 import numpy as np
-from PIL import Image, ImageCms
+from PIL import Image, ImageCms, PngImagePlugin
 from PIL.ExifTags import Base
 
+from lmlt_arch.images import colour
 from lmlt_arch.images.decoders import Decoder, Header
+from lmlt_arch.images.formats import PNG_SIGNATURE
 from lmlt_arch.images.pictures import SIDEWAYS, Picture, Pixels, upright
 from lmlt_arch.images.tags import INCH, Resolution, Tags, resolution_in
 
 PILLOW_FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP")
 UNSUPPORTED_VALUES = "32-bit, floating-point and signed values are not supported. Use 8 or 16 bits."
+# The starts of the JPEG segments that are kept or applied.
+_KNOWN_SEGMENTS = (b"JFIF", b"Exif", b"http://ns.adobe.com/xap/", b"ICC_", b"Photoshop", b"Adobe")
+_SEGMENT_NAMES = {b"MPF\0": "its further images, such as a preview, gain map or stereo view"}
+_IPTC, _IPTC_DIGEST, _RESOLUTION = 1028, 1061, 1005  # among Photoshop's resources
 
 
 def from_pil(image: Image.Image) -> Picture:
     image.load()  # which turns a TIFF upright by itself
-    profile, orientation = image.info.get("icc_profile") or None, orientation_of(image)
+    profile, orientation = profile_of(image), orientation_of(image)
     if image.mode.startswith("I;16"):
         return Picture(
             upright(np.asarray(image).astype(np.uint16)[..., None], orientation), profile
@@ -36,6 +43,39 @@ def from_pil(image: Image.Image) -> Picture:
     return Picture(upright(np.atleast_3d(np.asarray(image)), orientation), profile)
 
 
+def _is_grey(image: Image.Image) -> bool:
+    """Pillow opens 16-bit grey with alpha as RGBA."""
+    stored = getattr(getattr(image, "png", None), "im_rawmode", None) or image.mode
+    return stored.partition(";")[0] in ("1", "L", "LA", "La", "I")
+
+
+def profile_of(image: Image.Image) -> bytes | None:
+    """The image's ICC profile, or one for the colours that it states in another way."""
+    info, grey = image.info, _is_grey(image)
+    if profile := colour.sdr_profile(info.get("icc_profile")):
+        return profile
+    if info.keys() & {"srgb", "gamma", "chromaticity"} and image.format in ("PNG", None):
+        return colour.profile_of_png(info, grey)
+    is_rgb = not grey and image.mode not in ("CMYK", "LAB")
+    return colour.profile_of_exif(image.getexif()) if is_rgb and "exif" in info else None
+
+
+def _cicp_profile(file: IO[bytes], grey: bool) -> bytes | None:
+    """Pillow passes over this chunk, which takes precedence over all others on colour."""
+    file.seek(len(PNG_SIGNATURE))
+    chunks = PngImagePlugin.ChunkStream(file)
+    while (chunk := chunks.read())[0] not in (b"IDAT", b"IEND"):
+        kind, start, length = chunk
+        if kind == b"cICP":
+            primaries, transfer, _, full_range = file.read(4)
+            profile = colour.profile_of_code_points(primaries, transfer, grey)
+            if not full_range:
+                raise ValueError("its values are in video range. Export it in full range.")
+            return profile
+        file.seek(start + length + 4)
+    return None
+
+
 def orientation_of(image: Image.Image) -> int:
     """PNG's own `getexif` decodes the pixels, to see whether any EXIF follows them."""
     known = "exif" in image.info or image.format != "PNG" or not getattr(image, "tile", None)
@@ -48,6 +88,11 @@ class Everyday(Decoder):
         self.image: Any = Image.open(file, formats=formats)
         # An APNG may start with a still, for programs that do not animate.
         self.first = int("default_image" in self.image.info)
+        self.profile = self._profile()
+
+    def _profile(self) -> bytes | None:
+        stated = self.image.format == "PNG" and _cicp_profile(self.file, _is_grey(self.image))
+        return stated or profile_of(self.image)
 
     def header(self) -> Header:
         image = self.image
@@ -58,8 +103,18 @@ class Everyday(Decoder):
         if image.format == "GIF":  # it counts the repeats, and has no entry for none
             plays = plays + bool(plays) if "loop" in image.info else 1
         unread = ("the low bits of an animation of over 8 bits",) * (frames > 1 and self._deep())
-        alpha = image.has_transparency_data
-        return Header(height, width, alpha, frames, plays if frames > 1 else None, unread)
+        return Header(
+            *(height, width, image.has_transparency_data, frames, plays if frames > 1 else None),
+            unread=unread,
+            deep=self._deep() and frames == 1,
+            measured=self._deep() and frames == 1 and image.format == "PNG",
+            lossless_webp=image.format == "WEBP" and self._first_webp_coding() == b"L",
+        )
+
+    def _first_webp_coding(self) -> bytes | None:
+        """Pillow does not tell. An image's chunk is named VP8L if it is lossless."""
+        chunk = re.search(rb"VP8([L ])", self._content())
+        return chunk[1] if chunk else None
 
     def size(self, index: int) -> tuple[int, int]:
         if index:  # a GIF's canvas may grow
@@ -71,13 +126,16 @@ class Everyday(Decoder):
         if not getattr(image, "is_animated", False):
             return self.still()
         image.seek(index + self.first)
-        return replace(from_pil(image), duration=image.info.get("duration", 0))
+        return replace(
+            from_pil(image), profile=self.profile, duration=image.info.get("duration", 0)
+        )
 
     def still(self) -> Picture:
         if (pixels := self._exact()) is None:
-            return from_pil(self.image)
+            picture = from_pil(self.image)
+            return picture if self.image.mode == "CMYK" else replace(picture, profile=self.profile)
         orientation = self.image.getexif().get(Base.Orientation, 1)
-        return Picture(upright(pixels, orientation), self.image.info.get("icc_profile") or None)
+        return Picture(upright(pixels, orientation), self.profile)
 
     def tags(self) -> Tags:
         exif, info = self.image.getexif(), self.image.info
@@ -87,10 +145,27 @@ class Everyday(Decoder):
             across, down = info["dpi"]
             if not (resolution and round(across) == 72):  # what programs write for want of one
                 resolution = Resolution.of(across, down, INCH, orientation) or resolution
-        return Tags.of(exif, resolution)
+        text = dict(getattr(self.image, "text", {}))  # a PNG's
+        if isinstance(comment := info.get("comment"), bytes):
+            text["Comment"] = comment.decode(errors="replace")
+        text.pop("XML:com.adobe.xmp", None)
+        # These are whole blocks of another format's metadata, with their previews.
+        raw = [key for key in text if key.startswith("Raw profile type")]
+        text = {key: value for key, value in text.items() if key not in raw}
+        resources = info["photoshop"] if isinstance(info.get("photoshop"), dict) else {}
+        tags = Tags.of(exif, resolution, info.get("xmp"), resources.get(_IPTC))
+        unread = [f"its {key}" for key in raw if not key.endswith("exif")] + self._unread_parts()
+        if resources.keys() - {_IPTC, _IPTC_DIGEST, _RESOLUTION}:
+            unread.append("Photoshop's resources")
+        return replace(tags, text=text, dropped=[*tags.dropped, *dict.fromkeys(unread)])
 
-    def xmp(self) -> bytes:
-        return self.image.info.get("comment" if self.image.format == "GIF" else "xmp") or b""
+    def _unread_parts(self) -> list[str]:
+        chunks = [chunk[0].decode() for chunk in getattr(self.image, "private_chunks", ())]
+        return [f"its {kind} chunk" for kind in chunks] + [
+            _SEGMENT_NAMES.get(content[:4], f"its {marker} segment")
+            for marker, content in getattr(self.image, "applist", ())
+            if marker != "COM" and not content.startswith(_KNOWN_SEGMENTS)
+        ]
 
     def _deep(self) -> bool:
         return self.image.format == "PNG" and ";16" in str(self.image.png.im_rawmode)

@@ -1,6 +1,8 @@
 """HEIC and AVIF, which share a container, may have 10 or 12 bits, and may name their colours."""
 
+import re
 from contextlib import suppress
+from dataclasses import replace
 from typing import IO, Any
 
 import imagecodecs
@@ -8,52 +10,64 @@ import numpy as np
 import pillow_heif
 from PIL import Image
 
+from lmlt_arch.images.colour import profile_of_code_points, refuse_hdr, sdr_profile
 from lmlt_arch.images.decoders import Decoder, Header
 from lmlt_arch.images.decoders.everyday import Everyday
 from lmlt_arch.images.pictures import Picture, Pixels, at_full_range, with_straight_alpha
 from lmlt_arch.images.tags import Tags, resolution_in
 
-# Code points of ITU-T H.273.
-HDR_TRANSFERS = {16: "PQ", 18: "HLG"}
-_SRGB_PRIMARIES = (1, 2, 5, 6)  # or unspecified, or the near ones of standard television
+# libheif tells only one of an image's colour boxes, and none of an animation's.
+_NCLX = re.compile(rb"colrnclx\0(.)\0(.)", re.DOTALL)
 
 
-def _open(file: IO[bytes]) -> Any:
-    file.seek(0)
-    return pillow_heif.open_heif(file.read(), convert_hdr_to_8bit=False, hdr_to_16bit=False)
+def _open(content: bytes) -> Any:
+    return pillow_heif.open_heif(content, convert_hdr_to_8bit=False, hdr_to_16bit=False)
 
 
-def _profile_of(colours: dict[str, Any]) -> bytes | None:
-    """What a file says in code points, as the ICC profile that other formats need for it."""
-    if kind := HDR_TRANSFERS.get(colours.get("transfer_characteristics", 0)):
-        raise ValueError(f"it is HDR ({kind}), which would come out washed out. Export it as SDR.")
-    if colours.get("color_primaries", 1) in _SRGB_PRIMARIES:
-        return None
-    white, red, green, blue = (
-        [colours[f"color_primary_{name}_x"], colours[f"color_primary_{name}_y"], 1.0]
-        for name in ("white", "red", "green", "blue")
-    )
-    coded = np.linspace(0, 1, 1024, dtype=np.float32)
-    srgb = np.where(coded < 0.04045, coded / 12.92, ((coded + 0.055) / 1.055) ** 2.4)
-    return imagecodecs.cms_profile(
-        "rgb", whitepoint=white, primaries=red + green + blue, transferfunction=srgb
-    )
+def _has_gain_map(content: bytes) -> bool:
+    return b"tmap" in content[: int.from_bytes(content[:4], "big")]  # among the file's brands
+
+
+def _profile_of(content: bytes, info: dict[str, Any], grey: bool) -> bytes | None:
+    """The file's ICC profile, or one for its code points. HDR is refused."""
+    stated = [(ord(primaries), ord(transfer)) for primaries, transfer in _NCLX.findall(content)]
+    if _has_gain_map(content):  # the image is SDR, beside a box for what the map makes of it
+        stated = []
+    if nclx := info.get("nclx_profile"):
+        stated.insert(0, (nclx["color_primaries"], nclx["transfer_characteristics"]))
+    for _, transfer in stated:
+        refuse_hdr(transfer)
+    profile = sdr_profile(info.get("icc_profile"))
+    return profile or (profile_of_code_points(*stated[0], grey) if stated else None)
+
+
+def _unread_parts(content: bytes, info: dict[str, Any]) -> list[str]:
+    parts = {
+        "its gain map": _has_gain_map(content),
+        "its depth map": info.get("depth_images"),
+        "its auxiliary images": info.get("aux"),
+        "its thumbnail": info.get("thumbnails"),
+        "its further metadata": info.get("metadata"),
+    }
+    return [name for name, present in parts.items() if present]
 
 
 class Heic(Decoder):
     """libheif turns and crops the picture, so the orientation in its EXIF no longer applies."""
 
     def __init__(self, file: IO[bytes]) -> None:
-        self.heif = _open(file)
+        file.seek(0)
+        self.content = file.read()
+        self.heif = _open(self.content)
         self.info = self.heif.info
-        self.profile = self.info.get("icc_profile") or _profile_of(
-            self.info.get("nclx_profile", {})
-        )
+        self.profile = _profile_of(self.content, self.info, self.heif.mode[0] in "LI")
 
     def header(self) -> Header:
         (width, height), others = self.heif.size, len(self.heif) - 1
         unread = (f"{others} of its {others + 1} pictures",) * bool(others)
-        return Header(height, width, self.heif.has_alpha, unread=unread)
+        return Header(
+            height, width, self.heif.has_alpha, unread=unread, deep=self.info["bit_depth"] > 8
+        )
 
     def size(self, index: int) -> tuple[int, int]:
         return self.heif.size[::-1]
@@ -66,20 +80,25 @@ class Heic(Decoder):
     def tags(self) -> Tags:
         exif = Image.Exif()
         exif.load(self.info.get("exif") or b"")
-        return Tags.of(exif, resolution_in(exif, 1))
-
-    def xmp(self) -> bytes:
-        return self.info.get("xmp") or b""
+        tags = Tags.of(exif, resolution_in(exif, 1), self.info.get("xmp"))
+        return replace(tags, dropped=tags.dropped + _unread_parts(self.content, self.info))
 
 
 class Avif(Everyday):
     def __init__(self, file: IO[bytes]) -> None:
         super().__init__(file, ("AVIF",))
-        info: dict[str, Any] = {}
+
+    def _profile(self) -> bytes | None:
+        self.heif_info: dict[str, Any] = {}
         with suppress(ValueError):  # an animation need not hold the still that libheif looks for
-            info = _open(file).info  # Pillow tells neither the depth nor the colours
-        self.bits = info.get("bit_depth", 8)
-        self.image.info.setdefault("icc_profile", _profile_of(info.get("nclx_profile", {})))
+            self.heif_info = _open(self._content()).info  # Pillow tells neither depth nor colours
+        self.bits = self.heif_info.get("bit_depth", 8)
+        return _profile_of(
+            self._content(), self.heif_info | self.image.info, self.image.mode == "L"
+        )
+
+    def _unread_parts(self) -> list[str]:
+        return _unread_parts(self._content(), self.heif_info)
 
     def _deep(self) -> bool:
         return self.bits > 8

@@ -9,10 +9,12 @@ from PIL import Image
 from PIL.ExifTags import Base
 from tifffile import EXTRASAMPLE, PHOTOMETRIC, SAMPLEFORMAT
 
+from lmlt_arch.images.colour import profile_of_exif, sdr_profile
 from lmlt_arch.images.decoders import Decoder, Header
 from lmlt_arch.images.decoders.everyday import UNSUPPORTED_VALUES, from_pil
+from lmlt_arch.images.geo import GEO_TAGS
 from lmlt_arch.images.pictures import SIDEWAYS, Picture, at_full_range, upright, with_straight_alpha
-from lmlt_arch.images.tags import CENTIMETRE, NO_UNIT, Resolution, Tags, resolution_in
+from lmlt_arch.images.tags import CENTIMETRE, DESCRIPTIVE, NO_UNIT, Resolution, Tags, resolution_in
 
 _COLOURS: dict[int, int] = {
     PHOTOMETRIC.MINISWHITE: 1,
@@ -25,6 +27,9 @@ _ALPHA = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
 # As ImageJ and OME name them.
 _PER_INCH = {"inch": 1.0, "cm": 2.54, "mm": 25.4, "nm": 25.4e6}
 _PER_INCH |= dict.fromkeys(("micron", "microns", "um", "µm", "\\u00B5m"), 25_400.0)
+# The tags that say how pixels are stored, or that are kept.
+_KNOWN_TAGS = {*range(254, 285), *range(292, 301), *range(317, 348), *range(512, 533), *DESCRIPTIVE}
+_KNOWN_TAGS |= {Base.XMLPacket, Base.IPTCNAA, Base.ExifOffset, Base.InterColorProfile, Base.GPSInfo}
 
 
 class Tiff(Decoder):
@@ -39,6 +44,8 @@ class Tiff(Decoder):
             raise ValueError(reason)
         self.pages = [page for page in full if not _obstacle(page)]
         self.unreadable = len(full) - len(self.pages)
+        self.previews = len(every) - len(full)
+        sdr_profile(full[0].tags.valueof("InterColorProfile"))
 
     def header(self) -> Header:
         first = self.pages[0]
@@ -51,7 +58,8 @@ class Tiff(Decoder):
         unread += ["its OME metadata, but for the size of a pixel"] * self.tiff.is_ome
         height, width = self.size(0)[:: -1 if _orientation(first) in SIDEWAYS else 1]
         alpha = any(_alpha_band(page) is not None for page in self.pages)
-        return Header(height, width, alpha, len(self.pages), unread=tuple(unread))
+        deep = any(_bits(page) > 8 for page in self.pages)
+        return Header(height, width, alpha, len(self.pages), None, tuple(unread), deep, deep)
 
     def size(self, index: int) -> tuple[int, int]:
         return self.pages[index].imagelength, self.pages[index].imagewidth
@@ -80,27 +88,51 @@ class Tiff(Decoder):
             pixels[..., 0] = ~pixels[..., 0]
         if EXTRASAMPLE.ASSOCALPHA in page.extrasamples:
             pixels = with_straight_alpha(pixels)
-        return Picture(upright(pixels, _orientation(page)), page.tags.valueof("InterColorProfile"))
+        profile = sdr_profile(page.tags.valueof("InterColorProfile"))
+        if not profile and colours == 3 and Base.ExifOffset in page.tags:
+            profile = profile_of_exif(self._exif(page))
+        return Picture(upright(pixels, _orientation(page)), profile)
+
+    def _exif(self, page: Any) -> Image.Exif:
+        exif = Image.Exif()
+        exif.bigtiff, exif.endian = self.tiff.is_bigtiff, self.tiff.byteorder
+        exif.load_from_fp(self.file, page.offset)
+        return exif
 
     def tags(self) -> Tags:
-        tiff, first, exif = self.tiff, self.pages[0], Image.Exif()
-        exif.bigtiff, exif.endian = tiff.is_bigtiff, tiff.byteorder
-        exif.load_from_fp(self.file, first.offset)
+        first, tags = self.pages[0], self._descriptive_tags()
+        is_upright = _orientation(first) == 1  # else the coordinates are of other axes
+        geo = {tag.code: tag.value for tag in first.tags if tag.code in GEO_TAGS and is_upright}
+        known = _KNOWN_TAGS | geo.keys()
+        dropped = [f"its tag {tag.name}" for tag in first.tags if tag.code not in known]
+        if self.previews:
+            dropped.append("its previews and masks")
+        return replace(tags, geo=geo, dropped=tags.dropped + dropped)
+
+    def _stored(self, code: int) -> bytes | None:
+        """A tag's value as bytes, whatever type it was written as."""
+        if (tag := self.pages[0].tags.get(code)) is None:
+            return None
+        self.file.seek(tag.valueoffset)
+        return self.file.read(tag.valuebytecount)
+
+    def _descriptive_tags(self) -> Tags:
+        tiff, first = self.tiff, self.pages[0]
+        exif = self._exif(first)
         if tiff.is_imagej or tiff.is_ome or tiff.is_shaped:  # it describes the old pixels
             exif.pop(Base.ImageDescription, None)
         resolution = resolution_in(exif, _orientation(first))
         if tiff.is_ome:
             resolution = _ome_resolution(tiff.ome_metadata, _orientation(first)) or resolution
-        if not tiff.is_imagej:
-            return Tags.of(exif, resolution)
-        if resolution and resolution.unit == NO_UNIT:
-            per_inch = _PER_INCH.get(tiff.imagej_metadata.get("unit"))
-            resolution = replace(resolution, units_per_inch=per_inch)
-        whole = tiff.imagej_metadata.get("images", 1) == len(self.pages)
-        return replace(Tags.of(exif, resolution), imagej=first.description if whole else None)
-
-    def xmp(self) -> bytes:
-        return self.pages[0].tags.valueof("XMP", b"")
+        imagej = None
+        if tiff.is_imagej:
+            if resolution and resolution.unit == NO_UNIT:
+                per_inch = _PER_INCH.get(tiff.imagej_metadata.get("unit"))
+                resolution = replace(resolution, units_per_inch=per_inch)
+            if tiff.imagej_metadata.get("images", 1) == len(self.pages):
+                imagej = first.description
+        tags = Tags.of(exif, resolution, self._stored(Base.XMLPacket), self._stored(Base.IPTCNAA))
+        return replace(tags, imagej=imagej)
 
 
 def _pages(tiff: Any) -> list[Any]:

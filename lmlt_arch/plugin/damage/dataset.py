@@ -28,7 +28,7 @@ class DamagedPhotos(StoredSet, Dataset[Any]):
     def __init__(self, section: Options, channels: int = 3) -> None:
         self.settings = checked(section)
         super().__init__(self.settings.model_dump(), channels)
-        sizes = {key: self.truths.header(key) for key in self._listed_truths()}
+        sizes = {key: self.truths.header(key) for key in self._listed_keys()}
         if not sizes:
             raise UserError(f"There are no images in {self.truths.root}.")
         sides = {key: min(size[:2]) for key, size in sizes.items()}
@@ -42,17 +42,14 @@ class DamagedPhotos(StoredSet, Dataset[Any]):
                 f"{self.opt['gt_size']}, and are mirrored to fill a patch."
             )
         self.is_raw = self.truths.is_raw
-        self._survey(sizes, lambda key: key)
+        self._survey(sizes)
         if self.training:
             self._draw_by_area(sizes)
-
-    def _decode(self, key: str) -> None:
-        in_channels(self.truths.read(key).opaque(), self.channels, self.truths.locate(key))
 
     def draw(self, index: int) -> Damaged:
         key, grey = self.paths[index], self.channels == 1
         photo = self.truths.opaque(key)
-        truth = self._patch(photo) if self.training else trim(photo, self.scale)
+        truth = self._patch(photo) if self.training else self._stretched(trim(photo, self.scale))
         truth = in_channels(truth, self.channels, self.truths.locate(key))
         truth = np.ascontiguousarray(as_rgb(truth), truth.dtype.newbyteorder("="))
         damage, name = self.settings.damage, self.truths.stem(key).encode(errors="replace")
@@ -65,6 +62,7 @@ class DamagedPhotos(StoredSet, Dataset[Any]):
         taken = max(min(taken, *photo.shape[:2]), side)  # no photo is shrunk only to be mirrored
         top, left = (random.randint(0, max(length - taken, 0)) for length in photo.shape[:2])
         patch = photo[top : top + taken, left : left + taken].astype(photo.dtype.newbyteorder("="))
+        patch = self._stretched(patch)
         if taken > side:
             patch = np.atleast_3d(cv2.resize(patch, (side, side), interpolation=cv2.INTER_AREA))
         missing = [(0, side - length) for length in patch.shape[:2]]

@@ -38,28 +38,26 @@ def dataset_of(file: Path, forced: Sequence[str], key: str | None) -> tuple[Dama
             return DamagedPhotos(section, 1 if grey else 3), opt["manual_seed"] or 0
 
 
-def write_sheet(dataset: DamagedPhotos, seed: int, count: int, path: Path) -> None:
-    """Of a training set, these are the first pairs that the run will see."""
+def sheet(dataset: DamagedPhotos, seed: int, count: int, path: Path) -> bytes:
+    """An image of pairs, encoded for `path`. Of a training set, they are the run's first."""
     if path.resolve().parent == dataset.truths.root.resolve():
         raise UserError(f"{path} would lie among the photos. Use another -o.")
     draws = list(StepSampler(len(dataset), count, 0, 1, seed, range(1)))
     draws = draws if dataset.training else [(i, 0) for i in range(min(count, len(dataset)))]
     cell = (2 * SIDE + 3 * GAP, SIDE + GAP + CAPTION)
     rows = -(-len(draws) // COLUMNS)
-    sheet = Image.new("RGB", (min(COLUMNS, len(draws)) * cell[0], rows * cell[1]), "white")
+    page = Image.new("RGB", (min(COLUMNS, len(draws)) * cell[0], rows * cell[1]), "white")
     for place, (index, sample_seed) in enumerate(draws):
         with seeded(sample_seed):
             drawn = dataset.draw(index)
         left, top = place % COLUMNS * cell[0] + GAP, place // COLUMNS * cell[1] + GAP
         s = dataset.scale
         enlarged = drawn.pixels.repeat(s, axis=0).repeat(s, axis=1)
-        sheet.paste(_middle(enlarged), (left, top))
-        sheet.paste(_middle(drawn.truth), (left + SIDE + GAP // 4, top))
+        page.paste(_middle(enlarged), (left, top))
+        page.paste(_middle(drawn.truth), (left + SIDE + GAP // 4, top))
         caption = textwrap.fill(", ".join(drawn.story) or "clean", 90)
-        ImageDraw.Draw(sheet).text(
-            (left, top + SIDE + 2), caption, "black", font_size=12, spacing=1
-        )
-    write_atomically(path, encode_picture(Picture(np.asarray(sheet)), path))
+        ImageDraw.Draw(page).text((left, top + SIDE + 2), caption, "black", font_size=12, spacing=1)
+    return encode_picture(Picture(np.asarray(page)), path)
 
 
 def _middle(pixels: Pixels) -> Image.Image:

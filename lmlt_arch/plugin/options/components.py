@@ -3,8 +3,7 @@
 import difflib
 import inspect
 import typing
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from copy import deepcopy
 from typing import Annotated, Any
 
@@ -13,14 +12,15 @@ from basicsr.models import lr_scheduler
 from basicsr.utils.registry import ARCH_REGISTRY, LOSS_REGISTRY, METRIC_REGISTRY
 from pydantic import Field, TypeAdapter, ValidationError
 from torch import nn
-from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from lmlt_arch.common.errors import UserError, blamed_on, nearest
+from lmlt_arch.common.metric_directions import DIRECTIONS
 from lmlt_arch.engine.soap import SOAP
 from lmlt_arch.families import family_of_class
 from lmlt_arch.plugin.options.option_file import Options
 from lmlt_arch.plugin.options.schema import STRICT, explain, whole
 from lmlt_arch.plugin.registration import NotRegistered, look_up
+from lmlt_arch.weights.limits import within_limits
 
 OPTIMIZERS: dict[str, Any] = {
     name: getattr(torch.optim, name)
@@ -31,7 +31,6 @@ _SCHEDULERS = {
     "MultiStepLR": lr_scheduler.MultiStepRestartLR,
     "MultiStepRestartLR": lr_scheduler.MultiStepRestartLR,
 }
-MAX_PARAMETERS, MAX_TENSORS = 10**9, 10_000
 _NOT_NEGATIVE = Annotated[float, Field(ge=0)]
 # For what BasicSR and torch leave unannotated, or annotate too widely for a file.
 _TYPES: dict[str, Any] = {
@@ -110,29 +109,10 @@ def build_network(section: Options) -> nn.Module:
     with blamed_on("network_g"):
         arguments = _arguments(kind, section, "network_g")
         if family_of_class(kind):  # first without memory. Others may read tensors as they build.
-            with torch.device("meta"), _within_limits():
+            with torch.device("meta"), within_limits("network_g"):
                 kind(**arguments)
-        with _within_limits():
+        with within_limits("network_g"):
             return kind(**deepcopy(arguments))  # a constructor may change a list in place
-
-
-@contextmanager
-def _within_limits() -> Iterator[None]:
-    """Stops a constructor that a slip of the pen has given hours of work."""
-    tensors = parameters = 0
-
-    def count(module: nn.Module, name: str, parameter: nn.Parameter | None) -> None:
-        nonlocal tensors, parameters
-        if parameter is not None and not nn.parameter.is_lazy(parameter):
-            tensors, parameters = tensors + 1, parameters + parameter.numel()
-        if tensors > MAX_TENSORS or parameters > MAX_PARAMETERS:
-            raise UserError(
-                f"network_g is past the limit of {MAX_PARAMETERS:,} parameters in "
-                f"{MAX_TENSORS:,} tensors. Check its sizes."
-            )
-
-    with register_module_parameter_registration_hook(count):
-        yield
 
 
 def check_loss(section: Options, where: str) -> None:
@@ -150,6 +130,14 @@ def check_loss(section: Options, where: str) -> None:
 def check_metric(section: Options, where: str) -> None:
     kind = look_up(METRIC_REGISTRY, section["type"], f"{where}.type")
     _arguments(kind, section, where, ignore=("img", "img2"))
+    section["better"] = section["better"] or DIRECTIONS.get(
+        section["type"].lower().removeprefix("calculate_")
+    )
+    if not section["better"]:
+        raise UserError(
+            f"{where}.better: this key is required, as {section['type']} is not a known metric. "
+            "Set it to higher or lower."
+        )
 
 
 def look_up_the_rest(opt: Options) -> None:

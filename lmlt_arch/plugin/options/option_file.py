@@ -100,6 +100,8 @@ def _force(options: Options, entry: str) -> None:
                 raise UserError(f"--force_yml {entry}: {parent} has no entry {wanted}.")
         if not isinstance(options, dict):
             raise UserError(f"--force_yml {entry}: {parent} is a value, not a section.")
+    if last == "batch_size":  # else the file's batch_size_per_gpu would overrule it
+        options.pop("batch_size_per_gpu", None)
     if text.lower() == "none":  # BasicSR's spelling of null
         options[last] = None
     elif last == "filename_tmpl" and text.startswith("{"):  # YAML would see a mapping

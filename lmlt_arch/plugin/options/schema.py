@@ -81,7 +81,7 @@ class Component(Open):
 
 
 class Metric(Component):
-    better: Literal["higher", "lower"] = "higher"
+    better: Literal["higher", "lower"] | None = None  # `check_metric` fills in that of a known one
 
 
 class Loss(Component):
@@ -104,11 +104,14 @@ class Dataset(Section):
     mean: list[float] | None = None
     std: list[Annotated[float, Field(gt=0)]] | None = None
     color: Literal["y"] | None = None
+    white_level: Annotated[Integer, Field(gt=0, le=65_535)] | None = None
+    allow_mismatched_pairs: bool = False
     gt_size: Count | None = None
     use_hflip: bool = True
     use_flip: bool | None = Field(None, exclude=True)  # older files' name for use_hflip
     use_rot: bool = True
     use_shuffle: bool = True
+    batch_size: Count | None = None
     batch_size_per_gpu: Count | None = None
     num_worker_per_gpu: Natural = 4
     dataset_enlarge_ratio: Count = 1
@@ -214,11 +217,12 @@ class OptionFile(ModelSection):
         return data
 
 
-def validated(options: Options) -> Options:
-    """The options with their defaults filled in, and counts as integers."""
+def validated(options: Options, with_defaults: bool = True) -> Options:
+    """The checked options, with counts as integers."""
     checked = options.get("model_type", "SRModel") in CHECKED_MODELS
     try:
-        return OptionFile.model_validate(options, context=checked).model_dump()
+        model = OptionFile.model_validate(options, context=checked)
+        return model.model_dump(exclude_defaults=not with_defaults)
     except ValidationError as error:
         raise UserError(explain(error)) from None
 

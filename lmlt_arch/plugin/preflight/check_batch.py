@@ -7,7 +7,6 @@ import torch
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.common.memory import host_bytes
 from lmlt_arch.plugin.options.option_file import Options
-from lmlt_arch.plugin.preflight.resume import Resume
 from lmlt_arch.recipes.table import BATCH
 
 MAX_BATCH = 65_536
@@ -33,16 +32,35 @@ def statement(opt: Options) -> str:
     return f"Training on {where}, with a total batch of {each * shares:,}{parts}."
 
 
-def check_batch(
-    opt: Options, dataset: Sized, batch: int, resume: Resume | None, notes: list[str]
-) -> None:
-    """`batch` is one process's."""
+def divide_batch(opt: Options, notes: list[str]) -> None:
+    """Turns `batch_size`, the total, into BasicSR's `batch_size_per_gpu`."""
     section, shares = opt["datasets"]["train"], _shares(opt)
+    total, each = section["batch_size"], section["batch_size_per_gpu"]
+    if each:
+        if shares > 1 and each == BATCH:
+            notes.append(
+                f"The total batch is {each * shares:,}. For the published {BATCH}, write "
+                "batch_size in place of batch_size_per_gpu."
+            )
+    elif not total:
+        raise UserError("datasets.train: batch_size or batch_size_per_gpu is required.")
+    elif total % shares:
+        raise UserError(
+            f"datasets.train.batch_size: {total:,} cannot be divided among {shares} devices. "
+            "Change either number."
+        )
+    else:
+        section["batch_size_per_gpu"] = total // shares
+
+
+def check_batch(opt: Options, dataset: Sized, batch: int, notes: list[str]) -> None:
+    """`batch` is one process's."""
+    section = opt["datasets"]["train"]
     total = batch * opt["world_size"]
     needed = batch * (section["gt_size"] or 0) ** 2 * 3 * 4
     if batch > MAX_BATCH or needed > host_bytes() / 4:  # a loader holds several
         raise UserError(
-            f"datasets.train.batch_size_per_gpu: a batch of {batch:,} patches is too large. The "
+            f"datasets.train: a batch of {batch:,} patches is too large. The "
             f"limits are {MAX_BATCH:,}, and a quarter of this machine's memory."
         )
     if len(dataset) * section["dataset_enlarge_ratio"] < total:
@@ -50,18 +68,7 @@ def check_batch(
         counted = f", which count as {len(dataset)} by their area," * (images != len(dataset))
         raise UserError(
             f"datasets.train: its {images} usable images{counted} are fewer than a batch of "
-            f"{total}. Lower batch_size_per_gpu, or raise dataset_enlarge_ratio to repeat them."
+            f"{total}. Lower the batch size, or raise dataset_enlarge_ratio to repeat them."
         )
-    if shares > 1 and section["batch_size_per_gpu"] == BATCH:
-        cure = f"set datasets.train.batch_size_per_gpu to {BATCH // shares}"
-        cure = "use a number of devices that divides it" if BATCH % shares else cure
-        notes.append(f"The total batch is {total:,}. For the published {BATCH}, {cure}.")
     if opt["num_gpu"] > 1 and not opt["dist"]:
         notes.append("One process drives several GPUs slowly. Start one for each, with torchrun.")
-
-    opt["data_order"] = now = {"draws": len(dataset), "batch": total}
-    before = resume.own.get("data", now) if resume else now
-    if before["batch"] != total:
-        notes.append(f"The total batch was {before['batch']:,} and is now {total:,}.")
-    if before["draws"] != len(dataset):
-        notes.append("The training set has changed, so the run goes on with other batches.")

@@ -1,6 +1,7 @@
 """Building every data set before anything is written, with advice for those that are missing."""
 
 from copy import deepcopy
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,11 @@ from basicsr.utils.registry import DATASET_REGISTRY
 
 from lmlt_arch.common.errors import UserError, blamed_on, naming
 from lmlt_arch.plugin.dataset import CheckedPairs, StoredSet
+from lmlt_arch.plugin.inputs_dataset import CheckedInputs
 from lmlt_arch.plugin.options.option_file import Options
 from lmlt_arch.plugin.options.schema import CHECKED_SETS, DAMAGED_SET, check_patch_size
+from lmlt_arch.plugin.preflight.check_realesrgan import REALESRGAN_SETS, build_realesrgan_set
 from lmlt_arch.plugin.registration import DamagedPhotoDataset, look_up
-from lmlt_arch.plugin.samples import CheckedInputs
 from lmlt_arch.recipes.table import PREPARE_DIV2K
 
 _ROOTS = ("dataroot_gt", "dataroot_lq")
@@ -58,8 +60,7 @@ def build_datasets(opt: Options, channels: int, notes: list[str]) -> dict[str, A
     for key, section in opt["datasets"].items():
         where = f"datasets.{key}"
         kind = look_up(DATASET_REGISTRY, section["type"], f"{where}.type")
-        required = ["batch_size_per_gpu"] * (key == "train")
-        required += ["dataroot_lq"] * (kind is SingleImageDataset)
+        required = ["dataroot_lq"] * (kind is SingleImageDataset)
         required += _ROOTS * (kind is PairedImageDataset)
         for name in required:
             if not section[name]:
@@ -84,8 +85,14 @@ def _build(kind: Any, section: Options, channels: int) -> Any:
     if kind is DamagedPhotoDataset:
         with naming(f"The {DAMAGED_SET} {section['name']}"):
             return kind(section, channels)
-    if kind is SingleImageDataset and section["io_backend"]["type"] == "disk":
+    if kind is SingleImageDataset and section["io_backend"]["type"] != "memcached":
         return CheckedInputs(section, channels)
+    if section["type"] in REALESRGAN_SETS:
+        return build_realesrgan_set(partial(_build_unchecked, kind), section)
+    return _build_unchecked(kind, section)
+
+
+def _build_unchecked(kind: Any, section: Options) -> Any:
     # BasicSR's sets ask whether a key is present, not whether it is set.
     dataset = kind({key: deepcopy(value) for key, value in section.items() if value is not None})
     if not hasattr(dataset, "opt"):  # validation reads the set's name there

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 
 import torch
 from torch import distributed
@@ -12,13 +13,18 @@ from torch import distributed
 from lmlt_arch.common.errors import UserError, first_line
 from lmlt_arch.plugin.options.option_file import Options
 from lmlt_arch.plugin.preflight.job import PATIENCE, Alone, Job, Stopped
+from lmlt_arch.plugin.preflight.request import Request
+
+SLURM_START = timedelta(minutes=3)  # within which all tasks of a step reach this point
 
 
-def detect() -> str:
+def detect(starts_a_run: bool) -> str:
     """Without this, each process of a job would start a run of its own."""
     if "LOCAL_RANK" in os.environ and "WORLD_SIZE" in os.environ:
         return "pytorch"
-    return "slurm" if int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1 else "none"
+    # An interactive shell has its step's variables too, but no other task runs its commands.
+    in_a_step = int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1
+    return "slurm" if in_a_step and starts_a_run and not os.isatty(0) else "none"
 
 
 def _adopt_slurm(port: int | None) -> None:
@@ -34,9 +40,25 @@ def _adopt_slurm(port: int | None) -> None:
         environment["MASTER_ADDR"] = subprocess.check_output(command, text=True).split()[0]
 
 
+def _meet_slurm_tasks() -> distributed.Store:
+    rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    alone = "To run in this process alone, pass --launcher none."
+    if rank == 0:
+        print(f"Waiting for all {size} Slurm tasks. {alone}", file=sys.stderr, flush=True)
+    address = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
+    try:
+        store = distributed.TCPStore(*address, size, is_master=rank == 0, timeout=SLURM_START)
+    except RuntimeError as error:
+        raise UserError(
+            f"The {size} Slurm tasks did not meet. {first_line(error)}\n{alone}"
+        ) from None
+    store.set_timeout(PATIENCE)
+    return store
+
+
 @contextmanager
-def joined(launcher: str | None, options: Options) -> Iterator[Alone]:
-    launcher = launcher or detect()
+def joined(request: Request, options: Options) -> Iterator[Alone]:
+    launcher = request.launcher or detect(request.runs and request.training is not None)
     if launcher == "none":
         yield Alone()
         return
@@ -80,7 +102,16 @@ def _join(launcher: str, options: Options) -> Job:
         if backend == "nccl" and int(os.environ.get("LOCAL_WORLD_SIZE", 1)) > cards > 1:
             raise UserError(f"This machine has {cards} GPUs. Lower --nproc_per_node to that.")
         torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % cards)
-    distributed.init_process_group(backend, timeout=PATIENCE)
+    if launcher == "slurm":
+        place: Options = {
+            "rank": int(os.environ["RANK"]),
+            "world_size": int(os.environ["WORLD_SIZE"]),
+        }
+        distributed.init_process_group(
+            backend, timeout=PATIENCE, store=_meet_slurm_tasks(), **place
+        )
+    else:
+        distributed.init_process_group(backend, timeout=PATIENCE)
     # torchrun's store outlives its processes, so each attempt has keys of its own.
     store, rank = distributed.distributed_c10d._get_default_store(), distributed.get_rank()
     prefix = f"lmlt_arch {os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}"

@@ -1,6 +1,5 @@
 """Testing a training file: its run's weights, on the benchmarks or on its validation sets."""
 
-import re
 from collections.abc import Collection
 from pathlib import Path
 
@@ -8,6 +7,7 @@ from lmlt_arch.common.errors import UserError
 from lmlt_arch.data.layout import TRUTH, inputs_place
 from lmlt_arch.plugin.options.option_file import Options
 from lmlt_arch.plugin.options.schema import Dataset, Metric, Validation
+from lmlt_arch.plugin.run_records import latest_weights, numbered_weights
 from lmlt_arch.recipes.table import BENCHMARKS
 
 BENCHMARK_FOLDER = Path("datasets", "benchmark")
@@ -17,32 +17,22 @@ def is_for_training(opt: Options) -> bool:
     return isinstance(opt.get("datasets"), dict) and bool(opt["datasets"].get("train"))
 
 
-def _models(name: str) -> Path:
+def models_folder(name: str) -> Path:
     return Path("experiments", name, "models")
-
-
-def _numbered(name: str) -> dict[int, Path]:
-    files = _models(name).glob("net_g_*.pth")
-    steps = ((re.fullmatch("net_g_([0-9]+)", file.stem), file) for file in files)
-    return {int(step[1]): file for step, file in steps if step}
-
-
-def latest_weights(name: str) -> Path | None:
-    """The file called latest is written at the end, and is stale once the run has gone on."""
-    numbered, final = _numbered(name), _models(name) / "net_g_latest.pth"
-    files = [final] * final.is_file() + [numbered[step] for step in sorted(numbered)[-1:]]
-    return max(files, key=lambda file: file.stat().st_mtime, default=None)
 
 
 def use_own_weights(opt: Options, notes: list[str]) -> None:
     name = opt["name"]
-    if (weights := latest_weights(name)) is None:
+    if (weights := latest_weights(models_folder(name))) is None:
         raise UserError(
-            f"There are no weights in {_models(name)}. "
+            f"There are no weights in {models_folder(name)}. "
             "To train them, run `basicsr train` on the training file, under this `name`."
         )
     opt["path"]["pretrain_network_g"] = str(weights)
-    step, total = max(_numbered(name), default=0), (opt.get("train") or {}).get("total_iter")
+    step, total = (
+        max(numbered_weights(weights.parent), default=0),
+        (opt.get("train") or {}).get("total_iter"),
+    )
     if weights.stem != "net_g_latest" and isinstance(total, int | float) and step < total:
         notes.append(
             f"{name} has not finished: these weights are of step {step:,} of {total:,.0f}."
@@ -73,6 +63,8 @@ def as_test(opt: Options, forced: Collection[str], takes_rgb: bool, notes: list[
     named = {key: section for key, section in own.items() if key.startswith("test")}
     # The benchmarks are photos in colour, which a network for grey images has no use for.
     benchmarks = _benchmarks(opt["scale"], train) if takes_rgb or train["color"] else {}
+    for section in own.values():
+        section["white_level"] = section["white_level"] or train["white_level"]
     opt["datasets"] = named or benchmarks or own
     if not opt["datasets"]:
         raise UserError(

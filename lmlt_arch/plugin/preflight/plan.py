@@ -6,7 +6,7 @@ import os
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,21 +16,26 @@ from torch import nn
 from lmlt_arch.common.errors import UserError, naming
 from lmlt_arch.common.locks import refuse_if_held
 from lmlt_arch.engine.geometry import Geometry
+from lmlt_arch.images.depth import FULL_RANGE
 from lmlt_arch.plugin.options import components
 from lmlt_arch.plugin.options.completion import complete
 from lmlt_arch.plugin.options.option_file import Options, forced_keys, read_option_file
 from lmlt_arch.plugin.options.schema import validated
-from lmlt_arch.plugin.preflight import launch
-from lmlt_arch.plugin.preflight.check_batch import check_batch, statement
+from lmlt_arch.plugin.preflight import experiment, launch
+from lmlt_arch.plugin.preflight.check_batch import check_batch, divide_batch, statement
 from lmlt_arch.plugin.preflight.check_data import build_datasets, missing_data
+from lmlt_arch.plugin.preflight.check_input_range import check_white_levels, share_input_range
 from lmlt_arch.plugin.preflight.check_losses import check_losses
 from lmlt_arch.plugin.preflight.check_network import check_geometry, check_weights, find_weights
-from lmlt_arch.plugin.preflight.experiment import experiment_digest
+from lmlt_arch.plugin.preflight.continuity import Continuity, continue_from
 from lmlt_arch.plugin.preflight.job import Alone
 from lmlt_arch.plugin.preflight.own_run import as_test, drop_fallback, is_for_training
 from lmlt_arch.plugin.preflight.request import Request
-from lmlt_arch.plugin.preflight.resume import Resume, edits_since, find_resume, numbered_states
+from lmlt_arch.plugin.preflight.resume import Resume, find_resume, numbered_states
 from lmlt_arch.plugin.registration import look_up
+from lmlt_arch.plugin.run_records import planned_iterations, training_record
+from lmlt_arch.weights.checkpoints import Checkpoint
+from lmlt_arch.weights.input_range import InputRange
 
 
 @dataclass
@@ -44,6 +49,8 @@ class Plan:
     geometry: Geometry | None = None  # None where the network takes more than an image
     job: Alone = field(default_factory=Alone)
     compile_is_auto: bool = False  # `train.compile` is then false, until the dry run settles it
+    checkpoint: Checkpoint | None = None  # that is tested, or that the run starts from
+    continuity: Continuity | None = None  # of a training run
 
     @property
     def home(self) -> Path:
@@ -94,7 +101,7 @@ def planned(request: Request, root: Path) -> Iterator[Plan]:
     written = read_option_file(request.file, request.forced)
     with naming(request.file):
         plan = Plan(request.file, written, validated(written))
-    with launch.joined(request.launcher, plan.opt) as plan.job:
+    with launch.joined(request, plan.opt) as plan.job:
         training = plan.opt["train"] is not None if request.training is None else request.training
         plan.opt["auto_resume"] = request.auto_resume
         drop_fallback(plan.opt, forced_keys(request.forced))
@@ -104,6 +111,7 @@ def planned(request: Request, root: Path) -> Iterator[Plan]:
             look_up(MODEL_REGISTRY, plan.opt["model_type"], "model_type")
             network = components.build_network(plan.opt["network_g"])
             plan.geometry = check_geometry(network, plan.opt)
+            plan.opt["input_multiple"] = plan.geometry.multiple if plan.geometry else 1
             if not training and is_for_training(plan.opt):
                 takes_rgb = bool(plan.geometry and plan.geometry.channels == 3)
                 as_test(plan.opt, forced_keys(request.forced), takes_rgb, plan.notes)
@@ -140,19 +148,59 @@ def _check(plan: Plan, network: nn.Module, runs: bool) -> None:
     if opt["is_train"]:
         _check_training(opt, notes)
         check_losses(opt, plan.geometry)
-        opt["first_weights"] = opt["path"]["pretrain_network_g"]  # resuming names others
+        divide_batch(opt, notes)
         _check_resume(plan)
 
     if missing := missing_data(opt, notes) + find_weights(opt, notes):
         raise UserError("\n".join(missing))
     if opt["path"]["pretrain_network_g"]:
-        check_weights(network, opt, notes)
+        plan.checkpoint = check_weights(network, opt, notes)
+    trained = _input_range(plan)
+    if plan.geometry:
+        trained.check_channels(plan.geometry.channels)
+    share_input_range(opt, trained)
     plan.datasets = build_datasets(opt, plan.channels, notes)
     if opt["is_train"]:
-        check_batch(opt, plan.datasets["train"], plan.batch, plan.resume, notes)
-        opt["experiment"] = experiment_digest(opt, network)
+        trained = replace(trained, white_level=getattr(plan.datasets["train"], "white_level", None))
+        check_batch(opt, plan.datasets["train"], plan.batch, notes)
+        _record_experiment(plan, network, trained)
+    check_white_levels(opt, plan.datasets, trained.white_level)
     if runs and not plan.continues_at_home:
         _check_nothing_needed_is_archived(plan)
+
+
+def _input_range(plan: Plan) -> InputRange:
+    """How the network takes its images, as far as that is known before they are read."""
+    recorded = InputRange.read(training_record(plan.checkpoint) if plan.checkpoint else {})
+    if not plan.opt["is_train"]:
+        return recorded
+    stated = InputRange.read(plan.opt["datasets"]["train"])
+    if plan.resume and not stated.white_level:  # older runs took 65,535 for white
+        is_older = "settings" not in plan.resume.own
+        return replace(stated, white_level=FULL_RANGE if is_older else recorded.white_level)
+    return stated
+
+
+def _record_experiment(plan: Plan, network: nn.Module, input_range: InputRange) -> None:
+    """Settles what the run's states and checkpoints will say about it."""
+    opt, settings = plan.opt, experiment.written_settings(plan.written)
+    settings |= experiment.fingerprints(plan.datasets) | {
+        experiment.BATCH: plan.batch * opt["world_size"],
+        experiment.DRAWS: len(plan.datasets["train"]),
+        experiment.CODE: experiment.code_digest(settings, network),
+    }
+    plan.continuity = continuity = (
+        continue_from(plan.resume, settings, opt, plan.notes)
+        if plan.resume
+        else Continuity(settings)
+    )
+    if plan.resume and "best" in plan.resume.own:
+        plan.resume.own["best"] = continuity.comparable_scores(plan.resume.own["best"], opt)
+    opt["state_record"] = {"settings": continuity.settings, "history": continuity.history}
+    opt["training_record"] = input_range.as_record() | {
+        "experiment": continuity.experiment,
+        "total_iter": planned_iterations(opt["train"]),
+    }
 
 
 def _check_training(opt: Options, notes: list[str]) -> None:
@@ -188,7 +236,6 @@ def _check_resume(plan: Plan) -> None:
         )
     if (used := resume.own.get("optimizer", "Adam")) != train["optim_g"]["type"]:
         raise UserError(f"train.optim_g.type: {resume.path} was trained with {used}.")
-    plan.notes += edits_since(resume, train)
     if later := plan.abandons:
         plan.notes.append(
             f"{plan.home} has states up to step {later[-1]:,}. Those after step "

@@ -78,22 +78,3 @@ def find_resume(opt: Options, notes: list[str]) -> Resume | None:
         raise UserError(f"{found.path} was written by a newer lmlt-arch. Upgrade to resume it.")
     notes += skipped
     return found
-
-
-def edits_since(resume: Resume, train: Options) -> list[str]:
-    """The optimiser's and schedule's settings that differ from those in the state."""
-    group = resume.state["optimizers"][0]["param_groups"][0]
-    before = {
-        "optim_g": group | {"lr": group.get("initial_lr")},
-        "scheduler": resume.state["schedulers"][0],
-    }
-
-    def plain(value: Any) -> Any:
-        return list(value) if isinstance(value, tuple | dict) else value  # milestones are a Counter
-
-    return [
-        f"train.{section}.{key} was {plain(old[key])} and is now {value}. The new value applies."
-        for section, old in before.items()
-        for key, value in train[section].items()
-        if key in old and plain(old[key]) != value
-    ]

@@ -37,7 +37,6 @@ class SafeModel(BaseModel):
     current_iter = 0
     saved_iter = 0  # of the newest training state
     weights_key = "params"  # where in its file `net_g` came from
-    weights_training: dict[str, Any] = {}  # what that file says of its run
     took_our_step = False
 
     @functools.cached_property
@@ -140,7 +139,7 @@ class SafeModel(BaseModel):
         checkpoint = read_checkpoint(Path(load_path), param_key)
         state, key = checkpoint.state, checkpoint.key
         if net is self.net_g:
-            self.weights_key, self.weights_training = key, checkpoint.training
+            self.weights_key = key
         get_root_logger().info(
             f"Loading {type(bare).__name__} model from {load_path}, with param key: [{key}]."
         )
@@ -173,18 +172,15 @@ class SafeModel(BaseModel):
 
     def checkpoint_record(self, step: int | str) -> dict[str, Any]:
         """What the generator's weights do not tell. BasicSR and spandrel pass over it."""
-        training = {"experiment": self.opt["experiment"], "seed": self.opt["manual_seed"]}
-        return {
-            NETWORK_KEY: as_data(self.opt["network_g"]),
-            TRAINING_KEY: training | {"iter": step},
-        }
+        training = self.opt["training_record"] | {"seed": self.opt["manual_seed"], "iter": step}
+        return {NETWORK_KEY: as_data(self.opt["network_g"]), TRAINING_KEY: training}
 
     def own_state(self) -> dict[str, Any]:
         return {
             "format": FORMAT,
             "seed": self.opt["manual_seed"],
             "origin": self.opt["resume_origin"],
-            "data": self.opt["data_order"],
+            **self.opt["state_record"],
             "optimizer": type(self.optimizers[0]).__name__,
             "best": getattr(self, "best_metric_results", {}),
         }
@@ -218,6 +214,4 @@ class SafeModel(BaseModel):
         self.current_iter = self.saved_iter = resume_state["iter"]
         for optimizer, saved in zip(self.optimizers, resume_state["optimizers"], strict=True):
             optimizer.load_state_dict(optimizer.state_dict() | {"state": saved["state"]})
-        metrics = (self.opt["val"] or {}).get("metrics") or {}
-        best = resume_state.get(OWN_KEY, {}).get("best", {})
-        self.best_metric_results = {k: v for k, v in best.items() if v.keys() == metrics.keys()}
+        self.best_metric_results = resume_state.get(OWN_KEY, {}).get("best", {})

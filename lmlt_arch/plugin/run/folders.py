@@ -1,15 +1,14 @@
 """A run's folder: holding it, and moving aside what a run would mix with its own."""
 
 import re
-import shutil
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from itertools import count
 from pathlib import Path
 
 from basicsr.utils import get_time_str
 
 from lmlt_arch.common.errors import UserError
-from lmlt_arch.common.files import STAGING_PREFIX
+from lmlt_arch.common.files import PARTIAL_PREFIX
 from lmlt_arch.common.locks import LOCK_NAME, held
 from lmlt_arch.plugin.preflight.plan import Plan
 from lmlt_arch.weights.checkpoints import read_file
@@ -29,10 +28,31 @@ def take_home(plan: Plan, cleanup: ExitStack) -> None:
     for key in _SUBFOLDERS:
         if key in plan.opt["path"]:
             Path(plan.opt["path"][key]).mkdir(exist_ok=True)
-    for leftover in home.glob(f"*/{STAGING_PREFIX}*"):  # of a kill during a save
-        shutil.rmtree(leftover)
+    for leftover in home.glob(f"*/{PARTIAL_PREFIX}*"):  # of a kill during a save
+        leftover.unlink()
     if plan.abandons and plan.resume:
         _set_aside_later_steps(home, plan.steps_taken)
+    if plan.continues_at_home:
+        _set_aside_an_outdated_best(plan)
+
+
+def _set_aside_an_outdated_best(plan: Plan) -> None:
+    """Its score would otherwise compete with those of another validation set or metric."""
+    opt, file = plan.opt, plan.home / "models" / "net_g_best.pth"
+    names = [section["name"] for key, section in opt["datasets"].items() if key != "train"]
+    with suppress(UserError):  # there is none, or it is corrupt
+        if plan.continuity and names and opt["val"]["metrics"]:
+            best, first = (
+                read_file(file).get("best", {}),
+                (names[0], next(iter(opt["val"]["metrics"]))),
+            )
+            is_of_first = (best.get("dataset"), best.get("metric")) == first
+            if not (is_of_first and plan.continuity.compares(best, *first, opt)):
+                target = file.rename(_dated(file.with_name("net_g_best_archived"), ".pth"))
+                plan.notes.append(
+                    f"The validation has changed, so the best score starts anew. "
+                    f"The best weights so far are now {target.name}."
+                )
 
 
 def archive(folder: Path) -> Path:
@@ -41,9 +61,9 @@ def archive(folder: Path) -> Path:
     return folder.rename(target)
 
 
-def _dated(path: Path) -> Path:
+def _dated(path: Path, suffix: str = "") -> Path:
     stem = f"{path.name}_{get_time_str()}"
-    names = (stem if n == 1 else f"{stem}_{n}" for n in count(1))
+    names = (stem + suffix if n == 1 else f"{stem}_{n}{suffix}" for n in count(1))
     return next(place for place in map(path.with_name, names) if not place.exists())
 
 

@@ -83,7 +83,7 @@ class Batches:
         except Exception as error:
             return self._dead_worker() or error
         if isinstance(batch, UserError):
-            return UserError(f"{batch}\nMend or remove it.")
+            return batch
         return self.upload.start(batch)
 
     def _dead_worker(self) -> UserError | None:

@@ -15,7 +15,8 @@ from basicsr.utils import set_random_seed
 from torch.utils.data import Dataset
 
 from lmlt_arch.common.custom_code import Imports
-from lmlt_arch.common.errors import UserError
+from lmlt_arch.common.errors import UserError, cause_of
+from lmlt_arch.common.memory import is_out_of_memory
 from lmlt_arch.common.signals import STOP_SIGNALS
 from lmlt_arch.images.opencv import cv2
 from lmlt_arch.plugin.options.option_file import Options
@@ -73,8 +74,16 @@ class Seeded(Dataset[Any]):
         torch.default_generator.manual_seed(seed)
         try:
             return self.dataset[index]
-        except UserError as error:  # raised in a worker, it would arrive wrapped in a traceback
-            return error
+        # An error is returned. Raised in a worker, it would arrive as the text of a traceback.
+        except UserError as error:
+            return UserError(f"{error}\nMend or remove it.")
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise
+            paths = getattr(self.dataset, "paths", None)  # BasicSR's sets keep such a list
+            sample = paths[index] if isinstance(paths, list) and index < len(paths) else index
+            cause = f"{type(error).__name__}: {cause_of(error)}"
+            return UserError(f"Reading the training sample {sample} failed. {cause}")
 
 
 def start_worker(_: int) -> None:

@@ -1,4 +1,4 @@
-"""What BasicSR's validation lacks: images of 16 bits, and the self-ensemble."""
+"""What BasicSR's validation lacks: images of 16 bits, `mean` and `std`, and the self-ensemble."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,9 +11,11 @@ from basicsr.models import sr_model
 from basicsr.utils import imwrite, tensor2img
 from torch import Tensor
 
+from lmlt_arch.images.depth import FULL_RANGE
 from lmlt_arch.images.pictures import Pixels
-from lmlt_arch.plugin.samples import DEPTH_KEY
+from lmlt_arch.plugin.samples import DEPTH_KEY, WHITE_KEY
 from lmlt_arch.upscaling.pixels import self_ensemble
+from lmlt_arch.weights.input_range import InputRange
 
 
 class _Loader:
@@ -21,6 +23,7 @@ class _Loader:
 
     def __init__(self, loader: Any) -> None:
         self.loader, self.dataset, self.deep = loader, loader.dataset, False
+        self.white, self.scaling = FULL_RANGE, InputRange.read(loader.dataset.opt)
 
     def __len__(self) -> int:
         return len(self.loader)
@@ -28,16 +31,20 @@ class _Loader:
     def __iter__(self) -> Iterator[Any]:
         for sample in self.loader:
             self.deep = isinstance(sample, dict) and int(sample.get(DEPTH_KEY, 8)) > 8
+            self.white = int(sample.get(WHITE_KEY, FULL_RANGE)) if self.deep else FULL_RANGE
             yield sample
 
     def tensor2img(self, tensors: list[Tensor]) -> Pixels:
         """Every metric expects 0 to 255, so the further levels are fractions."""
+        tensors = [self.scaling.denormalize(tensor) for tensor in tensors]
         if not self.deep:
             return tensor2img(tensors)
-        return (tensor2img(tensors, out_type=np.float64) * 65535).round() / 257
+        return (tensor2img(tensors, out_type=np.float64) * self.white).round() / (self.white / 255)
 
     def imwrite(self, image: Pixels, path: str) -> None:
-        imwrite((image * 257).round().astype(np.uint16) if self.deep else image, path)
+        if self.deep:
+            image = (image * (self.white / 255)).round().astype(np.uint16)
+        imwrite(image, path)
 
 
 def _calculate_metric(images: dict[str, Pixels], section: dict[str, Any]) -> Any:
@@ -47,7 +54,7 @@ def _calculate_metric(images: dict[str, Pixels], section: dict[str, Any]) -> Any
 
 @contextmanager
 def at_their_depth(loader: Any) -> Iterator[Any]:
-    """Upstream rounds every result and truth to 8 bits."""
+    """Upstream rounds every result and truth to 8 bits, and never undoes a normalization."""
     watched = _Loader(loader)
     with patch.multiple(
         sr_model,

@@ -17,6 +17,7 @@ from torch.nn.parallel import DataParallel, DistributedDataParallel
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.engine.devices import PRECISIONS
 from lmlt_arch.engine.fast_path import FastPath
+from lmlt_arch.engine.geometry import mirror_to_multiple
 from lmlt_arch.engine.gpu.attention import TritonAttention
 from lmlt_arch.engine.modes import in_eval_mode
 from lmlt_arch.engine.training import ready_for_training
@@ -29,6 +30,7 @@ from lmlt_arch.plugin.run.objective import Compiled, Criteria, Losses, objective
 from lmlt_arch.plugin.run.scoring import at_their_depth, ensembled
 from lmlt_arch.plugin.samples import CLEAN_KEY
 from lmlt_arch.weights.checkpoints import read_file
+from lmlt_arch.weights.input_range import InputRange
 
 SAMPLES, SAMPLE_SIDE = 3, 256  # what TensorBoard is shown of each validation set
 
@@ -105,7 +107,11 @@ class TunedSRModel(SRModel, SafeModel):
     @torch.no_grad()
     def teacher_outputs(self, part: slice) -> dict[str, Tensor]:
         lq = (self._clean_lq if self.opt["train"]["teacher_input"] else self.lq)[part]
-        return {name: teacher(lq) for name, teacher in self._loss_teachers.items()}
+        scaling = InputRange.read(self.opt["training_record"])  # teachers work in 0 to 1
+        return {
+            name: scaling.normalize(teacher(scaling.denormalize(lq)))
+            for name, teacher in self._loss_teachers.items()
+        }
 
     def tuned_step_parts(self) -> list[slice]:
         size = self.opt["train"]["micro_batch_size"] or len(self.lq)
@@ -187,10 +193,20 @@ class TunedSRModel(SRModel, SafeModel):
     def test(self) -> None:
         with self._on_fast_path() as scored:
             if scored is None:
-                super().test()
+                self._test_padded()
                 return
             with in_eval_mode(scored), torch.no_grad():
                 self.output = scored(self.lq)
+
+    def _test_padded(self) -> None:
+        """Some networks take only sides that are a multiple of a number, as RRDBNet does at x2."""
+        lq, scale, multiple = self.lq, self.opt["scale"], self.opt["input_multiple"]
+        if multiple == 1:
+            return super().test()
+        self.lq = mirror_to_multiple(lq, multiple)
+        super().test()
+        height, width = lq.shape[-2:]
+        self.lq, self.output = lq, self.output[..., : height * scale, : width * scale]
 
     @property
     def scored_key(self) -> str:
@@ -216,7 +232,8 @@ class TunedSRModel(SRModel, SafeModel):
             super().nondist_validation(loader, current_iter, tb_logger, save_img)
             self.net_g = wrapped
         for index, sample in enumerate(self.samples if tb_logger else ()):
-            tb_logger.add_image(f"samples/{name}/{index}", sample, current_iter)
+            shown = loader.scaling.denormalize(sample).clamp(0, 1)
+            tb_logger.add_image(f"samples/{name}/{index}", shown, current_iter)
 
     def _log_scoring(self, name: str, scored: nn.Module | None) -> None:
         line = f"Scoring [{self.scored_key}] on {name}"
@@ -236,7 +253,7 @@ class TunedSRModel(SRModel, SafeModel):
             crops = [
                 image[:, top : top + SAMPLE_SIDE, left : left + SAMPLE_SIDE] for image in shown
             ]
-            self.samples.append(torch.cat(crops, dim=2).clamp(0, 1))
+            self.samples.append(torch.cat(crops, dim=2))
         return visuals
 
     def _update_best_metric_result(
@@ -258,8 +275,7 @@ class TunedSRModel(SRModel, SafeModel):
         except UserError:
             kept = {}
         sign = 1 if record["better"] == "higher" else -1
-        comparable = all(kept.get(key) == record[key] for key in ("dataset", "metric"))
-        if math.isnan(record["val"]) or (comparable and sign * kept["val"] > sign * record["val"]):
+        if math.isnan(record["val"]) or (kept and sign * kept["val"] > sign * record["val"]):
             return
         nets = [self.net_g, *([self.net_g_ema] if hasattr(self, "net_g_ema") else [])]
         weights = self.weights_of(nets, ["params", "params_ema"][: len(nets)])

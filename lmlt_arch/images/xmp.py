@@ -1,0 +1,78 @@
+"""The part of a file's XMP that still holds once its pixels have changed."""
+
+import io
+from collections.abc import Iterator
+from contextlib import suppress
+from xml.etree import ElementTree
+
+_RDF = "http://www.w3.org/1999/02/22-rdf-syntax-ns#"
+# Other namespaces hold previews, depth maps, crops and edits of the old pixels.
+_KEPT = {
+    "dc": "http://purl.org/dc/elements/1.1/",
+    "xmp": "http://ns.adobe.com/xap/1.0/",
+    "xmpRights": "http://ns.adobe.com/xap/1.0/rights/",
+    "photoshop": "http://ns.adobe.com/photoshop/1.0/",
+    "Iptc4xmpCore": "http://iptc.org/std/Iptc4xmpCore/1.0/xmlns/",
+    "Iptc4xmpExt": "http://iptc.org/std/Iptc4xmpExt/2008-02-29/",
+    "plus": "http://ns.useplus.org/ldf/xmp/1.0/",
+    "cc": "http://creativecommons.org/ns#",
+    "lr": "http://ns.adobe.com/lightroom/1.0/",
+    "GPano": "http://ns.google.com/photos/1.0/panorama/",
+}
+_OUTDATED = ("Thumbnails", "PageInfo", "DocumentAncestors", "ImageRegion", "TextLayers")
+for _prefix, _uri in (_KEPT | {"x": "adobe:ns:meta/"}).items():
+    ElementTree.register_namespace(_prefix, _uri)  # some viewers look for the usual prefixes
+
+
+def _properties(root: ElementTree.Element) -> Iterator[ElementTree.Element]:
+    """XMP may write a property as an attribute or as an element."""
+    for rdf in root.iter(f"{{{_RDF}}}RDF"):
+        for description in rdf:
+            for name, value in description.attrib.items():
+                if name.startswith("{") and not name.startswith(f"{{{_RDF}}}"):
+                    element = ElementTree.Element(name)
+                    element.text = value
+                    yield element
+            yield from description
+
+
+def _packet(properties: list[ElementTree.Element]) -> bytes:
+    root = ElementTree.Element("{adobe:ns:meta/}xmpmeta")
+    rdf = ElementTree.SubElement(root, f"{{{_RDF}}}RDF")
+    about = {f"{{{_RDF}}}about": ""}
+    ElementTree.SubElement(rdf, f"{{{_RDF}}}Description", about).extend(properties)
+    return ElementTree.tostring(root, "unicode").encode() if properties else b""
+
+
+def kept_xmp(packet: bytes) -> tuple[bytes, list[str]]:
+    """Rights, descriptions and panorama tags as a new packet, and what was dropped, in words."""
+    if not (packet := packet.strip(b"\0 \r\n")):
+        return b"", []
+    try:
+        parser = ElementTree.iterparse(io.BytesIO(packet), ["start-ns"])
+        prefixes = {uri: prefix for _, (prefix, uri) in parser}
+        properties = list(_properties(ElementTree.fromstring(packet)))
+    except (ElementTree.ParseError, LookupError, ValueError):
+        return b"", ["its XMP, which is corrupt"]
+    kept, dropped = [], set()
+    for element in properties:
+        uri, _, name = element.tag[1:].partition("}")
+        if uri in _KEPT.values() and name not in _OUTDATED:
+            kept.append(element)
+        else:
+            dropped.add(name if uri in _KEPT.values() else str(prefixes.get(uri, uri)))
+    return _packet(kept), [f"XMP's {', '.join(sorted(dropped))}"] if dropped else []
+
+
+def resized_xmp(packet: bytes, across: float, down: float, only_panorama: bool = False) -> bytes:
+    """A panorama's tags count pixels, so they grow with the image."""
+    kept = []
+    for element in _properties(ElementTree.fromstring(packet)) if packet else ():
+        is_panorama = element.tag.startswith(f"{{{_KEPT['GPano']}}}")
+        if is_panorama and element.tag.endswith("Pixels"):
+            factor = across if element.tag.endswith(("WidthPixels", "LeftPixels")) else down
+            with suppress(ValueError, OverflowError):
+                element.text = str(round(float(element.text or "") * factor))
+        if not only_panorama or (is_panorama and not element.tag.endswith("Date")):
+            kept.append(element)
+    return _packet(kept)

@@ -1,0 +1,39 @@
+"""All sets of a run must scale their images as the network is, or was, trained."""
+
+from typing import Any
+
+from lmlt_arch.common.errors import UserError
+from lmlt_arch.plugin.options.option_file import Options
+from lmlt_arch.plugin.options.schema import CHECKED_SETS
+from lmlt_arch.weights.input_range import InputRange
+
+
+def share_input_range(opt: Options, trained: InputRange) -> None:
+    """Gives the network's `mean`, `std` and stated white level to the sets that have none."""
+    for key, section in opt["datasets"].items():
+        own = InputRange.read(section)
+        if trained.normalizes and own.normalizes and not _normalize_alike(own, trained):
+            raise UserError(
+                f"datasets.{key}: the network takes images with mean {trained.mean} and std "
+                f"{trained.std}. Remove this set's own, and it gets those."
+            )
+        if section["type"] in CHECKED_SETS:
+            if trained.normalizes:
+                section |= {"mean": trained.mean, "std": trained.std}
+            if opt["is_train"]:
+                section["white_level"] = own.white_level or trained.white_level
+
+
+def _normalize_alike(first: InputRange, second: InputRange) -> bool:
+    return (first.mean, first.std) == (second.mean, second.std)
+
+
+def check_white_levels(opt: Options, datasets: dict[str, Any], trained: int | None) -> None:
+    """A set that is dimmer than the training set may be another sensor's, or just be dim."""
+    for key, dataset in datasets.items():
+        found, stated = getattr(dataset, "white_level", None), opt["datasets"][key]["white_level"]
+        if trained and found and not stated and found != trained:
+            raise UserError(
+                f"datasets.{key}.white_level: this key is required. Its values suggest "
+                f"{found}, and those of the training set {trained}."
+            )
