@@ -18,6 +18,7 @@ TILE, STEP = 480, 240
 ROUNDED = "Rounded from 16 to 8 bits"
 STRETCHED = "Stretched so that white, taken to be {}, fills the range"
 OVER_WHITE = "Laid over white, as parts were transparent"
+NO_PROFILE = "Stored with their values as they are, and without their colour profile"
 FIRST_ONLY = "Further frames, pages or bands are not used"
 
 
@@ -32,6 +33,7 @@ class Conversion:
     def apply(self, picture: Picture) -> tuple[Pixels, list[str]]:
         """The pixels to store, and what was done to them."""
         notes = [OVER_WHITE] if picture.transparent else []
+        notes += [NO_PROFILE] if picture.profile else []
         if picture.white > 255 and self.white_level < FULL_RANGE:
             notes.append(STRETCHED.format(self.white_level))
         stretched = Picture(at_white_level(picture.opaque(), self.white_level))

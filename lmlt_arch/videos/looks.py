@@ -18,7 +18,7 @@ _ORIENTATIONS = {
     **{(1, 0, 0, 1): 1, (-1, 0, 0, 1): 2, (-1, 0, 0, -1): 3, (1, 0, 0, -1): 4},
     **{(0, 1, 1, 0): 5, (0, 1, -1, 0): 6, (0, -1, -1, 0): 7, (0, -1, 1, 0): 8},
 }
-_PROGRESSIVE = 1  # among FFmpeg's field orders, where 0 is unknown and the others are interlaced
+_FIELD_ORDER = re.compile(r".*[( ](top|bottom) (coded )?first")  # on a summary's first line
 _CROP = re.compile(r"^ +frame cropping: (\d+)/(\d+)/(\d+)/(\d+)$", re.IGNORECASE | re.MULTILINE)
 # Side data that PyAV cannot write.
 _DROPPED = {
@@ -73,9 +73,7 @@ class Look:
 
 def _margins(stream: Any) -> tuple[int, ...]:
     """The left, right, top and bottom that the container crops, as a clean aperture does."""
-    about_each = re.split(r"^ +Stream #0:", summary_of(stream.container), flags=re.MULTILINE)
-    about = next(text for text in about_each if re.match(rf"{stream.index}\D", text))
-    found = _CROP.search(about)
+    found = _CROP.search(summary_of(stream))
     return tuple(map(int, found.groups())) if found else (0, 0, 0, 0)
 
 
@@ -89,15 +87,20 @@ def coding_of(frame: Any) -> tuple[int, int]:
     return matrix, frame.color_range or (FULL if name.startswith(("yuvj", "gray")) else LIMITED)
 
 
-def obstacle(frame: Any, field_order: int) -> str | None:
-    """Why the network would spoil this frame. `field_order` is what its container says."""
+def is_marked_interlaced(stream: Any) -> bool:
+    """A container may say so while the frames do not."""
+    return bool(_FIELD_ORDER.match(summary_of(stream)))
+
+
+def obstacle(frame: Any, marked_interlaced: bool) -> str | None:
+    """Why the network would spoil this frame."""
     dolby = _side_data(frame, "DOVI_METADATA") is not None
     hdr = "Dolby Vision" if dolby else HDR_TRANSFERS.get(frame.color_trc)
     if frame.color_trc == UNSPECIFIED and _side_data(frame, "MASTERING_DISPLAY_METADATA"):
         hdr = hdr or "by its mastering metadata"
     if hdr:
         return f"it is HDR ({hdr}), and the networks know only SDR. Export or tone-map it to SDR"
-    if frame.interlaced_frame or field_order > _PROGRESSIVE:
+    if frame.interlaced_frame or marked_interlaced:
         return "it is interlaced. Deinterlace it first, as with `ffmpeg -i IN -vf bwdif OUT`"
     return None
 

@@ -1,5 +1,6 @@
 """PyAV, or the way to install it. Take `av` from here."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -13,14 +14,16 @@ _LANCZOS, _FULL_CHROMA, _ACCURATE_ROUNDING = 0x200, 0x6000, 0x40000
 EXACT = _LANCZOS | _FULL_CHROMA | _ACCURATE_ROUNDING
 
 
-def summary_of(container: Any) -> str:
-    """FFmpeg's description of a file, for what PyAV has no attribute for. It comes as log lines."""
+def summary_of(stream: Any) -> str:
+    """FFmpeg's description of a stream, for what PyAV has no attribute for."""
     before = av.logging.get_level()
-    av.logging.set_level(av.logging.INFO)
+    av.logging.set_level(av.logging.INFO)  # the description comes as log lines
     try:
-        return container.dumps_format()
+        whole = stream.container.dumps_format()
     finally:
         av.logging.set_level(before)
+    about_each = re.split(r"^ +Stream #0:", whole, flags=re.MULTILINE)[1:]
+    return next(text for text in about_each if re.match(rf"{stream.index}\D", text))
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from typing import Any
 
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.images.pictures import Pixels, upright
-from lmlt_arch.videos.looks import Look, coding_of, obstacle
+from lmlt_arch.videos.looks import Look, coding_of, is_marked_interlaced, obstacle
 from lmlt_arch.videos.pyav import EXACT, av, failing_as
 
 _COPIED = ("audio", "subtitle")
@@ -43,7 +43,7 @@ class Video:
             self.stream: Any = next(filter(_is_film, self.container.streams), None)
             if self.stream is None or self.stream.codec_context is None:
                 raise ValueError("it holds no video that FFmpeg can decode")
-            self.field_order = self.stream.codec_context.field_order
+            self.marked_interlaced = is_marked_interlaced(self.stream)
             with closing(_open(path)) as again:
                 first = next(self._decoded(again.demux(again.streams[self.stream.index])), None)
             if first is None:
@@ -119,7 +119,7 @@ class Video:
             except av.InvalidDataError:
                 frames, damaged = [], damaged + 1
             for frame in frames:
-                if reason := obstacle(frame, self.field_order):
+                if reason := obstacle(frame, self.marked_interlaced):
                     raise UserError(f"Cannot enlarge {self.path}: {reason}.")
                 damaged += frame.is_corrupt
                 yield frame

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 import sys
+import unicodedata
 from pathlib import Path
 
 from lmlt_arch.analysis.report.rows import HEADS, PAPER, Row, Scores, data_sets, metrics
@@ -17,7 +18,7 @@ _FORM = (
     "as Set5 PSNR or Set5 PSNR/SSIM."
 )
 _NUMBER = re.compile(r"-?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})?|-?inf|nan")
-_EMPTY = ("", "-", "\N{EN DASH}", "\N{EM DASH}")
+_EMPTY = ("", "-", "n/a", "N/A", "\N{EN DASH}", "\N{EM DASH}")
 
 Column = tuple[str, list[str], bool]  # a data set, its metrics, and whether these are spreads
 Line = tuple[int, list[str]]  # its number in the file, and its cells
@@ -44,7 +45,7 @@ def read_papers(path: Path, measured: list[Row]) -> list[Row]:
 
 
 def _key(head: str) -> str:
-    return " ".join(head.lower().split())
+    return " ".join(unicodedata.normalize("NFKC", head).lower().split())
 
 
 def _table(text: str) -> tuple[str, list[str], list[Line]]:

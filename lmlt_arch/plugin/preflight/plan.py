@@ -196,7 +196,6 @@ def _record_experiment(plan: Plan, network: nn.Module, input_range: InputRange) 
     )
     if plan.resume and "best" in plan.resume.own:
         plan.resume.own["best"] = continuity.comparable_scores(plan.resume.own["best"], opt)
-    opt["state_record"] = {"settings": continuity.settings, "history": continuity.history}
     opt["training_record"] = input_range.as_record() | {
         "experiment": continuity.experiment,
         "total_iter": planned_iterations(opt["train"]),

@@ -38,6 +38,7 @@ class SafeModel(BaseModel):
     saved_iter = 0  # of the newest training state
     weights_key = "params"  # where in its file `net_g` came from
     took_our_step = False
+    experiment_record: dict[str, Any] = {}  # the settings that each state is saved with
 
     @functools.cached_property
     def writes(self) -> bool:
@@ -180,7 +181,7 @@ class SafeModel(BaseModel):
             "format": FORMAT,
             "seed": self.opt["manual_seed"],
             "origin": self.opt["resume_origin"],
-            **self.opt["state_record"],
+            **self.experiment_record,
             "optimizer": type(self.optimizers[0]).__name__,
             "best": getattr(self, "best_metric_results", {}),
         }

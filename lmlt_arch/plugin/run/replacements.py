@@ -163,6 +163,11 @@ class Run:
     def build_model(self, opt: Options) -> SafeModel:
         """Upstream's models ignore `fft_opt`, save unsafely and train on through a NaN."""
         self.model = assemble(opt)
+        if continuity := self.plan.continuity:
+            self.model.experiment_record = {
+                "settings": continuity.settings,
+                "history": continuity.history,
+            }
         logger = get_root_logger()
         logger.info(f"Model [{type(self.model).__name__}] is created.")
         logger.info(self.plan.statement)
