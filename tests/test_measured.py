@@ -26,7 +26,7 @@ from test_scientific import micrograph, read
 
 import lmlt_arch
 from lmlt_arch.data.bicubic import downscale
-from lmlt_arch.plugin import dataset
+from lmlt_arch.plugin import stored_set
 from lmlt_arch.upscaling import measured
 
 
@@ -115,7 +115,7 @@ def sets(basicsr, **whites):
 
 def test_one_bright_image_outside_the_sample_sets_the_white_level(basicsr, monkeypatch):
     sets(basicsr, mixed=[1000, 16000, 1000])
-    monkeypatch.setattr(dataset, "TRAINING_TRIAL", 1)
+    monkeypatch.setattr(stored_set, "TRAINING_TRIAL", 1)
     basicsr("train", "-opt", train_file(Path("mixed"), steps=1))
     assert saved()["training"]["white_level"] == 16383
 

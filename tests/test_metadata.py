@@ -201,6 +201,11 @@ def test_a_geotiff_covers_the_same_ground(from_centres, as_matrix, upscale):
     assert not read_tags(Path("bare.tif")).geo
 
 
+def test_corrupt_georeferencing_is_named_and_costs_no_image(upscale):
+    tifffile.imwrite("in.tif", RED, extratags=[(33922, "d", 4, [1, 2, 3, 4])])
+    assert "dropped its tag ModelTiepointTag" in upscale("in.tif", "-o", "out.tif")
+
+
 def test_a_lossless_webp_stays_lossless(reference, upscale):
     source = reference / "inputs" / "lossless.webp"
     upscale(source, "-o", "exact.png")

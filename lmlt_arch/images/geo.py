@@ -32,3 +32,11 @@ def resized_geo(tags: GeoTags, across: float, down: float) -> GeoTags:
         matrix[:, 3] -= matrix[:, :2] @ shift
         resized[_TRANSFORMATION] = matrix.ravel().tolist()
     return resized
+
+
+def is_well_formed(tags: GeoTags) -> bool:
+    try:
+        resized_geo(tags, 1, 1)
+    except (ValueError, TypeError, IndexError):
+        return False
+    return all(isinstance(value, str) == (GEO_TAGS[tag] == "s") for tag, value in tags.items())

@@ -5,9 +5,9 @@ from typing import Any
 from basicsr.data.single_image_dataset import SingleImageDataset
 
 from lmlt_arch.common.errors import UserError
-from lmlt_arch.plugin.dataset import StoredSet
 from lmlt_arch.plugin.options.option_file import Options
 from lmlt_arch.plugin.samples import in_channels
+from lmlt_arch.plugin.stored_set import StoredSet
 
 
 class CheckedInputs(StoredSet, SingleImageDataset):

@@ -12,7 +12,7 @@ from tifffile import EXTRASAMPLE, PHOTOMETRIC, SAMPLEFORMAT
 from lmlt_arch.images.colour import profile_of_exif, sdr_profile
 from lmlt_arch.images.decoders import Decoder, Header
 from lmlt_arch.images.decoders.everyday import UNSUPPORTED_VALUES, from_pil
-from lmlt_arch.images.geo import GEO_TAGS
+from lmlt_arch.images.geo import GEO_TAGS, is_well_formed
 from lmlt_arch.images.pictures import SIDEWAYS, Picture, at_full_range, upright, with_straight_alpha
 from lmlt_arch.images.tags import CENTIMETRE, DESCRIPTIVE, NO_UNIT, Resolution, Tags, resolution_in
 
@@ -101,8 +101,9 @@ class Tiff(Decoder):
 
     def tags(self) -> Tags:
         first, tags = self.pages[0], self._descriptive_tags()
-        is_upright = _orientation(first) == 1  # else the coordinates are of other axes
-        geo = {tag.code: tag.value for tag in first.tags if tag.code in GEO_TAGS and is_upright}
+        geo = {tag.code: tag.value for tag in first.tags if tag.code in GEO_TAGS}
+        if _orientation(first) != 1 or not is_well_formed(geo):  # a turn changes the axes
+            geo = {}
         known = _KNOWN_TAGS | geo.keys()
         dropped = [f"its tag {tag.name}" for tag in first.tags if tag.code not in known]
         if self.previews:

@@ -17,9 +17,10 @@ from lmlt_arch.images.pictures import Pixels, as_rgb
 from lmlt_arch.plugin.damage.settings import checked
 from lmlt_arch.plugin.damage.steps import Damaged
 from lmlt_arch.plugin.damage.variety import varied
-from lmlt_arch.plugin.dataset import StoredSet, augmented
+from lmlt_arch.plugin.dataset import augmented
 from lmlt_arch.plugin.options.option_file import Options
 from lmlt_arch.plugin.samples import CLEAN_KEY, in_channels
+from lmlt_arch.plugin.stored_set import StoredSet
 
 
 class DamagedPhotos(StoredSet, Dataset[Any]):

@@ -10,12 +10,13 @@ from basicsr.data.single_image_dataset import SingleImageDataset
 from basicsr.utils.registry import DATASET_REGISTRY
 
 from lmlt_arch.common.errors import UserError, blamed_on, naming
-from lmlt_arch.plugin.dataset import CheckedPairs, StoredSet
+from lmlt_arch.plugin.dataset import CheckedPairs
 from lmlt_arch.plugin.inputs_dataset import CheckedInputs
 from lmlt_arch.plugin.options.option_file import Options
 from lmlt_arch.plugin.options.schema import CHECKED_SETS, DAMAGED_SET, check_patch_size
 from lmlt_arch.plugin.preflight.check_realesrgan import REALESRGAN_SETS, build_realesrgan_set
 from lmlt_arch.plugin.registration import DamagedPhotoDataset, look_up
+from lmlt_arch.plugin.stored_set import StoredSet
 from lmlt_arch.recipes.table import PREPARE_DIV2K
 
 _ROOTS = ("dataroot_gt", "dataroot_lq")

@@ -1,11 +1,30 @@
 """All sets of a run must scale their images as the network is, or was, trained."""
 
+from dataclasses import replace
 from typing import Any
 
 from lmlt_arch.common.errors import UserError
+from lmlt_arch.images.depth import FULL_RANGE
 from lmlt_arch.plugin.options.option_file import Options
 from lmlt_arch.plugin.options.schema import CHECKED_SETS
+from lmlt_arch.plugin.preflight.resume import Resume
+from lmlt_arch.plugin.run_records import training_record
+from lmlt_arch.weights.checkpoints import Checkpoint
 from lmlt_arch.weights.input_range import InputRange
+
+
+def known_input_range(
+    opt: Options, checkpoint: Checkpoint | None, resume: Resume | None
+) -> InputRange:
+    """How the network takes its images, as far as that is known before they are read."""
+    recorded = InputRange.read(training_record(checkpoint) if checkpoint else {})
+    if not opt["is_train"]:
+        return recorded
+    stated = InputRange.read(opt["datasets"]["train"])
+    if resume and not stated.white_level:
+        is_older = "settings" not in resume.own  # such a run took 65,535 for white
+        return replace(stated, white_level=FULL_RANGE if is_older else recorded.white_level)
+    return stated
 
 
 def share_input_range(opt: Options, trained: InputRange) -> None:

@@ -33,11 +33,12 @@ _INCIDENTAL = re.compile(
     | train\.(compile|kernel|micro_batch_size)
     | val\.(val_freq|save_img|suffix|pbar|precision|metrics\..*\.better)
     | datasets\.train\.name
-    | datasets\.\w+\.(batch_size.*|num_.*|pin_memory|prefetch_mode|persistent_workers|use_shuffle
+    | datasets\.[^.]+\.(batch_size|batch_size_per_gpu|num_worker_per_gpu|pin_memory|prefetch_mode
+        |num_prefetch_queue|persistent_workers|use_shuffle
         |io_backend\..*|dataset_enlarge_ratio|allow_mismatched_pairs)""",
     re.VERBOSE,
 )
-_LOCATION = re.compile(r"(datasets\.\w+)\.(dataroot_..|meta_info_file|filename_tmpl)")
+_LOCATION = re.compile(r"(datasets\.[^.]+)\.(dataroot_..|meta_info_file|filename_tmpl)")
 _VALIDATION = re.compile(r"val\..*|datasets\.(?!train\.).*")
 
 

@@ -16,7 +16,6 @@ from torch import nn
 from lmlt_arch.common.errors import UserError, naming
 from lmlt_arch.common.locks import refuse_if_held
 from lmlt_arch.engine.geometry import Geometry
-from lmlt_arch.images.depth import FULL_RANGE
 from lmlt_arch.plugin.options import components
 from lmlt_arch.plugin.options.completion import complete
 from lmlt_arch.plugin.options.option_file import Options, forced_keys, read_option_file
@@ -24,7 +23,11 @@ from lmlt_arch.plugin.options.schema import validated
 from lmlt_arch.plugin.preflight import experiment, launch
 from lmlt_arch.plugin.preflight.check_batch import check_batch, divide_batch, statement
 from lmlt_arch.plugin.preflight.check_data import build_datasets, missing_data
-from lmlt_arch.plugin.preflight.check_input_range import check_white_levels, share_input_range
+from lmlt_arch.plugin.preflight.check_input_range import (
+    check_white_levels,
+    known_input_range,
+    share_input_range,
+)
 from lmlt_arch.plugin.preflight.check_losses import check_losses
 from lmlt_arch.plugin.preflight.check_network import check_geometry, check_weights, find_weights
 from lmlt_arch.plugin.preflight.continuity import Continuity, continue_from
@@ -33,7 +36,7 @@ from lmlt_arch.plugin.preflight.own_run import as_test, drop_fallback, is_for_tr
 from lmlt_arch.plugin.preflight.request import Request
 from lmlt_arch.plugin.preflight.resume import Resume, find_resume, numbered_states
 from lmlt_arch.plugin.registration import look_up
-from lmlt_arch.plugin.run_records import planned_iterations, training_record
+from lmlt_arch.plugin.run_records import planned_iterations
 from lmlt_arch.weights.checkpoints import Checkpoint
 from lmlt_arch.weights.input_range import InputRange
 
@@ -155,7 +158,7 @@ def _check(plan: Plan, network: nn.Module, runs: bool) -> None:
         raise UserError("\n".join(missing))
     if opt["path"]["pretrain_network_g"]:
         plan.checkpoint = check_weights(network, opt, notes)
-    trained = _input_range(plan)
+    trained = known_input_range(opt, plan.checkpoint, plan.resume)
     if plan.geometry:
         trained.check_channels(plan.geometry.channels)
     share_input_range(opt, trained)
@@ -167,18 +170,6 @@ def _check(plan: Plan, network: nn.Module, runs: bool) -> None:
     check_white_levels(opt, plan.datasets, trained.white_level)
     if runs and not plan.continues_at_home:
         _check_nothing_needed_is_archived(plan)
-
-
-def _input_range(plan: Plan) -> InputRange:
-    """How the network takes its images, as far as that is known before they are read."""
-    recorded = InputRange.read(training_record(plan.checkpoint) if plan.checkpoint else {})
-    if not plan.opt["is_train"]:
-        return recorded
-    stated = InputRange.read(plan.opt["datasets"]["train"])
-    if plan.resume and not stated.white_level:  # older runs took 65,535 for white
-        is_older = "settings" not in plan.resume.own
-        return replace(stated, white_level=FULL_RANGE if is_older else recorded.white_level)
-    return stated
 
 
 def _record_experiment(plan: Plan, network: nn.Module, input_range: InputRange) -> None:

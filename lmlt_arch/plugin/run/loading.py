@@ -12,10 +12,10 @@ from basicsr.data import build_dataloader
 
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.common.signals import handling
-from lmlt_arch.plugin.dataset import StoredSet
 from lmlt_arch.plugin.preflight.plan import Plan
 from lmlt_arch.plugin.run.batches import Upload, gather
 from lmlt_arch.plugin.run.sampling import Seeded, StepSampler, start_worker
+from lmlt_arch.plugin.stored_set import StoredSet
 
 
 def sampler_for(plan: Plan, steps: range) -> StepSampler:
