@@ -200,6 +200,15 @@ def test_mean_and_std_are_undone_wherever_the_weights_go(data, basicsr):
     assert "takes images with mean" in basicsr.refuses("check", "-opt", file, *other)
 
 
+def test_an_older_runs_scores_of_normalized_images_do_not_count(data, basicsr):
+    basicsr("train", "-opt", train_file(data, datasets__train__mean=[0.5]))
+    stop_halfway()
+    state = torch.load(STATES / "4.state")
+    del state["lmlt_arch"]["settings"]
+    torch.save(state, STATES / "4.state")
+    assert "starts anew" in basicsr(*RESUME)
+
+
 def test_only_a_whole_benchmark_and_a_finished_run_stand_beside_the_paper(data, basicsr):
     Path("five.txt").write_text("".join(f"{index}.png\n" for index in range(5)))
     Path("one.txt").write_text("0.png")

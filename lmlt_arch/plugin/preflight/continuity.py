@@ -13,7 +13,7 @@ from lmlt_arch.plugin.preflight.resume import Resume
 from lmlt_arch.plugin.run_records import copied_options
 from lmlt_arch.weights.checkpoints import read_checkpoint
 
-_SEED = "manual_seed"
+_SEED, _SCORING = "manual_seed", "the way of scoring"
 _MAY_CHANGE = re.compile(
     rf"train\.(total_iter|warmup_iter|scheduler\..*|optim_\w+\.lr|precision)|{CODE}"
 )
@@ -36,7 +36,7 @@ class Continuity:
         section = ((opt["val"] or {}).get("metrics") or {}).get(metric)
         if not (keys and section and best.get("better") == section["better"]):
             return False
-        prefixes = (f"datasets.{keys[0]}.", f"val.metrics.{metric}.", "val.self_ensemble")
+        prefixes = (f"datasets.{keys[0]}.", f"val.metrics.{metric}.", "val.self_ensemble", _SCORING)
         return not any(key.startswith(prefixes) for key in self.changed)
 
     def comparable_scores(self, best: dict[str, Any], opt: Options) -> dict[str, Any]:
@@ -75,6 +75,8 @@ def continue_from(resume: Resume, now: Settings, opt: Options, notes: list[str])
         history.append([resume.state["iter"], experiment.identity(before) if recorded else None])
     if edits:
         notes.append(f"From here on, this is a new experiment. {' '.join(lines.values())}")
+    if "settings" not in resume.own and any(key.endswith((".mean", ".std")) for key in before):
+        changed.append(_SCORING)  # such a run scored its images while they were normalized
     return Continuity(now, history, changed)
 
 
