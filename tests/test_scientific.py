@@ -45,8 +45,8 @@ def read(path):
     return cv2.imread(str(path), cv2.IMREAD_UNCHANGED)
 
 
-def psnr(a, b):
-    return 10 * np.log10(4095**2 / np.square((a.astype(float) - b)[2:-2, 2:-2]).mean())
+def psnr(a, b, white=4095):
+    return 10 * np.log10(white**2 / np.square((a.astype(float) - b)[2:-2, 2:-2]).mean())
 
 
 @pytest.fixture
@@ -130,7 +130,9 @@ def test_16_bit_pairs_are_scored_and_saved_at_their_depth(basicsr):
     basicsr("test", "-opt", file)
     written = read("results/run/visualization/Held/ax2_run.png")
     assert written.dtype == np.uint16 and len(np.unique(written)) > 1000
-    assert scores_of()["scores"]["Held"]["psnr"] == pytest.approx(psnr(written, truth[..., None]))
+    assert scores_of()["scores"]["Held"]["psnr"] == pytest.approx(
+        psnr(written, truth[..., None], 65535)
+    )
 
     alone = "datasets:test_1={name: Held, type: SingleImageDataset, dataroot_lq: set/LR_bicubic/X2}"
     basicsr("test", "-opt", file, "--force_yml", alone, "val:metrics=~")
