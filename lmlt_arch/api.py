@@ -75,8 +75,8 @@ def upscale(
     and then the best device is used, or what `load` returned.
 
     A uint16 result is corrected so that its reduction is the input again. With `white_level`, or
-    weights that were trained on 16 bits, the network gets the values over that level instead, and
-    its result stands.
+    weights that were trained on 16 bits, the network gets the values divided by that level
+    instead, and its result is not corrected.
     """
     model = weights if isinstance(weights, nn.Module) else load(weights, device="auto")
     return upscale_value(model, image, ensemble, max_pixels, white_level)

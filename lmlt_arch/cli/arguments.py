@@ -16,7 +16,7 @@ def positive(text: str) -> int:
 
 def white_level(text: str) -> int:
     if positive(text) > 65_535:
-        raise ArgumentTypeError(f"{text} is more than 16 bits hold")
+        raise ArgumentTypeError(f"{text} is above 65535, the highest 16-bit value")
     return int(text)
 
 

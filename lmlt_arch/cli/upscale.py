@@ -75,7 +75,7 @@ def configure(parser: ArgumentParser) -> None:
         "--white-level",
         type=white_level,
         metavar="N",
-        help="for 16 bits: give the network the values over N, and leave its result uncorrected",
+        help="for 16 bits: divide by N for the network, and leave its result uncorrected",
     )
     add_max_pixels(parser, MAX_PIXELS)
     add_device(parser)

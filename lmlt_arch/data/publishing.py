@@ -12,7 +12,7 @@ import lmdb
 from tqdm import tqdm
 
 from lmlt_arch.common.errors import UserError, first_line
-from lmlt_arch.common.files import some, staging
+from lmlt_arch.common.files import refuse_existing, some, staging
 from lmlt_arch.common.pipeline import ahead, background
 from lmlt_arch.data.layout import SCALES, inputs_place, truth_place
 from lmlt_arch.data.stores import Entry, FolderStore, LmdbStore
@@ -46,8 +46,7 @@ def check_parts(sources: list[Path], outputs: list[Path], force: bool) -> None:
     for output in outputs:
         if any(real(source).is_relative_to(real(output)) for source in sources):
             raise UserError(f"{output} holds a source and would be replaced. Use another --out.")
-    if not force and (taken := [str(output) for output in outputs if output.exists()]):
-        raise UserError(f"Already there: {some(taken)}. Pass --force to replace, or another --out.")
+    refuse_existing(outputs, force, ", or name another --out")
 
 
 def check_no_stale_inputs(out: Path, places: list[str], as_lmdb: bool) -> None:

@@ -82,7 +82,9 @@ def _attempt(url: str, part: Path, copies: int, is_intact: Check) -> bool:
         if stated and int(stated[1]) != have:
             raise _TryAgain("the server sends another range than it was asked for.")
         if have and response.status_code != 206:
-            is_all = _start_again(response, part, copies, is_intact)
+            if (length := _start_again(response, part, copies, is_intact)) is None:
+                return True
+            is_all = length == have
         else:
             _append(response, part, copies)
             is_all = bool(stated and _size(part) >= int(stated[2]))
@@ -105,10 +107,12 @@ def _append(response: requests.Response, part: Path, copies: int) -> None:
             bar.update(file.write(chunk))
 
 
-def _start_again(response: requests.Response, part: Path, copies: int, is_intact: Check) -> bool:
+def _start_again(
+    response: requests.Response, part: Path, copies: int, is_intact: Check
+) -> int | None:
     """A reply that ignores the range may be the file, or an error. So it is kept apart at first.
 
-    Returns whether it ended just where the part does.
+    Returns its length, or None if it was the intact file.
     """
     reply, have = part.with_name(f"{part.name}.again"), _size(part)
     reply.write_bytes(b"")
@@ -116,8 +120,8 @@ def _start_again(response: requests.Response, part: Path, copies: int, is_intact
         _append(response, reply, copies)
         if is_intact(reply):
             reply.replace(part)
-            return True
-        return _size(reply) == have
+            return None
+        return _size(reply)
     finally:
         if _size(reply) > have and _start_of(reply, have) == _start_of(part, have):
             reply.replace(part)

@@ -13,7 +13,7 @@ from lmlt_arch.images.exif import Entries, exif_bytes, writable
 from lmlt_arch.images.formats import Format
 from lmlt_arch.images.geo import GeoTags, resized_geo
 from lmlt_arch.images.pictures import SIDEWAYS
-from lmlt_arch.images.xmp import kept_xmp, resized_xmp
+from lmlt_arch.images.xmp import kept_xmp, panorama_xmp, resized_xmp
 
 NO_UNIT, INCH, CENTIMETRE = 1, 2, 3  # as ResolutionUnit has them
 UNITS_PER_INCH = {INCH: 1.0, CENTIMETRE: 2.54}
@@ -99,7 +99,7 @@ class Tags:
 
     def stripped(self) -> "Tags":
         """Only what tells a viewer to show the image as a panorama."""
-        return Tags(xmp=resized_xmp(self.xmp, 1, 1, only_panorama=True))
+        return Tags(xmp=panorama_xmp(self.xmp))
 
     def held_by(self, format_: Format) -> "Tags":
         """What that format can hold. The rest is added to `dropped`."""

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import Any
 from xml.etree import ElementTree
 
 _RDF = "http://www.w3.org/1999/02/22-rdf-syntax-ns#"
@@ -49,9 +50,9 @@ def kept_xmp(packet: bytes) -> tuple[bytes, list[str]]:
     if not (packet := packet.strip(b"\0 \r\n")):
         return b"", []
     try:
-        parser = ElementTree.iterparse(io.BytesIO(packet), ["start-ns"])
+        parser: Any = ElementTree.iterparse(io.BytesIO(packet), ["start-ns"])
         prefixes = {uri: prefix for _, (prefix, uri) in parser}
-        properties = list(_properties(ElementTree.fromstring(packet)))
+        properties = list(_properties(parser.root))
     except (ElementTree.ParseError, LookupError, ValueError):
         return b"", ["its XMP, which is corrupt"]
     kept, dropped = [], set()
@@ -64,15 +65,26 @@ def kept_xmp(packet: bytes) -> tuple[bytes, list[str]]:
     return _packet(kept), [f"XMP's {', '.join(sorted(dropped))}"] if dropped else []
 
 
-def resized_xmp(packet: bytes, across: float, down: float, only_panorama: bool = False) -> bytes:
+def _parsed(packet: bytes) -> list[ElementTree.Element]:
+    return list(_properties(ElementTree.fromstring(packet))) if packet else []
+
+
+def _is_of_panorama(element: ElementTree.Element) -> bool:
+    return element.tag.startswith(f"{{{_KEPT['GPano']}}}")
+
+
+def panorama_xmp(packet: bytes) -> bytes:
+    """Only the panorama's tags, without their dates."""
+    panorama = filter(_is_of_panorama, _parsed(packet))
+    return _packet([element for element in panorama if not element.tag.endswith("Date")])
+
+
+def resized_xmp(packet: bytes, across: float, down: float) -> bytes:
     """A panorama's tags count pixels, so they grow with the image."""
-    kept = []
-    for element in _properties(ElementTree.fromstring(packet)) if packet else ():
-        is_panorama = element.tag.startswith(f"{{{_KEPT['GPano']}}}")
-        if is_panorama and element.tag.endswith("Pixels"):
+    properties = _parsed(packet)
+    for element in filter(_is_of_panorama, properties):
+        if element.tag.endswith("Pixels"):
             factor = across if element.tag.endswith(("WidthPixels", "LeftPixels")) else down
             with suppress(ValueError, OverflowError):
                 element.text = str(round(float(element.text or "") * factor))
-        if not only_panorama or (is_panorama and not element.tag.endswith("Date")):
-            kept.append(element)
-    return _packet(kept)
+    return _packet(properties)

@@ -23,7 +23,7 @@ from lmlt_arch.plugin.preflight.own_run import (
     models_folder,
     use_own_weights,
 )
-from lmlt_arch.plugin.run_records import latest_weights, training_record
+from lmlt_arch.plugin.run_records import latest_weights, normalization_in, training_record
 from lmlt_arch.weights.checkpoints import Checkpoint, Fit
 from lmlt_arch.weights.input_range import InputRange
 from lmlt_arch.weights.loading import names_a_family
@@ -93,7 +93,7 @@ def from_option_file(
             network.load_state_dict(Fit.of(network, checkpoint.state).matching)
             training = training_record(checkpoint)
         if not InputRange.read(training).normalizes:
-            training |= _normalization_in(written)
+            training |= normalization_in(written)
         InputRange.read(training).attach(any_size(network, geometry))
         if trained and weights is None:
             print(f"{file} takes {opt['path']['pretrain_network_g']}.", file=sys.stderr)
@@ -101,14 +101,6 @@ def from_option_file(
         print(f"Warning: {note}", file=sys.stderr)
     record = None if names_a_family(section) else section
     return opt["name"], network, record, training
-
-
-def _normalization_in(written: Options) -> Options:
-    """That of the training set, or else of the first set."""
-    sets = written.get("datasets")
-    sections = [sets.get("train"), *sets.values()] if isinstance(sets, dict) else []
-    section = next((each for each in sections if isinstance(each, dict)), {})
-    return {key: section[key] for key in ("mean", "std") if section.get(key)}
 
 
 def _choose_weights(opt: Options, named: Path | None, forced: set[str], notes: list[str]) -> None:

@@ -41,13 +41,20 @@ def planned_iterations(train: Options) -> int:
     return int(max(train["total_iter"], sum(train["scheduler"].get("periods", ()))))
 
 
+def normalization_in(written: Options) -> Options:
+    """The `mean` and `std` of an unvalidated file's training set, or else of its first set."""
+    sets = written.get("datasets")
+    sections = [sets.get("train"), *sets.values()] if isinstance(sets, dict) else []
+    section = next((each for each in sections if isinstance(each, dict)), {})
+    return {key: section[key] for key in ("mean", "std") if section.get(key)}
+
+
 def training_record(checkpoint: Checkpoint) -> dict[str, Any]:
     """The checkpoint's `training` entry. An older one is completed from its run's option file."""
     record: dict[str, Any] = {}
     if "total_iter" not in checkpoint.training and (options := copied_options(checkpoint.path)):
+        record = normalization_in(options)
         with suppress(KeyError, TypeError, ValueError, AttributeError):  # it is not validated
-            section = options["datasets"]["train"]
-            record |= {key: section[key] for key in ("mean", "std") if section.get(key)}
             record["total_iter"] = planned_iterations(options["train"])
             record["iter"] = int(checkpoint.path.stem.rpartition("_")[2])
     return record | checkpoint.training

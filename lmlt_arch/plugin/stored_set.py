@@ -23,7 +23,7 @@ HASHED_ENTRIES = 16
 
 
 class StoredSet:
-    """`notes` tells what was left out or changed."""
+    """The base of our data sets. Its `notes` tell what was left out or changed."""
 
     as_integers = False  # whether a sample holds its pixels as stored: (H, W, C), 8 or 16 bits
     with_clean = False  # whether a damaged sample also holds the standard bicubic input
@@ -73,7 +73,6 @@ class StoredSet:
         """Decodes a sample, and all images only if those may be brighter than it."""
         stated, brightest = self.opt["white_level"], self._brightest(self.paths[::every])
         if brightest is None:
-            self.white_level = None
             return
         if every > 1 and not stated and white_level_for(brightest) < FULL_RANGE:
             brightest = self._brightest(self.paths) or brightest

@@ -22,7 +22,7 @@ BAND, MARGIN = 128, 2 * SMOOTH_ROUNDS + 2  # in input rows. Each round reaches t
 def upscale_measured(
     upscale: Callable[[Pixels], Pixels], pixels: Pixels, white_level: int | None
 ) -> Pixels:
-    """With a `white_level`, the network gets the values over that, and its result stands."""
+    """With a `white_level`, the values are only divided by it, and the result is not corrected."""
     colour = fill_transparent(pixels)
     darkest, brightest = int(colour.min()), int(colour.max())
     if white_level is None:

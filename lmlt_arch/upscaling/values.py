@@ -11,7 +11,8 @@ from PIL import Image
 from torch import Tensor, nn
 
 from lmlt_arch.common.errors import UserError
-from lmlt_arch.images.decoders.everyday import from_pil
+from lmlt_arch.images.decoders import Header
+from lmlt_arch.images.decoders.everyday import from_pil, profile_of
 from lmlt_arch.images.depth import FULL_RANGE
 from lmlt_arch.images.pictures import Picture, Pixels
 from lmlt_arch.images.reading import check_size, read_header, read_picture
@@ -39,10 +40,10 @@ def upscale_value(
         return (torch.stack(planes) if image.ndim == 4 else planes[0].contiguous()).to(image)
     if isinstance(image, Image.Image):
         check_size(image.width, image.height, max_pixels, "The image")
-        picture, measured = from_pil(image), True
+        picture, measured = from_pil(image, profile_of(image)), True
     elif isinstance(image, str | os.PathLike):
-        picture = _read_for_pillow(Path(image), max_pixels)
-        measured = read_header(Path(image)).measured
+        header = read_header(Path(image))
+        picture, measured = _read_for_pillow(Path(image), header, max_pixels), header.measured
     else:
         kind = type(image).__name__
         raise UserError(f"Expected a path, a PIL image, a NumPy array or a tensor, not a {kind}.")
@@ -70,9 +71,9 @@ def _as_arrays(images: Tensor) -> Pixels:
     return (batch.float() if batch.is_floating_point() else batch).numpy()
 
 
-def _read_for_pillow(path: Path, max_pixels: int) -> Picture:
+def _read_for_pillow(path: Path, header: Header, max_pixels: int) -> Picture:
     picture, lost = read_picture(path, max_pixels=max_pixels), []
-    if read_header(path).more_than_a_picture:
+    if header.more_than_a_picture:
         lost.append("only its first picture")
     if picture.white > 255 and picture.pixels.shape[2] > 1:
         picture = picture.in_8_bits()

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from lmlt_arch.common.errors import UserError, first_line, nearest
 from lmlt_arch.common.files import some
 from lmlt_arch.families.family import VARIANT_KEY, StateDict
-from lmlt_arch.weights.limits import check_size
+from lmlt_arch.weights.limits import check_limits
 
 KEYS = ("params_ema", "params", "state_dict")  # in order of preference
 NETWORK_KEY, TRAINING_KEY = "network_g", "training"  # data that our checkpoints keep beside them
@@ -95,7 +95,7 @@ def read_checkpoint(path: Path, key: str | None = None) -> Checkpoint:
     if not state:
         raise UserError(f"{path} holds no weights, bare or under {' or '.join(KEYS)}.")
     # A small file can hold huge tensors, whose elements share their memory.
-    check_size(path, sum(tensor.numel() for tensor in state.values()), len(state))
+    check_limits(path, sum(tensor.numel() for tensor in state.values()), len(state))
     if not all(tensor.isfinite().all() for tensor in state.values()):
         raise UserError(f"{path} holds weights that are not finite.")
     recorded = network_g if isinstance(network_g.get("type"), str) else None

@@ -27,7 +27,7 @@ class InputRange:
         mean, std, white = (source.get(key) for key in ("mean", "std", "white_level"))
         is_level = white is None or (isinstance(white, int) and 0 < white <= FULL_RANGE)
         if not (_are_above(mean, -math.inf) and _are_above(std, 0) and is_level):
-            raise UserError(f"These cannot scale an image: mean {mean}, std {std}, white {white}.")
+            raise UserError(f"mean {mean}, std {std} and white_level {white} are not all valid.")
         return cls(mean or None, std or None, white)
 
     def as_record(self) -> dict[str, Any]:

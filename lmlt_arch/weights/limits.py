@@ -15,7 +15,7 @@ class TooLarge(UserError):
     pass
 
 
-def check_size(what: object, parameters: int, tensors: int, limit: int = MAX_PARAMETERS) -> None:
+def check_limits(what: object, parameters: int, tensors: int, limit: int = MAX_PARAMETERS) -> None:
     if tensors > MAX_TENSORS or parameters > limit:
         raise TooLarge(
             f"{what} is past the limit of {limit:,} parameters in {MAX_TENSORS:,} tensors. "
@@ -32,7 +32,7 @@ def within_limits(what: object, limit: int = MAX_PARAMETERS) -> Iterator[None]:
         nonlocal tensors, parameters
         if parameter is not None and not nn.parameter.is_lazy(parameter):
             tensors, parameters = tensors + 1, parameters + parameter.numel()
-        check_size(what, parameters, tensors, limit)
+        check_limits(what, parameters, tensors, limit)
 
     with register_module_parameter_registration_hook(count):
         yield

@@ -12,7 +12,7 @@ from lmlt_arch.analysis.report.rows import ADAPTED, MEASURED, PAPER, Row, Scores
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.recipes.table import SCORES_FILE
 
-_ARCHIVED = re.compile(r"(.+)_archived_[0-9]{8}_[0-9]{6}(_[0-9]+)?", re.DOTALL)
+_ARCHIVED = re.compile(r".+_archived_[0-9]{8}_[0-9]{6}(_[0-9]+)?", re.DOTALL)
 
 
 @dataclass(frozen=True)

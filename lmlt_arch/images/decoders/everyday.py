@@ -24,9 +24,9 @@ _SEGMENT_NAMES = {b"MPF\0": "its further images, such as a preview, gain map or 
 _IPTC, _IPTC_DIGEST, _RESOLUTION = 1028, 1061, 1005  # among Photoshop's resources
 
 
-def from_pil(image: Image.Image) -> Picture:
+def from_pil(image: Image.Image, profile: bytes | None) -> Picture:
     image.load()  # which turns a TIFF upright by itself
-    profile, orientation = profile_of(image), orientation_of(image)
+    orientation = orientation_of(image)
     if image.mode.startswith("I;16"):
         return Picture(
             upright(np.asarray(image).astype(np.uint16)[..., None], orientation), profile
@@ -126,14 +126,11 @@ class Everyday(Decoder):
         if not getattr(image, "is_animated", False):
             return self.still()
         image.seek(index + self.first)
-        return replace(
-            from_pil(image), profile=self.profile, duration=image.info.get("duration", 0)
-        )
+        return replace(from_pil(image, self.profile), duration=image.info.get("duration", 0))
 
     def still(self) -> Picture:
         if (pixels := self._exact()) is None:
-            picture = from_pil(self.image)
-            return picture if self.image.mode == "CMYK" else replace(picture, profile=self.profile)
+            return from_pil(self.image, self.profile)
         orientation = self.image.getexif().get(Base.Orientation, 1)
         return Picture(upright(pixels, orientation), self.profile)
 

@@ -89,16 +89,15 @@ class Avif(Everyday):
         super().__init__(file, ("AVIF",))
 
     def _profile(self) -> bytes | None:
+        self.content = self._content()
         self.heif_info: dict[str, Any] = {}
         with suppress(ValueError):  # an animation need not hold the still that libheif looks for
-            self.heif_info = _open(self._content()).info  # Pillow tells neither depth nor colours
+            self.heif_info = _open(self.content).info  # Pillow tells neither depth nor colours
         self.bits = self.heif_info.get("bit_depth", 8)
-        return _profile_of(
-            self._content(), self.heif_info | self.image.info, self.image.mode == "L"
-        )
+        return _profile_of(self.content, self.heif_info | self.image.info, self.image.mode == "L")
 
     def _unread_parts(self) -> list[str]:
-        return _unread_parts(self._content(), self.heif_info)
+        return _unread_parts(self.content, self.heif_info)
 
     def _deep(self) -> bool:
         return self.bits > 8
@@ -106,4 +105,4 @@ class Avif(Everyday):
     def _exact(self) -> Pixels | None:
         if not self._deep() or self.image.is_animated:
             return None
-        return at_full_range(imagecodecs.avif_decode(self._content()), self.bits)
+        return at_full_range(imagecodecs.avif_decode(self.content), self.bits)

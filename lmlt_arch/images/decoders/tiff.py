@@ -11,7 +11,7 @@ from tifffile import EXTRASAMPLE, PHOTOMETRIC, SAMPLEFORMAT
 
 from lmlt_arch.images.colour import profile_of_exif, sdr_profile
 from lmlt_arch.images.decoders import Decoder, Header
-from lmlt_arch.images.decoders.everyday import UNSUPPORTED_VALUES, from_pil
+from lmlt_arch.images.decoders.everyday import UNSUPPORTED_VALUES, from_pil, profile_of
 from lmlt_arch.images.geo import GEO_TAGS, is_well_formed
 from lmlt_arch.images.pictures import SIDEWAYS, Picture, at_full_range, upright, with_straight_alpha
 from lmlt_arch.images.tags import CENTIMETRE, DESCRIPTIVE, NO_UNIT, Resolution, Tags, resolution_in
@@ -45,7 +45,7 @@ class Tiff(Decoder):
         self.pages = [page for page in full if not _obstacle(page)]
         self.unreadable = len(full) - len(self.pages)
         self.previews = len(every) - len(full)
-        sdr_profile(full[0].tags.valueof("InterColorProfile"))
+        sdr_profile(full[0].tags.valueof("InterColorProfile"))  # refuses HDR before any work
 
     def header(self) -> Header:
         first = self.pages[0]
@@ -79,7 +79,7 @@ class Tiff(Decoder):
         if page.photometric in _FOR_PILLOW or page.compression in _FAX:
             image = Image.open(self.file, formats=["TIFF"])
             image.seek(page.index)
-            return from_pil(image)
+            return from_pil(image, profile_of(image))
         colours, alpha = _COLOURS[page.photometric], _alpha_band(page)
         bands = np.moveaxis(page.asarray(squeeze=False)[:, 0], 0, -1).reshape(*self.size(index), -1)
         bands = bands[..., :colours] if alpha is None else bands[..., [*range(colours), alpha]]

@@ -22,8 +22,8 @@ def known_input_range(
         return recorded
     stated = InputRange.read(opt["datasets"]["train"])
     if resume and not stated.white_level:
-        is_older = "settings" not in resume.own  # such a run took 65,535 for white
-        return replace(stated, white_level=FULL_RANGE if is_older else recorded.white_level)
+        # An older run took 65,535 for white, whatever its values were.
+        return replace(stated, white_level=FULL_RANGE if resume.is_older else recorded.white_level)
     return stated
 
 
@@ -53,6 +53,6 @@ def check_white_levels(opt: Options, datasets: dict[str, Any], trained: int | No
         found, stated = getattr(dataset, "white_level", None), opt["datasets"][key]["white_level"]
         if trained and found and not stated and found != trained:
             raise UserError(
-                f"datasets.{key}.white_level: this key is required. Its values suggest "
-                f"{found}, and those of the training set {trained}."
+                f"datasets.{key}.white_level: this key is required. The set's values fit a white "
+                f"level of {found}, but the network is trained with one of {trained}."
             )

@@ -53,7 +53,7 @@ def continue_from(resume: Resume, now: Settings, opt: Options, notes: list[str])
     """Refuses other changes than those of the schedule, unless the user named the state."""
     recorded = resume.own.get("settings") or _settings_of_a_copy(resume, now)
     before = recorded or dict(now)
-    if "settings" not in resume.own:
+    if resume.is_older:
         before = _with_what_the_files_tell(resume, before)
     # The run started from these weights, whatever the file names now.
     now = {key: value for key, value in now.items() if key != experiment.FIRST_WEIGHTS}
@@ -75,7 +75,7 @@ def continue_from(resume: Resume, now: Settings, opt: Options, notes: list[str])
         history.append([resume.state["iter"], experiment.identity(before) if recorded else None])
     if edits:
         notes.append(f"From here on, this is a new experiment. {' '.join(lines.values())}")
-    if "settings" not in resume.own and any(key.endswith((".mean", ".std")) for key in before):
+    if resume.is_older and any(key.endswith((".mean", ".std")) for key in before):
         changed.append(_SCORING)  # such a run scored its images while they were normalized
     return Continuity(now, history, changed)
 

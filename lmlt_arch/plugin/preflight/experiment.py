@@ -70,7 +70,7 @@ def _flat(section: Options, prefix: str) -> Iterator[tuple[str, Any]]:
             value = dict(enumerate(value))
         if isinstance(value, dict):
             yield from _flat(value, f"{prefix}{key}.")
-        elif value is not None or "." in prefix or prefix.startswith("network_"):
+        elif value is not None or prefix:  # within a section, ~ may switch something off
             yield f"{prefix}{key}", list(map(whole, value)) if type(value) is list else whole(value)
 
 

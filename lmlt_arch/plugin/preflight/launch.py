@@ -40,7 +40,8 @@ def _adopt_slurm(port: int | None) -> None:
         environment["MASTER_ADDR"] = subprocess.check_output(command, text=True).split()[0]
 
 
-def _meet_slurm_tasks() -> distributed.Store:
+def _meet_slurm_tasks() -> Options:
+    """The arguments with which `init_process_group` takes the tasks that have met."""
     rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
     alone = "To run in this process alone, pass --launcher none."
     if rank == 0:
@@ -53,7 +54,7 @@ def _meet_slurm_tasks() -> distributed.Store:
             f"The {size} Slurm tasks did not meet. {first_line(error)}\n{alone}"
         ) from None
     store.set_timeout(PATIENCE)
-    return store
+    return {"store": store, "rank": rank, "world_size": size}
 
 
 @contextmanager
@@ -102,16 +103,8 @@ def _join(launcher: str, options: Options) -> Job:
         if backend == "nccl" and int(os.environ.get("LOCAL_WORLD_SIZE", 1)) > cards > 1:
             raise UserError(f"This machine has {cards} GPUs. Lower --nproc_per_node to that.")
         torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % cards)
-    if launcher == "slurm":
-        place: Options = {
-            "rank": int(os.environ["RANK"]),
-            "world_size": int(os.environ["WORLD_SIZE"]),
-        }
-        distributed.init_process_group(
-            backend, timeout=PATIENCE, store=_meet_slurm_tasks(), **place
-        )
-    else:
-        distributed.init_process_group(backend, timeout=PATIENCE)
+    tasks = _meet_slurm_tasks() if launcher == "slurm" else {}
+    distributed.init_process_group(backend, timeout=PATIENCE, **tasks)
     # torchrun's store outlives its processes, so each attempt has keys of its own.
     store, rank = distributed.distributed_c10d._get_default_store(), distributed.get_rank()
     prefix = f"lmlt_arch {os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}"

@@ -29,10 +29,8 @@ def use_own_weights(opt: Options, notes: list[str]) -> None:
             "To train them, run `basicsr train` on the training file, under this `name`."
         )
     opt["path"]["pretrain_network_g"] = str(weights)
-    step, total = (
-        max(numbered_weights(weights.parent), default=0),
-        (opt.get("train") or {}).get("total_iter"),
-    )
+    step = max(numbered_weights(weights.parent), default=0)
+    total = (opt.get("train") or {}).get("total_iter")
     if weights.stem != "net_g_latest" and isinstance(total, int | float) and step < total:
         notes.append(
             f"{name} has not finished: these weights are of step {step:,} of {total:,.0f}."

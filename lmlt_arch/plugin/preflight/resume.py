@@ -27,6 +27,11 @@ class Resume:
     def own(self) -> dict[str, Any]:
         return self.state.get(OWN_KEY, {})
 
+    @property
+    def is_older(self) -> bool:
+        """Whether the state lacks its settings, as those of 891f917 and of upstream BasicSR do."""
+        return "settings" not in self.own
+
 
 def numbered_states(folder: Path) -> dict[int, Path]:
     """Oldest first."""

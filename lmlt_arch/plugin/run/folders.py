@@ -1,7 +1,7 @@
 """A run's folder: holding it, and moving aside what a run would mix with its own."""
 
 import re
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from itertools import count
 from pathlib import Path
 
@@ -40,19 +40,20 @@ def _set_aside_an_outdated_best(plan: Plan) -> None:
     """Its score would otherwise compete with those of another validation set or metric."""
     opt, file = plan.opt, plan.home / "models" / "net_g_best.pth"
     names = [section["name"] for key, section in opt["datasets"].items() if key != "train"]
-    with suppress(UserError):  # there is none, or it is corrupt
-        if plan.continuity and names and opt["val"]["metrics"]:
-            best, first = (
-                read_file(file).get("best", {}),
-                (names[0], next(iter(opt["val"]["metrics"]))),
-            )
-            is_of_first = (best.get("dataset"), best.get("metric")) == first
-            if not (is_of_first and plan.continuity.compares(best, *first, opt)):
-                target = file.rename(_dated(file.with_name("net_g_best_archived"), ".pth"))
-                plan.notes.append(
-                    f"The validation has changed, so the best score starts anew. "
-                    f"The best weights so far are now {target.name}."
-                )
+    if not (plan.continuity and names and opt["val"]["metrics"]):
+        return
+    try:
+        best = read_file(file).get("best", {})
+    except UserError:  # there is none, or it is corrupt
+        return
+    first = names[0], next(iter(opt["val"]["metrics"]))
+    is_of_first = (best.get("dataset"), best.get("metric")) == first
+    if not (is_of_first and plan.continuity.compares(best, *first, opt)):
+        target = file.rename(_dated(file.with_name("net_g_best_archived"), ".pth"))
+        plan.notes.append(
+            "The validation has changed, so the best score starts anew. "
+            f"The best weights so far are now {target.name}."
+        )
 
 
 def archive(folder: Path) -> Path:

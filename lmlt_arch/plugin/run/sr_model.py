@@ -70,6 +70,7 @@ class TunedSRModel(SRModel, SafeModel):
         self.cri_fft = build_loss(train["fft_opt"]).to(self.device) if train["fft_opt"] else None
         self._listed_losses = build_listed(train, self.device)
         self._loss_teachers = build_teachers(train, self.device)
+        self._input_range = InputRange.read(self.opt["training_record"])
         self.dtype = PRECISIONS[train["precision"]]
         self.scaler = torch.GradScaler(self.device.type, enabled=self.dtype == torch.float16)
         network = self.get_bare_model(self.net_g)
@@ -107,7 +108,7 @@ class TunedSRModel(SRModel, SafeModel):
     @torch.no_grad()
     def teacher_outputs(self, part: slice) -> dict[str, Tensor]:
         lq = (self._clean_lq if self.opt["train"]["teacher_input"] else self.lq)[part]
-        scaling = InputRange.read(self.opt["training_record"])  # teachers work in 0 to 1
+        scaling = self._input_range  # teachers work in 0 to 1
         return {
             name: scaling.normalize(teacher(scaling.denormalize(lq)))
             for name, teacher in self._loss_teachers.items()
