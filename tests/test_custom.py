@@ -84,10 +84,17 @@ def test_every_rank_imports_it(custom, data):
 
 
 def test_it_is_left_alone_until_a_name_is_unknown(custom, data, basicsr):
-    custom("raise SystemExit\nclass ESCANet: pass")
-    text = basicsr("check", "-opt", train_file(data))
-    assert re.search("the ESCANet in .*mine.py is not used", text)
+    custom("raise SystemExit")
+    assert "ready to train" in basicsr("check", "-opt", train_file(data))
     assert "SystemExit" in basicsr.refuses("check", "-opt", train_file(data, **MINE))
+
+
+@pytest.mark.parametrize("name", ["ESCANet", "L1Loss"])
+def test_a_taken_name_is_refused_before_the_built_in_one_trains(name, custom, data, basicsr):
+    custom(f"raise SystemExit\nclass {name}: pass")
+    text = basicsr.refuses("train", "-opt", train_file(data))
+    assert re.search(f"mine.py defines {name}, but that name is taken", text)
+    assert not Path("experiments").exists()
 
 
 def test_a_discriminator_alone_brings_it_in(custom, data, basicsr):

@@ -51,6 +51,14 @@ def test_a_dim_stack_keeps_its_background_and_its_spots(scale, reference, basics
             assert reduced[around].sum() == pytest.approx((small[around] - 200.0).sum(), rel=0.1)
 
 
+def test_twelve_bits_of_colour_are_never_crushed_into_a_pil_image():
+    values, model = photo(12, 12) * np.uint16(16), lmlt_arch.load("LMLT_Tiny_photo_x2")
+    tifffile.imwrite("twelve.tif", values)
+    with pytest.raises(ValueError, match=f"end at {values.max()} .* uint16 array"):
+        lmlt_arch.upscale("twelve.tif", model)
+    assert gap(cell_means(lmlt_arch.upscale(values, model), 2), values / 1) <= 0.5
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_any_result_of_any_network_averages_to_its_input(seed, monkeypatch):
     chance = np.random.default_rng(seed)

@@ -191,6 +191,17 @@ def test_dates_of_the_reference_files(reference, upscale):
     assert "dropped its EXIF" in upscale(inputs[0], "-o", "a.bmp")
 
 
+def test_into_a_folder_a_stack_stays_tiff_unless_a_format_is_given(upscale):
+    Path("in").mkdir()
+    tifffile.imwrite("in/stack.TIFF", np.stack([PHOTO[..., 0]] * 5), photometric="minisblack")
+    tifffile.imwrite("in/single.tif", PHOTO)
+    assert "dropped" not in upscale("in", "-o", "out")
+    assert sorted(file.name for file in Path("out").iterdir()) == ["single.png", "stack.tif"]
+    assert len(tifffile.imread("out/stack.tif")) == 5
+    assert "Skipped 2" in upscale("in", "-o", "out", "--skip-existing")
+    assert "dropped 4 of its 5 pages" in upscale("in", "-o", "asked", "--format", "png")
+
+
 def test_a_stack_keeps_its_pages_and_its_scale(reference, upscale):
     stack = reference / "inputs" / "stack_of_5.tif"
     assert "dropped" not in upscale(stack, "-o", "out.tif")

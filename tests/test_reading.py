@@ -14,6 +14,7 @@ import tifffile
 from helpers import gap, photo, pixels_of, save_image, train_file, tree
 from PIL import Image, ImageCms, ImageOps
 
+from lmlt_arch.images.colour import profile_of_png
 from lmlt_arch.images.reading import read_frames, read_header, read_picture
 
 PHOTO = photo(20, 28)
@@ -189,6 +190,20 @@ def test_colours_that_are_named_by_code_are_kept_or_refused():
         seen = ImageCms.profileToProfile(red, ImageCms.createProfile("sRGB"), profile)
         assert gap(np.array(seen)[0, 0], np.array([234, 51, 35])) <= 1
     assert [read_picture(content).profile for content in both(1, 13)] == [None, None]
+
+
+@pytest.mark.parametrize("code", [4, 7, 8, 9, 11, 12, 22])
+def test_primaries_that_are_named_by_code_are_those_of_libheif(code):
+    content = heic_of(PHOTO, color_primaries=12, transfer_characteristics=13)
+    content = content.replace(b"nclx\0\x0c", b"nclx\0" + bytes([code]))  # x265 refuses some
+    stated = pillow_heif.open_heif(content).info["nclx_profile"]
+    assert stated["color_primaries"] == code
+    points = [(name, axis) for name in ("white", "red", "green", "blue") for axis in "xy"]
+    theirs = tuple(stated[f"color_primary_{name}_{axis}"] for name, axis in points)
+    profiles = read_picture(content).profile, profile_of_png({"chromaticity": theirs}, False)
+    ours, expected = (ImageCms.getOpenProfile(io.BytesIO(each)).profile for each in profiles)
+    for name in ("red_colorant", "green_colorant", "blue_colorant"):
+        assert getattr(ours, name)[0] == pytest.approx(getattr(expected, name)[0], abs=1e-3)
 
 
 def test_previews_are_not_frames():

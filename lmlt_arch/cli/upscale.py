@@ -44,8 +44,7 @@ def configure(parser: ArgumentParser) -> None:
         "--format",
         type=str.lower,
         choices=[*FORMATS, SAME_FORMAT],
-        default="png",
-        help="of images: png by default, and auto keeps each one's",
+        help="of images. auto keeps each one's (default: png, or tif for a TIFF stack)",
     )
     add(
         "--quality",

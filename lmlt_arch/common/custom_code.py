@@ -66,7 +66,9 @@ def import_workspace(name: str) -> bool:
 
 
 def namesakes(name: str) -> list[Path]:
-    """Files in custom/ that define this name. They are only read."""
+    """Files in custom/ that define this name, where a command may look. They are only read."""
+    if not _may_import_workspace.get():
+        return []
     pattern = re.compile(rf"^(class|def) +{re.escape(name)}\b".encode(), re.M)
     return [file for file in workspace_files() if pattern.search(file.read_bytes())]
 

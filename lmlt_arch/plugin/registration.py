@@ -1,8 +1,6 @@
 """Our names in BasicSR's registries, and finding anyone's."""
 
-import functools
 import sys
-from pathlib import Path
 from typing import Any
 
 from lmlt_arch.common.custom_code import import_workspace, namesakes
@@ -45,8 +43,11 @@ def look_up(registry: Any, name: str, where: str) -> Any:
     """A name that is not registered has a command import the workspace's custom/."""
     if found := _registered(registry, name):
         module = sys.modules.get(getattr(found, "__module__", ""))
-        for file in [] if is_theirs(getattr(module, "__file__", None)) else namesakes(name):
-            _warn_of_namesake(file.absolute(), name)
+        if not is_theirs(getattr(module, "__file__", None)) and (files := namesakes(name)):
+            raise UserError(
+                f"{where}: {files[0]} defines {name}, but that name is taken, so yours would "
+                "not be used. Give yours another name."
+            )
         return found
     if import_workspace(name):
         advice = "Your own code goes into custom/, or after --import, with"
@@ -64,11 +65,3 @@ def look_up(registry: Any, name: str, where: str) -> Any:
 def _registered(registry: Any, name: str) -> Any:
     known = dict(iter(registry))
     return known.get(name) or known.get(f"{name}_basicsr")
-
-
-@functools.cache
-def _warn_of_namesake(file: Path, name: str) -> None:
-    print(
-        f"Warning: the {name} in {file} is not used, as that name is taken. Give yours another.",
-        file=sys.stderr,
-    )

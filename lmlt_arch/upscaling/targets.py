@@ -2,6 +2,7 @@
 
 import os
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -16,7 +17,7 @@ SAME_FORMAT = "auto"
 
 @dataclass(frozen=True)
 class Naming:
-    format: str = "png"  # a key of FORMATS, or SAME_FORMAT
+    format: str | None  # a key of FORMATS, SAME_FORMAT, or None for one that loses nothing
     ending: str = ""  # after the stem
 
     def output(self, source: Path, base: Path) -> Path:
@@ -28,7 +29,17 @@ class Naming:
             return source.suffix if source.suffix.lower() in CONTAINERS else ".mkv"
         if self.format == SAME_FORMAT:
             return source.suffix if format_of(source) else ".jpg"  # a phone's HEIC
-        return FORMATS[self.format].suffixes[0]
+        return FORMATS[self.format or ("tif" if _is_stack(source) else "png")].suffixes[0]
+
+
+def _is_stack(source: Path) -> bool:
+    if format_of(source) is FORMATS["tif"]:
+        from lmlt_arch.images.reading import read_header  # it is slow to import
+
+        with suppress(UserError):  # reported when the file's turn comes
+            header = read_header(source)
+            return header.frames > 1 and header.plays is None
+    return False
 
 
 @dataclass
