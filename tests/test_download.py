@@ -3,7 +3,7 @@ import random
 import shutil
 import subprocess
 import threading
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -15,6 +15,7 @@ from helpers import BASICSR, checkpoint, tree
 
 import lmlt_arch
 from lmlt_arch.common.files import PARTIAL_PREFIX
+from lmlt_arch.common.locks import held
 from lmlt_arch.data import transfer
 from lmlt_arch.data.sources import DATA, WEIGHTS
 
@@ -258,8 +259,51 @@ def test_what_was_deleted_is_fetched_again_and_what_was_edited_stays(flickr, ser
     assert downloaded() == flickr and len(server.starts) == 3
 
 
-def test_processes_that_want_the_same_weights_do_not_spoil_them(reference, mirror):
+def test_processes_that_want_the_same_weights_fetch_them_once(reference, mirror, server):
     served = publish("LMLT_Tiny_x4", reference, mirror)
     runs = [subprocess.Popen([*BASICSR, "download", "LMLT_Tiny_x4"]) for _ in range(4)]
     assert [run.wait(120) for run in runs] == [0] * 4
     assert list(tree("experiments").values()) == [served.read_bytes()]
+    assert len(server.starts) == 1
+
+
+def test_processes_that_want_the_same_data_fetch_it_once(flickr, server):
+    prelude = f"""
+from lmlt_arch.data.sources import DATA, Source
+DATA["Flickr2K"] = {DATA["Flickr2K"]!r}
+import os
+lock = os.lockf
+os.lockf = lambda *arguments: print("waiting", flush=True) or lock(*arguments)
+"""
+    with ExitStack() as stack:
+        with held(Path("datasets/.download-Flickr2K.tar")):  # until each has found no data
+            runs = [
+                stack.enter_context(Forked("download", "Flickr2K", prelude=prelude))
+                for _ in range(3)
+            ]
+            for run in runs:
+                run.read_until("waiting")
+        for run in runs:
+            text = run.finish()
+            assert run.returncode == 0, text
+    assert downloaded() == flickr and len(server.starts) == 1
+
+
+@pytest.mark.parametrize("name", ["LMLT_Tiny_x4", "LMLT_Tiny_photo_x4"])
+def test_weights_that_another_process_has_just_stored_are_accepted(
+    name, reference, mirror, basicsr, monkeypatch
+):
+    publish("LMLT_Tiny_x4", reference, mirror)
+    basicsr("download", name)
+    path = Path(f"experiments/pretrained_models/{name}.pth")
+    content, aside, exists = path.read_bytes(), path.rename("aside.pth"), Path.exists
+
+    def arrives_after_the_first_look(file, **keywords):
+        found = exists(file, **keywords)
+        if file.name == path.name and exists(aside):
+            aside.rename(path)
+        return found
+
+    monkeypatch.setattr(Path, "exists", arrives_after_the_first_look)
+    basicsr("download", name)
+    assert not exists(aside) and path.read_bytes() == content

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from lmlt_arch.common.errors import UserError
 
@@ -22,12 +23,7 @@ def held(folder: Path, wait: bool = False) -> Iterator[None]:
     """A POSIX lock: it dies with its process, since forked loader workers do not inherit it."""
     path = folder / LOCK_NAME
     while True:
-        folder.mkdir(parents=True, exist_ok=True)
-        try:
-            opened = path.open("ab")
-        except FileNotFoundError:  # its last holder has just removed the folder
-            continue
-        with opened as file:
+        with _open_lock_file(path) as file:
             _lock(file.fileno(), folder, "F_LOCK" if wait else "F_TLOCK")
             if _is_at(file.fileno(), path):  # else its last holder has moved or removed it
                 try:
@@ -39,8 +35,25 @@ def held(folder: Path, wait: bool = False) -> Iterator[None]:
                 return
 
 
+def _open_lock_file(path: Path) -> BinaryIO:
+    """Makes the file's folder too, which the last holder may remove again at any moment."""
+    folder = path.parent
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    while True:
+        with suppress(FileExistsError):  # `exist_ok` looks again, and fails if it is gone by then
+            folder.mkdir()
+        try:
+            return path.open("ab")
+        except FileNotFoundError:
+            if folder.is_symlink():  # it leads nowhere, so trying again cannot help
+                raise
+
+
 def _is_at(descriptor: int, path: Path) -> bool:
-    return path.exists() and os.path.samestat(os.fstat(descriptor), path.stat())
+    try:
+        return os.path.samestat(os.fstat(descriptor), path.stat())
+    except FileNotFoundError:
+        return False
 
 
 def _lock(descriptor: int, folder: Path, command: str) -> None:

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -62,34 +62,43 @@ def _own_weights(name: str, body: Path | None, folder: Path, replace: bool) -> P
 
     ours, path = read_checkpoint(shipped_file(name)), folder / f"{name}.pth"
     state = (read_checkpoint(body).state if body else {}) | ours.state
+    was_there = path.exists()  # asked first, since another process may store it at any moment
     with suppress(UserError):
         found = read_checkpoint(path).state
         if found.keys() == state.keys() and all(found[key].equal(state[key]) for key in state):
             return path
-    if path.exists() and not replace:
+    if was_there and not replace:
         raise UserError(f"{path} is there but holds other weights. Move it, and try again.")
     write_atomically(path, encode_checkpoint(state, path, ours.training))
     return path
 
 
 def _weights(name: str, folder: Path, replace: bool) -> Path:
-    path = folder / f"{name}.pth"
-    if path.exists() and _intact(path, WEIGHTS[name]):
-        return path
-    if path.exists() and not replace:
-        raise UserError(f"{path} is there but is not the published file. Move it, and try again.")
-    with _fetched(WEIGHTS[name], folder, copies=1) as file:
-        file.replace(path)
+    path, source = folder / f"{name}.pth", WEIGHTS[name]
+
+    def is_stored() -> bool:
+        if not path.exists():
+            return False
+        if not (intact := _intact(path, source)) and not replace:
+            raise UserError(
+                f"{path} is there but is not the published file. Move it, and try again."
+            )
+        return intact
+
+    _fetch_once(source, folder, is_stored, store=lambda file: file.replace(path), copies=1)
     return path
 
 
 def _data(source: Source, datasets: Path) -> Path:
     target = datasets / source.target
     receipt = target / f".{source.checksum.replace(':', '-')}"
-    if not _is_whole(receipt):
-        with _fetched(source, datasets, copies=2) as archive, staging(datasets) as scratch:
+
+    def store(archive: Path) -> None:
+        with staging(datasets) as scratch:
             names = unpack(archive, source.folder, target, scratch)
             write_atomically(receipt, "\n".join(names).encode())
+
+    _fetch_once(source, datasets, lambda: _is_whole(receipt), store, copies=2)
     return target
 
 
@@ -102,9 +111,19 @@ def _is_whole(receipt: Path) -> bool:
     return any(receipt.parent.rglob("*.png"))
 
 
-@contextmanager
-def _fetched(source: Source, folder: Path, copies: int) -> Iterator[Path]:
-    """The checked file. Until its user is done with it, it stays in `folder` for the next run."""
+def _fetch_once(
+    source: Source,
+    folder: Path,
+    is_stored: Callable[[], bool],
+    store: Callable[[Path], object],
+    copies: int,
+) -> None:
+    """Downloads and checks the file, and passes it to `store`, unless `is_stored` says it is there.
+
+    Until `store` has returned, the file stays in `folder` for the next run.
+    """
+    if is_stored():  # before the lock, which a read-only folder would refuse
+        return
     from lmlt_arch.data.transfer import transfer  # importing requests changes the host's warnings
 
     name = source.url.rpartition("/")[2]
@@ -115,6 +134,8 @@ def _fetched(source: Source, folder: Path, copies: int) -> Iterator[Path]:
     )
     # Several processes may ask for the same weights at once, and would append to one file.
     with _removed_if_empty(place), held(place, wait=True):
+        if is_stored():  # by the process that held the lock before
+            return
         part = place / name
         resumed = part.exists()
         if not (resumed and _intact(part, source)):
@@ -124,7 +145,7 @@ def _fetched(source: Source, folder: Path, copies: int) -> Iterator[Path]:
                 part.unlink()
             else:
                 raise UserError(f"{url} does not match its checksum, so it was discarded.")
-        yield part
+        store(part)
         part.unlink(missing_ok=True)
 
 
