@@ -22,6 +22,7 @@ from helpers import (
     train_file,
     weight_gap,
 )
+from PIL import Image
 from test_scientific import micrograph, read
 
 import lmlt_arch
@@ -57,6 +58,17 @@ def test_twelve_bits_of_colour_are_never_crushed_into_a_pil_image():
     with pytest.raises(ValueError, match=f"end at {values.max()} .* uint16 array"):
         lmlt_arch.upscale("twelve.tif", model)
     assert gap(cell_means(lmlt_arch.upscale(values, model), 2), values / 1) <= 0.5
+
+
+@pytest.mark.parametrize("bright_rows", [1, 9])
+def test_a_dim_background_in_colour_is_never_crushed_beside_bright_parts(bright_rows):
+    values = np.full((12, 12, 3), (200, 120, 200), np.uint16)
+    values[:bright_rows, :bright_rows] = 65535
+    tifffile.imwrite("dim.tif", values)
+    with pytest.raises(ValueError, match="uint16 array"):
+        lmlt_arch.upscale("dim.tif")
+    assert lmlt_arch.upscale(Image.open("dim.tif")).size == (48, 48)
+    assert gap(cell_means(lmlt_arch.upscale(values), 4), values / 1) <= 0.5
 
 
 @pytest.mark.parametrize("seed", range(12))

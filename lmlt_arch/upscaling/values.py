@@ -76,10 +76,12 @@ def _read_for_pillow(path: Path, header: Header, max_pixels: int) -> Picture:
     if header.more_than_a_picture:
         lost.append("only its first picture")
     if picture.white > 255 and picture.pixels.shape[2] > 1:
-        if header.measured and 0 < (brightest := picture.colour.max()) <= FULL_RANGE // 4:
+        if header.measured and (picture.colour % 257).any():  # 8 bits hold the multiples of 257
             raise UserError(
-                f"The values of {path} end at {brightest} of {FULL_RANGE:,}, so a PIL image's 8 "
-                "bits would keep few of its levels. Pass a uint16 array, or use `basicsr upscale`."
+                f"{path} has more than 8 bits, and its values end at {picture.colour.max()} of "
+                f"{FULL_RANGE:,}. A PIL image would round them to 8 bits. To keep them, pass a "
+                "uint16 array or use `basicsr upscale`. For a photo in 8 bits, pass "
+                "PIL.Image.open(path)."
             )
         picture = picture.in_8_bits()
         lost.append("8 of its bits, as Pillow holds no more")
