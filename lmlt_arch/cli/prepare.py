@@ -78,7 +78,7 @@ def _write(args: Namespace) -> "Outcome":
 def run(args: Namespace) -> int:
     from lmlt_arch.images.reading import pillow_limit
 
-    with pillow_limit(16 * args.max_pixels):
+    with pillow_limit(args.max_pixels):
         outcome = _write(args)
     for line in outcome.passed_over:
         print(line, file=sys.stderr)

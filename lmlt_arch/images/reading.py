@@ -79,9 +79,12 @@ def _check_frame(decoder: Decoder, index: int, max_pixels: int | None, name: obj
 
 
 @contextmanager
-def pillow_limit(pixels: int) -> Iterator[None]:
-    """Moves Pillow's own limit, which would otherwise overrule a higher one of ours."""
-    before, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, pixels
+def pillow_limit(max_pixels: int) -> Iterator[None]:
+    """Moves Pillow's own limit, which would otherwise overrule a higher one of ours.
+
+    Pillow applies it to outputs too. It stops a GIF's frame before our own limit could.
+    """
+    before, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, 16 * max_pixels
     try:
         yield
     finally:

@@ -3,11 +3,11 @@
 import numpy as np
 from basicsr.utils import img2tensor, rgb2ycbcr
 from torch import Tensor
-from torchvision.transforms.functional import normalize
 
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.images.pictures import Pixels, as_rgb, is_grey
 from lmlt_arch.plugin.options.option_file import Options
+from lmlt_arch.weights.input_range import InputRange
 
 DEPTH_KEY = "bit_depth"  # in a sample: 16 has its result scored and saved in 16 bits
 WHITE_KEY = "white_level"  # in a sample of 16 bits: the stored value that 1.0 stands for
@@ -30,7 +30,4 @@ def as_tensor(pixels: Pixels, opt: Options) -> Tensor:
     values = pixels.astype(np.float32, order="C") / np.iinfo(pixels.dtype).max
     if opt["color"] == "y":
         values = rgb2ycbcr(values, y_only=True)[..., None]
-    tensor = img2tensor(values, bgr2rgb=False)
-    if opt["mean"] or opt["std"]:
-        return normalize(tensor, opt["mean"] or [0.0], opt["std"] or [1.0])
-    return tensor
+    return InputRange.read(opt).normalize(img2tensor(values, bgr2rgb=False))

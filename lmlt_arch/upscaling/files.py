@@ -45,8 +45,7 @@ class Report(Protocol):
 def upscale_files(
     targets: dict[Path, Path], wishes: Wishes, model_for: ModelFor, report: Report
 ) -> None:
-    # Pillow applies its limit to outputs too. It stops a GIF's frame before our own limit could.
-    with pillow_limit(16 * wishes.max_pixels):
+    with pillow_limit(wishes.max_pixels):
         photos: list[PhotoJob] = []
         videos: list[VideoJob] = []
         for source, target in targets.items():
