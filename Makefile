@@ -14,7 +14,7 @@ test: .venv/with-dev
 	$(BIN)/python -m pytest -n 2 --dist worksteal
 
 cross-test: .venv/with-dev
-	$(BIN)/python -m pytest -n 2 -m cross tests/test_cross.py
+	$(BIN)/python -m pytest -n 2 -m cross tests/engine/test_cross.py
 
 gpu-test: .venv/with-dev
 	$(BIN)/python tools/gpu_test.py

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from lmlt_arch.api import load, register_spandrel, upscale
     from lmlt_arch.archs.escanet_arch import ESCANet
     from lmlt_arch.archs.lmlt_arch import LMLT
-    from lmlt_arch.plugin.loss import FFTLoss
+    from lmlt_arch.losses.fft_loss import FFTLoss
 
 __all__ = ["LMLT", "ESCANet", "FFTLoss", "load", "register_spandrel", "upscale"]
 
@@ -20,7 +20,7 @@ __all__ = ["LMLT", "ESCANet", "FFTLoss", "load", "register_spandrel", "upscale"]
 _HOMES = {
     "LMLT": "archs.lmlt_arch",
     "ESCANet": "archs.escanet_arch",
-    "FFTLoss": "plugin.loss",
+    "FFTLoss": "losses.fft_loss",
     **dict.fromkeys(("load", "register_spandrel", "upscale"), "api"),
 }
 

@@ -13,9 +13,9 @@ from lmlt_arch.common.precisions import AUTO
 from lmlt_arch.engine.fast_path import FastModel, accelerate
 from lmlt_arch.engine.placing import placed
 from lmlt_arch.images.formats import MAX_PIXELS
-from lmlt_arch.plugin.rebuilding import load_network, rebuild
 from lmlt_arch.upscaling.values import upscale_value
 from lmlt_arch.weights.own import DEFAULT_SCALE, PHOTO
+from lmlt_arch.weights.rebuilding import load_network, rebuild
 
 ImageLike = TypeVar("ImageLike", Image.Image, np.ndarray, torch.Tensor)
 Weights = str | os.PathLike[str] | nn.Module

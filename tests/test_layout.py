@@ -9,7 +9,7 @@ LAYERS = [
     *("common", "images", "videos", "archs", "families", "engine", "weights", "data", "upscaling"),
     *("adapting", "recipes", "plugin", "analysis", "api", "cli"),
 ]
-PLUGIN_LAYERS = ["options", "preflight", "run"]
+AROUND_BASICSR = "config data losses metrics models optimizers plugin training weights".split()
 
 
 def imported(source, package):
@@ -26,13 +26,13 @@ def forbidden(source, module):
 
     def allowed(parts):
         if parts[0] == "basicsr":
-            return own[1] == "plugin"
+            return own[1] in AROUND_BASICSR
         if parts[0] != "lmlt_arch":
             return True
+        if own[1] in AROUND_BASICSR or parts[1:2] in ([name] for name in AROUND_BASICSR):
+            return own[1] not in LAYERS[:6]
         if own[1] == "archs" or len(parts) == 1 or parts[1] not in LAYERS:
             return False
-        if own[1] == parts[1] == "plugin" and {own[2], parts[2]} <= set(PLUGIN_LAYERS):
-            return PLUGIN_LAYERS.index(parts[2]) <= PLUGIN_LAYERS.index(own[2])
         return LAYERS.index(parts[1]) <= LAYERS.index(own[1])
 
     names = imported(source, module.rpartition(".")[0])
@@ -57,7 +57,6 @@ def test_imports_point_downward():
         ("engine.x", "from lmlt_arch import load"),
         ("engine.x", "from ..weights import loading"),
         ("archs.x", "from lmlt_arch.common import errors"),
-        ("plugin.options.x", "from lmlt_arch.plugin.run import feed"),
     ],
 )
 def test_the_rule_sees_every_form_of_import(module, source):

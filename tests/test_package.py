@@ -26,8 +26,8 @@ from helpers import (
 
 import lmlt_arch
 from lmlt_arch.cli import COMMANDS, main
-from lmlt_arch.plugin.options import schema
-from lmlt_arch.plugin.preflight.plan import Request, planned
+from lmlt_arch.config import schema
+from lmlt_arch.training.plan import Request, planned
 
 
 def test_the_public_names_are_the_documented_ones():

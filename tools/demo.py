@@ -62,7 +62,7 @@ def held_out(key: str) -> list[str]:
 def bicubic_psnr() -> float:
     from lmlt_arch.data.bicubic import downscale, enlarge, trim
     from lmlt_arch.images.reading import read_picture
-    from lmlt_arch.plugin.scores import standard_scores
+    from lmlt_arch.training.scores import standard_scores
 
     truths = [trim(read_picture(PHOTOS / name).rgb(), 2) for name in HELD_OUT]
     return sum(standard_scores(enlarge(downscale(t, 2), 2), t, 2)[0] for t in truths) / len(truths)

@@ -18,7 +18,7 @@ from lmlt_arch.data.bicubic import downscale, trim
 from lmlt_arch.engine.fast_path import accelerate
 from lmlt_arch.engine.geometry import mirror_to_multiple
 from lmlt_arch.families.family import Family
-from lmlt_arch.images.pictures import Pixels
+from lmlt_arch.images.raster import Pixels
 from lmlt_arch.upscaling.pixels import as_batch
 
 TILE = 256  # input pixels a side, at most: this bounds the memory

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lmlt_arch.analysis.figures import Patch, new_figure, show, visible
-from lmlt_arch.images.pictures import Pixels
+from lmlt_arch.images.raster import Pixels
 
 CROP_INCHES, CAPTION_INCHES, GAP_INCHES = 1.6, 0.42, 0.08
 

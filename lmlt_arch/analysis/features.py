@@ -14,7 +14,7 @@ from lmlt_arch.analysis.models import Model, is_own_module
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.engine.geometry import geometry_of
 from lmlt_arch.families import family_of
-from lmlt_arch.images.pictures import Pixels
+from lmlt_arch.images.raster import Pixels
 from lmlt_arch.upscaling.pixels import picture_channels
 from lmlt_arch.weights.cost import count_parameters
 

@@ -10,7 +10,7 @@ from tqdm import tqdm
 from lmlt_arch.analysis.figures import Patch, new_figure, show
 from lmlt_arch.analysis.models import Model
 from lmlt_arch.images.opencv import cv2
-from lmlt_arch.images.pictures import Pixels
+from lmlt_arch.images.raster import Pixels
 from lmlt_arch.upscaling.pixels import picture_channels
 
 STEPS, KERNEL_SIDE, SIGMA = 50, 9, 1.2

@@ -9,8 +9,8 @@ from torch import nn
 from lmlt_arch.common.errors import UserError, nearest
 from lmlt_arch.engine.geometry import geometry_of
 from lmlt_arch.families import FAMILIES
-from lmlt_arch.plugin import rebuilding
 from lmlt_arch.recipes.table import PUBLISHED
+from lmlt_arch.weights import rebuilding
 
 
 @dataclass(frozen=True)

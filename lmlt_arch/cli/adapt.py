@@ -13,7 +13,7 @@ from lmlt_arch.data.layout import SCALES
 from lmlt_arch.images.formats import MAX_PIXELS
 
 if TYPE_CHECKING:
-    from lmlt_arch.images.pictures import Pixels
+    from lmlt_arch.images.raster import Pixels
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -43,9 +43,9 @@ def run(args: Namespace) -> None:
     from lmlt_arch.engine.devices import pick_device
     from lmlt_arch.families import family_of_class
     from lmlt_arch.families.family import scale_of
-    from lmlt_arch.plugin.rebuilding import rebuild
     from lmlt_arch.weights.checkpoints import ADAPTED, encode_checkpoint
     from lmlt_arch.weights.input_range import input_range_of
+    from lmlt_arch.weights.rebuilding import rebuild
 
     files, weights = _find(args.data or []), weights_file(args.weights)
     check_outputs([args.out], args.force, [weights])

@@ -5,7 +5,7 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace, _ActionsConta
 from pathlib import Path
 
 from lmlt_arch.common.precisions import AUTO, PRECISION_NAMES
-from lmlt_arch.plugin.preflight.request import Request
+from lmlt_arch.training.request import Request
 
 
 def positive(text: str) -> int:

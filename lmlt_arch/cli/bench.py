@@ -18,14 +18,14 @@ from lmlt_arch.cli.arguments import (
 )
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.common.files import check_outputs, write_atomically
-from lmlt_arch.plugin.preflight.request import Request
+from lmlt_arch.training.request import Request
 
 if TYPE_CHECKING:
     import torch
 
     from lmlt_arch.analysis.bench.contest import Cell
     from lmlt_arch.analysis.models import Model
-    from lmlt_arch.plugin.preflight.plan import Plan
+    from lmlt_arch.training.plan import Plan
 
 GRID = [f"{name}_x{s}" for s in (4, 2) for name in ("LMLT_Tiny", "LMLT_Large", "ESCANet_Base")]
 
@@ -109,7 +109,7 @@ def _option_file(args: Namespace, file: Path, device: "torch.device") -> dict[st
     import torch
 
     from lmlt_arch.analysis.bench.tables import machine
-    from lmlt_arch.plugin.preflight.plan import planned
+    from lmlt_arch.training.plan import planned
 
     forced = list(args.force_yml)
     if args.device != "auto":
@@ -141,8 +141,8 @@ def _loader_rate(plan: "Plan") -> dict[str, Any]:
 def _recipe(args: Namespace, plan: "Plan") -> dict[str, Any]:
     from lmlt_arch.analysis.bench import advice, recipe
     from lmlt_arch.analysis.bench.loader_rate import patches_per_second
-    from lmlt_arch.plugin.options.option_file import forced_keys
-    from lmlt_arch.plugin.run.waiting import remedy
+    from lmlt_arch.config.option_file import forced_keys
+    from lmlt_arch.training.waiting import remedy
 
     forced = forced_keys(args.force_yml)
     held = [key for key in recipe.BASIC if f"train:{key}" in forced]
@@ -206,7 +206,7 @@ def _cells(args: Namespace, device: "torch.device") -> list[dict[str, Any]]:
 def _measure(args: Namespace, model: "Model", images: "torch.Tensor") -> "Cell":
     from lmlt_arch.analysis.bench import peers
     from lmlt_arch.analysis.bench.contest import bench_inference, bench_training
-    from lmlt_arch.plugin.networks import swinir_light
+    from lmlt_arch.weights.networks import swinir_light
 
     network = model.network.to(images.device)
     if args.train:

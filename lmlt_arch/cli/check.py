@@ -11,8 +11,8 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from lmlt_arch.plugin.preflight.plan import planned
-    from lmlt_arch.plugin.run.trial import try_out
+    from lmlt_arch.training.dry_run import try_out
+    from lmlt_arch.training.plan import planned
 
     with planned(request(args, training=None), Path.cwd()) as plan:
         for key, dataset in plan.datasets.items():

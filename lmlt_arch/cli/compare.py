@@ -59,7 +59,7 @@ def _unscored(
     from lmlt_arch.analysis.compare import Comparison
     from lmlt_arch.analysis.figures import Patch
     from lmlt_arch.data.bicubic import trim
-    from lmlt_arch.images.pictures import is_grey
+    from lmlt_arch.images.raster import is_grey
 
     truth = trim(read_image(args, file), scale)
     if all(model.channels == 1 for model in chosen) and is_grey(truth):  # as `test` scores it
@@ -78,8 +78,8 @@ def _score(comparison: "Comparison", chosen: "list[Model]", scale: int, prefix: 
     from lmlt_arch.analysis.compare import Result
     from lmlt_arch.data.bicubic import downscale, enlarge
     from lmlt_arch.engine.fast_path import accelerate
-    from lmlt_arch.images.pictures import Pixels
-    from lmlt_arch.plugin.scores import standard_scores
+    from lmlt_arch.images.raster import Pixels
+    from lmlt_arch.training.scores import standard_scores
     from lmlt_arch.upscaling.pixels import upscale_pixels
 
     def add(label: str, pixels: Pixels) -> None:

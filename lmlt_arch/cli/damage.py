@@ -28,7 +28,7 @@ def run(args: Namespace) -> None:
         raise UserError(f"{args.out}: name a sheet like pairs.png, or a folder without a suffix.")
     check_outputs([args.out] if args.out.suffix else [], args.force)
 
-    from lmlt_arch.plugin.damage import samples
+    from lmlt_arch.analysis import pair_sheet as samples
 
     dataset, seed = samples.dataset_of(args.opt, args.force_yml, args.set)
     for note in dataset.notes:

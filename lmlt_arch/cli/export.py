@@ -26,9 +26,9 @@ def run(args: Namespace) -> None:
         raise UserError(f"{args.out}: the name must end in .onnx or .safetensors.")
     check_outputs([args.out], args.force, [Path(args.weights)] if args.weights else [])
 
-    from lmlt_arch.plugin.rebuilding import rebuild
     from lmlt_arch.weights.checkpoints import encode_checkpoint
     from lmlt_arch.weights.export import export_onnx
+    from lmlt_arch.weights.rebuilding import rebuild
 
     rebuilt = rebuild(args.weights, args.opt, args.force_yml)
     if suffix == ".safetensors":

@@ -13,7 +13,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from lmlt_arch.plugin.forks import plan_installation
+    from lmlt_arch.plugin.install import plan_installation
 
     installation = plan_installation(args.fork)
     written = write_texts(installation.files, force=args.force, dry_run=args.dry_run)

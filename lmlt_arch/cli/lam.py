@@ -15,7 +15,7 @@ def run(args: Namespace) -> None:
     from lmlt_arch.analysis import lam
     from lmlt_arch.analysis.figures import Patch, check_target, save, visible
     from lmlt_arch.analysis.models import common_scale
-    from lmlt_arch.images.pictures import Picture
+    from lmlt_arch.images.raster import Picture
 
     check_target(args.out, args.force, [args.image])
     chosen = models(args)

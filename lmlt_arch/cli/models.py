@@ -10,7 +10,7 @@ from lmlt_arch.common.errors import UserError
 
 if TYPE_CHECKING:
     from lmlt_arch.analysis.models import Model
-    from lmlt_arch.images.pictures import Pixels
+    from lmlt_arch.images.raster import Pixels
 
 
 def add_models(parser: ArgumentParser) -> None:

@@ -11,9 +11,9 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from lmlt_arch.plugin import scores
-    from lmlt_arch.plugin.preflight.plan import planned
-    from lmlt_arch.plugin.run.replacements import Run
+    from lmlt_arch.training import scores
+    from lmlt_arch.training.plan import planned
+    from lmlt_arch.training.run import Run
 
     with planned(request(args, training=False), Path.cwd()) as plan:
         test = Run(plan, Path.cwd())

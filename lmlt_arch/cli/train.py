@@ -11,8 +11,8 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from lmlt_arch.plugin.preflight.plan import planned
-    from lmlt_arch.plugin.run.replacements import Run
+    from lmlt_arch.training.plan import planned
+    from lmlt_arch.training.run import Run
 
     with planned(request(args, training=True), Path.cwd()) as plan:
         Run(plan, Path.cwd()).execute()

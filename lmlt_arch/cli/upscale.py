@@ -22,8 +22,8 @@ from lmlt_arch.cli.console import Console
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.common.precisions import AUTO
 from lmlt_arch.images.formats import DEFAULT_QUALITY, FORMATS, MAX_PIXELS, format_of
+from lmlt_arch.upscaling.options import Wishes
 from lmlt_arch.upscaling.targets import SAME_FORMAT, Naming, plan_outputs
-from lmlt_arch.upscaling.wishes import Wishes
 from lmlt_arch.videos.formats import CODECS, VIDEO_QUALITY, is_video
 from lmlt_arch.weights.own import DEFAULT_SCALE, PHOTO
 
@@ -160,8 +160,8 @@ def _load(args: Namespace, console: Console, weights: str | None) -> "nn.Module"
     from lmlt_arch.engine.fast_path import accelerate
     from lmlt_arch.engine.geometry import geometry_of
     from lmlt_arch.engine.placing import placed
-    from lmlt_arch.plugin.rebuilding import rebuild
     from lmlt_arch.upscaling.pixels import picture_channels
+    from lmlt_arch.weights.rebuilding import rebuild
 
     rebuilt = rebuild(weights, args.opt, args.force_yml)
     scale = geometry_of(rebuilt.network).scale

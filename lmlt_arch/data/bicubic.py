@@ -4,7 +4,7 @@ import numpy as np
 from PIL import Image
 
 from lmlt_arch.images.opencv import cv2
-from lmlt_arch.images.pictures import Pixels
+from lmlt_arch.images.raster import Pixels
 
 
 def _cubic(x: Pixels) -> Pixels:

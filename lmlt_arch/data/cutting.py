@@ -11,7 +11,7 @@ from lmlt_arch.data.publishing import Converted
 from lmlt_arch.data.stores import Entry
 from lmlt_arch.images.depth import FULL_RANGE, at_white_level
 from lmlt_arch.images.formats import MAX_PREPARED_PIXELS
-from lmlt_arch.images.pictures import Picture, Pixels
+from lmlt_arch.images.raster import Picture, Pixels
 from lmlt_arch.images.reading import read_header, read_picture
 
 TILE, STEP = 480, 240

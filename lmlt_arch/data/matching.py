@@ -9,7 +9,7 @@ import itertools
 import numpy as np
 
 from lmlt_arch.images.opencv import cv2
-from lmlt_arch.images.pictures import Pixels
+from lmlt_arch.images.raster import Pixels
 
 SIDE, REACH = 192, 6  # in input pixels: how much is compared, and the largest shift tried
 FLAT = 0.03  # a standard deviation, of 1

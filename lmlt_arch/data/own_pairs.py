@@ -21,7 +21,7 @@ from lmlt_arch.data.publishing import (
     write_set,
 )
 from lmlt_arch.data.stores import Entry, Storage, open_storage
-from lmlt_arch.images.pictures import Picture
+from lmlt_arch.images.raster import Picture
 from lmlt_arch.images.reading import check_size
 
 Inputs = dict[int, tuple[Storage, dict[str, str]]]  # by scale, with the key for each truth

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from lmlt_arch.images.pictures import Pixels
+from lmlt_arch.images.raster import Pixels
 
 SUFFIXES = {1: ".pgm", 3: ".ppm"}  # by channels
 _HEADER = re.compile(rb"P([56])\n([0-9]+) ([0-9]+)\n(255|65535)\n")

@@ -16,7 +16,7 @@ from lmlt_arch.common.errors import UserError, first_line
 from lmlt_arch.data import raw
 from lmlt_arch.images.finding import not_images
 from lmlt_arch.images.formats import PNG_SIGNATURE, is_picture
-from lmlt_arch.images.pictures import Picture, Pixels
+from lmlt_arch.images.raster import Picture, Pixels
 from lmlt_arch.images.reading import read_header, read_picture
 from lmlt_arch.images.writing import encode_png
 

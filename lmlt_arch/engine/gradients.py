@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from lmlt_arch.engine.modes import in_eval_mode
-from lmlt_arch.engine.stand_ins import StandIns, standing_in
+from lmlt_arch.engine.replacements import StandIns, standing_in
 from lmlt_arch.engine.structure import stands_for
 from lmlt_arch.engine.tf32 import without_tf32
 

@@ -11,7 +11,7 @@ from lmlt_arch.engine.backend import StripBackend
 from lmlt_arch.engine.cpu import native
 from lmlt_arch.engine.devices import arithmetic
 from lmlt_arch.engine.gpu import graphs
-from lmlt_arch.engine.stand_ins import shallow_copy_with, unrounded_ends
+from lmlt_arch.engine.replacements import shallow_copy_with, unrounded_ends
 from lmlt_arch.engine.structure import Unmodified
 from lmlt_arch.families.family import Striping
 

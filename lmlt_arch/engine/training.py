@@ -9,7 +9,7 @@ from lmlt_arch.common.errors import UserError
 from lmlt_arch.engine.cpu.training import kernel_stand_ins
 from lmlt_arch.engine.gpu.attention import MAX_CHANNELS, TritonAttention, fits
 from lmlt_arch.engine.gpu.support import unsupported_reason
-from lmlt_arch.engine.stand_ins import StandIns, put_in, unrounded_ends
+from lmlt_arch.engine.replacements import StandIns, put_in, unrounded_ends
 from lmlt_arch.families import family_of
 
 

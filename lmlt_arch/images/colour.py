@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 from PIL.ExifTags import IFD, Base, Interop
 
-from lmlt_arch.images.pictures import Picture, as_rgb
+from lmlt_arch.images.raster import Picture, as_rgb
 
 Chromaticities = tuple[float, ...]  # x and y of white, red, green and blue, as in PNG's cHRM
 

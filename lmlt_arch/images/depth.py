@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lmlt_arch.images.pictures import Pixels
+from lmlt_arch.images.raster import Pixels
 
 FULL_RANGE = 65_535
 OVERSHOOT = 1.25  # by which a bicubic reduction may pass the white of its ground truth

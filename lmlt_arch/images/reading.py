@@ -15,7 +15,7 @@ from lmlt_arch.images.decoders.everyday import Everyday
 from lmlt_arch.images.decoders.heif import Avif, Heic
 from lmlt_arch.images.decoders.tiff import Tiff
 from lmlt_arch.images.formats import READ_NAMES
-from lmlt_arch.images.pictures import Picture
+from lmlt_arch.images.raster import Picture
 from lmlt_arch.images.tags import Tags
 
 

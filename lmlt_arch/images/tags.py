@@ -12,7 +12,7 @@ from PIL.ExifTags import IFD, Base
 from lmlt_arch.images.exif import Entries, exif_bytes, writable
 from lmlt_arch.images.formats import Format
 from lmlt_arch.images.geo import GeoTags, resized_geo
-from lmlt_arch.images.pictures import SIDEWAYS
+from lmlt_arch.images.raster import SIDEWAYS
 from lmlt_arch.images.xmp import kept_xmp, panorama_xmp, resized_xmp
 
 NO_UNIT, INCH, CENTIMETRE = 1, 2, 3  # as ResolutionUnit has them

@@ -15,7 +15,7 @@ from PIL import Image, PngImagePlugin
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.images.colour import in_srgb, is_grey_profile
 from lmlt_arch.images.formats import DEFAULT_QUALITY, FORMATS, Format, format_of
-from lmlt_arch.images.pictures import Picture
+from lmlt_arch.images.raster import Picture
 from lmlt_arch.images.tags import Tags
 from lmlt_arch.images.writing_tiff import write_tiff
 

@@ -11,7 +11,7 @@ from PIL.ExifTags import Base
 
 from lmlt_arch.images.exif import Entries, directory_bytes
 from lmlt_arch.images.geo import GEO_TAGS
-from lmlt_arch.images.pictures import Picture
+from lmlt_arch.images.raster import Picture
 from lmlt_arch.images.tags import Tags
 
 _CLASSIC_BYTES = 4_000_000_000  # past it, offsets need BigTIFF

@@ -7,7 +7,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from lmlt_arch.plugin.compatibility import make_importable, teach_srmodel_fft_loss
+from lmlt_arch.plugin.patches import make_importable, teach_srmodel_fft_loss
 
 
 def attach_to_basicsr() -> None:

@@ -7,8 +7,8 @@ from lmlt_arch.common.custom_code import import_workspace, namesakes
 from lmlt_arch.common.errors import UserError, nearest
 from lmlt_arch.common.tracebacks import is_theirs
 from lmlt_arch.families import FAMILIES
-from lmlt_arch.plugin.loss import FFTLoss
-from lmlt_arch.plugin.luma_loss import LumaRMSELoss
+from lmlt_arch.losses.fft_loss import FFTLoss
+from lmlt_arch.losses.luma_loss import LumaRMSELoss
 from lmlt_arch.weights.loading import SUFFIX
 
 
@@ -18,7 +18,7 @@ class NotRegistered(UserError):
 
 def DamagedPhotoDataset(section: dict[str, Any], channels: int = 3) -> Any:
     """The class itself cannot be registered: its module imports BasicSR, which calls `register`."""
-    from lmlt_arch.plugin.damage.dataset import DamagedPhotos
+    from lmlt_arch.data.degraded_dataset import DamagedPhotos
 
     return DamagedPhotos(section, channels)
 

@@ -13,11 +13,11 @@ from lmlt_arch.common.errors import UserError, cause_of
 from lmlt_arch.common.files import atomic, write_atomically
 from lmlt_arch.common.pipeline import ahead, background
 from lmlt_arch.engine.devices import is_out_of_gpu_or_host_memory
-from lmlt_arch.images.pictures import Picture
+from lmlt_arch.images.raster import Picture
 from lmlt_arch.images.reading import pillow_limit
 from lmlt_arch.images.writing import Saving, write_pictures
+from lmlt_arch.upscaling.options import Wishes
 from lmlt_arch.upscaling.photos import ModelFor, PhotoJob, photo_job
-from lmlt_arch.upscaling.wishes import Wishes
 from lmlt_arch.videos.formats import is_video
 
 if TYPE_CHECKING:

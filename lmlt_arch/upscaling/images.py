@@ -3,7 +3,7 @@
 from torch import nn
 
 from lmlt_arch.engine.canvas import Progress
-from lmlt_arch.images.pictures import Picture, Pixels, is_grey
+from lmlt_arch.images.raster import Picture, Pixels, is_grey
 from lmlt_arch.upscaling.measured import upscale_measured
 from lmlt_arch.upscaling.pixels import upscale_pixels
 from lmlt_arch.weights.input_range import input_range_of

@@ -11,7 +11,7 @@ import numpy as np
 
 from lmlt_arch.images.depth import FULL_RANGE, white_level_for
 from lmlt_arch.images.opencv import cv2
-from lmlt_arch.images.pictures import Picture, Pixels
+from lmlt_arch.images.raster import Picture, Pixels
 from lmlt_arch.upscaling.pixels import fill_transparent
 
 HEADROOM = 1 / 8  # of the data's range at each end, for the overshoot at edges

@@ -13,12 +13,12 @@ from lmlt_arch.engine.canvas import Progress
 from lmlt_arch.engine.geometry import geometry_of
 from lmlt_arch.images.decoders import Header
 from lmlt_arch.images.formats import DEFAULT_QUALITY, FORMATS, Format, format_of
-from lmlt_arch.images.pictures import Picture
+from lmlt_arch.images.raster import Picture
 from lmlt_arch.images.reading import check_size, read_frames, read_header, read_tags
 from lmlt_arch.images.writing import Saving
 from lmlt_arch.upscaling.images import upscale_image
+from lmlt_arch.upscaling.options import Size, Wishes
 from lmlt_arch.upscaling.pixels import resized
-from lmlt_arch.upscaling.wishes import Size, Wishes
 
 ModelFor = Callable[[float | None], nn.Module]  # the network for a wanted factor
 

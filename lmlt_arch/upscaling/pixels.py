@@ -13,7 +13,7 @@ from lmlt_arch.engine.canvas import Canvas, Progress
 from lmlt_arch.engine.fast_path import FastPath
 from lmlt_arch.engine.geometry import geometry_of
 from lmlt_arch.images.opencv import cv2
-from lmlt_arch.images.pictures import Picture, Pixels
+from lmlt_arch.images.raster import Picture, Pixels
 
 _BAND = 512
 

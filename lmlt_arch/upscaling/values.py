@@ -14,7 +14,7 @@ from lmlt_arch.common.errors import UserError
 from lmlt_arch.images.decoders import Header
 from lmlt_arch.images.decoders.everyday import from_pil, profile_of
 from lmlt_arch.images.depth import FULL_RANGE
-from lmlt_arch.images.pictures import Picture, Pixels
+from lmlt_arch.images.raster import Picture, Pixels
 from lmlt_arch.images.reading import check_size, read_header, read_picture
 from lmlt_arch.upscaling.images import upscale_image
 

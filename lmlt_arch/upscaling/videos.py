@@ -20,8 +20,8 @@ from lmlt_arch.engine.canvas import Progress
 from lmlt_arch.engine.geometry import geometry_of
 from lmlt_arch.images.reading import check_size
 from lmlt_arch.upscaling.images import upscale_image
+from lmlt_arch.upscaling.options import Wishes
 from lmlt_arch.upscaling.photos import ModelFor
-from lmlt_arch.upscaling.wishes import Wishes
 from lmlt_arch.videos.formats import CODECS, CONTAINERS, VIDEO_QUALITY
 from lmlt_arch.videos.pyav import failing_as
 from lmlt_arch.videos.reading import Frame, Video

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from lmlt_arch.common.errors import UserError
-from lmlt_arch.images.pictures import Pixels, upright
-from lmlt_arch.videos.looks import Look, coding_of, is_marked_interlaced, obstacle
+from lmlt_arch.images.raster import Pixels, upright
+from lmlt_arch.videos.properties import Look, coding_of, is_marked_interlaced, obstacle
 from lmlt_arch.videos.pyav import EXACT, av, failing_as
 
 _COPIED = ("audio", "subtitle")

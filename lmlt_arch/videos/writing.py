@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from lmlt_arch.videos.formats import CODECS, CONTAINERS
-from lmlt_arch.videos.looks import FULL, RGB
+from lmlt_arch.videos.properties import FULL, RGB
 from lmlt_arch.videos.pyav import EXACT, av
 from lmlt_arch.videos.reading import Frame, Video
 from lmlt_arch.videos.tracks import Track, add_track

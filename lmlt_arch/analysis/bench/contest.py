@@ -19,7 +19,7 @@ from lmlt_arch.engine.devices import PRECISIONS, arithmetic
 from lmlt_arch.engine.fast_path import accelerate
 from lmlt_arch.engine.geometry import geometry_of
 from lmlt_arch.engine.training import ready_for_training
-from lmlt_arch.plugin.loss import FFTLoss
+from lmlt_arch.losses.fft_loss import FFTLoss
 from lmlt_arch.weights.cost import multiply_adds
 
 TRAINING_SHAPE = (8, 3, 64, 64)

@@ -10,11 +10,11 @@ import torch
 from lmlt_arch.analysis.timing import clock
 from lmlt_arch.data.bicubic import downscale
 from lmlt_arch.data.cutting import TILE
+from lmlt_arch.data.paired_dataset import CheckedPairs
 from lmlt_arch.data.stores import Entry
 from lmlt_arch.images.reading import read_picture
-from lmlt_arch.plugin.dataset import CheckedPairs
-from lmlt_arch.plugin.preflight.plan import Plan
-from lmlt_arch.plugin.run.loading import batches_from, sampler_for, training_loader
+from lmlt_arch.training.loader import batches_from, sampler_for, training_loader
+from lmlt_arch.training.plan import Plan
 
 SECONDS = 10
 DECODED_IMAGES = 16

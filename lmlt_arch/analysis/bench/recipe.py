@@ -12,16 +12,16 @@ import torch
 from lmlt_arch.analysis.bench import step
 from lmlt_arch.analysis.bench.memory import in_fresh_process
 from lmlt_arch.common.errors import UserError, cause_of
+from lmlt_arch.config.components import build_network
+from lmlt_arch.config.option_file import Options
 from lmlt_arch.engine.gradients import Gradients, gradient_error
 from lmlt_arch.engine.training import kernels_for
 from lmlt_arch.families import family_of_class
-from lmlt_arch.plugin.options.components import build_network
-from lmlt_arch.plugin.options.option_file import Options
-from lmlt_arch.plugin.preflight.plan import Plan
-from lmlt_arch.plugin.run.assembly import takes_our_step
-from lmlt_arch.plugin.run.rescue import explained
-from lmlt_arch.plugin.run.speed_ups import worth_compiling
-from lmlt_arch.plugin.run.trial import next_batch
+from lmlt_arch.models.assembly import takes_our_step
+from lmlt_arch.training.dry_run import next_batch
+from lmlt_arch.training.failures import explained
+from lmlt_arch.training.plan import Plan
+from lmlt_arch.training.speed_ups import worth_compiling
 
 BASIC = {"precision": "float32", "compile": False, "kernel": "torch"}
 TOLERANCE = {"float32": 0.02, "float16": 0.1, "bfloat16": 0.1}  # float32 may be TF32 on a GPU

@@ -14,15 +14,15 @@ from torch import Tensor
 from lmlt_arch.analysis.bench.memory import Peak
 from lmlt_arch.analysis.bench.plain import Plain
 from lmlt_arch.analysis.timing import clock
+from lmlt_arch.config.components import OPTIMIZERS
+from lmlt_arch.config.option_file import Options
 from lmlt_arch.engine.tf32 import without_tf32
 from lmlt_arch.families.layers import Array
-from lmlt_arch.plugin.options.components import OPTIMIZERS
-from lmlt_arch.plugin.options.option_file import Options
-from lmlt_arch.plugin.run.assembly import assemble
-from lmlt_arch.plugin.run.logs import silenced
-from lmlt_arch.plugin.run.objective import objective
-from lmlt_arch.plugin.run.speed_ups import GRAPH_CALLS, draws_at_random
-from lmlt_arch.plugin.run.sr_model import TunedSRModel
+from lmlt_arch.models.assembly import assemble
+from lmlt_arch.models.objective import objective
+from lmlt_arch.models.sr_model import TunedSRModel
+from lmlt_arch.training.logs import silenced
+from lmlt_arch.training.speed_ups import GRAPH_CALLS, draws_at_random
 
 ROUND_SECONDS = 0.25  # steps are queued for about this long before the device is waited for
 SCALER_TRIES = 20  # float16 starts with a loss scale that may overflow, and halves it each step

@@ -12,7 +12,7 @@ from lmlt_arch.archs.lmlt_arch import CCM, WINDOW, WindowAttention
 from lmlt_arch.engine.cpu import native
 from lmlt_arch.engine.cpu.packing import pack, taps_to_points
 from lmlt_arch.engine.observers import is_hooked, operators_are_observed
-from lmlt_arch.engine.stand_ins import StandIns
+from lmlt_arch.engine.replacements import StandIns
 from lmlt_arch.families.layers import Array, Convolution
 
 

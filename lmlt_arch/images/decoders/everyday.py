@@ -13,7 +13,7 @@ from PIL.ExifTags import Base
 from lmlt_arch.images import colour
 from lmlt_arch.images.decoders import Decoder, Header
 from lmlt_arch.images.formats import PNG_SIGNATURE
-from lmlt_arch.images.pictures import SIDEWAYS, Picture, Pixels, upright
+from lmlt_arch.images.raster import SIDEWAYS, Picture, Pixels, upright
 from lmlt_arch.images.tags import INCH, Resolution, Tags, resolution_in
 
 PILLOW_FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP")

@@ -13,7 +13,7 @@ from PIL import Image
 from lmlt_arch.images.colour import profile_of_code_points, refuse_hdr, sdr_profile
 from lmlt_arch.images.decoders import Decoder, Header
 from lmlt_arch.images.decoders.everyday import Everyday
-from lmlt_arch.images.pictures import Picture, Pixels, at_full_range, with_straight_alpha
+from lmlt_arch.images.raster import Picture, Pixels, at_full_range, with_straight_alpha
 from lmlt_arch.images.tags import Tags, resolution_in
 
 # libheif tells only one of an image's colour boxes, and none of an animation's.

@@ -1,0 +1,174 @@
+"""The keys of a `DamagedPhotoDataset`, and the presets of its `damage`."""
+
+import os
+from typing import Annotated, Any, TypeVar
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
+
+from lmlt_arch.common.errors import UserError, nearest
+from lmlt_arch.config.option_file import Options
+from lmlt_arch.config.schema import (
+    Dataset,
+    Integer,
+    Natural,
+    Place,
+    Section,
+    check_patch_size,
+    explain,
+)
+
+
+def _as_range(value: Any) -> Any:
+    return value if isinstance(value, list) else [value, value]
+
+
+def _rising(ends: list[Any]) -> list[Any]:
+    if len(ends) != 2 or ends[0] > ends[1]:
+        raise ValueError(f"write one number, or a range as [lowest, highest], not {ends}.")
+    return ends
+
+
+Number = TypeVar("Number")
+Range = Annotated[list[Number], BeforeValidator(_as_range), AfterValidator(_rising)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Widths = Range[Annotated[float, Field(ge=0.01, le=8)]]
+Fractions = Range[Annotated[float, Field(ge=0.1, le=1)]]
+Factors = Range[Annotated[float, Field(ge=0.1, le=12)]]
+Levels = Range[Annotated[float, Field(ge=0, le=255)]]
+Qualities = Range[Annotated[Integer, Field(ge=1, le=100)]]
+
+
+class Step(Section):
+    probability: Share = 1
+
+
+class Blur(Step):
+    sigma: Widths
+    irregular: Share = 0
+
+
+class Resize(Step):
+    factor: Factors
+
+
+class Noise(Step):
+    sigma: Levels
+    grey: Share = 0
+    shot: Share = 0
+
+
+class Ringing(Step):
+    cutoff: Fractions
+
+
+class Compression(Step):
+    quality: Qualities
+    off_grid: Share = 0
+
+
+class Jpeg(Compression):
+    full_colour: Share = 0
+
+
+class Round(Section):
+    blur: Blur | None = None
+    resize: Resize | None = None
+    noise: Noise | None = None
+    ringing: Ringing | None = None
+    jpeg: Jpeg | None = None
+    webp: Compression | None = None
+
+
+PRESETS: dict[str, Options] = {
+    "mild": {
+        "clean": 0.25,
+        "noise": {"probability": 0.3, "sigma": [0.5, 4], "grey": 0.3},
+        "jpeg": {"probability": 0.7, "quality": [75, 98], "off_grid": 0.25, "full_colour": 0.3},
+        "webp": {"probability": 0.15, "quality": [80, 95], "off_grid": 0.25},
+    },
+    "photo": {
+        "clean": 0.05,
+        "blur": {"probability": 0.08, "sigma": [0.1, 0.5], "irregular": 0.3},
+        "resize": {"probability": 0.08, "factor": [0.9, 2]},
+        "noise": {"probability": 0.5, "sigma": [0.5, 12], "grey": 0.15, "shot": 0.15},
+        "jpeg": {"probability": 0.55, "quality": [35, 97], "off_grid": 0.2, "full_colour": 0.15},
+        "webp": {"probability": 0.25, "quality": [45, 95], "off_grid": 0.2},
+    },
+    "strong": {
+        "clean": 0.05,
+        "blur": {"probability": 0.6, "sigma": [0.1, 1], "irregular": 0.5},
+        "resize": {"probability": 0.5, "factor": [0.6, 3]},
+        "noise": {"probability": 0.6, "sigma": [1, 25], "grey": 0.4, "shot": 0.5},
+        "ringing": {"probability": 0.1, "cutoff": [0.5, 1]},
+        "jpeg": {"probability": 0.75, "quality": [25, 95], "off_grid": 0.3, "full_colour": 0.15},
+        "webp": {"probability": 0.25, "quality": [30, 95], "off_grid": 0.3},
+    },
+    # The ranges of Wang et al. (2021) at x4, in pixels of the input.
+    "real_esrgan": {
+        "earlier": {
+            "blur": {"sigma": [0.05, 0.75], "irregular": 0.55},
+            "resize": {"probability": 0.9, "factor": [0.6, 6]},
+            "noise": {"sigma": [1, 30], "grey": 0.4, "shot": 0.5},
+            "ringing": {"probability": 0.1, "cutoff": [0.2, 1]},
+            "jpeg": {"quality": [30, 95]},
+        },
+        "blur": {"probability": 0.8, "sigma": [0.07, 0.5], "irregular": 0.55},
+        "resize": {"probability": 0.7, "factor": [0.3, 1.2]},
+        "noise": {"sigma": [1, 25], "grey": 0.4, "shot": 0.5},
+        "ringing": {"probability": 0.8, "cutoff": [0.33, 1]},
+        "jpeg": {"quality": [30, 95]},
+    },
+}
+
+
+def _laid_over(preset: Any, changes: Any) -> Any:
+    if not (isinstance(preset, dict) and isinstance(changes, dict)):
+        return changes
+    return preset | {key: _laid_over(preset.get(key), value) for key, value in changes.items()}
+
+
+class Damage(Round):
+    preset: str | None = None
+    clean: Share = 0
+    earlier: Round | None = None
+    seed: Annotated[Natural, Field(lt=2**31)] = 0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _start_from_the_preset(cls, data: Any) -> Any:
+        data = {"preset": data} if isinstance(data, str) else data
+        if not (isinstance(data, dict) and isinstance(name := data.get("preset"), str)):
+            return data
+        if name not in PRESETS:
+            raise ValueError(f"there is no preset {name}. {nearest(name, PRESETS)}")
+        return _laid_over(PRESETS[name], data)
+
+
+class DamagedSection(Dataset):
+    dataroot_gt: Place
+    damage: Damage
+    gt_zoom: Fractions = [1, 1]
+    gt_recolour: Share = 0
+    gt_contrast: Share = 0
+    phase: str
+    scale: int
+
+    @classmethod
+    def accepts_any_key(cls, data: Options, model_is_checked: bool) -> bool:
+        return False
+
+
+def checked(section: Options) -> DamagedSection:
+    """`basicsr damage` and BasicSR's own scripts build the set without the checks of a run."""
+    given = {key: value for key, value in section.items() if value is not None}
+    try:
+        found = DamagedSection.model_validate(given)
+    except ValidationError as error:
+        raise UserError(explain(error)) from None
+    if not os.path.isdir(found.dataroot_gt):
+        raise UserError(f"dataroot_gt: there is no folder {found.dataroot_gt}.")
+    if found.dataroot_lq is not None:
+        raise UserError("dataroot_lq: this set makes its own inputs, so remove the key.")
+    if found.phase == "train":
+        check_patch_size(found.gt_size, found.scale, "gt_size")
+    return found

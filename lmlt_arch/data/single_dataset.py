@@ -1,0 +1,27 @@
+"""Low-resolution images without ground truth."""
+
+from typing import Any
+
+from basicsr.data.single_image_dataset import SingleImageDataset
+
+from lmlt_arch.common.errors import UserError
+from lmlt_arch.config.option_file import Options
+from lmlt_arch.data.base_dataset import StoredSet
+from lmlt_arch.data.samples import in_channels
+
+
+class CheckedInputs(StoredSet, SingleImageDataset):
+    """Replaces `SingleImageDataset`, which reads every file as 8-bit colour."""
+
+    def __init__(self, opt: Options, channels: int) -> None:
+        super().__init__(opt, channels, root="dataroot_lq")
+        sizes = {key: self.truths.header(key) for key in self._listed_keys()}
+        if not sizes:
+            raise UserError(f"There are no images in {self.truths.root}.")
+        self._survey(sizes)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        key = self.paths[index]
+        path = self.truths.locate(key)
+        pixels = in_channels(self._stretched(self.truths.opaque(key)), self.channels, path)
+        return self._sample({"lq": pixels}, {"lq_path": path})

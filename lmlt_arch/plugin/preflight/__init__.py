@@ -1,1 +1,0 @@
-"""What is settled or refused before a run."""

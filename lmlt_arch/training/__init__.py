@@ -1,0 +1,1 @@
+"""One run of `train` or `test`: its checks, data loading, resuming, logging and failures."""

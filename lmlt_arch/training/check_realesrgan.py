@@ -1,0 +1,65 @@
+"""Real-ESRGAN's data sets, which would meet a missing or misfit file only during the run."""
+
+import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from lmlt_arch.common.errors import UserError
+from lmlt_arch.common.files import some
+from lmlt_arch.config.option_file import Options
+from lmlt_arch.data.lists import listed_keys, listed_lines
+from lmlt_arch.data.stores import Folder, Header, lmdb_headers
+from lmlt_arch.images.formats import is_picture
+
+REALESRGAN_SETS = ("RealESRGANDataset", "RealESRGANPairedDataset")
+
+
+def build_realesrgan_set(build: Callable[[Options], Any], section: Options) -> Any:
+    in_lmdb, listed = section["io_backend"]["type"] == "lmdb", section.get("meta_info")
+    if section["meta_info_file"]:
+        raise UserError(f"{section['type']} ignores meta_info_file. Name the list as meta_info.")
+    with tempfile.TemporaryDirectory() as folder:
+        changes = {}
+        if listed and not in_lmdb:  # it would take a comment or an empty line for a file's name
+            root = Path(section["dataroot_gt"] or "")
+            lines = listed_lines(Path(listed), lambda line: (root / line.split(", ")[0]).is_file())
+            changes["meta_info"] = os.path.join(folder, "list.txt")
+            Path(changes["meta_info"]).write_text("\n".join(lines))
+        dataset = build(section | changes)
+    roots = [Path(section[key]) for key in ("dataroot_gt", "dataroot_lq") if section[key]]
+    if listed and in_lmdb:  # it would take the whole LMDB
+        wanted = set(listed_keys(roots[0], Path(listed)))
+        dataset.paths = [entry for entry in dataset.paths if _keys(entry)[0] in wanted]
+    if section["io_backend"]["type"] != "memcached":
+        entries = [_keys(entry) for entry in dataset.paths]
+        sizes = [lmdb_headers(root) for root in roots] if in_lmdb else [_headers(entries)] * 2
+        for entry in entries:
+            gt, lq = sizes[0].get(entry[0]), sizes[-1].get(entry[-1])
+            if len(entry) == 2 and gt and lq:
+                _check_pair(entry, gt, lq, section)
+    return dataset
+
+
+def _keys(entry: Any) -> list[str]:
+    return [entry["gt_path"], entry["lq_path"]] if isinstance(entry, dict) else [entry]
+
+
+def _headers(entries: list[list[str]]) -> dict[str, Header | None]:
+    files = [file for entry in entries for file in entry]
+    if missing := [file for file in files if not os.path.isfile(file)]:
+        raise UserError(f"The data set lists {some(missing)}, but there is no such file.")
+    # OpenCV reads further formats, whose sizes stay unchecked.
+    return {file: Folder(Path()).header(file) for file in files if is_picture(Path(file).name)}
+
+
+def _check_pair(names: list[str], gt: Header, lq: Header, section: Options) -> None:
+    scale = section["scale"]
+    if gt[:2] != (lq.height * scale, lq.width * scale):
+        raise UserError(
+            f"scale is {scale}, but {names[0]} is {gt.width}x{gt.height} "
+            f"and its input {names[1]} is {lq.width}x{lq.height}."
+        )
+    if section["phase"] == "train" and min(gt[:2]) < (section["gt_size"] or 0):
+        raise UserError(f"gt_size {section['gt_size']} is larger than {names[0]}.")

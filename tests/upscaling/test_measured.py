@@ -1,0 +1,168 @@
+"""Data of more than 8 bits keeps its values and its levels, and grey stays grey."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tifffile
+import torch
+from data.test_scientific import micrograph, read
+from helpers import (
+    ENLARGER,
+    checkpoint,
+    enlarger,
+    gap,
+    pairs,
+    photo,
+    pixels_of,
+    saved,
+    scores_of,
+    scoring_file,
+    scrambled,
+    train_file,
+    weight_gap,
+)
+from PIL import Image
+
+import lmlt_arch
+from lmlt_arch.data import base_dataset as stored_set
+from lmlt_arch.data.bicubic import downscale
+from lmlt_arch.upscaling import measured
+
+
+def cell_means(large, scale):
+    height, width = (side // scale for side in large.shape[:2])
+    return large.reshape(height, scale, width, scale, -1).mean((1, 3))
+
+
+@pytest.mark.parametrize("scale", [2, 4])
+def test_a_dim_stack_keeps_its_background_and_its_spots(scale, reference, basicsr):
+    source = reference / "inputs" / "dim_stack.tif"
+    basicsr("upscale", source, "-o", "out.tif", "--scale", scale)
+    for small, large in zip(tifffile.imread(source), tifffile.imread("out.tif"), strict=True):
+        assert gap(cell_means(large, scale)[..., 0], small / 1) <= 0.5
+        assert (
+            large.min() >= 2 * int(small.min()) - small[small < 1000].max() > 0
+        )  # no dark ring around a spot
+        reduced, spots = downscale(large[..., None], scale)[..., 0] - 200.0, small > 1000
+        assert spots.sum() == 16 and abs(reduced[~spots].mean()) < 0.02 * 200
+        for y, x in np.argwhere(spots):
+            around = slice(y - 2, y + 3), slice(x - 2, x + 3)
+            assert reduced[around].sum() == pytest.approx((small[around] - 200.0).sum(), rel=0.1)
+
+
+def test_twelve_bits_of_colour_are_never_crushed_into_a_pil_image():
+    values, model = photo(12, 12) * np.uint16(16), lmlt_arch.load("LMLT_Tiny_photo_x2")
+    tifffile.imwrite("twelve.tif", values)
+    with pytest.raises(ValueError, match=f"end at {values.max()} .* uint16 array"):
+        lmlt_arch.upscale("twelve.tif", model)
+    assert gap(cell_means(lmlt_arch.upscale(values, model), 2), values / 1) <= 0.5
+
+
+@pytest.mark.parametrize("bright_rows", [1, 9])
+def test_a_dim_background_in_colour_is_never_crushed_beside_bright_parts(bright_rows):
+    values = np.full((12, 12, 3), (200, 120, 200), np.uint16)
+    values[:bright_rows, :bright_rows] = 65535
+    tifffile.imwrite("dim.tif", values)
+    with pytest.raises(ValueError, match="uint16 array"):
+        lmlt_arch.upscale("dim.tif")
+    assert lmlt_arch.upscale(Image.open("dim.tif")).size == (48, 48)
+    assert gap(cell_means(lmlt_arch.upscale(values), 4), values / 1) <= 0.5
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_any_result_of_any_network_averages_to_its_input(seed, monkeypatch):
+    chance = np.random.default_rng(seed)
+    height, width, scale = *chance.integers(1, 40, 2), int(chance.integers(2, 5))
+    low = chance.choice([0, 200, 60_000])
+    values = low + chance.integers(0, chance.choice([1, 30, 5000]), (height, width, seed % 4 + 1))
+    values[chance.random(values.shape) < 0.02] = 65535
+    values = values.astype(np.uint16)
+    if has_alpha := values.shape[2] in (2, 4):
+        values[..., -1] = 65535
+    model = lmlt_arch.load(checkpoint(scrambled(lmlt_arch.LMLT(8, 1, scale=scale))))
+    whole = lmlt_arch.upscale(values, model)
+    assert gap(cell_means(whole, scale), values / 1) <= 0.55
+    assert not has_alpha or whole[..., -1].min() == 65535
+    monkeypatch.setattr(measured, "BAND", 9)
+    assert gap(lmlt_arch.upscale(values, model) / 1, whole / 1) <= 1  # bands leave no seam
+
+
+def test_a_white_level_gives_the_networks_own_result(weights):
+    values, model = micrograph(0), lmlt_arch.load(weights)
+    expected = lmlt_arch.upscale(values / 4095, model) * 4095
+    assert gap(lmlt_arch.upscale(values, model, white_level=4095) / 1, expected) < 0.6
+
+
+def test_equal_channels_stay_equal(reference, basicsr):
+    source = reference / "inputs" / "black_on_white.png"
+    basicsr("upscale", source, "-o", "out.png")
+    grey = pixels_of(source)
+    with_alpha = np.dstack([grey, photo(*grey.shape[:2], 1)])
+    for result in (pixels_of("out.png"), lmlt_arch.upscale(with_alpha)):
+        assert result.shape[2] >= 3 and np.ptp(result[..., :3], axis=2).max() == 0
+        assert result[..., 0].min() < 30 and result[..., 0].max() == 255
+
+
+def test_12_bits_in_16_are_kept_and_score_as_they_would_at_full_range(reference, basicsr):
+    source = reference / "inputs" / "twelve_in_16.tif"
+    values = tifffile.imread(source)
+    tifffile.imwrite("full.tif", (values * (65535 / 4095)).round().astype(np.uint16))
+    weights, scores = checkpoint(enlarger()), []
+    for name, file in (("dim", source), ("full", "full.tif")):
+        basicsr("prepare", file, "--out", name, "--scale", 2)
+        text = basicsr(
+            "test", "-opt", scoring_file(Path(name), weights, name=name, network_g=ENLARGER)
+        )
+        assert ("4095 is taken for white" in text) == (name == "dim")
+        scores.append(scores_of(name)["scores"]["Held"]["psnr"])
+    assert np.array_equal(read("dim/HR/twelve_in_16.png"), values)
+    assert scores[0] == pytest.approx(scores[1], abs=0.02)
+    assert scores_of("dim")["white_levels"] == {"Held": 4095}
+    test = ("test", "-opt", scoring_file(Path("dim"), weights, network_g=ENLARGER), "--force_yml")
+    assert "has values of 4080" in basicsr.refuses(*test, "datasets:test_1:white_level=1023")
+
+
+def sets(basicsr, **whites):
+    for name, levels in whites.items():
+        Path(f"{name}_files").mkdir()
+        for index, white in enumerate(levels):
+            tifffile.imwrite(f"{name}_files/{index}.tif", micrograph(index, white))
+        for flags in ([], ["--lmdb"]):
+            basicsr("prepare", f"{name}_files", "--out", name, "--scale", 2, *flags)
+
+
+def test_one_bright_image_outside_the_sample_sets_the_white_level(basicsr, monkeypatch):
+    sets(basicsr, mixed=[1000, 16000, 1000])
+    monkeypatch.setattr(stored_set, "TRAINING_TRIAL", 1)
+    basicsr("train", "-opt", train_file(Path("mixed"), steps=1))
+    assert saved()["training"]["white_level"] == 16383
+
+
+def test_sets_that_suggest_different_white_levels_must_state_one(basicsr):
+    sets(basicsr, bright=[4095, 4095], dim=[900])
+    file = train_file(Path("bright"), steps=1, datasets__val=pairs(Path("dim"), "Held"))
+    assert "datasets.val.white_level: this key is required" in basicsr.refuses(
+        "check", "-opt", file
+    )
+    for command in ("train", "test"):
+        basicsr(command, "-opt", file, "--force_yml", "datasets:train:white_level=4095")
+    assert scores_of()["white_levels"] == {"Held": 4095}
+    test = scoring_file(Path("dim"), "experiments/run/models/net_g_latest.pth")
+    assert "white_level: this key is required" in basicsr.refuses("test", "-opt", test)
+
+
+def test_an_older_run_on_12_bits_resumes_at_the_white_level_that_it_had(basicsr):
+    sets(basicsr, dim=[4095, 4095])
+    file = train_file(Path("dim"), steps=12)
+    basicsr("train", "-opt", file, "--force_yml", "datasets:train:white_level=65535")
+    unbroken, states = saved(), Path("experiments/run/training_states")
+    state = torch.load(states / "4.state")
+    del state["lmlt_arch"]["settings"]
+    torch.save(state, states / "4.state"), shutil.copy(file, "experiments/run")
+    for later in (["8.state", "12.state"], ["12.state"]):
+        for name in later:
+            (states / name).unlink()
+        basicsr("train", "-opt", file, "--auto_resume")
+        assert weight_gap(saved(), unbroken) == 0
