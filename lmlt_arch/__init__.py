@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 __all__ = ["LMLT", "ESCANet", "FFTLoss", "load", "register_spandrel", "upscale"]
 
 # Each is imported at its first use, since torch alone takes seconds.
-_HOMES = {
+_MODULES = {
     "LMLT": "archs.lmlt_arch",
     "ESCANet": "archs.escanet_arch",
     "FFTLoss": "losses.fft_loss",
@@ -26,9 +26,9 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> object:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

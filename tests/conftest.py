@@ -12,12 +12,12 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import checkpoint, enlarger, photo, save_image
+from helpers import checkpoint, photo, save_image, upscaler
 
 from lmlt_arch.cli import main
 from lmlt_arch.common import custom_code
 from lmlt_arch.common.log import LOG
-from lmlt_arch.common.tracebacks import THEIR_PLACES, is_theirs
+from lmlt_arch.common.tracebacks import USER_CODE_PATHS, is_user_code
 from lmlt_arch.data.prepare import prepare
 
 give_up = pytest.fail if os.environ.get("CI") else pytest.skip  # for what a test lacks
@@ -59,9 +59,9 @@ def custom(monkeypatch):
 
     yield write
     for name, module in list(sys.modules.items()):
-        if name == "custom" or is_theirs(getattr(module, "__dict__", {}).get("__file__")):
+        if name == "custom" or is_user_code(getattr(module, "__dict__", {}).get("__file__")):
             del sys.modules[name]
-    THEIR_PLACES.clear()
+    USER_CODE_PATHS.clear()
 
 
 @pytest.fixture(scope="session")
@@ -154,7 +154,7 @@ def basicsr(capsys):
 
 @pytest.fixture
 def weights(tmp_path_factory):
-    return checkpoint(enlarger(), tmp_path_factory.mktemp("weights") / "net.pth")
+    return checkpoint(upscaler(), tmp_path_factory.mktemp("weights") / "net.pth")
 
 
 @pytest.fixture

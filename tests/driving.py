@@ -12,11 +12,11 @@ from lmlt_arch.upscaling.pixels import as_batch, upscale_pixels
 
 
 def drive(command, environment, entry, threads, team, ending, **fields):
-    """If it succeeds, its result is in the array `output` or `picture`."""
+    """If it succeeds, its result is in the array `output` or `canvas`."""
     for name in ("weights", "input", "gradient"):
         fields.get(name, np.empty(0)).tofile(name)
-    result = fields["picture" if "picture" in fields else "output"]
-    form = (result.shape[-1], result.itemsize) if "picture" in fields else (0, 0)
+    result = fields["canvas" if "canvas" in fields else "output"]
+    form = (result.shape[-1], result.itemsize) if "canvas" in fields else (0, 0)
     sizes = (fields.get(name, 0) for name in ("batch", "height", "width", "scale", "blocks"))
     words = map(str, (entry, result.size, *sizes, threads, team, ending, *form))
     done = subprocess.run([*command, *words], env=environment, capture_output=True, text=True)

@@ -21,7 +21,7 @@ from lmlt_arch.engine.training import ready_for_training
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 BASICSR = [sys.executable, "-m", "lmlt_arch"]
-ENLARGER = {"type": "LMLT", "dim": 8, "n_blocks": 1, "upscaling_factor": 2}  # of `enlarger()`
+UPSCALER = {"type": "LMLT", "dim": 8, "n_blocks": 1, "upscaling_factor": 2}  # of `enlarger()`
 SMALL_NETWORK = {"type": "ESCANet", "dim": 8, "n_blocks": 1, "upscaling_factor": 2}
 
 
@@ -51,7 +51,7 @@ def scrambled(network):
     return network.eval().requires_grad_(False)
 
 
-def enlarger(scale=2):
+def upscaler(scale=2):
     """An LMLT that spreads each pixel along its slope, with a faint trace of its random block."""
     network = scrambled(LMLT(8, 1, scale=scale))
     block, last = network.feats[0], network.to_img[0]

@@ -1,6 +1,6 @@
 // Runs the fused kernel on files, without Python: under a sanitizer, or an emulator.
 // Arguments: entry output_size batch height width scale blocks threads openmp|own go|stop
-// channels depth. With a depth of 1 or 2 bytes, the output is a picture.
+// channels depth. With a depth of 1 or 2 bytes, the output is a canvas.
 #include <fstream>
 #include <map>
 #include <string>
@@ -66,17 +66,17 @@ int main(int, char** argv) {
   const std::vector<float> gradient = read_floats("gradient");
   const int channels = number(11), depth = number(12);
   std::vector<float> output(depth ? 0 : number(2), NAN);
-  std::vector<char> picture(number(2) * depth);
+  std::vector<char> canvas(number(2) * depth);
   const Request request{
       VERSION, weights.data(), input.data(), gradient.data(), output.data(),
       weights.size(), input.size(), gradient.size(), output.size(),
       number(3), number(4), number(5), number(6), number(7), number(8),
       argv[9] == std::string("openmp") ? openmp : nullptr,
       argv[10] == std::string("stop") ? +[](float) { return 1; } : +[](float) { return 0; },
-      depth ? picture.data() : nullptr, picture.size(), channels, depth};
+      depth ? canvas.data() : nullptr, canvas.size(), channels, depth};
   const int status = entries.at(argv[1])(&request);
   std::ofstream("output", std::ios::binary)
       .write(reinterpret_cast<char*>(output.data()), output.size() * sizeof(float))
-      .write(picture.data(), picture.size());
+      .write(canvas.data(), canvas.size());
   return status;
 }

@@ -22,7 +22,7 @@ TRAINING = [
 TRAINING += ["brick.png", "page.png"]
 HELD_OUT = ["astronaut.png", "coffee.png"]
 DATA, STEPS = "datasets/demo", 1200
-WEIGHTS, PICTURE = "experiments/demo/models/net_g_latest.pth", "results/demo/comparison.png"
+WEIGHTS, IMAGE = "experiments/demo/models/net_g_latest.pth", "results/demo/comparison.png"
 LOG = Path("results/demo.log")
 BASICSR = [sys.executable, "-m", "lmlt_arch"]
 
@@ -60,12 +60,14 @@ def held_out(key: str) -> list[str]:
 
 
 def bicubic_psnr() -> float:
-    from lmlt_arch.data.bicubic import downscale, enlarge, trim
-    from lmlt_arch.images.reading import read_picture
+    from lmlt_arch.data.bicubic import bicubic_upscale, downscale, trim
+    from lmlt_arch.images.reading import read_image
     from lmlt_arch.training.scores import standard_scores
 
-    truths = [trim(read_picture(PHOTOS / name).rgb(), 2) for name in HELD_OUT]
-    return sum(standard_scores(enlarge(downscale(t, 2), 2), t, 2)[0] for t in truths) / len(truths)
+    gt_store = [trim(read_image(PHOTOS / name).rgb(), 2) for name in HELD_OUT]
+    return sum(
+        standard_scores(bicubic_upscale(downscale(t, 2), 2), t, 2)[0] for t in gt_store
+    ) / len(gt_store)
 
 
 def main() -> None:
@@ -100,12 +102,12 @@ def main() -> None:
     basicsr("Testing", "test", "-opt", "options/test_LMLT_Tiny_x2.yml", *small, *testing)
     crop = ["--patch", 180, 70, "--patch-size", 80]
     photo = PHOTOS / HELD_OUT[0]
-    basicsr("Drawing", "compare", photo, "--weights", WEIGHTS, *crop, "-o", PICTURE, "--force")
+    basicsr("Drawing", "compare", photo, "--weights", WEIGHTS, *crop, "-o", IMAGE, "--force")
 
     ours = json.loads(Path("results/demo/scores.json").read_bytes())["scores"]["HeldOut"]["psnr"]
     bicubic = bicubic_psnr()
     print(f"\nOn photos it never saw: {ours:.2f} dB, against bicubic's {bicubic:.2f}.")
-    print(f"See {PICTURE}. The commands and their output are in {LOG}.")
+    print(f"See {IMAGE}. The commands and their output are in {LOG}.")
     if ours <= bicubic:
         sys.exit("The network did not beat bicubic.")
 

@@ -53,8 +53,8 @@ class LastLayer:
             self.sums.zero_()
         pixels = 0
         for index, photo in enumerate(photos):
-            for truth, small in self._tiles(_varied(photo, self.passes + index, self.scale)):
-                self._add(truth, small)
+            for gt, small in self._tiles(_varied(photo, self.passes + index, self.scale)):
+                self._add(gt, small)
                 pixels += small[0, 0].numel()
         if pixels < PIXELS_PER_UNKNOWN * self.unknowns:
             needed = PIXELS_PER_UNKNOWN * self.unknowns * self.scale**2
@@ -66,19 +66,19 @@ class LastLayer:
         s, device = self.scale, self.sums.device
         if min(photo.shape[:2]) < s:
             return
-        truth, small = trim(photo, s), downscale(photo, s)
+        gt, small = trim(photo, s), downscale(photo, s)
         for top, bottom in _spans(small.shape[0]):
             for left, right in _spans(small.shape[1]):
-                big = as_batch(truth[s * top : s * bottom, s * left : s * right], self.channels)
+                big = as_batch(gt[s * top : s * bottom, s * left : s * right], self.channels)
                 little = as_batch(small[top:bottom, left:right], self.channels)
                 yield big.to(device), little.to(device).contiguous()
 
-    def _add(self, truth: Tensor, small: Tensor) -> None:
+    def _add(self, gt: Tensor, small: Tensor) -> None:
         # The layer also sees the features of the padding, one pixel past the image.
         (h, w), whole = small.shape[2:], mirror_to_multiple(small, self.cell)
         features = F.pixel_unshuffle(self.body(whole), self.spread)[:, : self.layer.in_channels]
         padded = F.pad(features, (1, 1, 1, 1))[:, :, : h + 2, : w + 2]
-        targets = F.pixel_unshuffle(truth, self.scale)
+        targets = F.pixel_unshuffle(gt, self.scale)
         step = max(ROWS // small.shape[3], 1)
         for top in range(0, small.shape[2], step):
             seen = F.unfold(padded[:, :, top : top + step + 2], 3)

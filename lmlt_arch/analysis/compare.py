@@ -21,7 +21,7 @@ class Result:
 @dataclass(frozen=True)
 class Comparison:
     title: str
-    truth: Pixels
+    gt: Pixels
     patch: Patch
     results: list[Result]
 
@@ -33,7 +33,7 @@ def draw(comparisons: list[Comparison]) -> Any:
     columns = math.ceil(count / rows)
     line, pitch = CROP_INCHES + CAPTION_INCHES, CROP_INCHES + GAP_INCHES
     tall = rows * line - CAPTION_INCHES
-    aspect = max(each.truth.shape[1] / each.truth.shape[0] for each in comparisons)
+    aspect = max(each.gt.shape[1] / each.gt.shape[0] for each in comparisons)
     wide = tall * min(max(aspect, 0.5), 2)
 
     # Placed in inches, so that each full image lines up with the crops beside it.
@@ -46,14 +46,14 @@ def draw(comparisons: list[Comparison]) -> Any:
 
     for band, each in enumerate(comparisons):
         whole = place(0, band * rows * line, wide, tall)
-        show(whole, visible(each.truth), each.title)
+        show(whole, visible(each.gt), each.title)
         each.patch.outline(whole)
         crops = [(r.crop, f"{r.label}\n{r.psnr:.2f} dB / {r.ssim:.4f}") for r in each.results]
-        crops.append((each.truth[each.patch.slices], "Ground truth\nPSNR / SSIM"))
+        crops.append((each.gt[each.patch.slices], "Ground truth\nPSNR / SSIM"))
         for index, (pixels, caption) in enumerate(crops):
             row, column = divmod(index, columns)
             corner = wide + GAP_INCHES + column * pitch, (band * rows + row) * line
             axes = place(*corner, CROP_INCHES, CROP_INCHES)
-            show(axes, visible(pixels, each.truth), caption, interpolation="nearest")
+            show(axes, visible(pixels, each.gt), caption, interpolation="nearest")
             axes.xaxis.label.set_size(min(9, 190 / max(map(len, caption.splitlines()))))
     return figure

@@ -15,7 +15,7 @@ from lmlt_arch.common.errors import UserError
 from lmlt_arch.engine.geometry import geometry_of
 from lmlt_arch.families import family_of
 from lmlt_arch.images.raster import Pixels
-from lmlt_arch.upscaling.pixels import picture_channels
+from lmlt_arch.upscaling.pixels import image_channels
 from lmlt_arch.weights.cost import count_parameters
 
 
@@ -66,7 +66,7 @@ def feature_maps(model: Model, batch: Tensor, block: int) -> dict[str, Pixels]:
     with ExitStack() as hooks:
         for caption, module in _taps(model, block).items():
             hooks.enter_context(module.register_forward_hook(partial(keep, caption)))
-        batch = batch.mean(1, keepdim=True) if picture_channels(model.network) == 1 else batch
+        batch = batch.mean(1, keepdim=True) if image_channels(model.network) == 1 else batch
         model.network(batch.to(next(model.network.parameters())))
     if not maps:
         raise UserError(f"{model.label}: nothing in block {block} gives a map of the image.")

@@ -11,7 +11,7 @@ from lmlt_arch.analysis.figures import Patch, new_figure, show
 from lmlt_arch.analysis.models import Model
 from lmlt_arch.images.opencv import cv2
 from lmlt_arch.images.raster import Pixels
-from lmlt_arch.upscaling.pixels import picture_channels
+from lmlt_arch.upscaling.pixels import image_channels
 
 STEPS, KERNEL_SIDE, SIGMA = 50, 9, 1.2
 PATCH_SIDE = 16
@@ -37,7 +37,7 @@ def detector(output: Tensor, patch: Patch) -> Tensor:
 
 def attribute(network: nn.Module, image: Pixels, patch: Patch, label: str = "") -> Pixels:
     """The signed attribution, (H, W). It sums to about the detector's rise along the path."""
-    weight, grey = next(network.parameters()), picture_channels(network) == 1
+    weight, grey = next(network.parameters()), image_channels(network) == 1
     total, before = torch.zeros(image.shape[:2], dtype=torch.float64), blurred(image, 0)
     for step in tqdm(range(1, STEPS + 1), desc=label, unit="step", leave=False, disable=None):
         after = blurred(image, step)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from torch import nn
 
-from lmlt_arch.common.errors import UserError, nearest
+from lmlt_arch.common.errors import UserError, suggestion
 from lmlt_arch.engine.geometry import geometry_of
 from lmlt_arch.families import FAMILIES
 from lmlt_arch.recipes.table import PUBLISHED
@@ -42,7 +42,7 @@ def from_options(file: Path, forced: Sequence[str], trained: bool) -> Model:
 def untrained(name: str) -> Model:
     """A published size, with random weights."""
     if name not in PUBLISHED:
-        raise UserError(f"There is no size {name}. {nearest(name, PUBLISHED)}")
+        raise UserError(f"There is no size {name}. {suggestion(name, PUBLISHED)}")
     recipe = PUBLISHED[name]
     family = next(family for family in FAMILIES if family.name == recipe.kind)
     network = family.network(**recipe.settings, upscaling_factor=recipe.scale)

@@ -8,41 +8,41 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from lmlt_arch.common.errors import UserError, naming, nearest
+from lmlt_arch.common.errors import UserError, error_context, suggestion
 from lmlt_arch.common.files import Names, staging, write_atomically
 from lmlt_arch.config.option_file import read_option_file
-from lmlt_arch.config.schema import DAMAGED_SET, validated
-from lmlt_arch.data.degraded_dataset import DamagedPhotos, seeded
-from lmlt_arch.images.raster import Picture, Pixels
-from lmlt_arch.images.writing import encode_picture, encode_png
-from lmlt_arch.training.sampler import StepSampler
+from lmlt_arch.config.schema import DEGRADED_SET, validated
+from lmlt_arch.data.degraded_dataset import DegradedDataset, seeded
+from lmlt_arch.images.raster import Pixels, Raster
+from lmlt_arch.images.writing import encode_image, encode_png
+from lmlt_arch.training.sampler import IterationSampler
 
 SIDE, GAP, CAPTION, COLUMNS = 256, 8, 32, 3  # in pixels of the sheet, and pairs across it
 
 
-def dataset_of(file: Path, forced: Sequence[str], key: str | None) -> tuple[DamagedPhotos, int]:
+def dataset_of(file: Path, forced: Sequence[str], key: str | None) -> tuple[DegradedDataset, int]:
     """With the run's seed. The rest of the file need not be ready."""
     written = read_option_file(file, forced)
-    with naming(file):
+    with error_context(file):
         opt = validated(written)
-        sets = {k: s for k, s in opt["datasets"].items() if s and s["type"] == DAMAGED_SET}
+        sets = {k: s for k, s in opt["datasets"].items() if s and s["type"] == DEGRADED_SET}
         if not sets:
-            raise UserError(f"It has no {DAMAGED_SET}.")
+            raise UserError(f"It has no {DEGRADED_SET}.")
         key = key or next(iter(sets))
         if key not in sets:
-            raise UserError(f"datasets.{key} is no {DAMAGED_SET}. {nearest(key, sets)}")
+            raise UserError(f"datasets.{key} is no {DEGRADED_SET}. {suggestion(key, sets)}")
         network = opt["network_g"]
         grey = 1 in (network.get("in_chans"), network.get("num_in_ch")) and not sets[key]["color"]
-        with naming(f"datasets.{key}"):
+        with error_context(f"datasets.{key}"):
             section = sets[key] | {"phase": key.partition("_")[0], "scale": opt["scale"]}
-            return DamagedPhotos(section, 1 if grey else 3), opt["manual_seed"] or 0
+            return DegradedDataset(section, 1 if grey else 3), opt["manual_seed"] or 0
 
 
-def sheet(dataset: DamagedPhotos, seed: int, count: int, path: Path) -> bytes:
+def sheet(dataset: DegradedDataset, seed: int, count: int, path: Path) -> bytes:
     """An image of pairs, encoded for `path`. Of a training set, they are the run's first."""
-    if path.resolve().parent == dataset.truths.root.resolve():
+    if path.resolve().parent == dataset.gt_store.root.resolve():
         raise UserError(f"{path} would lie among the photos. Use another -o.")
-    draws = list(StepSampler(len(dataset), count, 0, 1, seed, range(1)))
+    draws = list(IterationSampler(len(dataset), count, 0, 1, seed, range(1)))
     draws = draws if dataset.training else [(i, 0) for i in range(min(count, len(dataset)))]
     cell = (2 * SIDE + 3 * GAP, SIDE + GAP + CAPTION)
     rows = -(-len(draws) // COLUMNS)
@@ -52,23 +52,23 @@ def sheet(dataset: DamagedPhotos, seed: int, count: int, path: Path) -> bytes:
             drawn = dataset.draw(index)
         left, top = place % COLUMNS * cell[0] + GAP, place // COLUMNS * cell[1] + GAP
         s = dataset.scale
-        enlarged = drawn.pixels.repeat(s, axis=0).repeat(s, axis=1)
-        page.paste(_middle(enlarged), (left, top))
-        page.paste(_middle(drawn.truth), (left + SIDE + GAP // 4, top))
+        upscaled = drawn.pixels.repeat(s, axis=0).repeat(s, axis=1)
+        page.paste(_middle(upscaled), (left, top))
+        page.paste(_middle(drawn.gt), (left + SIDE + GAP // 4, top))
         caption = textwrap.fill(", ".join(drawn.story) or "clean", 90)
         ImageDraw.Draw(page).text((left, top + SIDE + 2), caption, "black", font_size=12, spacing=1)
-    return encode_picture(Picture(np.asarray(page)), path)
+    return encode_image(Raster(np.asarray(page)), path)
 
 
 def _middle(pixels: Pixels) -> Image.Image:
     """Enlarged by a whole number, since resampling would hide the damage."""
     top, left = (max(side - SIDE, 0) // 2 for side in pixels.shape[:2])
-    shown = Picture(pixels[top : top + SIDE, left : left + SIDE]).in_8_bits().to_pil()
+    shown = Raster(pixels[top : top + SIDE, left : left + SIDE]).in_8_bits().to_pil()
     zoom = SIDE // max(shown.size)
     return shown.resize((shown.width * zoom, shown.height * zoom), Image.Resampling.NEAREST)
 
 
-def write_set(dataset: DamagedPhotos, folder: Path) -> None:
+def write_set(dataset: DegradedDataset, folder: Path) -> None:
     if dataset.training:
         raise UserError("A training set has no end. Name a validation set with --set.")
     if os.path.lexists(folder):
@@ -77,9 +77,7 @@ def write_set(dataset: DamagedPhotos, folder: Path) -> None:
     with staging(folder.parent) as scratch:
         for index, key in enumerate(dataset.paths):
             images = dataset.images_of(dataset.draw(index))
-            name = names.claim(Path(dataset.truths.stem(key)).name)
+            name = names.claim(Path(dataset.gt_store.stem(key)).name)
             for part, pixels in (("HR", images["gt"]), ("LR", images["lq"])):
-                write_atomically(
-                    scratch / "set" / part / f"{name}.png", encode_png(Picture(pixels))
-                )
+                write_atomically(scratch / "set" / part / f"{name}.png", encode_png(Raster(pixels)))
         (scratch / "set").rename(folder)

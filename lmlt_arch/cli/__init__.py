@@ -14,7 +14,7 @@ from lmlt_arch.common.custom_code import import_source, workspace_imports_allowe
 from lmlt_arch.common.errors import UserError, first_line
 from lmlt_arch.common.memory import is_out_of_memory
 from lmlt_arch.common.signals import handling
-from lmlt_arch.common.tracebacks import their_traceback
+from lmlt_arch.common.tracebacks import user_traceback
 
 COMMANDS = (
     *("train", "test", "check", "init", "download", "prepare", "damage", "adapt", "upscale"),
@@ -52,7 +52,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 import_source(source)
             return args.run(args) or 0
     except (UserError, OSError) as error:
-        shown = None if isinstance(error, UserError) else their_traceback(error)
+        shown = None if isinstance(error, UserError) else user_traceback(error)
         print(f"basicsr {args.command}: {shown or error}", file=sys.stderr)
         return 1
     except UnicodeEncodeError as error:

@@ -77,12 +77,12 @@ def run(args: Namespace) -> None:
 
 
 def _find(sources: list[Path]) -> list[Path]:
-    from lmlt_arch.images.finding import find_pictures, none_found
+    from lmlt_arch.images.finding import find_images, none_found
 
     notes: list[str] = []
     files = []
     for source in sources:
-        if not (found := find_pictures(source, notes)):
+        if not (found := find_images(source, notes)):
             raise none_found([source], notes)
         files += found
     for note in notes:
@@ -92,6 +92,6 @@ def _find(sources: list[Path]) -> list[Path]:
 
 def _read(files: Iterable[Path], max_pixels: int) -> "Iterator[Pixels]":
     from lmlt_arch.images.depth import at_white_level
-    from lmlt_arch.images.reading import read_picture
+    from lmlt_arch.images.reading import read_image
 
-    return (at_white_level(read_picture(file, max_pixels=max_pixels).opaque()) for file in files)
+    return (at_white_level(read_image(file, max_pixels=max_pixels).opaque()) for file in files)

@@ -196,7 +196,7 @@ def _cells(args: Namespace, device: "torch.device") -> list[dict[str, Any]]:
             batch = TRAINING_SHAPE[0] if args.train else 1
             images = torch.rand(batch, model.channels, h, w).to(device)
             cells.append(_measure(args, model, images))
-            print(tables.of_cell(cells[-1]), flush=True)
+            print(tables.cell_table(cells[-1]), flush=True)
             records.append({"model": model.label, "width": w, "height": h, **asdict(cells[-1])})
     if len(cells) > 1:
         print(f"\n{tables.summary(cells)}")

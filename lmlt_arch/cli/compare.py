@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lmlt_arch.cli.arguments import positive
-from lmlt_arch.cli.models import add_figure, add_patch, models, read_image
-from lmlt_arch.common.errors import UserError, naming
+from lmlt_arch.cli.models import add_figure, add_patch, models, read_input
+from lmlt_arch.common.errors import UserError, error_context
 from lmlt_arch.images.formats import MAX_PIXELS
 
 if TYPE_CHECKING:
@@ -61,33 +61,33 @@ def _unscored(
     from lmlt_arch.data.bicubic import trim
     from lmlt_arch.images.raster import is_grey
 
-    truth = trim(read_image(args, file), scale)
-    if all(model.channels == 1 for model in chosen) and is_grey(truth):  # as `test` scores it
-        truth = truth[..., :1]
-    h, w = truth.shape[:2]
+    gt = trim(read_input(args, file), scale)
+    if all(model.channels == 1 for model in chosen) and is_grey(gt):  # as `test` scores it
+        gt = gt[..., :1]
+    h, w = gt.shape[:2]
     if min(h, w) < 2 * scale + 11:
         raise UserError(f"{file} is too small: SSIM needs sides of {2 * scale + 11} pixels.")
-    with naming(file):
+    with error_context(file):
         patch = Patch.within(h, w, args.patch_size or min(64, h, w), corner)
-    return Comparison(f"{file.stem} (\N{MULTIPLICATION SIGN}{scale})", truth, patch, [])
+    return Comparison(f"{file.stem} (\N{MULTIPLICATION SIGN}{scale})", gt, patch, [])
 
 
 def _score(comparison: "Comparison", chosen: "list[Model]", scale: int, prefix: str) -> None:
     from tqdm import tqdm
 
     from lmlt_arch.analysis.compare import Result
-    from lmlt_arch.data.bicubic import downscale, enlarge
+    from lmlt_arch.data.bicubic import bicubic_upscale, downscale
     from lmlt_arch.engine.fast_path import accelerate
     from lmlt_arch.images.raster import Pixels
     from lmlt_arch.training.scores import standard_scores
     from lmlt_arch.upscaling.pixels import upscale_pixels
 
     def add(label: str, pixels: Pixels) -> None:
-        psnr, ssim = standard_scores(pixels, comparison.truth, scale)
+        psnr, ssim = standard_scores(pixels, comparison.gt, scale)
         tqdm.write(f"{prefix}{label}: {psnr:.2f} dB, SSIM {ssim:.4f}")
         comparison.results.append(Result(label, pixels[comparison.patch.slices].copy(), psnr, ssim))
 
-    small = downscale(comparison.truth, scale)
-    add("Bicubic", enlarge(small, scale))
+    small = downscale(comparison.gt, scale)
+    add("Bicubic", bicubic_upscale(small, scale))
     for model in tqdm(chosen, unit="model", leave=False, disable=None):
         add(model.label, upscale_pixels(accelerate(model.network), small))

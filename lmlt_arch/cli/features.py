@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
-from lmlt_arch.cli.models import add_figure, add_input, models, read_image
+from lmlt_arch.cli.models import add_figure, add_input, models, read_input
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -20,7 +20,7 @@ def run(args: Namespace) -> None:
     check_target(args.out, args.force, [args.image])
     chosen = models(args)
     scale = common_scale(chosen)
-    image = read_image(args, args.image, scale if args.downscale else 1)
+    image = read_input(args, args.image, scale if args.downscale else 1)
     maps = [features.feature_maps(model, as_batch(image), args.block) for model in chosen]
     save(features.draw(visible(image), chosen, maps), args.out, args.force)
     print(f"Wrote {args.out}.")

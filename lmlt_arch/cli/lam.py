@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
-from lmlt_arch.cli.models import add_figure, add_input, add_patch, models, read_image
+from lmlt_arch.cli.models import add_figure, add_input, add_patch, models, read_input
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -15,13 +15,13 @@ def run(args: Namespace) -> None:
     from lmlt_arch.analysis import lam
     from lmlt_arch.analysis.figures import Patch, check_target, save, visible
     from lmlt_arch.analysis.models import common_scale
-    from lmlt_arch.images.raster import Picture
+    from lmlt_arch.images.raster import Raster
 
     check_target(args.out, args.force, [args.image])
     chosen = models(args)
     scale = common_scale(chosen)
-    pixels = read_image(args, args.image, scale if args.downscale else 1)
-    image = pixels / Picture(pixels).white
+    pixels = read_input(args, args.image, scale if args.downscale else 1)
+    image = pixels / Raster(pixels).white
     patch = Patch.within(len(image) * scale, image.shape[1] * scale, lam.PATCH_SIDE, args.patch)
     maps = []
     for model in chosen:

@@ -75,13 +75,13 @@ def add_input(parser: ArgumentParser) -> None:
     )
 
 
-def read_image(args: Namespace, file: Path, shrink: int = 1) -> "Pixels":
+def read_input(args: Namespace, file: Path, shrink: int = 1) -> "Pixels":
     """RGB, at its depth. The limit applies to what is left after shrinking."""
     from lmlt_arch.data.bicubic import downscale
     from lmlt_arch.images.depth import at_white_level
-    from lmlt_arch.images.reading import read_picture
+    from lmlt_arch.images.reading import read_image
 
-    pixels = at_white_level(read_picture(file, max_pixels=args.max_pixels * shrink**2).rgb())
+    pixels = at_white_level(read_image(file, max_pixels=args.max_pixels * shrink**2).rgb())
     if min(pixels.shape[:2]) < shrink:
         raise UserError(f"{file} is too small to shrink by {shrink}.")
     return downscale(pixels, shrink) if shrink > 1 else pixels

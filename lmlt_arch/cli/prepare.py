@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from lmlt_arch.cli.arguments import add_force, add_max_pixels
 from lmlt_arch.common.errors import UserError
-from lmlt_arch.common.files import some
+from lmlt_arch.common.files import first_few
 from lmlt_arch.data.layout import SCALES
 from lmlt_arch.images.formats import MAX_PREPARED_PIXELS
 
@@ -83,7 +83,7 @@ def run(args: Namespace) -> int:
     for line in outcome.passed_over:
         print(line, file=sys.stderr)
     for note, files in outcome.notes.items():
-        print(f"{note}: {some(files)}")
+        print(f"{note}: {first_few(files)}")
     print(f"Wrote {outcome.written:,} images to {', '.join(map(str, outcome.outputs))}.")
     if outcome.failures:
         print(*outcome.failures, f"Left out: {len(outcome.failures)}.", sep="\n", file=sys.stderr)

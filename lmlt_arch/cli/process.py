@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from lmlt_arch.cli import INTERRUPTED, main
-from lmlt_arch.common.tracebacks import THEIR_PLACES
+from lmlt_arch.common.tracebacks import USER_CODE_PATHS
 
 
 def run() -> NoReturn:
@@ -33,7 +33,7 @@ def run() -> NoReturn:
             sys.stdout.flush()
         os._exit(status)
     # Python's last collections take 0.3 s over torch's objects. Only users' code may need them.
-    if not THEIR_PLACES:
+    if not USER_CODE_PATHS:
         gc.freeze()
     sys.exit(status)
 

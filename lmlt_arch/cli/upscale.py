@@ -22,7 +22,7 @@ from lmlt_arch.cli.console import Console
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.common.precisions import AUTO
 from lmlt_arch.images.formats import DEFAULT_QUALITY, FORMATS, MAX_PIXELS, format_of
-from lmlt_arch.upscaling.options import Wishes
+from lmlt_arch.upscaling.options import UpscaleOptions
 from lmlt_arch.upscaling.targets import SAME_FORMAT, Naming, plan_outputs
 from lmlt_arch.videos.formats import CODECS, VIDEO_QUALITY, is_video
 from lmlt_arch.weights.own import DEFAULT_SCALE, PHOTO
@@ -119,8 +119,10 @@ def run(args: Namespace) -> int:
         if plan.targets:
             from lmlt_arch.upscaling.files import upscale_files
 
-            wishes = Wishes(**{each.name: getattr(args, each.name) for each in fields(Wishes)})
-            upscale_files(plan.targets, wishes, _models(args, console), console)
+            options = UpscaleOptions(
+                **{each.name: getattr(args, each.name) for each in fields(UpscaleOptions)}
+            )
+            upscale_files(plan.targets, options, _models(args, console), console)
     total = len(plan.targets) + len(plan.refusals) + plan.skipped
     videos = [is_video(source) for source in args.inputs]
     kind = "videos" if all(videos) else "files" if any(videos) else "images"
@@ -160,7 +162,7 @@ def _load(args: Namespace, console: Console, weights: str | None) -> "nn.Module"
     from lmlt_arch.engine.fast_path import accelerate
     from lmlt_arch.engine.geometry import geometry_of
     from lmlt_arch.engine.placing import placed
-    from lmlt_arch.upscaling.pixels import picture_channels
+    from lmlt_arch.upscaling.pixels import image_channels
     from lmlt_arch.weights.rebuilding import rebuild
 
     rebuilt = rebuild(weights, args.opt, args.force_yml)
@@ -168,7 +170,7 @@ def _load(args: Namespace, console: Console, weights: str | None) -> "nn.Module"
     if args.scale not in (None, scale):
         raise UserError(f"--scale is {args.scale}, but {rebuilt.name} enlarges by {scale}.")
     model = accelerate(placed(rebuilt.network, args.device), args.precision)
-    apart = ", each channel on its own" * (picture_channels(model) == 1)
+    apart = ", each channel on its own" * (image_channels(model) == 1)
     console.say(f"Weights: {rebuilt.label}.")
     path = model.describe(eight_bits=True)
     if path != model.describe():

@@ -14,8 +14,8 @@ from types import ModuleType
 from typing import Any
 
 from lmlt_arch.common.errors import UserError
-from lmlt_arch.common.files import some
-from lmlt_arch.common.tracebacks import THEIR_PLACES, their_traceback
+from lmlt_arch.common.files import first_few
+from lmlt_arch.common.tracebacks import USER_CODE_PATHS, user_traceback
 
 PACKAGE = "custom"  # as a package, so that a custom/datasets.py hides no library
 NOTE = """\
@@ -57,7 +57,7 @@ def import_workspace(name: str) -> bool:
         return False
     folder, before = Path(PACKAGE).absolute(), _loaded()
     new = [file for file in workspace_files(folder) if file.resolve() not in before]
-    if shown := some([str(file.relative_to(folder.parent)) for file in new], shown=8):
+    if shown := first_few([str(file.relative_to(folder.parent)) for file in new], shown=8):
         print(f"Looking for {name}: importing {shown}.", file=sys.stderr, flush=True)
     for file in new:
         if file.resolve() not in _loaded():  # else another one has just imported it
@@ -117,7 +117,7 @@ def _open_package(folder: Path) -> None:
     present = getattr(sys.modules.get(PACKAGE), "__path__", ())
     if any(Path(place).resolve() == folder.resolve() for place in present):
         return
-    if PACKAGE in sys.modules and not THEIR_PLACES & set(map(Path, present)):
+    if PACKAGE in sys.modules and not USER_CODE_PATHS & set(map(Path, present)):
         raise UserError(f"{folder} cannot be imported: another module is named {PACKAGE}.")
     for name in [name for name in sys.modules if name.partition(".")[0] == PACKAGE]:
         del sys.modules[name]  # of another workspace
@@ -187,14 +187,14 @@ def _module_name(file: Path, root: Path) -> str:
 
 @contextmanager
 def _running(what: object, place: Path) -> Iterator[None]:
-    THEIR_PLACES.add(place)
+    USER_CODE_PATHS.add(place)
     importlib.invalidate_caches()
     # A cached copy would outlive an edit that is made within the same second.
     before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     try:
         yield
     except (Exception, SystemExit) as error:  # a script's own exit is no success of the command
-        shown = their_traceback(error)
+        shown = user_traceback(error)
         if isinstance(error, UserError) and not shown:
             raise
         raise UserError(f"Importing {what} failed.\n{shown or error}") from None

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from types import ModuleType
 
-from lmlt_arch.common.tracebacks import their_traceback
+from lmlt_arch.common.tracebacks import user_traceback
 
 
 class UserError(ValueError):
@@ -18,7 +18,7 @@ class MissingLibrary(UserError, ImportError):
     pass
 
 
-def nearest(word: object, choices: Iterable[str]) -> str:
+def suggestion(word: object, choices: Iterable[str]) -> str:
     """A sentence that points at the choice closest to a mistyped word, or lists the choices."""
     spellings = {choice.lower(): choice for choice in choices}
     if close := difflib.get_close_matches(str(word).lower(), spellings, n=1):
@@ -40,7 +40,7 @@ def root_cause(error: BaseException) -> str:
 
 def cause_of(error: BaseException) -> str:
     """The traceback, where it runs through the user's code, and otherwise a line."""
-    if shown := their_traceback(error):
+    if shown := user_traceback(error):
         return f"\n{shown}"
     # A loader's worker hands on its whole traceback as text.
     if isinstance(error, KeyError) and (key := re.search(r"'(\w+)'\s*$", str(error))):
@@ -49,7 +49,7 @@ def cause_of(error: BaseException) -> str:
 
 
 @contextmanager
-def blamed_on(where: str) -> Iterator[None]:
+def as_user_error(where: str) -> Iterator[None]:
     """Other people's constructors refuse arguments with any exception they like."""
     try:
         yield
@@ -60,7 +60,7 @@ def blamed_on(where: str) -> Iterator[None]:
 
 
 @contextmanager
-def naming(subject: object) -> Iterator[None]:
+def error_context(subject: object) -> Iterator[None]:
     try:
         yield
     except UserError as error:

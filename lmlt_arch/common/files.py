@@ -87,7 +87,9 @@ def write_atomically(path: Path, content: bytes | memoryview, replace: bool = Tr
 
 def refuse_existing(paths: Iterable[Path], force: bool, advice: str = "") -> None:
     if not force and (taken := [str(path) for path in paths if os.path.lexists(path)]):
-        raise UserError(f"{some(taken)} would be overwritten. Pass --force to allow that{advice}.")
+        raise UserError(
+            f"{first_few(taken)} would be overwritten. Pass --force to allow that{advice}."
+        )
 
 
 def check_outputs(
@@ -97,7 +99,7 @@ def check_outputs(
     outputs = [path for path in paths if path is not None]
     originals = {_identity(path) for path in inputs if path.exists()}
     if lost := [str(path) for path in outputs if path.exists() and _identity(path) in originals]:
-        raise UserError(f"{some(lost)} would overwrite input. Choose another output.")
+        raise UserError(f"{first_few(lost)} would overwrite input. Choose another output.")
     if folders := [str(path) for path in outputs if path.is_dir()]:
         raise UserError(f"Cannot write {folders[0]}: it is a folder.")
     refuse_existing(outputs, force, advice)
@@ -154,6 +156,6 @@ class Names:
         return name
 
 
-def some(names: list[str], shown: int = 3) -> str:
+def first_few(names: list[str], shown: int = 3) -> str:
     more = f" and {len(names) - shown:,} more" if len(names) > shown else ""
     return ", ".join(names[:shown]) + more

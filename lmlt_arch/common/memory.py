@@ -14,7 +14,7 @@ _EXHAUSTED = re.compile(
 )
 
 
-def host_bytes() -> float:
+def host_memory_bytes() -> float:
     """What the machine has, or the container if that is less. Infinite where it is not told."""
     limits = [math.inf]
     with suppress(AttributeError, ValueError):

@@ -7,7 +7,7 @@ import torch
 from basicsr.utils.dist_util import get_dist_info
 from torch import distributed
 
-from lmlt_arch.common.errors import UserError, nearest
+from lmlt_arch.common.errors import UserError, suggestion
 from lmlt_arch.config.option_file import Options
 from lmlt_arch.config.schema import Validation
 from lmlt_arch.data.sources import WEIGHTS_FOLDER
@@ -59,7 +59,7 @@ def _settle_datasets(opt: Options) -> None:
     for key, dataset in opt["datasets"].items():
         phase = key.partition("_")[0]
         if phase not in phases or key.startswith("train_"):
-            raise UserError(f"datasets: unknown key {key}. {nearest(phase, phases)}")
+            raise UserError(f"datasets: unknown key {key}. {suggestion(phase, phases)}")
         dataset |= {"phase": phase, "scale": opt["scale"]}
         # The run keeps one loader, whose workers already read ahead.
         dataset |= {"prefetch_mode": None, "persistent_workers": False}

@@ -13,7 +13,7 @@ from basicsr.utils.registry import ARCH_REGISTRY, LOSS_REGISTRY, METRIC_REGISTRY
 from pydantic import Field, TypeAdapter, ValidationError
 from torch import nn
 
-from lmlt_arch.common.errors import UserError, blamed_on, nearest
+from lmlt_arch.common.errors import UserError, as_user_error, suggestion
 from lmlt_arch.config.option_file import Options
 from lmlt_arch.config.schema import STRICT, explain, whole
 from lmlt_arch.families import family_of_class
@@ -90,7 +90,7 @@ def _arguments(target: Any, section: Options, where: str, ignore: tuple[str, ...
         if key not in known and (
             not takes_more or difflib.get_close_matches(key, known, cutoff=0.8)
         ):
-            raise UserError(f"{where}: unknown key {key}. {nearest(key, known)}")
+            raise UserError(f"{where}: unknown key {key}. {suggestion(key, known)}")
         if key in types:
             value = section[key]
             value = [whole(item) for item in value] if isinstance(value, list) else whole(value)
@@ -106,7 +106,7 @@ def _arguments(target: Any, section: Options, where: str, ignore: tuple[str, ...
 
 def build_network(section: Options) -> nn.Module:
     kind = look_up(ARCH_REGISTRY, section["type"], "network_g.type")
-    with blamed_on("network_g"):
+    with as_user_error("network_g"):
         arguments = _arguments(kind, section, "network_g")
         if family_of_class(kind):  # first without memory. Others may read tensors as they build.
             with torch.device("meta"), within_limits("network_g"):
@@ -123,7 +123,7 @@ def check_loss(section: Options, where: str) -> None:
     if arguments.get("loss_weight", 0) < 0:
         raise UserError(f"{where}.loss_weight: a negative weight rewards the error.")
     if section["type"] != "PerceptualLoss":  # building that one fetches VGG's weights
-        with blamed_on(where):
+        with as_user_error(where):
             kind(**deepcopy(arguments))
 
 
@@ -153,7 +153,7 @@ def look_up_the_rest(opt: Options) -> None:
 
 def _choose(choices: dict[str, Any], train: Options, key: str) -> Any:
     if (name := train[key]["type"]) not in choices:
-        advice = nearest(name, sorted(choices))
+        advice = suggestion(name, sorted(choices))
         raise UserError(f"train.{key}.type: nothing is registered as {name}. {advice}")
     return choices[name]
 
@@ -163,13 +163,13 @@ def check_optimisation(train: Options, notes: list[str]) -> None:
     arguments = _arguments(kind, train["optim_g"], "train.optim_g", ignore=("params",))
     if not arguments.get("lr", 0) > 0:
         raise UserError("train.optim_g.lr: a learning rate above zero is required.")
-    with blamed_on("train.optim_g"):
+    with as_user_error("train.optim_g"):
         optimizer = kind([nn.Parameter(torch.zeros(1))], **arguments)
 
     kind = _choose(_SCHEDULERS, train, "scheduler")
     arguments = _arguments(kind, train["scheduler"], "train.scheduler", ignore=("optimizer",))
     _check_schedule(arguments, notes)
-    with blamed_on("train.scheduler"):
+    with as_user_error("train.scheduler"):
         kind(optimizer, **arguments)
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
 
-from lmlt_arch.common.errors import UserError, nearest
+from lmlt_arch.common.errors import UserError, suggestion
 from lmlt_arch.config.option_file import Options
 from lmlt_arch.config.schema import (
     Dataset,
@@ -127,7 +127,7 @@ def _laid_over(preset: Any, changes: Any) -> Any:
     return preset | {key: _laid_over(preset.get(key), value) for key, value in changes.items()}
 
 
-class Damage(Round):
+class DegradationOptions(Round):
     preset: str | None = None
     clean: Share = 0
     earlier: Round | None = None
@@ -140,13 +140,13 @@ class Damage(Round):
         if not (isinstance(data, dict) and isinstance(name := data.get("preset"), str)):
             return data
         if name not in PRESETS:
-            raise ValueError(f"there is no preset {name}. {nearest(name, PRESETS)}")
+            raise ValueError(f"there is no preset {name}. {suggestion(name, PRESETS)}")
         return _laid_over(PRESETS[name], data)
 
 
-class DamagedSection(Dataset):
+class DegradedDatasetOptions(Dataset):
     dataroot_gt: Place
-    damage: Damage
+    damage: DegradationOptions
     gt_zoom: Fractions = [1, 1]
     gt_recolour: Share = 0
     gt_contrast: Share = 0
@@ -158,11 +158,11 @@ class DamagedSection(Dataset):
         return False
 
 
-def checked(section: Options) -> DamagedSection:
+def checked(section: Options) -> DegradedDatasetOptions:
     """`basicsr damage` and BasicSR's own scripts build the set without the checks of a run."""
     given = {key: value for key, value in section.items() if value is not None}
     try:
-        found = DamagedSection.model_validate(given)
+        found = DegradedDatasetOptions.model_validate(given)
     except ValidationError as error:
         raise UserError(explain(error)) from None
     if not os.path.isdir(found.dataroot_gt):

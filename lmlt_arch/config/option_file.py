@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from lmlt_arch.common.errors import UserError, first_line, nearest
+from lmlt_arch.common.errors import UserError, first_line, suggestion
 
 Options = dict[str, Any]
 
@@ -69,7 +69,7 @@ def _unshared(value: Any, budget: Any, where: object, depth: int = 0) -> Any:
 def read_option_file(path: Path, forced: Iterable[str] = ()) -> Options:
     if not path.is_file():
         others = [str(other) for other in sorted(path.parent.glob("*.yml"))]
-        advice = nearest(path, others) if others else "`basicsr init .` writes the option files."
+        advice = suggestion(path, others) if others else "`basicsr init .` writes the option files."
         raise UserError(f"There is no option file {path}. {advice}")
     if path.stat().st_size > MAX_BYTES:
         raise UserError(f"{path} is larger than 1 MB, so it is not an option file.")

@@ -15,12 +15,12 @@ from pydantic import (
     model_validator,
 )
 
-from lmlt_arch.common.errors import UserError, nearest
+from lmlt_arch.common.errors import UserError, suggestion
 from lmlt_arch.config.option_file import Options
 
 CHECKED_MODELS = ("SRModel", "SwinIRModel")  # other models read keys that we cannot know
-DAMAGED_SET = "DamagedPhotoDataset"  # it checks its own keys as it is built
-CHECKED_SETS = ("PairedImageDataset", "SingleImageDataset", DAMAGED_SET)
+DEGRADED_SET = "DamagedPhotoDataset"  # it checks its own keys as it is built
+CHECKED_SETS = ("PairedImageDataset", "SingleImageDataset", DEGRADED_SET)
 
 
 def whole(value: Any) -> Any:
@@ -64,7 +64,7 @@ class Section(Open):
         if isinstance(data, dict) and not cls.accepts_any_key(data, bool(info.context)):
             for key in data:
                 if key not in cls.model_fields:
-                    raise ValueError(f"unknown key {key}. {nearest(key, cls.model_fields)}")
+                    raise ValueError(f"unknown key {key}. {suggestion(key, cls.model_fields)}")
         return data
 
 
@@ -123,7 +123,7 @@ class Dataset(Section):
     @classmethod
     def accepts_any_key(cls, data: Options, model_is_checked: bool) -> bool:
         kind = data.get("type", CHECKED_SETS[0])
-        return kind == DAMAGED_SET or kind not in CHECKED_SETS
+        return kind == DEGRADED_SET or kind not in CHECKED_SETS
 
     @model_validator(mode="after")
     def _take_the_older_name(self) -> "Dataset":

@@ -4,7 +4,7 @@ import random
 
 import numpy as np
 
-from lmlt_arch.images.raster import Picture, Pixels
+from lmlt_arch.images.raster import Pixels, Raster
 
 
 def varied(patch: Pixels, recolour: float, contrast: float) -> Pixels:
@@ -18,12 +18,12 @@ def varied(patch: Pixels, recolour: float, contrast: float) -> Pixels:
 
 def _recoloured(patch: Pixels) -> Pixels:
     shuffled = patch[..., np.random.permutation(patch.shape[2])]
-    return Picture(patch).white - shuffled if random.random() < 0.5 else shuffled
+    return Raster(patch).white - shuffled if random.random() < 0.5 else shuffled
 
 
 def _hardened(patch: Pixels) -> Pixels:
     """Clipping leaves flat areas with sharp edges, like print, which photos seldom have."""
-    white, gain = Picture(patch).white, 1.5 * 6 ** random.random()
+    white, gain = Raster(patch).white, 1.5 * 6 ** random.random()
     pivot = np.quantile(patch, random.uniform(0.2, 0.8), axis=(0, 1))
     stretched = (patch - pivot) * gain + pivot / 2 + white / 4
     return np.asarray(stretched.round().clip(0, white), patch.dtype)

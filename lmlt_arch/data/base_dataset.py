@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from lmlt_arch.common.errors import UserError
-from lmlt_arch.common.files import some
+from lmlt_arch.common.files import first_few
 from lmlt_arch.config.option_file import Options
 from lmlt_arch.data.cutting import FIRST_ONLY, STEP
 from lmlt_arch.data.lists import listed_keys
@@ -18,11 +18,11 @@ from lmlt_arch.images.depth import FULL_RANGE, OVERSHOOT, at_white_level, white_
 from lmlt_arch.images.raster import Pixels
 
 # Truth pixels that the check decodes, spread evenly over a larger set: seconds of work.
-TRAINING_TRIAL, VALIDATION_TRIAL = 100_000_000, 1_000_000_000
+DECODED_FOR_TRAINING, DECODED_FOR_VALIDATION = 100_000_000, 1_000_000_000
 HASHED_ENTRIES = 16
 
 
-class StoredSet:
+class BaseDataset:
     """The base of our data sets. Its `notes` tell what was left out or changed."""
 
     as_integers = False  # whether a sample holds its pixels as stored: (H, W, C), 8 or 16 bits
@@ -35,31 +35,31 @@ class StoredSet:
         """Images are read as `channels`. `root` names the storage that decides which there are."""
         self.channels = channels
         self.opt, self.scale, self.training = opt, opt["scale"], opt["phase"] == "train"
-        self.truths = open_storage(Path(opt[root]))
-        self.notes = self.truths.passed_over()
+        self.gt_store = open_storage(Path(opt[root]))
+        self.notes = self.gt_store.passed_over()
 
     def __len__(self) -> int:
         return len(self.paths)
 
     def _listed_keys(self) -> list[str]:
         listed = self.opt["meta_info_file"]
-        return listed_keys(self.truths.root, Path(listed)) if listed else self.truths.keys()
+        return listed_keys(self.gt_store.root, Path(listed)) if listed else self.gt_store.keys()
 
     def _files(self, entry: Any) -> list[tuple[Storage, str]]:
         """Where an entry's images are, with the ground truth first."""
-        return [(self.truths, entry)]
+        return [(self.gt_store, entry)]
 
     def _survey(self, sizes: dict[Any, Header]) -> int:
         """Takes these entries, decodes a sample of them, and returns their number of pixels."""
         named = {self._files(entry)[0][1]: size for entry, size in sizes.items()}
         if alpha := [key for key, size in named.items() if size.alpha]:
-            self.notes.append(f"{some(alpha)}: any transparent parts are laid over white.")
-        if more := [key for key, size in named.items() if size.more_than_a_picture]:
-            self.notes.append(f"{FIRST_ONLY}: {some(more)}.")
+            self.notes.append(f"{first_few(alpha)}: any transparent parts are laid over white.")
+        if more := [key for key, size in named.items() if size.has_further_images]:
+            self.notes.append(f"{FIRST_ONLY}: {first_few(more)}.")
         self.paths, self.images = list(sizes), len(sizes)
         areas = [size.height * size.width for size in sizes.values()]
         self.largest = areas.index(max(areas))
-        budget = TRAINING_TRIAL if self.training else VALIDATION_TRIAL
+        budget = DECODED_FOR_TRAINING if self.training else DECODED_FOR_VALIDATION
         every = max(sum(areas) // budget + 1, len(self) // 2000 if self.training else 1)
         self._find_white_level(every)
         hashed = hashlib.sha256(repr([(key, size[:2]) for key, size in named.items()]).encode())

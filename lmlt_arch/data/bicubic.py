@@ -60,9 +60,9 @@ def downscale(image: Pixels, scale: int) -> Pixels:
     return image
 
 
-def enlarge(image: Pixels, scale: int) -> Pixels:
+def bicubic_upscale(image: Pixels, scale: int) -> Pixels:
     """The baseline that a network has to beat. Pillow's cubic is MATLAB's."""
     size = (image.shape[1] * scale, image.shape[0] * scale)
     planes = np.moveaxis(image if image.itemsize == 1 else image.astype(np.float32), 2, 0)
-    enlarged = [Image.fromarray(plane).resize(size, Image.Resampling.BICUBIC) for plane in planes]
-    return _rounded(np.dstack(list(map(np.asarray, enlarged))), image)
+    upscaled = [Image.fromarray(plane).resize(size, Image.Resampling.BICUBIC) for plane in planes]
+    return _rounded(np.dstack(list(map(np.asarray, upscaled))), image)

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.data.bicubic import downscale, trim
-from lmlt_arch.data.layout import Form, truth_place
+from lmlt_arch.data.layout import Form, gt_subfolder
 from lmlt_arch.data.publishing import Converted
 from lmlt_arch.data.stores import Entry
 from lmlt_arch.images.depth import FULL_RANGE, at_white_level
 from lmlt_arch.images.formats import MAX_PREPARED_PIXELS
-from lmlt_arch.images.raster import Picture, Pixels
-from lmlt_arch.images.reading import read_header, read_picture
+from lmlt_arch.images.raster import Pixels, Raster
+from lmlt_arch.images.reading import read_header, read_image
 
 TILE, STEP = 480, 240
 ROUNDED = "Rounded from 16 to 8 bits"
@@ -30,38 +30,38 @@ class Conversion:
     max_pixels: int = MAX_PREPARED_PIXELS
     white_level: int = FULL_RANGE  # 16-bit values are stretched from it
 
-    def apply(self, picture: Picture) -> tuple[Pixels, list[str]]:
+    def apply(self, image: Raster) -> tuple[Pixels, list[str]]:
         """The pixels to store, and what was done to them."""
-        notes = [OVER_WHITE] if picture.transparent else []
-        notes += [NO_PROFILE] if picture.profile else []
-        if picture.white > 255 and self.white_level < FULL_RANGE:
+        notes = [OVER_WHITE] if image.transparent else []
+        notes += [NO_PROFILE] if image.profile else []
+        if image.white > 255 and self.white_level < FULL_RANGE:
             notes.append(STRETCHED.format(self.white_level))
-        stretched = Picture(at_white_level(picture.opaque(), self.white_level))
+        stretched = Raster(at_white_level(image.opaque(), self.white_level))
         if self.keep_depth:
             return stretched.pixels, notes
-        return stretched.in_8_bits().rgb(), notes + ([ROUNDED] if picture.white > 255 else [])
+        return stretched.in_8_bits().rgb(), notes + ([ROUNDED] if image.white > 255 else [])
 
 
 def convert(
     file: Path, name: str, places: dict[str, int], form: Form, conversion: Conversion
 ) -> Converted:
     """`places` gives the scale of each part that is wanted."""
-    truth, notes = conversion.apply(read_picture(file, max_pixels=conversion.max_pixels))
-    notes += [FIRST_ONLY] * read_header(file).more_than_a_picture
+    gt, notes = conversion.apply(read_image(file, max_pixels=conversion.max_pixels))
+    notes += [FIRST_ONLY] * read_header(file).has_further_images
     scales = places.values()
     # One truth LMDB serves every scale, so its pictures start and end on their common multiple.
     multiple = math.lcm(*scales) if form.is_lmdb else max(scales)
-    if min(truth.shape[:2]) < multiple:
+    if min(gt.shape[:2]) < multiple:
         raise UserError(f"Cannot use {file}: a side is under {multiple} pixels.")
-    height, width = trim(truth, multiple).shape[:2]
+    height, width = trim(gt, multiple).shape[:2]
     boxes = [
         (*row, *column) for row in _spans(height, multiple) for column in _spans(width, multiple)
     ]
 
     def entries(place: str, s: int) -> list[Entry]:
-        image = truth if s == 1 else downscale(truth, s)
+        image = gt if s == 1 else downscale(gt, s)
         if form is Form.FOLDERS:
-            return [Entry.png(name if place == truth_place(False) else f"{name}x{s}", image)]
+            return [Entry.png(name if place == gt_subfolder(False) else f"{name}x{s}", image)]
         if form is Form.RAW:
             return [Entry.raw(name, image[: height // s, : width // s])]
         return [

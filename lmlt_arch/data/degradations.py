@@ -11,10 +11,18 @@ import numpy as np
 from basicsr.data import degradations
 
 from lmlt_arch.common.errors import UserError
-from lmlt_arch.config.degradation import Blur, Compression, Damage, Jpeg, Noise, Round, Step
+from lmlt_arch.config.degradation import (
+    Blur,
+    Compression,
+    DegradationOptions,
+    Jpeg,
+    Noise,
+    Round,
+    Step,
+)
 from lmlt_arch.data.bicubic import downscale
 from lmlt_arch.images.opencv import cv2
-from lmlt_arch.images.raster import Picture, Pixels
+from lmlt_arch.images.raster import Pixels, Raster
 
 AnyStep = TypeVar("AnyStep", bound=Step)
 
@@ -33,12 +41,14 @@ def _drawn(step: AnyStep | None) -> TypeGuard[AnyStep]:
     return step is not None and _happens(step.probability)
 
 
-class Damaged:
+class DegradedPair:
     """One draw. `pixels` is the input, and `story` what was done to it."""
 
-    def __init__(self, truth: Pixels, scale: int, damage: Damage, grey: bool = False) -> None:
-        self.truth, self.pixels, self.scale, self.grey = truth, truth, scale, grey
-        self.size = (truth.shape[1] // scale, truth.shape[0] // scale)
+    def __init__(
+        self, gt: Pixels, scale: int, damage: DegradationOptions, grey: bool = False
+    ) -> None:
+        self.gt, self.pixels, self.scale, self.grey = gt, gt, scale, grey
+        self.size = (gt.shape[1] // scale, gt.shape[0] // scale)
         self.story: list[str] = []
         self._clean: Pixels | None = None
         spared = _happens(damage.clean)
@@ -50,7 +60,7 @@ class Damaged:
     def clean(self) -> Pixels:
         """The standard bicubic input."""
         if self._clean is None:
-            self._clean = downscale(self.truth, self.scale)
+            self._clean = downscale(self.gt, self.scale)
         return self._clean
 
     def _round(self, steps: Round, last: bool) -> None:
@@ -59,8 +69,8 @@ class Damaged:
         if _drawn(steps.resize):
             factor = math.exp(random.uniform(*map(math.log, steps.resize.factor)))
             self._resize(min(factor, LARGEST_ZOOM * self.scale))
-        elif last and self.pixels.shape == self.truth.shape:
-            untouched = self.pixels is self.truth
+        elif last and self.pixels.shape == self.gt.shape:
+            untouched = self.pixels is self.gt
             self.pixels = self.clean if untouched else downscale(self.pixels, self.scale)
         elif last:
             self._resize(1)
@@ -107,7 +117,7 @@ class Damaged:
             self.story.append(f"{method} to {factor:.2g}")
 
     def _add_noise(self, settings: Noise) -> None:
-        white, sigma = Picture(self.pixels).white, random.uniform(*settings.sigma)
+        white, sigma = Raster(self.pixels).white, random.uniform(*settings.sigma)
         values = self.pixels.astype(np.float32) / white
         grey, shot = _happens(settings.grey) or self.grey, _happens(settings.shot)
         if shot:  # BasicSR's strength depends on how many levels the picture has
@@ -129,12 +139,12 @@ class Damaged:
         # A photo that was cropped or turned after saving has its blocks elsewhere.
         shifted = _happens(settings.off_grid)
         top, left = (random.randrange(MACROBLOCK) * shifted for _ in range(2))
-        stored = cv2.cvtColor(Picture(self.pixels).in_8_bits().pixels, cv2.COLOR_RGB2BGR)
+        stored = cv2.cvtColor(Raster(self.pixels).in_8_bits().pixels, cv2.COLOR_RGB2BGR)
         padded = cv2.copyMakeBorder(stored, top, 0, left, 0, cv2.BORDER_REFLECT)
         written, content = cv2.imencode(f".{name.lower()}", padded, flags)
         decoded = cv2.imdecode(content, cv2.IMREAD_COLOR) if written else None
         if decoded is None:
             raise UserError(f"{name} cannot hold {padded.shape[1]}x{padded.shape[0]} pixels.")
         levels = cv2.cvtColor(decoded[top:, left:], cv2.COLOR_BGR2RGB).astype(self.pixels.dtype)
-        self.pixels = levels * (Picture(self.pixels).white // 255)
+        self.pixels = levels * (Raster(self.pixels).white // 255)
         self.story.append(f"{name} {quality}")

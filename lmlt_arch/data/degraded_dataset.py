@@ -14,48 +14,48 @@ from lmlt_arch.common.errors import UserError
 from lmlt_arch.config.degradation import checked
 from lmlt_arch.config.option_file import Options
 from lmlt_arch.data.augmentation import varied
-from lmlt_arch.data.base_dataset import StoredSet
+from lmlt_arch.data.base_dataset import BaseDataset
 from lmlt_arch.data.bicubic import trim
-from lmlt_arch.data.degradations import Damaged
+from lmlt_arch.data.degradations import DegradedPair
 from lmlt_arch.data.paired_dataset import augmented
 from lmlt_arch.data.samples import CLEAN_KEY, in_channels
 from lmlt_arch.images.opencv import cv2
 from lmlt_arch.images.raster import Pixels, as_rgb
 
 
-class DamagedPhotos(StoredSet, Dataset[Any]):
+class DegradedDataset(BaseDataset, Dataset[Any]):
     """A training sample follows from the seed that the loader sets, any other from its name."""
 
     def __init__(self, section: Options, channels: int = 3) -> None:
         self.settings = checked(section)
         super().__init__(self.settings.model_dump(), channels)
-        sizes = {key: self.truths.header(key) for key in self._listed_keys()}
+        sizes = {key: self.gt_store.header(key) for key in self._listed_keys()}
         if not sizes:
-            raise UserError(f"There are no images in {self.truths.root}.")
+            raise UserError(f"There are no images in {self.gt_store.root}.")
         sides = {key: min(size[:2]) for key, size in sizes.items()}
         self.shortest_side = min(sides.values()) // self.scale * self.scale
         if not (self.training or self.shortest_side):
-            smallest = self.truths.locate(min(sides, key=sides.__getitem__))
+            smallest = self.gt_store.locate(min(sides, key=sides.__getitem__))
             raise UserError(f"{smallest} is too small to be reduced by {self.scale}.")
         if self.training and (small := sum(side < self.opt["gt_size"] for side in sides.values())):
             self.notes.append(
                 f"{small:,} of {len(sides):,} images are smaller than gt_size "
                 f"{self.opt['gt_size']}, and are mirrored to fill a patch."
             )
-        self.is_raw = self.truths.is_raw
+        self.is_raw = self.gt_store.is_raw
         self._survey(sizes)
         if self.training:
             self._draw_by_area(sizes)
 
-    def draw(self, index: int) -> Damaged:
+    def draw(self, index: int) -> DegradedPair:
         key, grey = self.paths[index], self.channels == 1
-        photo = self.truths.opaque(key)
-        truth = self._patch(photo) if self.training else self._stretched(trim(photo, self.scale))
-        truth = in_channels(truth, self.channels, self.truths.locate(key))
-        truth = np.ascontiguousarray(as_rgb(truth), truth.dtype.newbyteorder("="))
-        damage, name = self.settings.damage, self.truths.stem(key).encode(errors="replace")
+        photo = self.gt_store.opaque(key)
+        gt = self._patch(photo) if self.training else self._stretched(trim(photo, self.scale))
+        gt = in_channels(gt, self.channels, self.gt_store.locate(key))
+        gt = np.ascontiguousarray(as_rgb(gt), gt.dtype.newbyteorder("="))
+        damage, name = self.settings.damage, self.gt_store.stem(key).encode(errors="replace")
         with nullcontext() if self.training else seeded(zlib.crc32(name, damage.seed)):
-            return Damaged(truth, self.scale, damage, grey)
+            return DegradedPair(gt, self.scale, damage, grey)
 
     def _patch(self, photo: Pixels) -> Pixels:
         side = self.opt["gt_size"]
@@ -71,15 +71,15 @@ class DamagedPhotos(StoredSet, Dataset[Any]):
         patch = varied(patch, self.settings.gt_recolour, self.settings.gt_contrast)
         return augmented([patch], self.opt["use_hflip"], self.opt["use_rot"])[0]
 
-    def images_of(self, drawn: Damaged) -> dict[str, Pixels]:
-        images = {"lq": drawn.pixels, "gt": drawn.truth}
+    def images_of(self, drawn: DegradedPair) -> dict[str, Pixels]:
+        images = {"lq": drawn.pixels, "gt": drawn.gt}
         images |= {CLEAN_KEY: drawn.clean} if self.with_clean else {}
         if self.channels == 1:
             images = {key: pixels[..., 1:2] for key, pixels in images.items()}
         return images
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        path = self.truths.locate(self.paths[index])
+        path = self.gt_store.locate(self.paths[index])
         return self._sample(self.images_of(self.draw(index)), {"gt_path": path, "lq_path": path})
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pooch
 
-from lmlt_arch.common.errors import UserError, nearest
+from lmlt_arch.common.errors import UserError, suggestion
 from lmlt_arch.common.files import staging, write_atomically
 from lmlt_arch.common.locks import held
 from lmlt_arch.data.sources import DATA, WEIGHTS, WEIGHTS_FOLDER, Source
@@ -25,7 +25,7 @@ def canonical(name: str) -> str:
     if name.lower() in ("set5", "set14", "b100", "urban100"):
         return "benchmark"
     if name.lower() not in names:
-        raise UserError(f"Nothing is published as {name}. {nearest(name, names.values())}")
+        raise UserError(f"Nothing is published as {name}. {suggestion(name, names.values())}")
     return names[name.lower()]
 
 
@@ -45,7 +45,7 @@ def weights_file(file_or_name: str | os.PathLike[str]) -> Path:
     if path.is_file() or path.suffix or path.name != name:
         return path
     if name not in NAMES:
-        raise UserError(f"{name} is neither a file nor a published name. {nearest(name, NAMES)}")
+        raise UserError(f"{name} is neither a file nor a published name. {suggestion(name, NAMES)}")
     cache = Path(os.environ.get("LMLT_ARCH_CACHE") or pooch.os_cache("lmlt-arch"))
     if name in BODIES:
         return _own_weights(name, weights_file(BODIES[name]), cache, replace=True)

@@ -2,7 +2,7 @@
 
 from enum import Enum, auto
 
-TRUTH, INPUTS = "HR", "LR_bicubic"
+GT_FOLDER, LQ_FOLDER = "HR", "LR_bicubic"
 SCALES = range(1, 9)
 
 
@@ -16,9 +16,9 @@ class Form(Enum):
         return self is not Form.FOLDERS
 
 
-def truth_place(as_lmdb: bool) -> str:
-    return f"{TRUTH}.lmdb" if as_lmdb else TRUTH
+def gt_subfolder(as_lmdb: bool) -> str:
+    return f"{GT_FOLDER}.lmdb" if as_lmdb else GT_FOLDER
 
 
-def inputs_place(scale: int, as_lmdb: bool) -> str:
-    return f"{INPUTS}_X{scale}.lmdb" if as_lmdb else f"{INPUTS}/X{scale}"
+def lq_subfolder(scale: int, as_lmdb: bool) -> str:
+    return f"{LQ_FOLDER}_X{scale}.lmdb" if as_lmdb else f"{LQ_FOLDER}/X{scale}"

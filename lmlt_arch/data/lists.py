@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from lmlt_arch.common.errors import UserError
-from lmlt_arch.common.files import some
+from lmlt_arch.common.files import first_few
 from lmlt_arch.data.publishing import lmdb_key
 from lmlt_arch.data.stores import INDEX_LINE, is_lmdb, lmdb_headers, read_lines
 
@@ -28,7 +28,7 @@ def listed_keys(root: Path, path: Path) -> list[str]:
     names = map(_name_in, listed_lines(path, lambda line: bool(find(_name_in(line)))))
     found = {name: find(name) for name in names}
     if missing := [name for name, keys in found.items() if not keys]:
-        raise UserError(f"{path} lists {some(missing)}, which {root} does not hold.")
+        raise UserError(f"{path} lists {first_few(missing)}, which {root} does not hold.")
     return [key for keys in found.values() for key in keys]
 
 

@@ -18,13 +18,13 @@ BETTER = 3  # times less unexplained variance
 ANOTHER_IMAGE = "another image"
 
 
-def mismatch(truth: Pixels, small: Pixels, scale: int) -> str | None:
+def mismatch(gt: Pixels, small: Pixels, scale: int) -> str | None:
     """How the two differ, if they do. Both are (H, W, 3), and of sizes that fit the scale."""
     h, w = (min(side, SIDE) for side in small.shape[:2])
     reach = min(REACH, min(h, w) // 4)
     top, left = (small.shape[0] - h) // 2, (small.shape[1] - w) // 2
     inner = _grey(small[top : top + h, left : left + w])
-    big = _grey(truth[top * scale : (top + h) * scale, left * scale : (left + w) * scale])
+    big = _grey(gt[top * scale : (top + h) * scale, left * scale : (left + w) * scale])
     # Smoothing both leaves little of noise, and of the difference between ways to shrink.
     inner = cv2.GaussianBlur(inner, (0, 0), 1)[reach : h - reach, reach : w - reach]
     big = cv2.GaussianBlur(cv2.blur(big, (scale, scale), anchor=(0, 0)), (0, 0), scale)

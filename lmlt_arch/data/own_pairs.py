@@ -9,7 +9,7 @@ from lmlt_arch.common.errors import UserError
 from lmlt_arch.common.files import Names
 from lmlt_arch.data.bicubic import trim
 from lmlt_arch.data.cutting import FIRST_ONLY, OVER_WHITE
-from lmlt_arch.data.layout import SCALES, inputs_place, truth_place
+from lmlt_arch.data.layout import SCALES, gt_subfolder, lq_subfolder
 from lmlt_arch.data.pairing import pair_up
 from lmlt_arch.data.publishing import (
     Converted,
@@ -21,14 +21,14 @@ from lmlt_arch.data.publishing import (
     write_set,
 )
 from lmlt_arch.data.stores import Entry, Storage, open_storage
-from lmlt_arch.images.raster import Picture
+from lmlt_arch.images.raster import Raster
 from lmlt_arch.images.reading import check_size
 
 Inputs = dict[int, tuple[Storage, dict[str, str]]]  # by scale, with the key for each truth
 
 
 def convert_pairs(
-    truth: Path,
+    gt: Path,
     inputs: list[Path],
     out: Path,
     scales: list[int] | None,
@@ -37,31 +37,31 @@ def convert_pairs(
     max_pixels: int,
 ) -> Outcome:
     """Each of `inputs` is a folder or an LMDB at one scale, which its sizes tell."""
-    for root in (truth, *inputs):
+    for root in (gt, *inputs):
         if not root.is_dir():
             raise UserError(f"There is no folder {root}.")
-    truths = open_storage(truth)
-    keys = truths.keys()
+    gt_store = open_storage(gt)
+    keys = gt_store.keys()
     found: Inputs = {}
     for storage in map(open_storage, inputs):
-        names = pair_up(truths, keys, storage, template or _template(truths, storage))
+        names = pair_up(gt_store, keys, storage, template or _template(gt_store, storage))
         partners = dict(zip(keys, names, strict=True))
-        scale = _scale(truths, storage, partners)
+        scale = _scale(gt_store, storage, partners)
         if scale in found:
             raise UserError(f"{found[scale][0].root} and {storage.root} are both at x{scale}.")
         found[scale] = (storage, partners)
     if scales and set(scales) != found.keys():
         raise UserError(f"--scale disagrees with the inputs, which are at {sorted(found)}.")
 
-    places = [truth_place(True), *(inputs_place(scale, True) for scale in sorted(found))]
+    places = [gt_subfolder(True), *(lq_subfolder(scale, True) for scale in sorted(found))]
     outcome, taken = Outcome([out / part for part in places]), Names()
-    for storage in (truths, *(storage for storage, _ in found.values())):
+    for storage in (gt_store, *(storage for storage, _ in found.values())):
         outcome.passed_over += storage.passed_over()
-    check_parts([truth, *inputs], outcome.outputs, force)
+    check_parts([gt, *inputs], outcome.outputs, force)
     check_no_stale_inputs(out, places, as_lmdb=True)
     jobs: Jobs = {
-        truths.locate(key): partial(
-            _convert, truths, key, taken.claim(lmdb_key(truths.stem(key))), found, max_pixels
+        gt_store.locate(key): partial(
+            _convert, gt_store, key, taken.claim(lmdb_key(gt_store.stem(key))), found, max_pixels
         )
         for key in keys
     }
@@ -69,20 +69,20 @@ def convert_pairs(
     return outcome
 
 
-def _template(truths: Storage, inputs: Storage) -> str:
+def _template(gt_store: Storage, inputs: Storage) -> str:
     """The truth's own name, or that name with `x2` and so on: whichever fits more."""
-    stems, present = (set(map(each.stem, each.keys())) for each in (truths, inputs))
+    stems, present = (set(map(each.stem, each.keys())) for each in (gt_store, inputs))
     endings = ["", *(f"x{scale}" for scale in SCALES)]
     return "{}" + max(endings, key=lambda ending: len({s + ending for s in stems} & present))
 
 
-def _scale(truths: Storage, inputs: Storage, partners: dict[str, str]) -> int:
+def _scale(gt_store: Storage, inputs: Storage, partners: dict[str, str]) -> int:
     """That of most of the first pairs. One that differs is reported when it is reached."""
     scales: Counter[int] = Counter()
     failure = None
     for key, name in list(partners.items())[:15]:
         try:
-            scales[max(truths.header(key)[:2]) // max(inputs.header(name)[:2])] += 1
+            scales[max(gt_store.header(key)[:2]) // max(inputs.header(name)[:2])] += 1
         except UserError as error:
             failure = error
     if failure and not scales:
@@ -90,33 +90,33 @@ def _scale(truths: Storage, inputs: Storage, partners: dict[str, str]) -> int:
     ((scale, _),) = scales.most_common(1)
     if scale not in SCALES:
         raise UserError(
-            f"The images in {truths.root} must be 1 to {SCALES[-1]} times as large as those in "
+            f"The images in {gt_store.root} must be 1 to {SCALES[-1]} times as large as those in "
             f"{inputs.root}. Name the truth first, and its inputs after --inputs."
         )
     return scale
 
 
-def _read(storage: Storage, key: str, max_pixels: int) -> Picture:
+def _read(storage: Storage, key: str, max_pixels: int) -> Raster:
     header = storage.header(key)
     check_size(header.width, header.height, max_pixels, storage.locate(key))
     return storage.read(key)
 
 
-def _convert(truths: Storage, key: str, name: str, inputs: Inputs, max_pixels: int) -> Converted:
-    truth, multiple = _read(truths, key, max_pixels), math.lcm(*inputs)
-    if min(truth.pixels.shape[:2]) < multiple:
-        raise UserError(f"Cannot use {truths.locate(key)}: a side is under {multiple} pixels.")
-    (h, w), kept = truth.pixels.shape[:2], trim(truth.opaque(), multiple)
-    entries, transparent = {truth_place(True): [Entry.raw(name, kept)]}, truth.transparent
+def _convert(gt_store: Storage, key: str, name: str, inputs: Inputs, max_pixels: int) -> Converted:
+    gt, multiple = _read(gt_store, key, max_pixels), math.lcm(*inputs)
+    if min(gt.pixels.shape[:2]) < multiple:
+        raise UserError(f"Cannot use {gt_store.locate(key)}: a side is under {multiple} pixels.")
+    (h, w), kept = gt.pixels.shape[:2], trim(gt.opaque(), multiple)
+    entries, transparent = {gt_subfolder(True): [Entry.raw(name, kept)]}, gt.transparent
     for scale, (storage, partners) in inputs.items():
         small = _read(storage, partners[key], max_pixels)
         if small.pixels.shape[:2] != (h // scale, w // scale):
             raise UserError(
-                f"The scale is {scale}, but {truths.locate(key)} is {w}x{h} and its input "
+                f"The scale is {scale}, but {gt_store.locate(key)} is {w}x{h} and its input "
                 f"{storage.locate(partners[key])} is {small.pixels.shape[1]}x{len(small.pixels)}."
             )
         pixels = small.opaque()[: kept.shape[0] // scale, : kept.shape[1] // scale]
-        entries[inputs_place(scale, True)] = [Entry.raw(name, pixels)]
+        entries[lq_subfolder(scale, True)] = [Entry.raw(name, pixels)]
         transparent |= small.transparent
-    more = truths.header(key).more_than_a_picture
+    more = gt_store.header(key).has_further_images
     return entries, [OVER_WHITE] * transparent + [FIRST_ONLY] * more

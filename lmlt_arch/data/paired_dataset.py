@@ -11,9 +11,9 @@ from basicsr.data.paired_image_dataset import PairedImageDataset
 from basicsr.data.transforms import paired_random_crop
 
 from lmlt_arch.common.errors import UserError
-from lmlt_arch.common.files import some
+from lmlt_arch.common.files import first_few
 from lmlt_arch.config.option_file import Options
-from lmlt_arch.data.base_dataset import StoredSet
+from lmlt_arch.data.base_dataset import BaseDataset
 from lmlt_arch.data.matching import ANOTHER_IMAGE, mismatch
 from lmlt_arch.data.pairing import pair_up
 from lmlt_arch.data.samples import in_channels
@@ -24,45 +24,45 @@ from lmlt_arch.images.raster import Pixels
 COMPARED_PAIRS, COMPARED_PIXELS = 48, 25_000_000  # whichever comes first
 
 
-class CheckedPairs(StoredSet, PairedImageDataset):
+class PairedDataset(BaseDataset, PairedImageDataset):
     """Stands in for `PairedImageDataset`, whose listing fails on stray files."""
 
     def __init__(self, opt: Options, channels: int) -> None:
         super().__init__(opt, channels)
         self.inputs = open_storage(Path(opt["dataroot_lq"]))
-        self.notes += self.inputs.passed_over() if self.inputs.root != self.truths.root else []
-        sizes = {pair: self._truth_size(*pair) for pair in self._pair_up()}
+        self.notes += self.inputs.passed_over() if self.inputs.root != self.gt_store.root else []
+        sizes = {pair: self._gt_size(*pair) for pair in self._pair_up()}
         if self.training:
             sizes = self._large_enough(sizes)
         self.shortest_side = min(min(size[:2]) for size in sizes.values())
         pixels = self._survey(sizes)
         if not opt["allow_mismatched_pairs"]:
             self._compare_content(pixels)
-        self.is_raw = self.truths.is_raw and self.inputs.is_raw
+        self.is_raw = self.gt_store.is_raw and self.inputs.is_raw
         if self.training and self.is_raw:
             self._draw_by_area(sizes)
 
     def _pair_up(self) -> list[tuple[str, str]]:
-        if isinstance(self.truths, Database) != isinstance(self.inputs, Database):
-            raise UserError(f"Of {self.truths.root} and {self.inputs.root}, only one is an LMDB.")
-        truths = self._listed_keys()
-        inputs = pair_up(self.truths, truths, self.inputs, self.opt["filename_tmpl"])
-        return list(zip(truths, inputs, strict=True))
+        if isinstance(self.gt_store, Database) != isinstance(self.inputs, Database):
+            raise UserError(f"Of {self.gt_store.root} and {self.inputs.root}, only one is an LMDB.")
+        gt_store = self._listed_keys()
+        inputs = pair_up(self.gt_store, gt_store, self.inputs, self.opt["filename_tmpl"])
+        return list(zip(gt_store, inputs, strict=True))
 
-    def _truth_size(self, truth: str, small: str) -> Header:
+    def _gt_size(self, gt: str, small: str) -> Header:
         """After trimming to the input's size times the scale."""
-        big, little = self.truths.header(truth), self.inputs.header(small)
+        big, little = self.gt_store.header(gt), self.inputs.header(small)
         if not self._matches(big, little):  # a PNG's header does not know of EXIF rotation
-            big = Header(*self.truths.read(truth).pixels.shape[:2])
+            big = Header(*self.gt_store.read(gt).pixels.shape[:2])
             little = Header(*self.inputs.read(small).pixels.shape[:2])
         if not self._matches(big, little):
             raise UserError(
                 f"scale is {self.scale}, "
-                f"but {self.truths.locate(truth)} is {big.width}x{big.height} "
+                f"but {self.gt_store.locate(gt)} is {big.width}x{big.height} "
                 f"and its input {self.inputs.locate(small)} is {little.width}x{little.height}."
             )
         height, width = little.height * self.scale, little.width * self.scale
-        return Header(height, width, big.alpha or little.alpha, big.more_than_a_picture)
+        return Header(height, width, big.alpha or little.alpha, big.has_further_images)
 
     def _matches(self, big: Header, little: Header) -> bool:
         return (big.height // self.scale, big.width // self.scale) == little[:2]
@@ -73,7 +73,7 @@ class CheckedPairs(StoredSet, PairedImageDataset):
         if not kept:
             largest = max(min(size[:2]) for size in sizes.values())
             raise UserError(
-                f"gt_size {patch} is larger than every image in {self.truths.root}. "
+                f"gt_size {patch} is larger than every image in {self.gt_store.root}. "
                 f"The largest patch that fits one is {largest}."
             )
         if left_out := len(sizes) - len(kept):
@@ -84,12 +84,12 @@ class CheckedPairs(StoredSet, PairedImageDataset):
         return kept
 
     def _files(self, entry: tuple[str, str]) -> list[tuple[Storage, str]]:
-        return [(self.truths, entry[0]), (self.inputs, entry[1])]
+        return [(self.gt_store, entry[0]), (self.inputs, entry[1])]
 
     def _compare_content(self, pixels: int) -> None:
         def compare(pair: tuple[str, str]) -> str | None:
-            truth, small = (self._stretched(s.read(key).rgb()) for s, key in self._files(pair))
-            fault = mismatch(truth, small, self.scale)
+            gt, small = (self._stretched(s.read(key).rgb()) for s, key in self._files(pair))
+            fault = mismatch(gt, small, self.scale)
             return fault and f"{pair[1]} ({fault})"
 
         # At random: even steps could meet the same sub-image of every photo.
@@ -99,7 +99,7 @@ class CheckedPairs(StoredSet, PairedImageDataset):
             faults = [fault for fault in pool.map(compare, sample) if fault]
         finding = (
             f"{len(faults)} of {count} sampled inputs in {self.inputs.root} do not match their "
-            f"ground truth: {some(faults)}. Prepare both together, or if this is meant, set the "
+            f"ground truth: {first_few(faults)}. Prepare both together, or if this is meant, set the "
             "data set's allow_mismatched_pairs to true."
         )
         if any(fault.endswith(f"({ANOTHER_IMAGE})") for fault in faults):
@@ -108,9 +108,9 @@ class CheckedPairs(StoredSet, PairedImageDataset):
             self.notes.append(finding)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        truth, small = self.paths[index]
-        paths = {"gt_path": self.truths.locate(truth), "lq_path": self.inputs.locate(small)}
-        gt, lq = self.truths.opaque(truth), self.inputs.opaque(small)
+        gt_key, lq_key = self.paths[index]
+        paths = {"gt_path": self.gt_store.locate(gt_key), "lq_path": self.inputs.locate(lq_key)}
+        gt, lq = self.gt_store.opaque(gt_key), self.inputs.opaque(lq_key)
         images = [gt[: lq.shape[0] * self.scale, : lq.shape[1] * self.scale], lq]
         if self.training:  # crop before converting: a patch is a small part of its image
             crops = paired_random_crop(*images, self.opt["gt_size"], self.scale, paths["gt_path"])

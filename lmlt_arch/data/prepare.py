@@ -6,9 +6,9 @@ from functools import partial
 from pathlib import Path
 
 from lmlt_arch.common.errors import UserError
-from lmlt_arch.common.files import Names, some
+from lmlt_arch.common.files import Names, first_few
 from lmlt_arch.data.cutting import Conversion, convert
-from lmlt_arch.data.layout import INPUTS, TRUTH, Form, inputs_place, truth_place
+from lmlt_arch.data.layout import GT_FOLDER, LQ_FOLDER, Form, gt_subfolder, lq_subfolder
 from lmlt_arch.data.publishing import (
     Jobs,
     Outcome,
@@ -19,9 +19,9 @@ from lmlt_arch.data.publishing import (
     write_set,
 )
 from lmlt_arch.images.depth import FULL_RANGE, white_level_for
-from lmlt_arch.images.finding import NotAnImage, find_pictures, none_found, real
+from lmlt_arch.images.finding import NotAnImage, find_images, none_found, real
 from lmlt_arch.images.formats import MAX_PREPARED_PIXELS
-from lmlt_arch.images.reading import read_header, read_picture
+from lmlt_arch.images.reading import read_header, read_image
 
 
 def prepare(
@@ -37,16 +37,16 @@ def prepare(
     """The set appears whole or not at all. Unreadable files are left out and reported."""
     form = (Form.TILES if tiles else Form.RAW) if as_lmdb else Form.FOLDERS
     # Where the truth is already in its place, only its inputs are made.
-    in_place = {real(source) for source in sources} == {real(out / truth_place(as_lmdb))}
+    in_place = {real(source) for source in sources} == {real(out / gt_subfolder(as_lmdb))}
     # Otherwise, inputs at other scales would be left beside a truth that is no longer theirs.
     others = set() if in_place else scales_in(out, as_lmdb) - {1, *scales}
-    wanted = {} if in_place else {truth_place(as_lmdb): 1}
-    wanted |= {inputs_place(s, as_lmdb): s for s in sorted({*scales, *others})}
+    wanted = {} if in_place else {gt_subfolder(as_lmdb): 1}
+    wanted |= {lq_subfolder(s, as_lmdb): s for s in sorted({*scales, *others})}
     places = list(wanted)
     outcome = Outcome([out / part for part in places])
     if others:
         outcome.notes["Made again, to match the new truth"] = [
-            str(out / inputs_place(s, as_lmdb)) for s in sorted(others)
+            str(out / lq_subfolder(s, as_lmdb)) for s in sorted(others)
         ]
     check_parts(sources, outcome.outputs, force)
     if in_place and not keep_depth:
@@ -57,7 +57,7 @@ def prepare(
     renamed = {file: name for file, name in names.items() if name != file.stem and not as_lmdb}
     if renamed and in_place:
         raise UserError(
-            f"{some(list(map(str, renamed)))}: another truth has the same name, so their inputs "
+            f"{first_few(list(map(str, renamed)))}: another truth has the same name, so their inputs "
             "would be mixed up. Rename them, or use another --out."
         )
     if renamed:
@@ -79,23 +79,23 @@ def _find(sources: list[Path], out: Path, outcome: Outcome) -> list[Path]:
     """A set that was prepared inside a source folder is not more photos."""
     files: dict[Path, Path] = {}
     reduced: dict[Path, None] = {}
-    truth, inputs = real(out / TRUTH), real(out / INPUTS)
+    gt, inputs = real(out / GT_FOLDER), real(out / LQ_FOLDER)
     for source in sources:
-        may_hold_truth = not real(source).is_relative_to(truth)
+        may_hold_gt = not real(source).is_relative_to(gt)
         try:
-            found = find_pictures(source, outcome.passed_over)
+            found = find_images(source, outcome.passed_over)
         except NotAnImage as error:
             outcome.failures.append(str(error))
             continue
         for file in found:
             original, folders = real(file), file.relative_to(source).parts[:-1]
-            if may_hold_truth and original.is_relative_to(truth):
-                if out / TRUTH in outcome.outputs:
+            if may_hold_gt and original.is_relative_to(gt):
+                if out / GT_FOLDER in outcome.outputs:
                     raise UserError(
-                        f"{out / TRUTH} lies in {source} and would be replaced. Use another --out."
+                        f"{out / GT_FOLDER} lies in {source} and would be replaced. Use another --out."
                     )
-            elif INPUTS in folders:
-                reduced[source.joinpath(*folders[: folders.index(INPUTS) + 1])] = None
+            elif LQ_FOLDER in folders:
+                reduced[source.joinpath(*folders[: folders.index(LQ_FOLDER) + 1])] = None
             elif original.is_relative_to(inputs) and not real(source).is_relative_to(inputs):
                 reduced[file.parent] = None  # reached through a link
             else:
@@ -112,7 +112,7 @@ def _white_level(files: Iterable[Path], max_pixels: int) -> int:
     for file in files:
         with suppress(UserError):  # it is reported when its turn comes
             if level < FULL_RANGE and read_header(file).deep:
-                brightest = read_picture(file, max_pixels=max_pixels).opaque().max()
+                brightest = read_image(file, max_pixels=max_pixels).opaque().max()
                 level = max(level, white_level_for(brightest))
     return level
 

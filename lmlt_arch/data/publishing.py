@@ -12,9 +12,9 @@ import lmdb
 from tqdm import tqdm
 
 from lmlt_arch.common.errors import UserError, first_line
-from lmlt_arch.common.files import refuse_existing, some, staging
+from lmlt_arch.common.files import first_few, refuse_existing, staging
 from lmlt_arch.common.pipeline import ahead, background
-from lmlt_arch.data.layout import SCALES, inputs_place, truth_place
+from lmlt_arch.data.layout import SCALES, gt_subfolder, lq_subfolder
 from lmlt_arch.data.stores import Entry, FolderStore, LmdbStore
 from lmlt_arch.images.finding import real
 
@@ -39,7 +39,7 @@ def lmdb_key(stem: str) -> str:
 
 
 def scales_in(out: Path, as_lmdb: bool) -> set[int]:
-    return {scale for scale in SCALES if (out / inputs_place(scale, as_lmdb)).exists()}
+    return {scale for scale in SCALES if (out / lq_subfolder(scale, as_lmdb)).exists()}
 
 
 def check_parts(sources: list[Path], outputs: list[Path], force: bool) -> None:
@@ -50,9 +50,9 @@ def check_parts(sources: list[Path], outputs: list[Path], force: bool) -> None:
 
 
 def check_no_stale_inputs(out: Path, places: list[str], as_lmdb: bool) -> None:
-    present = (inputs_place(scale, as_lmdb) for scale in sorted(scales_in(out, as_lmdb)))
+    present = (lq_subfolder(scale, as_lmdb) for scale in sorted(scales_in(out, as_lmdb)))
     if stale := [str(out / part) for part in present if part not in places]:
-        raise UserError(f"{some(stale)} would not match the new truth. Use another --out.")
+        raise UserError(f"{first_few(stale)} would not match the new truth. Use another --out.")
 
 
 def write_set(jobs: Jobs, out: Path, places: list[str], as_lmdb: bool, outcome: Outcome) -> None:
@@ -63,8 +63,8 @@ def write_set(jobs: Jobs, out: Path, places: list[str], as_lmdb: bool, outcome: 
             _write(jobs, {part: scratch / part for part in places}, as_lmdb, outcome)
             if not outcome.written:
                 raise UserError("\n".join([*outcome.failures, "Nothing was written."]))
-            new = {inputs_place(scale, as_lmdb) for scale in scales_in(out, as_lmdb) - before}
-            if truth_place(as_lmdb) in places and not new <= set(places):
+            new = {lq_subfolder(scale, as_lmdb) for scale in scales_in(out, as_lmdb) - before}
+            if gt_subfolder(as_lmdb) in places and not new <= set(places):
                 raise UserError(f"Another command wrote to {out} meanwhile. Nothing was written.")
             _publish(scratch, out, places)
     except (OSError, lmdb.Error) as error:

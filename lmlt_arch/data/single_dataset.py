@@ -6,22 +6,22 @@ from basicsr.data.single_image_dataset import SingleImageDataset
 
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.config.option_file import Options
-from lmlt_arch.data.base_dataset import StoredSet
+from lmlt_arch.data.base_dataset import BaseDataset
 from lmlt_arch.data.samples import in_channels
 
 
-class CheckedInputs(StoredSet, SingleImageDataset):
+class SingleDataset(BaseDataset, SingleImageDataset):
     """Replaces `SingleImageDataset`, which reads every file as 8-bit colour."""
 
     def __init__(self, opt: Options, channels: int) -> None:
         super().__init__(opt, channels, root="dataroot_lq")
-        sizes = {key: self.truths.header(key) for key in self._listed_keys()}
+        sizes = {key: self.gt_store.header(key) for key in self._listed_keys()}
         if not sizes:
-            raise UserError(f"There are no images in {self.truths.root}.")
+            raise UserError(f"There are no images in {self.gt_store.root}.")
         self._survey(sizes)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         key = self.paths[index]
-        path = self.truths.locate(key)
-        pixels = in_channels(self._stretched(self.truths.opaque(key)), self.channels, path)
+        path = self.gt_store.locate(key)
+        pixels = in_channels(self._stretched(self.gt_store.opaque(key)), self.channels, path)
         return self._sample({"lq": pixels}, {"lq_path": path})

@@ -15,9 +15,9 @@ import lmdb
 from lmlt_arch.common.errors import UserError, first_line
 from lmlt_arch.data import raw
 from lmlt_arch.images.finding import not_images
-from lmlt_arch.images.formats import PNG_SIGNATURE, is_picture
-from lmlt_arch.images.raster import Picture, Pixels
-from lmlt_arch.images.reading import read_header, read_picture
+from lmlt_arch.images.formats import PNG_SIGNATURE, is_image
+from lmlt_arch.images.raster import Pixels, Raster
+from lmlt_arch.images.reading import read_header, read_image
 from lmlt_arch.images.writing import encode_png
 
 PNG_COMPRESSION = 1
@@ -33,7 +33,7 @@ class Header(NamedTuple):
     height: int
     width: int
     alpha: bool = False
-    more_than_a_picture: bool = False
+    has_further_images: bool = False
 
 
 def read_lines(path: Path) -> list[str]:
@@ -69,13 +69,13 @@ class Folder:
         self.root = root
 
     def keys(self) -> list[str]:
-        return sorted(name for name in os.listdir(self.root) if is_picture(name))
+        return sorted(name for name in os.listdir(self.root) if is_image(name))
 
     def passed_over(self) -> list[str]:
         """A note on the other files, if there are any."""
         with os.scandir(self.root) as entries:
             files = sorted(e.name for e in entries if e.is_file() and not e.name.startswith("."))
-        return not_images([self.locate(name) for name in files if not is_picture(name)])
+        return not_images([self.locate(name) for name in files if not is_image(name)])
 
     def stem(self, key: str) -> str:
         return os.path.splitext(os.path.basename(key))[0]
@@ -83,8 +83,8 @@ class Folder:
     def locate(self, key: str) -> str:
         return os.path.join(self.root, key)
 
-    def read(self, key: str) -> Picture:
-        return read_picture(self.root / key)
+    def read(self, key: str) -> Raster:
+        return read_image(self.root / key)
 
     def opaque(self, key: str) -> Pixels:
         return self.read(key).opaque()
@@ -105,7 +105,7 @@ class Folder:
                 width, height, _, colour_type = struct.unpack(">IIBB", start[16:26])
                 return Header(height, width, colour_type in (4, 6))
         header = read_header(Path(path))
-        return Header(header.height, header.width, header.alpha, header.more_than_a_picture)
+        return Header(header.height, header.width, header.alpha, header.has_further_images)
 
 
 class Database:
@@ -156,11 +156,11 @@ class Database:
             raise UserError(f"{self.root} lists {key}, but does not hold it.")
         return memoryview(content)
 
-    def read(self, key: str) -> Picture:
+    def read(self, key: str) -> Raster:
         if not self.is_raw:
-            return read_picture(bytes(self.content(key)), self.locate(key))
+            return read_image(bytes(self.content(key)), self.locate(key))
         pixels = self.opaque(key)
-        return Picture(pixels.astype(pixels.dtype.newbyteorder("=")))
+        return Raster(pixels.astype(pixels.dtype.newbyteorder("=")))
 
     def opaque(self, key: str) -> Pixels:
         """In the raw form this copies nothing, and 16 bits are big-endian."""
@@ -198,7 +198,7 @@ class Entry:
 
     @classmethod
     def png(cls, name: str, pixels: Pixels) -> "Entry":
-        return cls(name, encode_png(Picture(pixels), PNG_COMPRESSION), pixels.shape)
+        return cls(name, encode_png(Raster(pixels), PNG_COMPRESSION), pixels.shape)
 
     @classmethod
     def raw(cls, name: str, pixels: Pixels) -> "Entry":

@@ -8,7 +8,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
-from lmlt_arch.common.errors import UserError, nearest, root_cause
+from lmlt_arch.common.errors import UserError, root_cause, suggestion
 from lmlt_arch.common.log import LOG
 from lmlt_arch.common.precisions import AUTO, PRECISION_NAMES
 from lmlt_arch.engine.backend import Backend, in_precision
@@ -43,7 +43,7 @@ class FastPath(ForwardOverride):
     def __init__(self, network: nn.Module, precision: str) -> None:
         super().__init__(network)
         if precision not in (choices := (AUTO, *PRECISION_NAMES)):
-            raise UserError(f"There is no precision {precision}. {nearest(precision, choices)}")
+            raise UserError(f"There is no precision {precision}. {suggestion(precision, choices)}")
         if isinstance(self.replaced, FastPath):
             self.replaced = self.replaced.replaced
         self.precision, self.called = precision, False

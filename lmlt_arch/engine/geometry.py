@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from lmlt_arch.common.errors import UserError, blamed_on
+from lmlt_arch.common.errors import UserError, as_user_error
 from lmlt_arch.engine.forward_override import ForwardOverride
 from lmlt_arch.families import family_of, family_of_class
 
@@ -39,7 +39,7 @@ def measure(network: nn.Module, section: dict[str, Any], side: int | None = None
     window = window if type(window) is int and 0 < window <= 64 else None
     side = side or (4 * window if window else 64)
     declared = section.get("num_in_ch", section.get("in_chans"))
-    with blamed_on(f"network_g cannot take an input of {side}x{side}"):
+    with as_user_error(f"network_g cannot take an input of {side}x{side}"):
         channels, shape = _first_that_fits(network.eval(), declared, side)
     if shape[-1] % side or shape[-2] != shape[-1]:
         raise UserError(f"network_g enlarges by {shape[-1] / side:g}, which is no whole scale.")

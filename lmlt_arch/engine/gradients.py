@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from lmlt_arch.engine.modes import in_eval_mode
-from lmlt_arch.engine.replacements import StandIns, standing_in
-from lmlt_arch.engine.structure import stands_for
+from lmlt_arch.engine.replacements import Replacements, with_classes
+from lmlt_arch.engine.structure import replaced_class
 from lmlt_arch.engine.tf32 import without_tf32
 
 Gradients = Mapping[str, Tensor]
@@ -28,7 +28,7 @@ def gradient_error(found: Gradients, expected: Gradients) -> float:
     return math.inf if any(map(math.isnan, errors)) else max(errors, default=0)
 
 
-def kernel_error(kernels: StandIns, dtype: torch.dtype) -> float:
+def kernel_error(kernels: Replacements, dtype: torch.dtype) -> float:
     """The largest error, in the output or a gradient, of any layer that has a kernel in it.
 
     Each gets random weights for this. Those of a new network are too small to show every fault,
@@ -37,7 +37,7 @@ def kernel_error(kernels: StandIns, dtype: torch.dtype) -> float:
     errors = []
     for layer in kernels:
         found = _layer_results(layer, dtype)
-        with standing_in({layer: stands_for(layer)}):
+        with with_classes({layer: replaced_class(layer)}):
             expected = _layer_results(layer, torch.float32)
         for results in zip(found, expected, strict=True):
             errors.append(gradient_error(*results))

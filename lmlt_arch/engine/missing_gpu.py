@@ -17,7 +17,7 @@ def why_no_gpu() -> str | None:
     """None where there is no sign of a card."""
     if torch.backends.mps.is_available():
         return "BasicSR runs on CUDA or the CPU, not on this Apple GPU"
-    if not _card_is_present():
+    if not _gpu_is_present():
         return None
     if not torch.backends.cuda.is_built():
         return f"torch {torch.__version__} is built without CUDA. Install a CUDA build"
@@ -34,7 +34,7 @@ def why_no_gpu() -> str | None:
     return f"{cause}. Check the driver with nvidia-smi. A container needs --gpus"
 
 
-def _card_is_present() -> bool:
+def _gpu_is_present() -> bool:
     on_the_bus = (
         (slot / "vendor").read_text().startswith(_NVIDIA)
         and (slot / "class").read_text().startswith(_DISPLAY_CLASS)

@@ -12,7 +12,7 @@ from lmlt_arch.engine.fast_path import FastPath
 from lmlt_arch.engine.geometry import geometry_of
 
 APPLE_GPU = "mps"
-_TRIAL_SIZE = (75, 141)  # several cells, and sides that no pooling window divides
+_TEST_SIZE = (75, 141)  # several cells, and sides that no pooling window divides
 _TOLERANCE = 0.1 / 255
 
 
@@ -34,7 +34,7 @@ def placed(network: nn.Module, name: str | torch.device) -> nn.Module:
 
 @torch.no_grad()
 def _gap(on_cpu: nn.Module, on_gpu: nn.Module) -> float:
-    shape = (1, geometry_of(on_cpu).channels, *_TRIAL_SIZE)
+    shape = (1, geometry_of(on_cpu).channels, *_TEST_SIZE)
     image = 0.4 + 0.2 * torch.rand(shape, generator=torch.Generator().manual_seed(0))
     result = FastPath(on_gpu.eval(), "float32")(image.to(APPLE_GPU, copy=True)).cpu()
     return float((result - FastPath(on_cpu.eval(), "float32")(image)).abs().max())

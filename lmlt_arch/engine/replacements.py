@@ -10,18 +10,18 @@ from torch import Tensor, nn
 from lmlt_arch.families.family import Family
 from lmlt_arch.families.shallow_copy import shallow_copy
 
-StandIns = Mapping[nn.Module, type[nn.Module]]
+Replacements = Mapping[nn.Module, type[nn.Module]]
 
 
 class UnroundedConv(nn.Conv2d):
-    STANDS_FOR = nn.Conv2d
+    REPLACES = nn.Conv2d
 
     def forward(self, input: Tensor) -> Tensor:
         with torch.autocast(input.device.type, enabled=False):
             return super().forward(input.to(self.weight.dtype))
 
 
-def unrounded_ends(family: Family[Any], network: nn.Module) -> StandIns:
+def unrounded_ends(family: Family[Any], network: nn.Module) -> Replacements:
     """Keeps the pixels and the residual stream out of autocast: it has fewer digits than they."""
     try:
         layers = family.float32_layers(network)
@@ -31,28 +31,28 @@ def unrounded_ends(family: Family[Any], network: nn.Module) -> StandIns:
     return {layer: UnroundedConv for layer in layers if type(layer) is nn.Conv2d}
 
 
-def put_in(stand_ins: StandIns) -> None:
-    for module, kind in stand_ins.items():
+def set_classes(replacements: Replacements) -> None:
+    for module, kind in replacements.items():
         module.__class__ = kind
 
 
 @contextmanager
-def standing_in(stand_ins: StandIns) -> Iterator[None]:
+def with_classes(replacements: Replacements) -> Iterator[None]:
     """In the network itself, whose own code may keep things on its modules."""
-    before = {module: type(module) for module in stand_ins}
-    put_in(stand_ins)
+    before = {module: type(module) for module in replacements}
+    set_classes(replacements)
     try:
         yield
     finally:
-        put_in(before)
+        set_classes(before)
 
 
-def shallow_copy_with(module: nn.Module, stand_ins: StandIns) -> nn.Module:
+def shallow_copy_with(module: nn.Module, replacements: Replacements) -> nn.Module:
     """A copy with the same weights. The network keeps its own modules, for its own forward."""
     children = {
-        name: child if child is None else shallow_copy_with(child, stand_ins)
+        name: child if child is None else shallow_copy_with(child, replacements)
         for name, child in module._modules.items()
     }
-    if module not in stand_ins and children == module._modules:
+    if module not in replacements and children == module._modules:
         return module
-    return shallow_copy(module, stand_ins.get(module), children)
+    return shallow_copy(module, replacements.get(module), children)

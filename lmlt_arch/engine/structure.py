@@ -59,9 +59,9 @@ class _Pattern:
     inherited: frozenset[str]  # names that an attribute of the instance would hide
 
 
-def stands_for(module: nn.Module) -> type[nn.Module]:
+def replaced_class(module: nn.Module) -> type[nn.Module]:
     """A class of ours that computes the same as another names it. Its subclasses do not."""
-    return vars(type(module)).get("STANDS_FOR", type(module))
+    return vars(type(module)).get("REPLACES", type(module))
 
 
 def examine(network: nn.Module, overridden: Collection[str] = ()) -> Unmodified | Modified:
@@ -134,7 +134,7 @@ def _matches(module: nn.Module, pattern: _Pattern, overridden: Collection[str]) 
         if type(found) is not type(wanted) or found != wanted:
             return False
     return (
-        stands_for(module) is pattern.kind
+        replaced_class(module) is pattern.kind
         and _children(module) == pattern.children
         and _shapes(module) == pattern.shapes
         and pattern.inherited.isdisjoint(attributes.keys() - overridden)

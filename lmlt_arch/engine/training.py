@@ -6,10 +6,10 @@ import torch
 from torch import nn
 
 from lmlt_arch.common.errors import UserError
-from lmlt_arch.engine.cpu.training import kernel_stand_ins
+from lmlt_arch.engine.cpu.training import kernel_replacements
 from lmlt_arch.engine.gpu.attention import MAX_CHANNELS, TritonAttention, fits
 from lmlt_arch.engine.gpu.support import unsupported_reason
-from lmlt_arch.engine.replacements import StandIns, put_in, unrounded_ends
+from lmlt_arch.engine.replacements import Replacements, set_classes, unrounded_ends
 from lmlt_arch.families import family_of
 
 
@@ -28,14 +28,14 @@ def kernels_for(
     """The values of `train.kernel` that differ in effect."""
     if device.type == "cuda":
         return ["torch"] if why_not_triton(network, device) else ["torch", "triton"]
-    differs = precision == "float32" and not compiled and kernel_stand_ins(network)
+    differs = precision == "float32" and not compiled and kernel_replacements(network)
     return ["torch", "auto"] if differs else ["torch"]
 
 
-def ready_for_training(network: nn.Module, precision: str, kernel: str) -> StandIns:
+def ready_for_training(network: nn.Module, precision: str, kernel: str) -> Replacements:
     """Works in place, and returns the layers that got a kernel. The parameters stay as they are."""
     device = next(network.parameters(), torch.empty(0)).device
-    kernels: StandIns = {}
+    kernels: Replacements = {}
     if kernel == "triton" or (kernel == "auto" and device.type == "cuda"):
         if (reason := why_not_triton(network, device)) is None:
             importlib.import_module("lmlt_arch.engine.gpu.operators")  # registers them with torch
@@ -43,8 +43,8 @@ def ready_for_training(network: nn.Module, precision: str, kernel: str) -> Stand
         elif kernel == "triton":
             raise UserError(f"train.kernel: triton cannot be used, since {reason}.")
     elif (kernel, precision) == ("auto", "float32"):
-        kernels = kernel_stand_ins(network)
-    put_in(kernels)
+        kernels = kernel_replacements(network)
+    set_classes(kernels)
     if precision != "float32" and (family := family_of(network)):
-        put_in(unrounded_ends(family, network))
+        set_classes(unrounded_ends(family, network))
     return kernels

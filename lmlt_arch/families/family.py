@@ -51,7 +51,7 @@ class Family(Generic[N]):
     cell: int = 1  # the network pads its input to a multiple of this
     tiles_alike: bool = False  # whether tiles that a host cuts come out as the whole image would
     float32_layers: Callable[[N], Sequence[nn.Module]] = lambda _: ()  # under mixed precision
-    export_stand_ins: Mapping[type[nn.Module], type[nn.Module]] = field(default_factory=dict)
+    export_replacements: Mapping[type[nn.Module], type[nn.Module]] = field(default_factory=dict)
 
     # For `adapt`: the 3x3 convolution before the pixel shuffle, and the layers of a block which,
     # when they are zero, make it hand on its input.

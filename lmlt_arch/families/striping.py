@@ -33,7 +33,7 @@ def shallow(first: Operator, images: Tensor, rows: int) -> Iterator[Tensor]:
     return (out for _, out in with_neighbours(_unrounded(first, images), images.split(rows, dim=2)))
 
 
-def enlarged(
+def output_strips(
     last: Operator, strips: Iterable[Tensor], images: Tensor, scale: int
 ) -> Iterator[Tensor]:
     return (out for _, out in with_neighbours(_unrounded(last, images), strips, scale))

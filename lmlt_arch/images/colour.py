@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 from PIL.ExifTags import IFD, Base, Interop
 
-from lmlt_arch.images.raster import Picture, as_rgb
+from lmlt_arch.images.raster import Raster, as_rgb
 
 Chromaticities = tuple[float, ...]  # x and y of white, red, green and blue, as in PNG's cHRM
 
@@ -93,14 +93,14 @@ def is_grey_profile(profile: bytes) -> bool:
     return profile[16:20] == b"GRAY"
 
 
-def in_srgb(picture: Picture) -> Picture:
+def in_srgb(image: Raster) -> Raster:
     """Applies the picture's profile to its pixels, for a format that cannot hold the profile."""
-    if picture.profile is None:
-        return picture
-    colour, srgb = picture.colour, imagecodecs.cms_profile("srgb")
-    source = colour[..., 0] if is_grey_profile(picture.profile) else as_rgb(colour)
+    if image.profile is None:
+        return image
+    colour, srgb = image.colour, imagecodecs.cms_profile("srgb")
+    source = colour[..., 0] if is_grey_profile(image.profile) else as_rgb(colour)
     converted = imagecodecs.cms_transform(
-        np.ascontiguousarray(source), picture.profile, srgb, outcolorspace="rgb"
+        np.ascontiguousarray(source), image.profile, srgb, outcolorspace="rgb"
     )
-    alpha = picture.pixels[..., colour.shape[2] :]
-    return replace(picture, pixels=np.concatenate([converted, alpha], axis=2), profile=None)
+    alpha = image.pixels[..., colour.shape[2] :]
+    return replace(image, pixels=np.concatenate([converted, alpha], axis=2), profile=None)

@@ -5,8 +5,8 @@ from collections import deque
 from pathlib import Path
 
 from lmlt_arch.common.errors import UserError
-from lmlt_arch.common.files import some
-from lmlt_arch.images.formats import READ_NAMES, is_picture
+from lmlt_arch.common.files import first_few
+from lmlt_arch.images.formats import READ_NAMES, is_image
 
 _NAMED = 20  # of the files that are passed over in one folder tree
 
@@ -20,7 +20,7 @@ def real(path: Path) -> Path:
     return Path(os.path.realpath(path))
 
 
-def find_pictures(source: Path, notes: list[str]) -> list[Path]:
+def find_images(source: Path, notes: list[str]) -> list[Path]:
     """The file itself, or the pictures anywhere under a folder, in a fixed order.
 
     Hidden folders hold thumbnails, editors' copies and unfinished output, so they are not read.
@@ -30,7 +30,7 @@ def find_pictures(source: Path, notes: list[str]) -> list[Path]:
         cause = " It is a link that loops, or leads nowhere." * source.is_symlink()
         raise UserError(f"There is no file or folder {source}.{cause}")
     if not source.is_dir():
-        if not is_picture(f"named{source.suffix}"):
+        if not is_image(f"named{source.suffix}"):
             raise NotAnImage(
                 f"Cannot read {source}: its suffix is not that of a {READ_NAMES} file."
             )
@@ -50,7 +50,7 @@ def find_pictures(source: Path, notes: list[str]) -> list[Path]:
                 continue
             if os.path.isdir(path):
                 (folders.append if path.is_symlink() else folders.appendleft)(path)
-            elif is_picture(path.name):
+            elif is_image(path.name):
                 found.append(path)
             elif not os.path.exists(path):
                 notes.append(f"Passed over {path}: the link loops, or leads nowhere.")
@@ -63,12 +63,12 @@ def find_pictures(source: Path, notes: list[str]) -> list[Path]:
 def not_images(names: list[str]) -> list[str]:
     """A note that counts and names them, if there are any."""
     count = f"{len(names):,} files that are" if len(names) > 1 else "1 file that is"
-    return [f"Passed over {count} not {READ_NAMES}: {some(names, _NAMED)}."] * bool(names)
+    return [f"Passed over {count} not {READ_NAMES}: {first_few(names, _NAMED)}."] * bool(names)
 
 
 def none_found(sources: list[Path], notes: list[str]) -> UserError:
     return UserError(
-        "\n".join([f"There are no images in {some(list(map(str, sources)))}.", *notes])
+        "\n".join([f"There are no images in {first_few(list(map(str, sources)))}.", *notes])
     )
 
 

@@ -51,7 +51,7 @@ def format_of(path: Path) -> Format | None:
     return _WRITTEN.get(path.suffix.lower())
 
 
-def is_picture(name: str) -> bool:
+def is_image(name: str) -> bool:
     """Hidden files are not: macOS leaves `._photo.png` beside a photo on other file systems."""
     return name.lower().endswith(_READ) and not name.startswith(".")
 

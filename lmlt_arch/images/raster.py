@@ -49,7 +49,7 @@ def is_grey(pixels: Pixels) -> bool:
 
 
 @dataclass(frozen=True)
-class Picture:
+class Raster:
     pixels: Pixels  # (H, W, 1 to 4): grey or RGB, then alpha if any; uint8 or uint16
     profile: bytes | None = None  # ICC
     duration: float = 0  # of an animation's frame, in milliseconds
@@ -83,7 +83,7 @@ class Picture:
     def rgb(self) -> Pixels:
         return as_rgb(self.opaque())
 
-    def in_8_bits(self) -> "Picture":
+    def in_8_bits(self) -> "Raster":
         if self.pixels.dtype == np.uint8:
             return self
         return replace(self, pixels=((self.pixels.astype(np.uint32) + 128) // 257).astype(np.uint8))

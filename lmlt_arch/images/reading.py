@@ -15,7 +15,7 @@ from lmlt_arch.images.decoders.everyday import Everyday
 from lmlt_arch.images.decoders.heif import Avif, Heic
 from lmlt_arch.images.decoders.tiff import Tiff
 from lmlt_arch.images.formats import READ_NAMES
-from lmlt_arch.images.raster import Picture
+from lmlt_arch.images.raster import Raster
 from lmlt_arch.images.tags import Tags
 
 
@@ -57,16 +57,14 @@ def read_tags(path: Path) -> Tags:
         return decoder.tags()
 
 
-def read_picture(
-    source: Path | bytes, name: object = None, max_pixels: int | None = None
-) -> Picture:
+def read_image(source: Path | bytes, name: object = None, max_pixels: int | None = None) -> Raster:
     """One, whatever else the file holds."""
     with _decoding(source, name) as decoder:
         _check_frame(decoder, 0, max_pixels, name or source)
         return decoder.still()
 
 
-def read_frames(path: Path, max_pixels: int) -> Iterator[Picture]:
+def read_frames(path: Path, max_pixels: int) -> Iterator[Raster]:
     with _decoding(path) as decoder:
         for index in range(decoder.header().frames):
             _check_frame(decoder, index, max_pixels, path)

@@ -15,7 +15,7 @@ from PIL import Image, PngImagePlugin
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.images.colour import in_srgb, is_grey_profile
 from lmlt_arch.images.formats import DEFAULT_QUALITY, FORMATS, Format, format_of
-from lmlt_arch.images.raster import Picture
+from lmlt_arch.images.raster import Raster
 from lmlt_arch.images.tags import Tags
 from lmlt_arch.images.writing_tiff import write_tiff
 
@@ -33,56 +33,56 @@ class Saving:
     lossless: bool = False  # for WebP
 
 
-def write_pictures(pictures: Iterable[Picture], file: IO[bytes], saving: Saving) -> None:
+def write_images(images: Iterable[Raster], file: IO[bytes], saving: Saving) -> None:
     """Several need a format that holds them. Only TIFF takes them one at a time."""
     if saving.format.pages:
-        return write_tiff(pictures, file, saving.frames, saving.tags)
-    pictures = map(partial(_with_colours_for, saving.format), pictures)
+        return write_tiff(images, file, saving.frames, saving.tags)
+    images = map(partial(_with_colours_for, saving.format), images)
     if saving.frames > 1:
-        return _write_animation(pictures, file, saving)
-    (picture,) = pictures
+        return _write_animation(images, file, saving)
+    (image,) = images
     if saving.format.name == "PNG":
-        return _write_png(picture, file, saving)
+        return _write_png(image, file, saving)
     if saving.format.name == "JPEG":
-        return _write_jpeg(picture, file, saving)
-    settings, image = _settings(saving, picture.profile), _for_pillow(picture)
-    del picture  # it may be half a gigabyte
-    image.save(file, **settings)
+        return _write_jpeg(image, file, saving)
+    settings, pil_image = _settings(saving, image.profile), _for_pillow(image)
+    del image  # it may be half a gigabyte
+    pil_image.save(file, **settings)
 
 
-def _with_colours_for(format_: Format, picture: Picture) -> Picture:
+def _with_colours_for(format_: Format, image: Raster) -> Raster:
     """BMP and GIF hold no profile, and a grey one does not fit the RGB of WebP and AVIF."""
-    is_grey = picture.profile and is_grey_profile(picture.profile)
+    is_grey = image.profile and is_grey_profile(image.profile)
     misfits = is_grey and format_.name in ("WebP", "AVIF")
-    return in_srgb(picture) if misfits or not format_.exif else picture
+    return in_srgb(image) if misfits or not format_.exif else image
 
 
-def encode_picture(picture: Picture, path: Path) -> bytes:
+def encode_image(image: Raster, path: Path) -> bytes:
     """In the format that the suffix names."""
     if (format_ := format_of(path)) is None:
         raise UserError(f"Cannot write {path}: use one of the suffixes {', '.join(FORMATS)}.")
-    write_pictures([picture], file := io.BytesIO(), Saving(format_))
+    write_images([image], file := io.BytesIO(), Saving(format_))
     return file.getvalue()
 
 
-def encode_png(picture: Picture, compression: int = 1, **tuning: Any) -> bytes:
+def encode_png(image: Raster, compression: int = 1, **tuning: Any) -> bytes:
     """The pixels alone."""
-    pixels = np.ascontiguousarray(picture.pixels, picture.pixels.dtype.newbyteorder("="))
+    pixels = np.ascontiguousarray(image.pixels, image.pixels.dtype.newbyteorder("="))
     pixels = pixels[..., 0] if pixels.shape[2] == 1 else pixels  # that axis may have any stride
     return bytes(imagecodecs.png_encode(pixels, level=compression, **tuning))
 
 
-def _write_png(picture: Picture, file: IO[bytes], saving: Saving) -> None:
+def _write_png(image: Raster, file: IO[bytes], saving: Saving) -> None:
     codes = imagecodecs.PNG  # an enlarged picture is smooth, so these are faster and no larger
-    png = memoryview(encode_png(picture, filter=codes.FILTER.UP, strategy=codes.STRATEGY.RLE))
-    start = _start(saving, picture.profile, _PNG_HEADER)
+    png = memoryview(encode_png(image, filter=codes.FILTER.UP, strategy=codes.STRATEGY.RLE))
+    start = _start(saving, image.profile, _PNG_HEADER)
     file.writelines([png[:_PNG_HEADER], start[_PNG_HEADER:], png[_PNG_HEADER:]])
 
 
-def _write_jpeg(picture: Picture, file: IO[bytes], saving: Saving) -> None:
-    pixels = np.ascontiguousarray(picture.in_8_bits().opaque())
+def _write_jpeg(image: Raster, file: IO[bytes], saving: Saving) -> None:
+    pixels = np.ascontiguousarray(image.in_8_bits().opaque())
     jpeg = memoryview(imagecodecs.jpeg8_encode(pixels, saving.quality, subsampling="444"))
-    file.writelines([_start(saving, picture.profile, _JFIF_HEADER), jpeg[_JFIF_HEADER:]])
+    file.writelines([_start(saving, image.profile, _JFIF_HEADER), jpeg[_JFIF_HEADER:]])
 
 
 def _start(saving: Saving, profile: bytes | None, header: int) -> bytes:
@@ -94,12 +94,12 @@ def _start(saving: Saving, profile: bytes | None, header: int) -> bytes:
     return full.getvalue()[: header + full.tell() - bare.tell()]
 
 
-def _write_animation(pictures: Iterable[Picture], file: IO[bytes], saving: Saving) -> None:
+def _write_animation(images: Iterable[Raster], file: IO[bytes], saving: Saving) -> None:
     frames, durations, profile = [], [], None
-    for picture in pictures:
-        frames.append(_for_pillow(picture))
-        durations.append(picture.duration)
-        profile = picture.profile
+    for image in images:
+        frames.append(_for_pillow(image))
+        durations.append(image.duration)
+        profile = image.profile
     if len({frame.mode for frame in frames}) > 1:
         frames = [frame.convert("RGBA") for frame in frames]
     settings: dict[str, Any] = _settings(saving, profile) | {"loop": saving.plays}
@@ -114,11 +114,11 @@ def _write_animation(pictures: Iterable[Picture], file: IO[bytes], saving: Savin
     )
 
 
-def _for_pillow(picture: Picture) -> Image.Image:
-    picture = picture.in_8_bits()
-    if picture.has_alpha and not picture.transparent:
-        picture = Picture(picture.opaque())
-    return picture.to_pil()
+def _for_pillow(image: Raster) -> Image.Image:
+    image = image.in_8_bits()
+    if image.has_alpha and not image.transparent:
+        image = Raster(image.opaque())
+    return image.to_pil()
 
 
 def _settings(saving: Saving, profile: bytes | None) -> dict[str, Any]:

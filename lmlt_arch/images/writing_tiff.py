@@ -11,38 +11,38 @@ from PIL.ExifTags import Base
 
 from lmlt_arch.images.exif import Entries, directory_bytes
 from lmlt_arch.images.geo import GEO_TAGS
-from lmlt_arch.images.raster import Picture
+from lmlt_arch.images.raster import Raster
 from lmlt_arch.images.tags import Tags
 
 _CLASSIC_BYTES = 4_000_000_000  # past it, offsets need BigTIFF
 
 
-def write_tiff(pictures: Iterable[Picture], file: IO[bytes], pages: int, tags: Tags) -> None:
+def write_tiff(images: Iterable[Raster], file: IO[bytes], pages: int, tags: Tags) -> None:
     writer = None
-    for picture in pictures:
-        settings = _layout(picture)
-        if size := picture.resolution or tags.resolution:
+    for image in images:
+        settings = _layout(image)
+        if size := image.resolution or tags.resolution:
             settings |= {"resolution": (size.x, size.y), "resolutionunit": size.unit}
         if writer is None:
-            big = pages * picture.pixels.nbytes > _CLASSIC_BYTES
+            big = pages * image.pixels.nbytes > _CLASSIC_BYTES
             writer = tifffile.TiffWriter(file, bigtiff=big, byteorder="<", ome=False)
             settings |= _first_page(tags)
         writer.write(
-            picture.pixels[..., 0] if picture.pixels.shape[2] == 1 else picture.pixels, **settings
+            image.pixels[..., 0] if image.pixels.shape[2] == 1 else image.pixels, **settings
         )
     if writer:
         writer.close()
         _append(file, tags.directories)
 
 
-def _layout(picture: Picture) -> dict[str, Any]:
-    channels = picture.pixels.shape[2]
+def _layout(image: Raster) -> dict[str, Any]:
+    channels = image.pixels.shape[2]
     return {
         "photometric": "rgb" if channels > 2 else "minisblack",
         "planarconfig": "contig" if channels > 1 else None,
-        "extrasamples": ["unassalpha"] if picture.has_alpha else None,
+        "extrasamples": ["unassalpha"] if image.has_alpha else None,
         "compression": "zlib",
-        "iccprofile": picture.profile,
+        "iccprofile": image.profile,
         "metadata": None,
         "software": False,
     }

@@ -51,11 +51,11 @@ class TunedSRGANModel(SRGANModel, TunedSRModel):
         taught = self.teacher_outputs(part)
         found = losses_of(output, self.step_criteria(), self.gt[part], taught, share)
         losses = {_LOGGED_AS.get(name, name): loss for name, loss in found.items()}
-        judge: Any = self.get_bare_model(self.net_d).requires_grad_(False)
-        verdict = autocast_output(judge, output, self.dtype)
+        discriminator: Any = self.get_bare_model(self.net_d).requires_grad_(False)
+        verdict = autocast_output(discriminator, output, self.dtype)
         losses["l_g_gan"] = self.cri_gan(verdict, True, is_disc=False) * share
         self.scaler.scale(torch.stack(list(losses.values())).sum()).backward()
-        judge.requires_grad_(True)
+        discriminator.requires_grad_(True)
         return losses
 
     def _teach_discriminator(self, images: Tensor, kind: str, share: float) -> Losses:

@@ -33,9 +33,9 @@ def teach_srmodel_fft_loss() -> None:
         pixel, fft, reduce = self.cri_pix, build_loss(section), self.reduce_loss_dict
         terms = {}
 
-        def both(output: Any, truth: Any) -> Any:
-            terms["l_freq"] = fft(output, truth)
-            terms["l_pix"] = pixel(output, truth) if pixel else 0 * terms["l_freq"]
+        def both(output: Any, gt: Any) -> Any:
+            terms["l_freq"] = fft(output, gt)
+            terms["l_pix"] = pixel(output, gt) if pixel else 0 * terms["l_freq"]
             return terms["l_pix"] + terms["l_freq"]
 
         self.cri_pix, self.reduce_loss_dict = both, lambda losses: reduce(losses | terms)

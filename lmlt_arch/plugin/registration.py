@@ -4,8 +4,8 @@ import sys
 from typing import Any
 
 from lmlt_arch.common.custom_code import import_workspace, namesakes
-from lmlt_arch.common.errors import UserError, nearest
-from lmlt_arch.common.tracebacks import is_theirs
+from lmlt_arch.common.errors import UserError, suggestion
+from lmlt_arch.common.tracebacks import is_user_code
 from lmlt_arch.families import FAMILIES
 from lmlt_arch.losses.fft_loss import FFTLoss
 from lmlt_arch.losses.luma_loss import LumaRMSELoss
@@ -18,9 +18,9 @@ class NotRegistered(UserError):
 
 def DamagedPhotoDataset(section: dict[str, Any], channels: int = 3) -> Any:
     """The class itself cannot be registered: its module imports BasicSR, which calls `register`."""
-    from lmlt_arch.data.degraded_dataset import DamagedPhotos
+    from lmlt_arch.data.degraded_dataset import DegradedDataset
 
-    return DamagedPhotos(section, channels)
+    return DegradedDataset(section, channels)
 
 
 def register() -> None:
@@ -43,7 +43,7 @@ def look_up(registry: Any, name: str, where: str) -> Any:
     """A name that is not registered has a command import the workspace's custom/."""
     if found := _registered(registry, name):
         module = sys.modules.get(getattr(found, "__module__", ""))
-        if not is_theirs(getattr(module, "__file__", None)) and (files := namesakes(name)):
+        if not is_user_code(getattr(module, "__file__", None)) and (files := namesakes(name)):
             raise UserError(
                 f"{where}: {files[0]} defines {name}, but that name is taken, so yours would "
                 "not be used. Give yours another name."
@@ -57,7 +57,7 @@ def look_up(registry: Any, name: str, where: str) -> Any:
         return found
     choices = sorted(choice for choice, _ in registry if not choice.endswith(SUFFIX))
     raise NotRegistered(
-        f"{where}: nothing is registered as {name}. {nearest(name, choices)}\n"
+        f"{where}: nothing is registered as {name}. {suggestion(name, choices)}\n"
         f"{advice} @{registry._name.upper()}_REGISTRY.register()."
     )
 

@@ -4,10 +4,10 @@ from pathlib import Path
 
 from lmlt_arch.data.sources import WEIGHTS_FOLDER
 from lmlt_arch.recipes.table import PHOTO_RECIPES, Recipe
-from lmlt_arch.recipes.templates import DIVIDED, ONE_CARD, head_text, metrics_text, network_text
+from lmlt_arch.recipes.templates import DIVIDED, ONE_GPU, head_text, metrics_text, network_text
 
 STEPS, GAN_STEPS = 10_000, 50_000
-KINDS_OF_DAMAGE = {
+DEGRADATIONS = {
     "clean": "{clean: 1}",
     "jpeg": "{jpeg: {quality: 65}}",
     "noise": "{noise: {sigma: 7}}",
@@ -27,7 +27,7 @@ def photo_files() -> dict[Path, str]:
     return files
 
 
-def _damaged(key: str, name: str, benchmark: str, damage: str) -> str:
+def _degraded_set(key: str, name: str, benchmark: str, damage: str) -> str:
     return f"""\
   {key}:
     name: {name}
@@ -54,8 +54,8 @@ datasets:
     num_worker_per_gpu: 8
     dataset_enlarge_ratio: 100
     pin_memory: true
-{_damaged("val", "Set5_damaged", "Set5", f"{{preset: {preset}, clean: 0}}")}\
-{_damaged("val_2", "Set5_clean", "Set5", KINDS_OF_DAMAGE["clean"])}"""
+{_degraded_set("val", "Set5_damaged", "Set5", f"{{preset: {preset}, clean: 0}}")}\
+{_degraded_set("val_2", "Set5_clean", "Set5", DEGRADATIONS["clean"])}"""
 
 
 def _schedule(steps: int) -> str:
@@ -83,7 +83,7 @@ logger:
 def _psnr_stage(recipe: Recipe) -> str:
     published = (WEIGHTS_FOLDER / f"{recipe.name.replace('_photo', '')}.pth").as_posix()
     return f"""\
-{head_text(recipe, ONE_CARD)}
+{head_text(recipe, ONE_GPU)}
 {_datasets(recipe.scale, "photo", 64)}
 {network_text(recipe)}
 path:
@@ -105,7 +105,7 @@ train:
 
 def _gan_stage(recipe: Recipe, first_stage: Recipe) -> str:
     return f"""\
-{head_text(recipe, ONE_CARD).replace("SRModel", "SRGANModel")}
+{head_text(recipe, ONE_GPU).replace("SRModel", "SRGANModel")}
 {_datasets(recipe.scale, "strong", 32)}
 {network_text(recipe)}
 network_d: {{type: UNetDiscriminatorSN, num_in_ch: 3, num_feat: 64, skip_connection: true}}
@@ -132,8 +132,8 @@ train:
 
 def _test(recipe: Recipe) -> str:
     sets = (
-        _damaged(f"test_{index}", f"Set14_{kind}", "Set14", damage)
-        for index, (kind, damage) in enumerate(KINDS_OF_DAMAGE.items(), 1)
+        _degraded_set(f"test_{index}", f"Set14_{kind}", "Set14", damage)
+        for index, (kind, damage) in enumerate(DEGRADATIONS.items(), 1)
     )
     return f"""\
 {head_text(recipe)}

@@ -8,7 +8,7 @@ from typing import Any
 from lmlt_arch.recipes.table import BATCH, BENCHMARKS, FFT_WEIGHT, FINAL_RATE, PREPARE_DIV2K, Recipe
 from lmlt_arch.weights.own import BODIES
 
-ONE_CARD = "1  # for each process. Several cards are started with torchrun"
+ONE_GPU = "1  # for each process. Several cards are started with torchrun"
 DIVIDED = "# in total: it is divided among the GPUs"
 
 
@@ -26,12 +26,12 @@ def _value(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
-def head_text(recipe: Recipe, cards: str = "auto") -> str:
+def head_text(recipe: Recipe, gpus: str = "auto") -> str:
     return f"""\
 {f"# {recipe.ablation}{chr(10)}" if recipe.ablation else ""}name: {recipe.name}
 model_type: SRModel
 scale: {recipe.scale}
-num_gpu: {cards}
+num_gpu: {gpus}
 manual_seed: 10
 """
 
@@ -64,14 +64,14 @@ def _train(recipe: Recipe, fork_loss: str | None) -> str:
     losses = f"""\
   pixel_opt: {{type: L1Loss, loss_weight: 1.0, reduction: mean}}
   fft_opt: {{type: FFTLoss, loss_weight: {weight}, reduction: mean}}"""
-    ratio, cards, batch = 1, ONE_CARD, f"batch_size: {BATCH}  {DIVIDED}"
+    ratio, gpus, batch = 1, ONE_GPU, f"batch_size: {BATCH}  {DIVIDED}"
     if fork_loss:
-        cards = "1  # without a GPU, a fork needs 0"
+        gpus = "1  # without a GPU, a fork needs 0"
         batch = f"batch_size_per_gpu: {BATCH}  # divide it by the number of GPUs, if you take more"
         ratio = BATCH  # a stock epoch drops its last part of a batch, and the run then ends early
         losses = f"  pixel_opt: {{type: {fork_loss}, loss_weight: 1.0, fft_weight: {weight}}}"
     return f"""\
-{head_text(recipe, cards)}
+{head_text(recipe, gpus)}
 datasets:
   # {PREPARE_DIV2K}{" --tiles" if fork_loss else ""}
   # The paper trains on DF2K: give that command Flickr2K's photos as well.

@@ -5,7 +5,7 @@ from collections.abc import Sized
 import torch
 
 from lmlt_arch.common.errors import UserError
-from lmlt_arch.common.memory import host_bytes
+from lmlt_arch.common.memory import host_memory_bytes
 from lmlt_arch.config.option_file import Options
 from lmlt_arch.recipes.table import BATCH
 
@@ -58,7 +58,7 @@ def check_batch(opt: Options, dataset: Sized, batch: int, notes: list[str]) -> N
     section = opt["datasets"]["train"]
     total = batch * opt["world_size"]
     needed = batch * (section["gt_size"] or 0) ** 2 * 3 * 4
-    if batch > MAX_BATCH or needed > host_bytes() / 4:  # a loader holds several
+    if batch > MAX_BATCH or needed > host_memory_bytes() / 4:  # a loader holds several
         raise UserError(
             f"datasets.train: a batch of {batch:,} patches is too large. The "
             f"limits are {MAX_BATCH:,}, and a quarter of this machine's memory."

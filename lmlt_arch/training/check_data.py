@@ -9,12 +9,12 @@ from basicsr.data.paired_image_dataset import PairedImageDataset
 from basicsr.data.single_image_dataset import SingleImageDataset
 from basicsr.utils.registry import DATASET_REGISTRY
 
-from lmlt_arch.common.errors import UserError, blamed_on, naming
+from lmlt_arch.common.errors import UserError, as_user_error, error_context
 from lmlt_arch.config.option_file import Options
-from lmlt_arch.config.schema import CHECKED_SETS, DAMAGED_SET, check_patch_size
-from lmlt_arch.data.base_dataset import StoredSet
-from lmlt_arch.data.paired_dataset import CheckedPairs
-from lmlt_arch.data.single_dataset import CheckedInputs
+from lmlt_arch.config.schema import CHECKED_SETS, DEGRADED_SET, check_patch_size
+from lmlt_arch.data.base_dataset import BaseDataset
+from lmlt_arch.data.paired_dataset import PairedDataset
+from lmlt_arch.data.single_dataset import SingleDataset
 from lmlt_arch.plugin.registration import DamagedPhotoDataset, look_up
 from lmlt_arch.recipes.table import PREPARE_DIV2K
 from lmlt_arch.training.check_realesrgan import REALESRGAN_SETS, build_realesrgan_set
@@ -23,20 +23,19 @@ _ROOTS = ("dataroot_gt", "dataroot_lq")
 
 
 def _remedy(path: Path, section: Options) -> str:
-    truth = Path(section["dataroot_gt"] or "")
-    if truth.name == "HR" and truth.is_dir():
-        return f"Run: basicsr prepare {truth} --out {truth.parent} --scale {section['scale']}"
+    gt = Path(section["dataroot_gt"] or "")
+    if gt.name == "HR" and gt.is_dir():
+        return f"Run: basicsr prepare {gt} --out {gt.parent} --scale {section['scale']}"
     if "Manga109" in path.parts:
         return (
-            "Its makers give it out on request. Then run: "
-            f"basicsr prepare SCANS --out {truth.parent}"
+            f"Its makers give it out on request. Then run: basicsr prepare SCANS --out {gt.parent}"
         )
     if "benchmark" in path.parts:
         return "Run: basicsr download benchmark"
     if path.parent == Path("datasets/DIV2K"):
-        return f"Run: basicsr download DIV2K && {PREPARE_DIV2K}{' --force' * truth.exists()}"
+        return f"Run: basicsr download DIV2K && {PREPARE_DIV2K}{' --force' * gt.exists()}"
     flag = " --lmdb" * (path.suffix == ".lmdb")
-    return f"To make it from photos, run: basicsr prepare PHOTOS --out {truth.parent}{flag}"
+    return f"To make it from photos, run: basicsr prepare PHOTOS --out {gt.parent}{flag}"
 
 
 def missing_data(opt: Options, notes: list[str]) -> list[str]:
@@ -68,7 +67,7 @@ def build_datasets(opt: Options, channels: int, notes: list[str]) -> dict[str, A
                 raise UserError(f"{where}.{name}: this key is required.")
         if key == "train" and (section["gt_size"] or kind is PairedImageDataset):
             check_patch_size(section["gt_size"], opt["scale"], f"{where}.gt_size")
-        with blamed_on(where):
+        with as_user_error(where):
             datasets[key] = dataset = _build(kind, section, channels)
             empty = len(dataset) == 0
         notes += [f"{section['name']}: {note}" for note in getattr(dataset, "notes", ())]
@@ -82,12 +81,12 @@ def build_datasets(opt: Options, channels: int, notes: list[str]) -> dict[str, A
 def _build(kind: Any, section: Options, channels: int) -> Any:
     channels = 3 if section["color"] else channels  # the luma is taken from RGB
     if kind is PairedImageDataset and section["io_backend"]["type"] != "memcached":
-        return CheckedPairs(section, channels)
+        return PairedDataset(section, channels)
     if kind is DamagedPhotoDataset:
-        with naming(f"The {DAMAGED_SET} {section['name']}"):
+        with error_context(f"The {DEGRADED_SET} {section['name']}"):
             return kind(section, channels)
     if kind is SingleImageDataset and section["io_backend"]["type"] != "memcached":
-        return CheckedInputs(section, channels)
+        return SingleDataset(section, channels)
     if section["type"] in REALESRGAN_SETS:
         return build_realesrgan_set(partial(_build_unchecked, kind), section)
     return _build_unchecked(kind, section)
@@ -106,7 +105,7 @@ def _check_scoring(dataset: Any, metrics: Options, where: str) -> None:
         window = {"calculate_psnr": 1, "calculate_ssim": 11}.get(metric["type"])
         if window and isinstance(dataset, SingleImageDataset):
             raise UserError(f"val.metrics.{name} needs truth images, and {where} has none.")
-        if window and isinstance(dataset, StoredSet):
+        if window and isinstance(dataset, BaseDataset):
             needed = 2 * metric["crop_border"] + window
             if dataset.shortest_side < needed:
                 raise UserError(

@@ -4,11 +4,11 @@ from pathlib import Path
 
 from torch import nn
 
-from lmlt_arch.common.errors import UserError, naming
+from lmlt_arch.common.errors import UserError, error_context
 from lmlt_arch.common.files import Names
 from lmlt_arch.config.components import check_loss
 from lmlt_arch.config.option_file import Options
-from lmlt_arch.config.schema import CHECKED_MODELS, DAMAGED_SET, Loss
+from lmlt_arch.config.schema import CHECKED_MODELS, DEGRADED_SET, Loss
 from lmlt_arch.engine.geometry import Geometry, geometry_of
 from lmlt_arch.weights.rebuilding import rebuild
 
@@ -54,12 +54,12 @@ def check_losses(opt: Options, student: Geometry | None) -> None:
         check_loss(arguments, where)
         entry |= arguments
         if entry["teacher"]:
-            with naming(f"{where}.teacher"):
+            with error_context(f"{where}.teacher"):
                 _check_teacher(geometry_of(teacher_of(entry)), student)
     if train["teacher_input"] and not any(entry["teacher"] for entry in train["losses"] or ()):
         raise UserError("train.teacher_input: no entry of train.losses has a teacher.")
-    if train["teacher_input"] and opt["datasets"]["train"]["type"] != DAMAGED_SET:
-        raise UserError(f"train.teacher_input: only a {DAMAGED_SET} knows the clean input.")
+    if train["teacher_input"] and opt["datasets"]["train"]["type"] != DEGRADED_SET:
+        raise UserError(f"train.teacher_input: only a {DEGRADED_SET} knows the clean input.")
     if opt["model_type"] in CHECKED_MODELS and not any(train[key] for key in (*SINGLE, "losses")):
         raise UserError(f"train: there is no loss. Set one of {', '.join(SINGLE)}, losses.")
 

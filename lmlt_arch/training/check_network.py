@@ -5,7 +5,7 @@ from pathlib import Path
 
 from torch import nn
 
-from lmlt_arch.common.errors import UserError, blamed_on
+from lmlt_arch.common.errors import UserError, as_user_error
 from lmlt_arch.config.components import defaults_of
 from lmlt_arch.config.option_file import Options, as_data
 from lmlt_arch.config.schema import CHECKED_MODELS, CHECKED_SETS
@@ -86,7 +86,7 @@ def check_weights(network: nn.Module, opt: Options, notes: list[str]) -> Checkpo
 
     gaps = fit.gaps and f"Weights {fit.gaps}."
     if family := family_of(network):
-        with blamed_on(f"{path} is not a whole {family.name}"):
+        with as_user_error(f"{path} is not a whole {family.name}"):
             wanted, trained = family.switches(network), family.read_switches(state)
         if other := [
             f"{key}: {value}" for key, value in trained.items() if wanted.get(key) != value

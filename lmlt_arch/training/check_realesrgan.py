@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from lmlt_arch.common.errors import UserError
-from lmlt_arch.common.files import some
+from lmlt_arch.common.files import first_few
 from lmlt_arch.config.option_file import Options
 from lmlt_arch.data.lists import listed_keys, listed_lines
 from lmlt_arch.data.stores import Folder, Header, lmdb_headers
-from lmlt_arch.images.formats import is_picture
+from lmlt_arch.images.formats import is_image
 
 REALESRGAN_SETS = ("RealESRGANDataset", "RealESRGANPairedDataset")
 
@@ -49,9 +49,9 @@ def _keys(entry: Any) -> list[str]:
 def _headers(entries: list[list[str]]) -> dict[str, Header | None]:
     files = [file for entry in entries for file in entry]
     if missing := [file for file in files if not os.path.isfile(file)]:
-        raise UserError(f"The data set lists {some(missing)}, but there is no such file.")
+        raise UserError(f"The data set lists {first_few(missing)}, but there is no such file.")
     # OpenCV reads further formats, whose sizes stay unchecked.
-    return {file: Folder(Path()).header(file) for file in files if is_picture(Path(file).name)}
+    return {file: Folder(Path()).header(file) for file in files if is_image(Path(file).name)}
 
 
 def _check_pair(names: list[str], gt: Header, lq: Header, section: Options) -> None:

@@ -12,8 +12,8 @@ from basicsr.data import build_dataloader
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from lmlt_arch.common.errors import UserError, cause_of, naming
-from lmlt_arch.common.memory import host_bytes
+from lmlt_arch.common.errors import UserError, cause_of, error_context
+from lmlt_arch.common.memory import host_memory_bytes
 from lmlt_arch.models.assembly import assemble, takes_our_step
 from lmlt_arch.models.base_model import SafeModel
 from lmlt_arch.models.sr_model import TunedSRModel
@@ -30,7 +30,7 @@ def try_out(plan: Plan) -> None:
     if first:  # on a CPU, or with compiling, the trial can take minutes
         print(plan.statement, flush=True)
     try:
-        with naming(plan.file), silenced():
+        with error_context(plan.file), silenced():
             _rehearse(plan)
     except UserError:
         for note in plan.notes if first else ():  # one of them may be the cause
@@ -122,10 +122,10 @@ def _check_activations(model: SafeModel) -> None:
         return
     one, two = (_kept_for_backward(model, model.lq[:count]) for count in (2, 3))
     needed = one + (two - one) * (patches - 2)
-    if needed > host_bytes():
+    if needed > host_memory_bytes():
         raise UserError(
             f"A step of {patches:,} patches needs at least {needed / 1e9:,.1f} GB, and this "
-            f"machine has {host_bytes() / 1e9:,.1f}. {SMALLER_PARTS}"
+            f"machine has {host_memory_bytes() / 1e9:,.1f}. {SMALLER_PARTS}"
         )
 
 

@@ -14,7 +14,7 @@ from basicsr.utils import registry
 from torch import nn
 
 from lmlt_arch.common.errors import UserError
-from lmlt_arch.common.tracebacks import is_theirs
+from lmlt_arch.common.tracebacks import is_user_code
 from lmlt_arch.config.components import defaults_of
 from lmlt_arch.config.option_file import Options, as_data
 from lmlt_arch.config.schema import validated, whole
@@ -117,6 +117,6 @@ def code_digest(settings: Settings, network: nn.Module) -> str:
 def _code(item: Any) -> str:
     """Without its comments and layout."""
     with suppress(OSError, TypeError, SyntaxError):
-        if is_theirs(inspect.getfile(item)):
+        if is_user_code(inspect.getfile(item)):
             return ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(item))))
     return ""

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Iterable
 from types import CodeType
 
-from lmlt_arch.common.errors import UserError, nearest
+from lmlt_arch.common.errors import UserError, suggestion
 from lmlt_arch.config.option_file import Options
 from lmlt_arch.config.schema import Train, Validation
 from lmlt_arch.models.assembly import model_class
@@ -47,7 +47,7 @@ def unread_keys(opt: Options) -> list[str]:
     words = _words(kind.__mro__)
     return [
         f"{section}.{key}: the code of {kind.__name__} does not name this key. "
-        + nearest(key, schema.model_fields)
+        + suggestion(key, schema.model_fields)
         for section, schema in (("train", Train), ("val", Validation))
         for key in opt[section] or ()
         if key not in schema.model_fields and key not in words

@@ -96,13 +96,13 @@ def _join(launcher: str, options: Options) -> Job:
         _adopt_slurm(options["dist_params"]["port"])
     backend = "gloo"
     if options["num_gpu"] != 0 and torch.cuda.is_available():
-        backend, cards = options["dist_params"]["backend"] or "nccl", torch.cuda.device_count()
+        backend, gpus = options["dist_params"]["backend"] or "nccl", torch.cuda.device_count()
         if backend == "nccl" and not distributed.is_nccl_available():
             print("This torch has no NCCL, as on Windows, so gloo is used.", file=sys.stderr)
             backend = "gloo"
-        if backend == "nccl" and int(os.environ.get("LOCAL_WORLD_SIZE", 1)) > cards > 1:
-            raise UserError(f"This machine has {cards} GPUs. Lower --nproc_per_node to that.")
-        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % cards)
+        if backend == "nccl" and int(os.environ.get("LOCAL_WORLD_SIZE", 1)) > gpus > 1:
+            raise UserError(f"This machine has {gpus} GPUs. Lower --nproc_per_node to that.")
+        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % gpus)
     tasks = _meet_slurm_tasks() if launcher == "slurm" else {}
     distributed.init_process_group(backend, timeout=PATIENCE, **tasks)
     # torchrun's store outlives its processes, so each attempt has keys of its own.

@@ -12,23 +12,25 @@ from basicsr.data import build_dataloader
 
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.common.signals import handling
-from lmlt_arch.data.base_dataset import StoredSet
+from lmlt_arch.data.base_dataset import BaseDataset
 from lmlt_arch.training.batches import Upload, gather
 from lmlt_arch.training.plan import Plan
-from lmlt_arch.training.sampler import Seeded, StepSampler, start_worker
+from lmlt_arch.training.sampler import IterationSampler, Seeded, start_worker
 
 
-def sampler_for(plan: Plan, steps: range) -> StepSampler:
+def sampler_for(plan: Plan, steps: range) -> IterationSampler:
     opt, draws = plan.opt, len(plan.datasets["train"])
-    return StepSampler(draws, plan.batch, opt["rank"], opt["world_size"], opt["manual_seed"], steps)
+    return IterationSampler(
+        draws, plan.batch, opt["rank"], opt["world_size"], opt["manual_seed"], steps
+    )
 
 
-def training_loader(plan: Plan, sampler: StepSampler, **changes: Any) -> Any:
+def training_loader(plan: Plan, sampler: IterationSampler, **changes: Any) -> Any:
     opt, dataset = plan.opt, plan.datasets["train"]
     section = opt["datasets"]["train"] | changes
     plain_rgb = not any(section[key] for key in ("color", "mean", "std"))
-    as_integers = isinstance(dataset, StoredSet) and plain_rgb
-    if isinstance(dataset, StoredSet):
+    as_integers = isinstance(dataset, BaseDataset) and plain_rgb
+    if isinstance(dataset, BaseDataset):
         dataset = copy.copy(dataset)
         dataset.as_integers, dataset.with_clean = as_integers, bool(opt["train"]["teacher_input"])
     loader = build_dataloader(Seeded(dataset), section, opt["num_gpu"], opt["dist"], sampler)

@@ -6,7 +6,7 @@ from pathlib import Path
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.config.option_file import Options
 from lmlt_arch.config.schema import Dataset, Metric, Validation
-from lmlt_arch.data.layout import TRUTH, inputs_place
+from lmlt_arch.data.layout import GT_FOLDER, lq_subfolder
 from lmlt_arch.recipes.table import BENCHMARKS
 from lmlt_arch.weights.run_records import latest_weights, numbered_weights
 
@@ -80,9 +80,9 @@ def _benchmarks(scale: int, train: Options) -> Options:
     others = sorted(path.name for path in BENCHMARK_FOLDER.glob("*"))
     sections = []
     for name in dict.fromkeys([*BENCHMARKS, *others]):
-        truth, inputs = (BENCHMARK_FOLDER / name / p for p in (TRUTH, inputs_place(scale, False)))
-        if truth.is_dir() and inputs.is_dir():
-            paths: Options = {"dataroot_gt": str(truth), "dataroot_lq": str(inputs)}
+        gt, inputs = (BENCHMARK_FOLDER / name / p for p in (GT_FOLDER, lq_subfolder(scale, False)))
+        if gt.is_dir() and inputs.is_dir():
+            paths: Options = {"dataroot_gt": str(gt), "dataroot_lq": str(inputs)}
             alike = {key: train[key] for key in ("color", "mean", "std")}
             sections.append(Dataset(name=name, filename_tmpl=f"{{}}x{scale}", **paths, **alike))
     return {f"test_{i:02}": section.model_dump() for i, section in enumerate(sections, 1)}

@@ -13,7 +13,7 @@ from typing import Any
 from basicsr.utils.registry import MODEL_REGISTRY
 from torch import nn
 
-from lmlt_arch.common.errors import UserError, naming
+from lmlt_arch.common.errors import UserError, error_context
 from lmlt_arch.common.locks import refuse_if_held
 from lmlt_arch.config import components
 from lmlt_arch.config.completion import complete
@@ -87,8 +87,8 @@ class Plan:
     @property
     def batch(self) -> int:
         """Per process. Without a launcher, BasicSR spreads one process over `num_gpu` cards."""
-        cards = 1 if self.opt["dist"] else max(self.opt["num_gpu"], 1)
-        return self.opt["datasets"]["train"]["batch_size_per_gpu"] * cards
+        gpus = 1 if self.opt["dist"] else max(self.opt["num_gpu"], 1)
+        return self.opt["datasets"]["train"]["batch_size_per_gpu"] * gpus
 
     @property
     def steps_per_epoch(self) -> int:
@@ -102,13 +102,13 @@ class Plan:
 def planned(request: Request, root: Path) -> Iterator[Plan]:
     """A checked plan, inside the job's process group if there is one."""
     written = read_option_file(request.file, request.forced)
-    with naming(request.file):
+    with error_context(request.file):
         plan = Plan(request.file, written, validated(written))
     with launch.joined(request, plan.opt) as plan.job:
         training = plan.opt["train"] is not None if request.training is None else request.training
         plan.opt["auto_resume"] = request.auto_resume
         drop_fallback(plan.opt, forced_keys(request.forced))
-        with naming(request.file):
+        with error_context(request.file):
             if request.debug and not plan.opt["name"].startswith("debug"):
                 plan.opt["name"] = f"debug_{plan.opt['name']}"
             look_up(MODEL_REGISTRY, plan.opt["model_type"], "model_type")

@@ -29,7 +29,7 @@ from lmlt_arch.training.folders import archive, take_home
 from lmlt_arch.training.loader import sampler_for, training_loader
 from lmlt_arch.training.plan import Plan
 from lmlt_arch.training.pool import refill_pool
-from lmlt_arch.training.sampler import StepSampler
+from lmlt_arch.training.sampler import IterationSampler
 
 _SHARED = ("parse_options", "make_exp_dirs", "get_root_logger", "build_dataset", "build_model")
 _TRAINING = (
@@ -149,7 +149,9 @@ class Run:
         get_root_logger().info(f"Dataset [{dataset_opt['type']}] - {dataset_opt['name']} is built.")
         return self.plan.datasets[key]
 
-    def EnlargedSampler(self, dataset: Any, world_size: int, rank: int, ratio: int) -> StepSampler:
+    def EnlargedSampler(
+        self, dataset: Any, world_size: int, rank: int, ratio: int
+    ) -> IterationSampler:
         """Upstream's epochs end short of `total_iter`, and a resumed one starts from its top."""
         return sampler_for(self.plan, range(self.plan.steps_taken, self.opt["train"]["total_iter"]))
 

@@ -32,7 +32,7 @@ def seed_step(opt: Options, step: int) -> None:
 
 
 @dataclass
-class StepSampler:
+class IterationSampler:
     """One shuffled pass after another. Each step, every rank takes the next `batch` draws."""
 
     images: int

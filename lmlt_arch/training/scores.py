@@ -12,7 +12,7 @@ from torch import nn
 
 from lmlt_arch.common.files import write_atomically
 from lmlt_arch.config.option_file import Options
-from lmlt_arch.config.schema import DAMAGED_SET
+from lmlt_arch.config.schema import DEGRADED_SET
 from lmlt_arch.engine.geometry import any_size
 from lmlt_arch.images.depth import FULL_RANGE
 from lmlt_arch.images.raster import Pixels
@@ -29,9 +29,9 @@ from lmlt_arch.weights.run_records import unfinished
 FORMAT = 1
 
 
-def standard_scores(result: Pixels, truth: Pixels, scale: int) -> tuple[float, float]:
+def standard_scores(result: Pixels, gt: Pixels, scale: int) -> tuple[float, float]:
     """PSNR and SSIM of two images, grey or RGB, as the papers measure them."""
-    levels = (image[..., ::-1] / (np.iinfo(image.dtype).max / 255) for image in (result, truth))
+    levels = (image[..., ::-1] / (np.iinfo(image.dtype).max / 255) for image in (result, gt))
     arguments = (*levels, scale, "HWC", True)
     return float(calculate_psnr(*arguments)), float(calculate_ssim(*arguments))
 
@@ -51,7 +51,7 @@ def _nonstandard(plan: Plan) -> dict[str, str]:
         name, count = section["name"], len(plan.datasets[key])
         if name in BENCHMARK_IMAGES and count != BENCHMARK_IMAGES[name]:
             remarks[name] = f"{count} of {BENCHMARK_IMAGES[name]} images"
-        elif name in BENCHMARK_IMAGES and section["type"] == DAMAGED_SET:
+        elif name in BENCHMARK_IMAGES and section["type"] == DEGRADED_SET:
             remarks[name] = "degraded"
     return remarks
 

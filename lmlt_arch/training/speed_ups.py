@@ -19,8 +19,8 @@ from lmlt_arch.config.option_file import Options
 from lmlt_arch.engine.devices import is_out_of_gpu_or_host_memory
 from lmlt_arch.engine.gradients import LAYER_TOLERANCE, Gradients, gradient_error, kernel_error
 from lmlt_arch.engine.modes import in_eval_mode
-from lmlt_arch.engine.replacements import put_in, standing_in
-from lmlt_arch.engine.structure import stands_for
+from lmlt_arch.engine.replacements import set_classes, with_classes
+from lmlt_arch.engine.structure import replaced_class
 from lmlt_arch.engine.tf32 import without_tf32
 from lmlt_arch.families import family_of_class
 from lmlt_arch.models.assembly import takes_our_step
@@ -58,7 +58,7 @@ class SpeedUps:
     def check(self, model: TunedSRModel) -> None:
         """Checks the kernel now, and the compiled step once the model calls it."""
         if not self._passes("kernel", "torch", partial(_kernel_fault, model)):
-            put_in(_without_kernels(model))
+            set_classes(_without_kernels(model))
         if isinstance(model.objective, Compiled):
             model.objective = partial(self._first_call, model, model.objective)
 
@@ -87,7 +87,7 @@ class SpeedUps:
 
 
 def _without_kernels(model: TunedSRModel) -> dict[nn.Module, type[nn.Module]]:
-    return {layer: stands_for(layer) for layer in model.kernel_layers}
+    return {layer: replaced_class(layer) for layer in model.kernel_layers}
 
 
 def _kernel_fault(model: TunedSRModel) -> str | None:
@@ -109,7 +109,7 @@ def _compiler_fault(
     gradients = partial(_gradients, network, inputs)
     # The compiler draws other dropout masks.
     with in_eval_mode(network) if draws_at_random(network, inputs[1]) else nullcontext():
-        with standing_in(_without_kernels(model)):
+        with with_classes(_without_kernels(model)):
             with without_tf32():
                 exact = gradients(_in_parts, torch.float32)
             # What rounding alone does, in this precision and with these weights.

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 import torch
 from basicsr.utils import get_root_logger
 
-from lmlt_arch.data.degraded_dataset import DamagedPhotos
-from lmlt_arch.data.paired_dataset import CheckedPairs
+from lmlt_arch.data.degraded_dataset import DegradedDataset
+from lmlt_arch.data.paired_dataset import PairedDataset
 from lmlt_arch.training.plan import Plan
 
 SHARE = 0.2  # of the time, from which it is worth a warning
@@ -48,9 +48,9 @@ def remedy(plan: Plan) -> str:
     workers, cores = section["num_worker_per_gpu"], os.cpu_count() or 1
     more = f"raise datasets.train.num_worker_per_gpu from {workers}"
     more = more if workers < cores else "give the job more cores"
-    if isinstance(dataset, DamagedPhotos) and not dataset.is_raw:
+    if isinstance(dataset, DegradedDataset) and not dataset.is_raw:
         return f"To save decoding, run `basicsr prepare PHOTOS --out DIR --lmdb`, or {more}."
-    if not isinstance(dataset, CheckedPairs):
+    if not isinstance(dataset, PairedDataset):
         return f"To load faster, {more}."
     if dataset.is_raw:
         return f"Put the LMDBs on a local SSD, leave memory free to cache them, or {more}."

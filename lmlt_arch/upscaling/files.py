@@ -13,10 +13,10 @@ from lmlt_arch.common.errors import UserError, cause_of
 from lmlt_arch.common.files import atomic, write_atomically
 from lmlt_arch.common.pipeline import ahead, background
 from lmlt_arch.engine.devices import is_out_of_gpu_or_host_memory
-from lmlt_arch.images.raster import Picture
+from lmlt_arch.images.raster import Raster
 from lmlt_arch.images.reading import pillow_limit
-from lmlt_arch.images.writing import Saving, write_pictures
-from lmlt_arch.upscaling.options import Wishes
+from lmlt_arch.images.writing import Saving, write_images
+from lmlt_arch.upscaling.options import UpscaleOptions
 from lmlt_arch.upscaling.photos import ModelFor, PhotoJob, photo_job
 from lmlt_arch.videos.formats import is_video
 
@@ -43,9 +43,9 @@ class Report(Protocol):
 
 
 def upscale_files(
-    targets: dict[Path, Path], wishes: Wishes, model_for: ModelFor, report: Report
+    targets: dict[Path, Path], options: UpscaleOptions, model_for: ModelFor, report: Report
 ) -> None:
-    with pillow_limit(wishes.max_pixels):
+    with pillow_limit(options.max_pixels):
         photos: list[PhotoJob] = []
         videos: list[VideoJob] = []
         for source, target in targets.items():
@@ -53,50 +53,52 @@ def upscale_files(
                 if is_video(source):
                     from lmlt_arch.upscaling.videos import video_job
 
-                    videos.append(video_job(source, target, wishes, model_for))
+                    videos.append(video_job(source, target, options, model_for))
                 else:
-                    photos.append(photo_job(source, target, wishes, model_for))
+                    photos.append(photo_job(source, target, options, model_for))
         jobs: list[PhotoJob | VideoJob] = [*photos, *videos]
         for job in jobs:
             for note in job.notes:
                 report.note(f"{job.source}: {note}.")
         report.expect([job.work for job in jobs])
-        _enlarge_photos(photos, report)
+        _upscale_photos(photos, report)
         for video in videos:
             with _alone(video.source, report):
                 report.begin(video.source)
-                damage = video.run(report.progress)
+                corruption = video.run(report.progress)
                 report.wrote()
-                if damage:
-                    report.failed(f"{video.source} is damaged: {damage}. The rest was enlarged.")
+                if corruption:
+                    report.failed(
+                        f"{video.source} is damaged: {corruption}. The rest was enlarged."
+                    )
 
 
-def _enlarge_photos(jobs: list[PhotoJob], report: Report) -> None:
+def _upscale_photos(jobs: list[PhotoJob], report: Report) -> None:
     with background(1) as readers, background(1) as pool, closing(_Writer(pool, report)) as writer:
         for job, read in zip(jobs, ahead(readers, _start_reading, jobs, 1), strict=True):
-            if job.enlarged_pixels > _OVERLAPPED_PIXELS or job.frames > 1:
+            if job.upscaled_pixels > _OVERLAPPED_PIXELS or job.frames > 1:
                 writer.wait()
             report.begin(job.source)
             with _alone(job.source, report):
-                saving, pictures = read.result()
+                saving, images = read.result()
                 if saving.tags.dropped:
                     report.note(f"{job.source}: dropped {'; '.join(saving.tags.dropped)}.")
-                enlarged = job.enlarge(pictures, report.progress)
+                upscaled = job.upscale(images, report.progress)
                 if job.frames == 1:
-                    writer.start(job, list(enlarged), saving)
+                    writer.start(job, list(upscaled), saving)
                 else:
-                    with atomic(job.target, job.wishes.force) as draft, draft.open("w+b") as file:
-                        write_pictures(enlarged, file, saving)
+                    with atomic(job.target, job.options.force) as draft, draft.open("w+b") as file:
+                        write_images(upscaled, file, saving)
                     report.wrote()
-            if job.enlarged_pixels > _OVERLAPPED_PIXELS:
+            if job.upscaled_pixels > _OVERLAPPED_PIXELS:
                 writer.wait()
         writer.wait()
 
 
-def _start_reading(job: PhotoJob) -> tuple[Saving, Iterator[Picture]]:
-    pictures = job.read()
-    first = next(pictures)
-    return job.saving(first), chain([first], pictures if job.frames > 1 else ())
+def _start_reading(job: PhotoJob) -> tuple[Saving, Iterator[Raster]]:
+    images = job.read()
+    first = next(images)
+    return job.saving(first), chain([first], images if job.frames > 1 else ())
 
 
 class _Writer:
@@ -107,9 +109,9 @@ class _Writer:
         self.disk, self.closed = threading.Lock(), False
         self.pending: tuple[Path, Future[None]] | None = None
 
-    def start(self, job: PhotoJob, pictures: list[Picture], saving: Saving) -> None:
+    def start(self, job: PhotoJob, images: list[Raster], saving: Saving) -> None:
         self.wait()
-        self.pending = job.source, self.pool.submit(self._write, job, pictures, saving)
+        self.pending = job.source, self.pool.submit(self._write, job, images, saving)
 
     def wait(self) -> None:
         if self.pending:
@@ -118,12 +120,12 @@ class _Writer:
                 writing.result()
                 self.report.wrote()
 
-    def _write(self, job: PhotoJob, pictures: list[Picture], saving: Saving) -> None:
-        handed_over = (pictures.pop() for _ in range(len(pictures)))  # so that it can be freed
-        write_pictures(handed_over, content := io.BytesIO(), saving)
+    def _write(self, job: PhotoJob, images: list[Raster], saving: Saving) -> None:
+        handed_over = (images.pop() for _ in range(len(images)))  # so that it can be freed
+        write_images(handed_over, content := io.BytesIO(), saving)
         with self.disk:
             if not self.closed:
-                write_atomically(job.target, content.getbuffer(), job.wishes.force)
+                write_atomically(job.target, content.getbuffer(), job.options.force)
 
     def close(self) -> None:
         with self.disk:

@@ -3,7 +3,7 @@
 from torch import nn
 
 from lmlt_arch.engine.canvas import Progress
-from lmlt_arch.images.raster import Picture, Pixels, is_grey
+from lmlt_arch.images.raster import Pixels, Raster, is_grey
 from lmlt_arch.upscaling.measured import upscale_measured
 from lmlt_arch.upscaling.pixels import upscale_pixels
 from lmlt_arch.weights.input_range import input_range_of
@@ -19,7 +19,7 @@ def upscale_image(
 ) -> Pixels:
     """(H, W, 1 to 4) to the same channels and type. `measured` applies to uint16."""
     channels = pixels.shape[2]
-    if channels > 2 and is_grey(Picture(pixels).colour):  # the network would add colour fringes
+    if channels > 2 and is_grey(Raster(pixels).colour):  # the network would add colour fringes
         grey = pixels[..., [0, 3][: channels - 2]]
         result = upscale_image(model, grey, ensemble, progress, measured, white_level)
         return result.take([0, 0, 0, 1][:channels], axis=2)

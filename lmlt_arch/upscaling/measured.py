@@ -11,7 +11,7 @@ import numpy as np
 
 from lmlt_arch.images.depth import FULL_RANGE, white_level_for
 from lmlt_arch.images.opencv import cv2
-from lmlt_arch.images.raster import Picture, Pixels
+from lmlt_arch.images.raster import Pixels, Raster
 from lmlt_arch.upscaling.pixels import fill_transparent
 
 HEADROOM = 1 / 8  # of the data's range at each end, for the overshoot at edges
@@ -35,7 +35,7 @@ def upscale_measured(
         black, white = 0, white_level_for(brightest, white_level)
     step = (white - black) / FULL_RANGE
     stretched = pixels.copy()
-    Picture(stretched).colour[:] = _as_16_bits((colour - np.float32(black)) / step)
+    Raster(stretched).colour[:] = _as_16_bits((colour - np.float32(black)) / step)
     result = upscale(stretched)
     levels = (black + step * np.arange(FULL_RANGE + 1)).astype(np.float32)
     for channel in range(colour.shape[2]):

@@ -9,7 +9,7 @@ Size = tuple[int, int]  # height, width
 
 
 @dataclass(frozen=True)
-class Wishes:
+class UpscaleOptions:
     outscale: float | None = None
     width: int | None = None  # with `height` too, a box to fit into
     height: int | None = None

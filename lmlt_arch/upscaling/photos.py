@@ -8,16 +8,16 @@ from pathlib import Path
 from torch import nn
 
 from lmlt_arch.common.errors import UserError
-from lmlt_arch.common.memory import host_bytes
+from lmlt_arch.common.memory import host_memory_bytes
 from lmlt_arch.engine.canvas import Progress
 from lmlt_arch.engine.geometry import geometry_of
 from lmlt_arch.images.decoders import Header
 from lmlt_arch.images.formats import DEFAULT_QUALITY, FORMATS, Format, format_of
-from lmlt_arch.images.raster import Picture
+from lmlt_arch.images.raster import Raster
 from lmlt_arch.images.reading import check_size, read_frames, read_header, read_tags
 from lmlt_arch.images.writing import Saving
 from lmlt_arch.upscaling.images import upscale_image
-from lmlt_arch.upscaling.options import Size, Wishes
+from lmlt_arch.upscaling.options import Size, UpscaleOptions
 from lmlt_arch.upscaling.pixels import resized
 
 ModelFor = Callable[[float | None], nn.Module]  # the network for a wanted factor
@@ -27,7 +27,7 @@ ModelFor = Callable[[float | None], nn.Module]  # the network for a wanted facto
 class PhotoJob:
     source: Path
     target: Path
-    wishes: Wishes
+    options: UpscaleOptions
     model: nn.Module
     format: Format
     header: Header
@@ -39,55 +39,55 @@ class PhotoJob:
         return self.frames * self.header.height * self.header.width
 
     @property
-    def enlarged_pixels(self) -> int:
+    def upscaled_pixels(self) -> int:
         return self.header.height * self.header.width * geometry_of(self.model).scale ** 2
 
-    def read(self) -> Iterator[Picture]:
-        return islice(read_frames(self.source, self.wishes.max_pixels), self.frames)
+    def read(self) -> Iterator[Raster]:
+        return islice(read_frames(self.source, self.options.max_pixels), self.frames)
 
-    def saving(self, first: Picture) -> Saving:
+    def saving(self, first: Raster) -> Saving:
         old = first.pixels.shape[0], first.pixels.shape[1]
         tags = read_tags(self.source).resized(old, self._size(first))
-        tags = (tags.stripped() if self.wishes.strip else tags).held_by(self.format)
-        quality = self.wishes.quality or DEFAULT_QUALITY
+        tags = (tags.stripped() if self.options.strip else tags).held_by(self.format)
+        quality = self.options.quality or DEFAULT_QUALITY
         lossless = self.header.lossless_webp and self.format.name == "WebP"
-        lossless = lossless and not self.wishes.quality
+        lossless = lossless and not self.options.quality
         return Saving(self.format, quality, tags, self.frames, self.header.plays or 0, lossless)
 
-    def enlarge(self, pictures: Iterable[Picture], progress: Progress) -> Iterator[Picture]:
-        for index, picture in enumerate(pictures):
+    def upscale(self, images: Iterable[Raster], progress: Progress) -> Iterator[Raster]:
+        for index, image in enumerate(images):
 
             def within(done: float, index: int = index) -> None:
                 progress((index + done) / self.frames)
 
             if not self.format.deep:  # 16 bits of the result would take twice the memory
-                picture = picture.in_8_bits()
+                image = image.in_8_bits()
             pixels = upscale_image(
-                *(self.model, picture.pixels, self.wishes.ensemble, within),
+                *(self.model, image.pixels, self.options.ensemble, within),
                 measured=self.header.measured,
-                white_level=self.wishes.white_level,
+                white_level=self.options.white_level,
             )
             within(1)
-            size, own = self._size(picture), None if self.wishes.strip else picture.resolution
-            resolution = own and own.resized(picture.pixels.shape, size)
-            yield replace(picture, pixels=resized(pixels, size), resolution=resolution)
+            size, own = self._size(image), None if self.options.strip else image.resolution
+            resolution = own and own.resized(image.pixels.shape, size)
+            yield replace(image, pixels=resized(pixels, size), resolution=resolution)
 
-    def _size(self, picture: Picture) -> Size:
-        height, width, _ = picture.pixels.shape
-        return self.wishes.size(height, width, geometry_of(self.model).scale, self.source)
+    def _size(self, image: Raster) -> Size:
+        height, width, _ = image.pixels.shape
+        return self.options.size(height, width, geometry_of(self.model).scale, self.source)
 
 
-def photo_job(source: Path, target: Path, wishes: Wishes, model_for: ModelFor) -> PhotoJob:
+def photo_job(source: Path, target: Path, options: UpscaleOptions, model_for: ModelFor) -> PhotoJob:
     """Refuses all that can be known before the network runs."""
     header, format_ = read_header(source), format_of(target) or FORMATS["png"]
     animated, sides = header.plays is not None, (header.height, header.width)
     frames = header.frames if (format_.animations if animated else format_.pages) else 1
     held = frames if animated else 1  # pages are written one by one
-    check_size(header.width, header.height, wishes.max_pixels, source, held)
-    model = model_for(wishes.factor(*sides))
+    check_size(header.width, header.height, options.max_pixels, source, held)
+    model = model_for(options.factor(*sides))
     scale = geometry_of(model).scale
-    _check_room(wishes.size(*sides, scale, source), format_, target)
-    notes = [f"dropped {part}" for part in header.unread] + wishes.stretch_note(*sides, scale)
+    _check_room(options.size(*sides, scale, source), format_, target)
+    notes = [f"dropped {part}" for part in header.unread] + options.stretch_note(*sides, scale)
     if frames < header.frames:
         kind, holder = ("frames", "png") if animated else ("pages", "tif")
         notes.append(
@@ -98,8 +98,8 @@ def photo_job(source: Path, target: Path, wishes: Wishes, model_for: ModelFor) -
         notes.append(f"rounded its values to the 8 bits of {format_.name}. PNG and TIFF keep them")
     if frames > 1 and header.plays and format_.name == "AVIF":
         notes.append("dropped its number of repeats, as an AVIF always loops")
-    job = PhotoJob(source, target, wishes, model, format_, header, frames, notes)
-    if held * job.enlarged_pixels > host_bytes():
+    job = PhotoJob(source, target, options, model, format_, header, frames, notes)
+    if held * job.upscaled_pixels > host_memory_bytes():
         raise MemoryError
     if header.alpha and not format_.alpha and next(job.read()).transparent:
         raise UserError(

@@ -13,7 +13,7 @@ from lmlt_arch.engine.canvas import Canvas, Progress
 from lmlt_arch.engine.fast_path import FastPath
 from lmlt_arch.engine.geometry import geometry_of
 from lmlt_arch.images.opencv import cv2
-from lmlt_arch.images.raster import Picture, Pixels
+from lmlt_arch.images.raster import Pixels, Raster
 
 _BAND = 512
 
@@ -28,7 +28,7 @@ def as_batch(pixels: Pixels, channels: int = 3, device: torch.device | None = No
     return values[:, None] if channels == 1 else values.expand(1, 3, -1, -1)
 
 
-def picture_channels(model: nn.Module) -> int:
+def image_channels(model: nn.Module) -> int:
     if (channels := geometry_of(model).channels) not in (1, 3):
         raise UserError(f"This network takes {channels} channels, and a picture has one or three.")
     return channels
@@ -46,7 +46,7 @@ def upscale_pixels(
     (height, width, channels), has_alpha = pixels.shape, pixels.shape[2] in (2, 4)
     colour = fill_transparent(pixels)
     weight = next(model.parameters())
-    batch = as_batch(colour, picture_channels(model), weight.device).to(weight.dtype).contiguous()
+    batch = as_batch(colour, image_channels(model), weight.device).to(weight.dtype).contiguous()
     path, eight_bits = model.forward, pixels.dtype == np.uint8
     backend = path.backend_for(batch, eight_bits) if isinstance(path, FastPath) else None
     if backend and not ensemble:
@@ -95,10 +95,10 @@ def fill_transparent(pixels: Pixels) -> Pixels:
 
     A clear pixel's own colour is often black, and would leak into its neighbours.
     """
-    picture = Picture(pixels)
-    if not picture.has_alpha:
+    image = Raster(pixels)
+    if not image.has_alpha:
         return pixels
-    colour, clear = picture.colour, pixels[..., -1] == 0
+    colour, clear = image.colour, pixels[..., -1] == 0
     if clear.all() or not clear.any():
         return colour
     _, labels = cv2.distanceTransformWithLabels(

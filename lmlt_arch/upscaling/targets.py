@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from lmlt_arch.common.errors import UserError
-from lmlt_arch.common.files import check_outputs, some
-from lmlt_arch.images.finding import NotAnImage, find_pictures, none_found, real
+from lmlt_arch.common.files import check_outputs, first_few
+from lmlt_arch.images.finding import NotAnImage, find_images, none_found, real
 from lmlt_arch.images.formats import FORMATS, format_of, has_image_suffix
 from lmlt_arch.videos.formats import CONTAINERS, is_video
 
@@ -82,7 +82,7 @@ def _find(source: Path, plan: Plan) -> list[Path]:
     if os.path.isdir(source) and (video := next(filter(is_video, source.glob("*")), None)):
         plan.notes.append(f"To enlarge a video such as {video}, name it.")
     try:
-        return find_pictures(source, plan.notes)
+        return find_images(source, plan.notes)
     except NotAnImage as error:
         plan.refusals.append(str(error))
         return []
@@ -111,7 +111,7 @@ def _in_folder(
                 folders.setdefault(file, top / below)
     earlier += _earlier_outputs(folders, naming, set(inputs), skip_existing)
     if earlier:
-        plan.notes.append(f"Passed over as earlier outputs: {some(list(map(str, earlier)))}.")
+        plan.notes.append(f"Passed over as earlier outputs: {first_few(list(map(str, earlier)))}.")
     for file in earlier:
         folders.pop(file, None)
     return _distinct_outputs(folders, naming, plan)
@@ -153,7 +153,7 @@ def _distinct_outputs(folders: dict[Path, Path], naming: Naming, plan: Plan) -> 
         if len(str(longer := naming.output(file, folders[file] / base))) > len(str(targets[file]))
     }:
         targets |= renamed
-        shown = some([f"{file} as {target}" for file, target in renamed.items()])
+        shown = first_few([f"{file} as {target}" for file, target in renamed.items()])
         plan.notes.append(f"Inputs that would share an output get longer names: {shown}.")
     for group in _sharing_a_name(targets):
         for file in group:

@@ -14,8 +14,8 @@ from lmlt_arch.common.errors import UserError
 from lmlt_arch.images.decoders import Header
 from lmlt_arch.images.decoders.everyday import from_pil, profile_of
 from lmlt_arch.images.depth import FULL_RANGE
-from lmlt_arch.images.raster import Picture, Pixels
-from lmlt_arch.images.reading import check_size, read_header, read_picture
+from lmlt_arch.images.raster import Pixels, Raster
+from lmlt_arch.images.reading import check_size, read_header, read_image
 from lmlt_arch.upscaling.images import upscale_image
 
 
@@ -30,8 +30,8 @@ def upscale_value(
 
     def array(pixels: Pixels) -> Pixels:
         _check_array(pixels, max_pixels)
-        enlarged = upscale(np.atleast_3d(pixels))
-        return enlarged if pixels.ndim == 3 else enlarged[..., 0]
+        upscaled = upscale(np.atleast_3d(pixels))
+        return upscaled if pixels.ndim == 3 else upscaled[..., 0]
 
     if isinstance(image, np.ndarray):
         return array(image)
@@ -40,14 +40,14 @@ def upscale_value(
         return (torch.stack(planes) if image.ndim == 4 else planes[0].contiguous()).to(image)
     if isinstance(image, Image.Image):
         check_size(image.width, image.height, max_pixels, "The image")
-        picture, measured = from_pil(image, profile_of(image)), True
+        raster, measured = from_pil(image, profile_of(image)), True
     elif isinstance(image, str | os.PathLike):
         header = read_header(Path(image))
-        picture, measured = _read_for_pillow(Path(image), header, max_pixels), header.measured
+        raster, measured = _read_for_pillow(Path(image), header, max_pixels), header.measured
     else:
         kind = type(image).__name__
         raise UserError(f"Expected a path, a PIL image, a NumPy array or a tensor, not a {kind}.")
-    return replace(picture, pixels=upscale(picture.pixels, measured)).to_pil()
+    return replace(raster, pixels=upscale(raster.pixels, measured)).to_pil()
 
 
 def _check_array(image: Pixels, max_pixels: int) -> None:
@@ -71,21 +71,21 @@ def _as_arrays(images: Tensor) -> Pixels:
     return (batch.float() if batch.is_floating_point() else batch).numpy()
 
 
-def _read_for_pillow(path: Path, header: Header, max_pixels: int) -> Picture:
-    picture, lost = read_picture(path, max_pixels=max_pixels), []
-    if header.more_than_a_picture:
+def _read_for_pillow(path: Path, header: Header, max_pixels: int) -> Raster:
+    image, lost = read_image(path, max_pixels=max_pixels), []
+    if header.has_further_images:
         lost.append("only its first picture")
-    if picture.white > 255 and picture.pixels.shape[2] > 1:
-        if header.measured and (picture.colour % 257).any():  # 8 bits hold the multiples of 257
+    if image.white > 255 and image.pixels.shape[2] > 1:
+        if header.measured and (image.colour % 257).any():  # 8 bits hold the multiples of 257
             raise UserError(
-                f"{path} has more than 8 bits, and its values end at {picture.colour.max()} of "
+                f"{path} has more than 8 bits, and its values end at {image.colour.max()} of "
                 f"{FULL_RANGE:,}. A PIL image would round them to 8 bits. To keep them, pass a "
                 "uint16 array or use `basicsr upscale`. For a photo in 8 bits, pass "
                 "PIL.Image.open(path)."
             )
-        picture = picture.in_8_bits()
+        image = image.in_8_bits()
         lost.append("8 of its bits, as Pillow holds no more")
     if lost:
         advice = "`basicsr upscale` keeps more"
         warnings.warn(f"Of {path}, the result has {' and '.join(lost)}. {advice}.", stacklevel=4)
-    return picture
+    return image

@@ -20,13 +20,13 @@ from lmlt_arch.engine.canvas import Progress
 from lmlt_arch.engine.geometry import geometry_of
 from lmlt_arch.images.reading import check_size
 from lmlt_arch.upscaling.images import upscale_image
-from lmlt_arch.upscaling.options import Wishes
+from lmlt_arch.upscaling.options import UpscaleOptions
 from lmlt_arch.upscaling.photos import ModelFor
 from lmlt_arch.videos.formats import CODECS, CONTAINERS, VIDEO_QUALITY
 from lmlt_arch.videos.pyav import failing_as
 from lmlt_arch.videos.reading import Frame, Video
 from lmlt_arch.videos.tracks import Track
-from lmlt_arch.videos.writing import Encoding, Film
+from lmlt_arch.videos.writing import Encoding, VideoWriter
 
 _WAITING_FRAMES = 2  # on each side of the network
 _BATCH = 100  # packets, where the sound goes on without frames
@@ -37,7 +37,7 @@ class VideoJob:
     source: Path
     target: Path
     model: nn.Module
-    wishes: Wishes
+    options: UpscaleOptions
     encoding: Encoding
     work: float
     notes: list[str]
@@ -46,30 +46,30 @@ class VideoJob:
         """Returns what was wrong with the source. All that could be read of it is written."""
         with (
             closing(Video(self.source)) as video,
-            atomic(self.target, self.wishes.force) as draft,
+            atomic(self.target, self.options.force) as draft,
             failing_as(f"Cannot write {self.target}"),
-            closing(Film(draft, video, self.encoding)) as film,
+            closing(VideoWriter(draft, video, self.encoding)) as writer,
         ):
-            self._stream(video, film, progress)
-            film.finish()
+            self._stream(video, writer, progress)
+            writer.finish()
         progress(1)
-        lost = f"{film.refused:,} pieces of its sound or subtitles were corrupt or out of order"
-        return " and ".join(video.faults + [lost] * bool(film.refused)) or None
+        lost = f"{writer.refused:,} pieces of its sound or subtitles were corrupt or out of order"
+        return " and ".join(video.faults + [lost] * bool(writer.refused)) or None
 
-    def _stream(self, video: Video, film: Film, progress: Progress) -> None:
+    def _stream(self, video: Video, writer: VideoWriter, progress: Progress) -> None:
         """Decoding and encoding have a thread each, so that the network waits for neither."""
         waiting: deque[Future[None]] = deque()
         batches = _batches(video)
-        # The pools are left only once nothing uses `video` or `film`.
+        # The pools are left only once nothing uses `video` or `writer`.
         with ThreadPoolExecutor(1) as decoder, ThreadPoolExecutor(1) as encoder:
             for decoded in ahead(decoder, lambda _: next(batches, []), count(), _WAITING_FRAMES):
                 if not (batch := decoded.result()):
                     break
                 if isinstance(frame := batch[-1], Frame):
                     progress(video.share_before(frame))
-                    pixels = upscale_image(self.model, frame.pixels, self.wishes.ensemble)
+                    pixels = upscale_image(self.model, frame.pixels, self.options.ensemble)
                     batch[-1] = replace(frame, pixels=pixels)
-                waiting.append(encoder.submit(film.add, batch))
+                waiting.append(encoder.submit(writer.add, batch))
                 if len(waiting) > _WAITING_FRAMES:
                     waiting.popleft().result()
             for each in waiting:
@@ -88,56 +88,60 @@ def _batches(video: Video) -> Iterator[list[Any]]:
         yield batch
 
 
-def video_job(source: Path, target: Path, wishes: Wishes, model_for: ModelFor) -> VideoJob:
+def video_job(source: Path, target: Path, options: UpscaleOptions, model_for: ModelFor) -> VideoJob:
     """Refuses all that can be known before the network runs."""
     suffix = target.suffix.lower()
     muxer, codecs = CONTAINERS[suffix]
-    if (codec := wishes.codec or codecs[0]) not in codecs:
+    if (codec := options.codec or codecs[0]) not in codecs:
         raise UserError(f"Cannot write {target}: {suffix} takes {', '.join(codecs)}, not {codec}.")
     with closing(Video(source)) as video:
-        look = video.look
-        check_size(look.width, look.height, wishes.max_pixels, source)
+        properties = video.properties
+        check_size(properties.width, properties.height, options.max_pixels, source)
         # Pixels are made square where their shape cannot be stored, or a size is asked for.
         keeps_aspect = muxer in ("mp4", "mov") or CODECS[codec].holds_aspect
-        aspect = look.pixel_aspect if keeps_aspect and not (wishes.width or wishes.height) else 1
-        sides = (look.height, float(look.width * look.pixel_aspect / aspect))
-        model = model_for(wishes.factor(*sides))
+        aspect = (
+            properties.pixel_aspect if keeps_aspect and not (options.width or options.height) else 1
+        )
+        sides = (properties.height, float(properties.width * properties.pixel_aspect / aspect))
+        model = model_for(options.factor(*sides))
         scale = geometry_of(model).scale
-        height, width = wanted = wishes.size(*sides, scale, source)
+        height, width = wanted = options.size(*sides, scale, source)
         if CODECS[codec].rate_factors:  # colour is stored for pairs of rows and columns
             height, width = height + height % 2, width + width % 2
         if max(height, width) > CODECS[codec].max_side:
             raise UserError(f"Cannot write {target}: {width}x{height} is too large for {codec}.")
-        quality = wishes.quality or VIDEO_QUALITY
-        encoding = Encoding(suffix, codec, quality, (height, width), Fraction(aspect), wishes.strip)
+        quality = options.quality or VIDEO_QUALITY
+        encoding = Encoding(
+            suffix, codec, quality, (height, width), Fraction(aspect), options.strip
+        )
         with (
             failing_as(f"Cannot write {target}"),
-            closing(Film(io.BytesIO(), video, encoding)) as film,
+            closing(VideoWriter(io.BytesIO(), video, encoding)) as writer,
         ):
-            notes = _losses(video, film) + wishes.stretch_note(*sides, scale)
+            notes = _losses(video, writer) + options.stretch_note(*sides, scale)
         if (height, width) != wanted:
             notes.append(f"the result is {width}x{height}, as {codec} needs even sides")
-        work = look.height * look.width * max(video.seconds * video.rate, 1)
-    return VideoJob(source, target, model, wishes, encoding, work, notes)
+        work = properties.height * properties.width * max(video.seconds * video.rate, 1)
+    return VideoJob(source, target, model, options, encoding, work, notes)
 
 
-def _losses(video: Video, film: Film) -> list[str]:
-    streams, kept = video.container.streams, {video.stream.index, *film.tracks}
+def _losses(video: Video, writer: VideoWriter) -> list[str]:
+    streams, kept = video.container.streams, {video.stream.index, *writer.tracks}
     kinds = Counter(stream.type for stream in streams if stream.index not in kept)
     if video.container.chapters():  # MP4 keeps them in a track, and they are copied
         kinds -= Counter(["data"])
     dropped = [f"{n} {kind} track{'s' if n > 1 else ''}" for kind, n in kinds.items()]
-    dropped += video.look.dropped
+    dropped += video.properties.dropped
     if video.alpha:
         dropped.append("its transparency, if it had any")
     notes = [f"dropped {part}" for part in dropped]
-    for index, track in film.tracks.items():
+    for index, track in writer.tracks.items():
         if type(track) is not Track:
             old, new = (
                 s.codec_context.codec.canonical_name for s in (streams[index], track.stream)
             )
             notes.append(
                 f"converted its {streams[index].type} from {old}, "
-                f"which {film.encoding.suffix} cannot hold, to {new}"
+                f"which {writer.encoding.suffix} cannot hold, to {new}"
             )
     return notes

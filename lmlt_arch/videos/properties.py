@@ -30,7 +30,7 @@ _DROPPED = {
 
 
 @dataclass(frozen=True)
-class Look:
+class StreamProperties:
     height: int  # once it is upright
     width: int
     orientation: int
@@ -45,7 +45,7 @@ class Look:
     dropped: list[str]  # in words
 
     @classmethod
-    def of(cls, frame: Any, stream: Any) -> "Look":
+    def of(cls, frame: Any, stream: Any) -> "StreamProperties":
         orientation, aspect = _orientation(frame), stream.sample_aspect_ratio or Fraction(1)
         left, right, top, bottom = _margins(stream)
         height, width = frame.height - top - bottom, frame.width - left - right
@@ -92,7 +92,7 @@ def is_marked_interlaced(stream: Any) -> bool:
     return bool(_FIELD_ORDER.match(summary_of(stream)))
 
 
-def obstacle(frame: Any, marked_interlaced: bool) -> str | None:
+def unsupported_reason(frame: Any, marked_interlaced: bool) -> str | None:
     """Why the network would spoil this frame."""
     dolby = _side_data(frame, "DOVI_METADATA") is not None
     hdr = "Dolby Vision" if dolby else HDR_TRANSFERS.get(frame.color_trc)

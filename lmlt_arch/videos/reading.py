@@ -10,7 +10,12 @@ from typing import Any
 
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.images.raster import Pixels, upright
-from lmlt_arch.videos.properties import Look, coding_of, is_marked_interlaced, obstacle
+from lmlt_arch.videos.properties import (
+    StreamProperties,
+    coding_of,
+    is_marked_interlaced,
+    unsupported_reason,
+)
 from lmlt_arch.videos.pyav import EXACT, av, failing_as
 
 _COPIED = ("audio", "subtitle")
@@ -29,7 +34,7 @@ def _open(path: Path) -> Any:
     return av.open(str(path.absolute()), metadata_errors="replace")
 
 
-def _is_film(stream: Any) -> bool:
+def _is_video_stream(stream: Any) -> bool:
     return stream.type == "video" and not stream.disposition & av.stream.Disposition.attached_pic
 
 
@@ -40,7 +45,7 @@ class Video:
         self.path, self.faults = path, list[str]()
         with failing_as(f"Cannot read {path}"), ExitStack() as stack:
             self.container = stack.enter_context(_open(path))
-            self.stream: Any = next(filter(_is_film, self.container.streams), None)
+            self.stream: Any = next(filter(_is_video_stream, self.container.streams), None)
             if self.stream is None or self.stream.codec_context is None:
                 raise ValueError("it holds no video that FFmpeg can decode")
             self.marked_interlaced = is_marked_interlaced(self.stream)
@@ -48,7 +53,10 @@ class Video:
                 first = next(self._decoded(again.demux(again.streams[self.stream.index])), None)
             if first is None:
                 raise ValueError("it holds no whole frame")
-            self.look, self.alpha = Look.of(first, self.stream), _has_alpha(first, self.stream)
+            self.properties, self.alpha = (
+                StreamProperties.of(first, self.stream),
+                _has_alpha(first, self.stream),
+            )
             stack.pop_all()
         self.rate: Fraction = self.stream.average_rate or self.stream.guessed_rate or Fraction(25)
         self.copied = [s for s in self.container.streams if s.type in _COPIED and s.codec_context]
@@ -107,7 +115,7 @@ class Video:
             self.faults.append(f"it ends at {float(end):.1f} s of {self.seconds:.1f}")
 
     def _decoded(self, packets: Iterator[Any]) -> Iterator[Any]:
-        damaged = 0
+        corrupt = 0
         for packet in packets:
             if packet.stream.type != "video":
                 yield from [packet] * bool(packet.size)
@@ -117,28 +125,28 @@ class Video:
             try:
                 frames = packet.decode()
             except av.InvalidDataError:
-                frames, damaged = [], damaged + 1
+                frames, corrupt = [], corrupt + 1
             for frame in frames:
-                if reason := obstacle(frame, self.marked_interlaced):
+                if reason := unsupported_reason(frame, self.marked_interlaced):
                     raise UserError(f"Cannot enlarge {self.path}: {reason}.")
-                damaged += frame.is_corrupt
+                corrupt += frame.is_corrupt
                 yield frame
-        if damaged:
-            self.faults.append(f"{damaged:,} of its frames could not be decoded whole")
+        if corrupt:
+            self.faults.append(f"{corrupt:,} of its frames could not be decoded whole")
 
     def _pixels(self, frame: Any, converter: Any) -> Pixels:
         """All frames take the size of the first, as a player's window would give them."""
-        look = self.look
+        properties = self.properties
         frame.colorspace, range_ = coding_of(frame)
         rgb = converter.reformat(
             frame,
-            *look.stored_size,
-            "rgb48le" if look.deep else "rgb24",
+            *properties.stored_size,
+            "rgb48le" if properties.deep else "rgb24",
             src_color_range=range_,
             interpolation=EXACT,
             threads=1,
         )
-        return upright(rgb.to_ndarray()[look.crop], look.orientation)
+        return upright(rgb.to_ndarray()[properties.crop], properties.orientation)
 
 
 def _has_alpha(frame: Any, stream: Any) -> bool:

@@ -94,8 +94,8 @@ def add_track(container: Any, original: Any) -> Track | None:
 
 def _can_hold(muxer: str, original: Any) -> bool:
     """Some muxers refuse a codec only when they write their header."""
-    with suppress(ValueError, av.FFmpegError), av.open(io.BytesIO(), "w", muxer) as trial:
-        trial.add_stream_from_template(original)
-        trial.start_encoding()
+    with suppress(ValueError, av.FFmpegError), av.open(io.BytesIO(), "w", muxer) as container:
+        container.add_stream_from_template(original)
+        container.start_encoding()
         return True
     return False

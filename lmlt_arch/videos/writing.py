@@ -26,7 +26,7 @@ class Encoding:
     strip: bool
 
 
-class Film:
+class VideoWriter:
     """Opening it writes the header, so whatever the container cannot hold shows at once."""
 
     def __init__(self, file: Path | IO[bytes], source: Video, encoding: Encoding) -> None:
@@ -65,7 +65,7 @@ class Film:
         return {"movie_timescale": "90000"} | ({"movflags": flags} if flags else {})
 
     def _video_stream(self) -> Any:
-        source, look, encoding = self.source, self.source.look, self.encoding
+        source, properties, encoding = self.source, self.source.properties, self.encoding
         codec = CODECS[encoding.codec]
         siting = {"chroma_sample_location": "left"} if codec.rate_factors else {}
         stream = self.container.add_stream(
@@ -77,13 +77,13 @@ class Film:
         context = stream.codec_context
         context.height, context.width = encoding.size
         context.sample_aspect_ratio, context.thread_type = encoding.pixel_aspect, "AUTO"
-        context.color_primaries, context.color_trc = look.primaries, look.transfer
+        context.color_primaries, context.color_trc = properties.primaries, properties.transfer
         if codec.rate_factors is None:
-            context.pix_fmt = "gbrp16le" if look.deep else "bgr0"
+            context.pix_fmt = "gbrp16le" if properties.deep else "bgr0"
             context.colorspace, context.color_range = RGB, FULL
         else:
-            context.pix_fmt = "yuv420p10le" if look.deep else "yuv420p"
-            context.colorspace, context.color_range = look.matrix, look.range
+            context.pix_fmt = "yuv420p10le" if properties.deep else "yuv420p"
+            context.colorspace, context.color_range = properties.matrix, properties.range
         if encoding.codec == "hevc" and self.muxer != "matroska":
             context.codec_tag = "hvc1"  # Apple's players take no other
         _describe(stream, source.stream)

@@ -12,8 +12,8 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from lmlt_arch.common.errors import UserError, first_line, nearest
-from lmlt_arch.common.files import some
+from lmlt_arch.common.errors import UserError, first_line, suggestion
+from lmlt_arch.common.files import first_few
 from lmlt_arch.families.family import VARIANT_KEY, StateDict
 from lmlt_arch.weights.limits import check_limits
 
@@ -40,7 +40,7 @@ def read_file(path: Path) -> dict[str, Any]:
             return _read_safetensors(path)
         if zipfile.is_zipfile(path):  # torch does not compare the archive's checksums
             with zipfile.ZipFile(path) as archive:
-                if (damaged := archive.testzip()) and archive.getinfo(damaged).CRC:
+                if (corrupt := archive.testzip()) and archive.getinfo(corrupt).CRC:
                     raise ValueError("a checksum is wrong")
         content = torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError:
@@ -85,7 +85,7 @@ def read_checkpoint(path: Path, key: str | None = None) -> Checkpoint:
     if key is None:
         key = next((name for name in KEYS if name in sets), None)
     elif key not in sets:
-        advice = nearest(key, sets) if sets else "It is a bare state dict: name no key."
+        advice = suggestion(key, sets) if sets else "It is a bare state dict: name no key."
         raise UserError(f"{path} has no weights under the key {key}. {advice}")
     state = {
         str(name).removeprefix("_orig_mod.").removeprefix("module.").removeprefix("_orig_mod."): t
@@ -137,4 +137,4 @@ class Fit:
             "of another shape": self.misshapen,
             "not in the network": self.unused,
         }
-        return "; ".join(f"{kind}: {some(keys)}" for kind, keys in kinds.items() if keys)
+        return "; ".join(f"{kind}: {first_few(keys)}" for kind, keys in kinds.items() if keys)

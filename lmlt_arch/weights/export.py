@@ -71,13 +71,13 @@ def export_onnx(network: nn.Module, size: tuple[int, int] | None) -> tuple[bytes
 def _export(
     network: nn.Module, traced: Shape, checked: Sequence[Shape]
 ) -> tuple[bytes, list[float]]:
-    twin, dynamic = copy.deepcopy(network), traced not in checked
-    stand_ins = {kind: other for f in FAMILIES for kind, other in f.export_stand_ins.items()}
-    for module in twin.modules():
-        module.__class__ = stand_ins.get(type(module), type(module))
+    copied, dynamic = copy.deepcopy(network), traced not in checked
+    replacements = {kind: other for f in FAMILIES for kind, other in f.export_replacements.items()}
+    for module in copied.modules():
+        module.__class__ = replacements.get(type(module), type(module))
     example = torch.zeros(traced[0], geometry_of(network).channels, *traced[1:])
     try:
-        model = to_onnx(twin, example, dynamic=dynamic)
+        model = to_onnx(copied, example, dynamic=dynamic)
         return model, verify_onnx(network, model, checked)
     except (UserError, OSError):
         raise

@@ -10,7 +10,7 @@ import torch
 from pydantic import ValidationError
 from torch import nn
 
-from lmlt_arch.common.errors import UserError, naming
+from lmlt_arch.common.errors import UserError, error_context
 from lmlt_arch.config.components import build_network
 from lmlt_arch.config.option_file import Options, forced_keys, read_option_file
 from lmlt_arch.config.schema import Component, Count, Open, Paths, explain
@@ -59,7 +59,7 @@ def swinir_light(scale: int, channels: int) -> nn.Module:
 
 def from_record(checkpoint: Checkpoint) -> nn.Module:
     section = deepcopy(cast(Options, checkpoint.network_g))
-    with naming(f"{checkpoint.path} holds the weights of {section['type']}"):
+    with error_context(f"{checkpoint.path} holds the weights of {section['type']}"):
         network = _built(section)
         fit = Fit.of(network, checkpoint.state)
         if fit.gaps:
@@ -75,7 +75,7 @@ def from_option_file(
     written = read_option_file(file, forced)
     notes: list[str] = []
     training: Options = {}
-    with naming(file):
+    with error_context(file):
         try:
             opt = _NetworkOptions.model_validate(written).model_dump()
         except ValidationError as error:

@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import nn
 
-from lmlt_arch.common.errors import UserError, naming
+from lmlt_arch.common.errors import UserError, error_context
 from lmlt_arch.config.option_file import Options
 from lmlt_arch.data.download import weights_file
 from lmlt_arch.weights.checkpoints import ADAPTED, read_checkpoint
@@ -55,7 +55,7 @@ def rebuild(
 
         network, section = from_record(checkpoint), checkpoint.network_g
     training = training_record(checkpoint)
-    with naming(path):
+    with error_context(path):
         return Rebuilt(name, InputRange.read(training).attach(network), section, training)
 
 

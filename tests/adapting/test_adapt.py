@@ -6,7 +6,6 @@ import pytest
 import torch
 from helpers import (
     checkpoint,
-    enlarger,
     gap,
     logged,
     photo,
@@ -15,6 +14,7 @@ from helpers import (
     scoring_file,
     scrambled,
     train_file,
+    upscaler,
 )
 from torch.nn import functional as F
 
@@ -34,9 +34,9 @@ SMALL = {"type": "LMLT", "dim": 8, "n_blocks": 1}
 )
 def test_one_pass_is_least_squares_and_more_lower_the_error(network, scale, device, monkeypatch):
     monkeypatch.setattr(last_layer, "ROWS", 500)
-    family, truth = family_of(scrambled(network)), photo(45 * scale, 70 * scale)
+    family, gt = family_of(scrambled(network)), photo(45 * scale, 70 * scale)
     solver = last_layer.LastLayer(family, network.to(device), scale)
-    pair = (truth, downscale(truth, scale))
+    pair = (gt, downscale(gt, scale))
     wanted, small = (as_batch(each, solver.channels).to(device) for each in pair)
     seen = []
     with family.last_layer_of(network).register_forward_pre_hook(lambda _, x: seen.extend(x)):
@@ -48,7 +48,7 @@ def test_one_pass_is_least_squares_and_more_lower_the_error(network, scale, devi
     least = (terms @ torch.linalg.lstsq(terms, targets, driver="gelsd").solution - targets).square()
 
     def errors():
-        solver.fit([truth])
+        solver.fit([gt])
         return (solver.network(small) - wanted).cpu()
 
     monkeypatch.setattr(last_layer, "_varied", lambda photo, *_: photo)
@@ -77,7 +77,7 @@ def test_new_blocks_change_nothing_and_can_learn(network, basicsr):
 
 
 def test_it_is_a_warm_start_and_tables_mark_it(data, basicsr):
-    source = checkpoint(enlarger(3))
+    source = checkpoint(upscaler(3))
     words = ("--weights", source, "--scale", 2, "--blocks", 2, "--data", data / "HR")
     basicsr("adapt", *words, "-o", "new.pth")
     basicsr("export", "--weights", "new.pth", "-o", "new.safetensors")

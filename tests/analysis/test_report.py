@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from analysis.test_studies import panels, saved_figures  # noqa: F401
-from helpers import checkpoint, enlarger, photo, save_image, train_file
+from helpers import checkpoint, photo, save_image, train_file, upscaler
 from matplotlib.backends.backend_agg import FigureCanvasAgg, RendererAgg
 
 HEADS = "Model,Scale,Params (K),Mult-adds (G),Set5 PSNR,Set5 SSIM\n"
@@ -155,7 +155,7 @@ def test_a_plot_measures_all_labels_with_one_renderer(basicsr, monkeypatch):
 
 def test_compare_takes_several_images(basicsr, saved_figures):  # noqa: F811
     files = [save_image(photo(30 + 10 * i, 40, seed=i), f"{i}.png") for i in range(2)]
-    command = ("compare", *files, "--weights", checkpoint(enlarger()), "--patch-size", 8, "--force")
+    command = ("compare", *files, "--weights", checkpoint(upscaler()), "--patch-size", 8, "--force")
     text = basicsr(*command, "--patch", 1, 2, "--patch", 3, 30)
     drawn = panels(*saved_figures)
     assert len(drawn) == 8 and (drawn[7][1] == photo(40, 40, seed=1)[30:38, 3:11]).all()

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import checkpoint, enlarger, gap, photo, pixels_of, save_image, scoring_file, scrambled
+from helpers import checkpoint, gap, photo, pixels_of, save_image, scoring_file, scrambled, upscaler
 from matplotlib.figure import Figure
 from torch import nn
 from training.test_training import EDSR, SWINIR
@@ -48,7 +48,7 @@ def image():
 
 
 @pytest.fixture
-def stock_files(data):
+def upstream_files(data):
     return [
         scoring_file(
             data,
@@ -159,10 +159,10 @@ def test_feature_maps_come_per_level_without_the_padding():
 
 
 @pytest.mark.parametrize("command", ["profile", "lam", "compare"])
-def test_any_architecture_goes_beside_ours(command, image, stock_files, basicsr, saved_figures):
+def test_any_architecture_goes_beside_ours(command, image, upstream_files, basicsr, saved_figures):
     subject = ["--size", "21x13"] if command == "profile" else [image]
     ours = checkpoint(ESCANet(8, 1, 2), "ours $_$.pth")
-    text = basicsr(command, *subject, "-opt", *stock_files, "--weights", ours, "-o", "f.png")
+    text = basicsr(command, *subject, "-opt", *upstream_files, "--weights", ours, "-o", "f.png")
     assert re.search(r"(?s)EDSR.*SwinIR.*ours", text)
     (figure,) = saved_figures
     captions = " ".join(axes.get_xlabel() + axes.get_title("left") for axes in figure.axes)
@@ -170,12 +170,12 @@ def test_any_architecture_goes_beside_ours(command, image, stock_files, basicsr,
 
 
 def test_compare_draws_the_crops_that_it_names(image, basicsr, saved_figures):
-    weights, truth = checkpoint(scrambled(LMLT(8, 1, scale=2))), pixels_of(image)
+    weights, gt = checkpoint(scrambled(LMLT(8, 1, scale=2))), pixels_of(image)
     text = basicsr("compare", image, "--weights", weights, "--patch", 5, 9, "--patch-size", 12)
     (_, whole), _, (caption, ours), (last, right) = panels(*saved_figures)
-    assert np.array_equal(whole, truth) and last.startswith("Ground truth")
-    assert np.array_equal(right, truth[9:21, 5:17])
-    assert np.array_equal(ours, upscale(downscale(truth, 2), weights)[9:21, 5:17])
+    assert np.array_equal(whole, gt) and last.startswith("Ground truth")
+    assert np.array_equal(right, gt[9:21, 5:17])
+    assert np.array_equal(ours, upscale(downscale(gt, 2), weights)[9:21, 5:17])
     assert caption.startswith(f"net\n{re.search('net: (.*? dB)', text)[1]}")
 
 
@@ -209,7 +209,7 @@ def test_features_draws_both_networks(image, basicsr, saved_figures):
 
 def test_compare_scores_as_the_benchmarks_do(image, basicsr):
     network = {"type": "LMLT", "dim": 8, "n_blocks": 1, "scale": 2}
-    weights = checkpoint(enlarger())
+    weights = checkpoint(upscaler())
     text = basicsr("compare", image, "--weights", weights)
     basicsr("prepare", image, "--out", "one", "--scale", 2)
     basicsr("test", "-opt", scoring_file(Path("one"), weights, network_g=network))
@@ -218,8 +218,8 @@ def test_compare_scores_as_the_benchmarks_do(image, basicsr):
 
 
 def test_bicubic_has_its_known_score(reference, basicsr):
-    truth = next((reference / "data/benchmark/Set5/HR").glob("butterfly.*"))
-    assert "Bicubic: 27.4" in basicsr("compare", truth, "--weights", checkpoint(enlarger()))
+    gt = next((reference / "data/benchmark/Set5/HR").glob("butterfly.*"))
+    assert "Bicubic: 27.4" in basicsr("compare", gt, "--weights", checkpoint(upscaler()))
 
 
 @pytest.mark.parametrize("command", ["lam", "compare"])

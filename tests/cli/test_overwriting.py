@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from analysis.test_report import result
 from forked import Forked
-from helpers import checkpoint, enlarger, photo, pixels_of, save_image, train_file, tree
+from helpers import checkpoint, photo, pixels_of, save_image, train_file, tree, upscaler
 
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.common.files import atomic, check_outputs, clear_leftovers, write_atomically
@@ -30,7 +30,7 @@ COMMANDS = [
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_an_output_is_replaced_only_by_force_and_keeps_its_mode(command, data, basicsr):
-    save_image(photo(24, 24), "in.png"), checkpoint(enlarger()), result("mine", 30)
+    save_image(photo(24, 24), "in.png"), checkpoint(upscaler()), result("mine", 30)
     damaged = {"type": "DamagedPhotoDataset", "dataroot_lq": None, "damage": "photo"}
     train_file(data, **{f"datasets__train__{key}": value for key, value in damaged.items()})
     (out := Path(command.split()[-1])).write_text("my work")

@@ -10,13 +10,13 @@ import pytest
 from helpers import (
     BASICSR,
     checkpoint,
-    enlarger,
     logged_steps,
     photo,
     pixels_of,
     python,
     save_image,
     train_file,
+    upscaler,
 )
 from PIL import Image
 
@@ -54,7 +54,7 @@ print("Slow:", {"basicsr", "torchvision", "torch._dynamo", "pydantic", "sympy"} 
 
 
 def test_loading_and_enlarging_do_not_import_basicsr():
-    checkpoint(enlarger()), save_image(photo(9, 9), "in.png")
+    checkpoint(upscaler()), save_image(photo(9, 9), "in.png")
     assert "Slow: set()" in python(WITHOUT_BASICSR)
 
 
@@ -117,19 +117,19 @@ print("Unchanged:", state() == before)
 
 
 def test_importing_and_enlarging_leave_the_host_as_it_was():
-    checkpoint(enlarger())
+    checkpoint(upscaler())
     assert "Unchanged: True" in python(HOST)
 
 
 def test_a_command_leaves_the_host_as_it_was(basicsr):
     before = Image.MAX_IMAGE_PIXELS, signal.getsignal(signal.SIGTERM)
     image = save_image(photo(9, 9), "in.png")
-    basicsr("upscale", image, "-o", "out", "--weights", checkpoint(enlarger()))
+    basicsr("upscale", image, "-o", "out", "--weights", checkpoint(upscaler()))
     assert before[0] and before == (Image.MAX_IMAGE_PIXELS, signal.getsignal(signal.SIGTERM))
 
 
 def test_commands_run_outside_the_main_thread(data, basicsr):
-    file, weights = train_file(data, datasets__train__num_worker_per_gpu=1), checkpoint(enlarger())
+    file, weights = train_file(data, datasets__train__num_worker_per_gpu=1), checkpoint(upscaler())
     with ThreadPoolExecutor(1) as thread:
         log = thread.submit(basicsr, "train", "-opt", file).result()
         words = ["upscale", data / "photos/0.png", "-o", "out.png", "--weights", weights]

@@ -10,7 +10,6 @@ import pytest
 import torch
 from helpers import (
     checkpoint,
-    enlarger,
     gap,
     logged,
     on,
@@ -21,25 +20,26 @@ from helpers import (
     scores_of,
     scoring_file,
     train_file,
+    upscaler,
     weight_gap,
 )
 from PIL import Image
 
 from lmlt_arch import ESCANet
 from lmlt_arch.common.errors import UserError
-from lmlt_arch.config.degradation import PRESETS, Damage
+from lmlt_arch.config.degradation import PRESETS, DegradationOptions
 from lmlt_arch.data.augmentation import varied
 from lmlt_arch.data.bicubic import _shrink_rows, downscale
-from lmlt_arch.data.degradations import Damaged
-from lmlt_arch.data.degraded_dataset import DamagedPhotos, seeded
+from lmlt_arch.data.degradations import DegradedPair
+from lmlt_arch.data.degraded_dataset import DegradedDataset, seeded
 from lmlt_arch.losses.luma_loss import LumaRMSELoss
 from lmlt_arch.training.dry_run import next_batch
 from lmlt_arch.training.plan import Request, planned
 
 
-def damaged(truth, scale=2, seed=0, **damage):
+def damaged(gt, scale=2, seed=0, **damage):
     with seeded(seed):
-        return Damaged(truth, scale, Damage.model_validate(damage))
+        return DegradedPair(gt, scale, DegradationOptions.model_validate(damage))
 
 
 def section(root, damage="strong", **keys):
@@ -67,7 +67,7 @@ def test_any_size_scale_depth_and_colour(preset):
         keys = {"phase": "train", "scale": scale, "gt_size": side, "gt_zoom": [0.3, 1]}
         keys |= {"gt_recolour": 0.5, "gt_contrast": 0.5}
         with seeded(case):
-            sample = DamagedPhotos(section(case, preset, **keys), channels)[0]
+            sample = DegradedDataset(section(case, preset, **keys), channels)[0]
         assert sample["gt"].shape == (channels, side, side)
         assert sample["lq"].shape == (channels, side // scale, side // scale)
         assert sample["bit_depth"] == 8 * pixels.itemsize
@@ -79,13 +79,13 @@ def test_the_quick_reduction_is_the_exact_one(scale):
     chance = np.random.default_rng(scale)
     for case in range(60):
         shape = (*chance.integers(1, 24, 2) * scale, chance.choice([1, 3, 4]))
-        truth = (
+        gt = (
             chance.integers(0, 256, shape, np.uint8)
             if case % 2
             else chance.integers(0, 2, shape, np.uint8) * 255
         )
-        exact = _shrink_rows(_shrink_rows(truth, scale).swapaxes(0, 1), scale).swapaxes(0, 1)
-        assert np.array_equal(downscale(truth, scale), exact)
+        exact = _shrink_rows(_shrink_rows(gt, scale).swapaxes(0, 1), scale).swapaxes(0, 1)
+        assert np.array_equal(downscale(gt, scale), exact)
 
 
 def test_recolouring_shuffles_and_inverts_the_channels():
@@ -110,9 +110,9 @@ def test_variety_changes_the_pair_as_one_and_only_in_training():
     save_image(pixels := photo(16, 16), "photos/a.png")
     keys = {"scale": 2, "gt_size": 16, "use_hflip": False, "use_rot": False, "gt_contrast": 1}
     for phase in ("train", "val"):
-        drawn = DamagedPhotos(section("photos", {"clean": 1}, phase=phase, **keys)).draw(0)
-        assert np.array_equal(drawn.truth, pixels) == (phase == "val")
-        assert np.array_equal(drawn.pixels, downscale(drawn.truth, 2))
+        drawn = DegradedDataset(section("photos", {"clean": 1}, phase=phase, **keys)).draw(0)
+        assert np.array_equal(drawn.gt, pixels) == (phase == "val")
+        assert np.array_equal(drawn.pixels, downscale(drawn.gt, 2))
     before = random.getstate()
     assert varied(pixels, 0, 0) is pixels and random.getstate() == before
 
@@ -121,18 +121,18 @@ def test_a_set_built_by_hand_takes_what_a_run_does(monkeypatch):
     save_image(photo(40, 40), "photos/a.png")
     monkeypatch.setenv("HOME", str(Path.cwd()))
     keys = {"phase": "train", "scale": 2, "gt_size": 16, "use_flip": False}
-    photos = DamagedPhotos(section("", **keys) | {"dataroot_gt": Path("~/photos")})
+    photos = DegradedDataset(section("", **keys) | {"dataroot_gt": Path("~/photos")})
     assert photos.opt["use_hflip"] is False and photos[0]["gt"].shape == (3, 16, 16)
     for gt_size, cause in ((None, "is required"), (15, "no multiple")):
         with pytest.raises(UserError, match=cause):
-            DamagedPhotos(section("photos", **keys | {"gt_size": gt_size}))
+            DegradedDataset(section("photos", **keys | {"gt_size": gt_size}))
 
 
 @pytest.mark.parametrize("scale", [1, 2, 3, 4])
 def test_an_undamaged_input_is_the_standard_one(scale):
-    truth = photo(48, 60)
+    gt = photo(48, 60)
     for damage in ({}, {"preset": "real_esrgan", "clean": 1}):
-        assert np.array_equal(damaged(truth, scale, **damage).pixels, downscale(truth, scale))
+        assert np.array_equal(damaged(gt, scale, **damage).pixels, downscale(gt, scale))
 
 
 @pytest.mark.parametrize(
@@ -140,19 +140,17 @@ def test_an_undamaged_input_is_the_standard_one(scale):
     [("jpeg", {}, {}), ("jpeg", {"full_colour": 1}, {"subsampling": 0}), ("webp", {}, {})],
 )
 def test_compression_is_that_of_a_saved_file(name, keys, pillows):
-    truth, file = photo(96, 80), io.BytesIO()
-    Image.fromarray(downscale(truth, 2)).save(file, name, quality=65, **pillows)
-    assert (
-        gap(damaged(truth, **{name: {"quality": 65, **keys}}).pixels, pixels_of(file).copy()) <= 1
-    )
+    gt, file = photo(96, 80), io.BytesIO()
+    Image.fromarray(downscale(gt, 2)).save(file, name, quality=65, **pillows)
+    assert gap(damaged(gt, **{name: {"quality": 65, **keys}}).pixels, pixels_of(file).copy()) <= 1
 
 
 @pytest.mark.parametrize("depth", [np.uint8, np.uint16])
 @pytest.mark.parametrize("kind", [{}, {"grey": 1}, {"shot": 1}])
 def test_noise_has_its_sigma_in_8_bit_levels(kind, depth):
     level = np.iinfo(depth).max // 255
-    truth = (photo(200, 200) // 2 + 64).astype(depth) * level
-    noise = (damaged(truth, 1, noise={"sigma": 7, **kind}).pixels.astype(float) - truth) / level
+    gt = (photo(200, 200) // 2 + 64).astype(depth) * level
+    noise = (damaged(gt, 1, noise={"sigma": 7, **kind}).pixels.astype(float) - gt) / level
     assert noise.std() == pytest.approx(7, rel=0.03) and abs(noise.mean()) < 0.2
     assert (np.ptp(noise, axis=2).max() < 1.1) == ("grey" in kind)
 
@@ -165,14 +163,14 @@ def test_blur_is_in_input_pixels_and_nothing_shifts_the_picture():
 
     for scale in (1, 2, 4):
         bump = np.exp(-(((np.arange(64 * scale) + 0.5) / scale - 30) ** 2) / 50)
-        truth = (np.outer(bump, bump)[..., None].repeat(3, 2) * 65535).astype(np.uint16)
-        centre, spread = centre_and_spread(downscale(truth, scale))
-        blurred = centre_and_spread(damaged(truth, scale, blur={"sigma": 2}).pixels)
+        gt = (np.outer(bump, bump)[..., None].repeat(3, 2) * 65535).astype(np.uint16)
+        centre, spread = centre_and_spread(downscale(gt, scale))
+        blurred = centre_and_spread(damaged(gt, scale, blur={"sigma": 2}).pixels)
         assert blurred == pytest.approx((centre, spread + 4), abs=0.05)
         steps = {"blur": {"sigma": 0.5, "irregular": 1}, "resize": {"factor": [0.5, 3]}}
         steps |= {"jpeg": {"quality": 100, "off_grid": 1}}
         for seed in range(8):
-            pixels = damaged(truth, scale, seed, earlier=steps, **steps).pixels
+            pixels = damaged(gt, scale, seed, earlier=steps, **steps).pixels
             assert centre_and_spread(pixels)[0] == pytest.approx(centre, abs=0.1)
 
 
@@ -186,14 +184,14 @@ def test_probabilities_and_changes_to_a_preset():
 
 
 def test_the_luma_loss_is_each_patchs_error_in_y():
-    loss, truth = LumaRMSELoss(2), torch.rand(2, 3, 8, 8)
+    loss, gt = LumaRMSELoss(2), torch.rand(2, 3, 8, 8)
     offsets = torch.tensor([0.1, 0.3]).view(2, 1, 1, 1)
     for channels in (1, 3):
-        found = loss((truth + offsets)[:, :channels], truth[:, :channels])
+        found = loss((gt + offsets)[:, :channels], gt[:, :channels])
         assert found.item() == pytest.approx(0.4, abs=1e-4)
     tint = torch.tensor([0.587, -0.299, 0]).view(3, 1, 1)  # of no luma
     expected = 2 * (0.1 * tint.square().mean()).sqrt().item()
-    assert loss(truth + tint, truth).item() == pytest.approx(expected, abs=1e-4)
+    assert loss(gt + tint, gt).item() == pytest.approx(expected, abs=1e-4)
 
 
 @pytest.mark.parametrize("scale", [1, 2])
@@ -217,20 +215,20 @@ def test_a_teacher_may_see_the_clean_input(data, basicsr):
     taught |= {"train__losses": [{"type": "L1Loss", "teacher": "net.pth"}], "steps": 1}
     noise = {"noise": {"sigma": 20}}
     assert logged(basicsr("train", "-opt", photo_file(data, noise, **taught)), "l_l1")[0] < 1e-5
-    checkpoint(enlarger())
+    checkpoint(upscaler())
     taught["network_g"] = {"type": "LMLT", "dim": 8, "n_blocks": 1, "scale": 2}
     file = photo_file(data, noise, train__teacher_input="clean", **taught)
     assert logged(basicsr("train", "-opt", file), "l_l1")[0] > 0.03
     with planned(Request(Path(file)), Path()) as plan:
         batch = next_batch(plan, torch.device("cpu"))
-    truth, clean = ((batch[k][1] * 255).round().byte().permute(1, 2, 0) for k in ("gt", "lq_clean"))
-    assert np.array_equal(downscale(truth.numpy(), 2), clean)
+    gt, clean = ((batch[k][1] * 255).round().byte().permute(1, 2, 0) for k in ("gt", "lq_clean"))
+    assert np.array_equal(downscale(gt.numpy(), 2), clean)
     paired = train_file(data, train__teacher_input="clean", **taught)
     assert "knows the clean input" in basicsr.refuses("check", "-opt", paired)
 
 
 def test_a_validation_set_is_fixed_and_can_be_written(data, basicsr):
-    weights, scores = checkpoint(enlarger()), []
+    weights, scores = checkpoint(upscaler()), []
     basicsr("damage", "-opt", photo_file(data), "--set", "val", "-o", "fixed")
     written = {"name": "Photos", "dataroot_gt": "fixed/HR", "dataroot_lq": "fixed/LR"}
     other = section(data / "HR", {"preset": "strong", "seed": 1})

@@ -27,14 +27,14 @@ def damaged(small):
 @pytest.mark.parametrize("scale", [1, 2, 3, 4])
 def test_damage_passes_and_a_shift_of_one_pixel_does_not(scale):
     for photo, other in zip(PHOTOS, [*PHOTOS[1:], PHOTOS[0]], strict=True):
-        truth = trim(photo, scale)
-        small = downscale(truth, scale)
-        assert [mismatch(truth, each, scale) for each in damaged(small)] == [None] * 6
+        gt = trim(photo, scale)
+        small = downscale(gt, scale)
+        assert [mismatch(gt, each, scale) for each in damaged(small)] == [None] * 6
         for axis, shift in ((0, 1), (1, -2), (1, 5)):
-            shifted = downscale(np.roll(truth, shift, axis), scale)
-            assert mismatch(truth, shifted, scale) == f"shifted by about {abs(shift)} px"
+            shifted = downscale(np.roll(gt, shift, axis), scale)
+            assert mismatch(gt, shifted, scale) == f"shifted by about {abs(shift)} px"
         for wrong in (small[::-1], cv2.resize(other, small.shape[1::-1]), 0 * small):
-            assert mismatch(truth, wrong, scale) == "another image"
+            assert mismatch(gt, wrong, scale) == "another image"
 
 
 def test_flat_and_tiny_pairs_tell_nothing():

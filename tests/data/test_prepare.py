@@ -14,7 +14,7 @@ from helpers import pairs, photo, pixels_of, save_image, tree
 from lmlt_arch.common.files import PARTIAL_PREFIX, Names, staging
 from lmlt_arch.data import stores
 from lmlt_arch.data.bicubic import downscale
-from lmlt_arch.data.layout import inputs_place, truth_place
+from lmlt_arch.data.layout import gt_subfolder, lq_subfolder
 from lmlt_arch.data.stores import Database
 
 
@@ -45,23 +45,25 @@ def test_lmdb_holds_aligned_pictures_that_stock_basicsr_reads(form, entries, wor
             "use_hflip": True,
             "use_rot": True,
         }
-        stock = PairedImageDataset(pairs(workspace, scale=scale, lmdb=True) | patches)
-        assert [tuple(stock[i]["gt"].shape) for i in range(len(stock))] == [(3, 24, 24)] * entries
-        stock.opt["phase"] = "val"
-        keys = [path["gt_path"] for path in stock.paths]
-        first = stock[keys.index("large" if form == "--lmdb" else "large_s001")]["gt"]
+        upstream = PairedImageDataset(pairs(workspace, scale=scale, lmdb=True) | patches)
+        assert [tuple(upstream[i]["gt"].shape) for i in range(len(upstream))] == [
+            (3, 24, 24)
+        ] * entries
+        upstream.opt["phase"] = "val"
+        keys = [path["gt_path"] for path in upstream.paths]
+        first = upstream[keys.index("large" if form == "--lmdb" else "large_s001")]["gt"]
         assert np.array_equal(
             (first[:, :99, :99] * 255).round(), large[:99, :99].transpose(2, 0, 1)
         )
-        for environment in stock.file_client.client._client.values():
+        for environment in upstream.file_client.client._client.values():
             environment.close()
-    truths, inputs = Database(Path("HR.lmdb")), Database(Path("LR_bicubic_X3.lmdb"))
+    gt_store, inputs = Database(Path("HR.lmdb")), Database(Path("LR_bicubic_X3.lmdb"))
     if form == "--lmdb":
-        assert np.array_equal(truths.read("large").pixels, large[:492, :996])
+        assert np.array_equal(gt_store.read("large").pixels, large[:492, :996])
         assert np.array_equal(inputs.read("large").pixels, downscale(large, 3)[:164, :332])
         return
-    assert np.array_equal(truths.read("large_s002").pixels, large[:480, 240:720])
-    assert np.array_equal(truths.read("large_s008").pixels, large[12:492, 516:996])
+    assert np.array_equal(gt_store.read("large_s002").pixels, large[:480, 240:720])
+    assert np.array_equal(gt_store.read("large_s008").pixels, large[12:492, 516:996])
     assert np.array_equal(inputs.read("large_s008").pixels, downscale(large, 3)[4:164, 172:332])
 
 
@@ -141,10 +143,10 @@ def test_a_new_truth_brings_new_inputs_at_every_scale(lmdb, basicsr):
     save_image(photo(502, 742), "in/a.png")
     assert "Made again" in basicsr(*command, "set", "--scale", 4, "--force")
     basicsr(*command, "fresh", "--scale", 2, 4)
-    for part in (truth_place(lmdb), inputs_place(2, lmdb), inputs_place(4, lmdb)):
+    for part in (gt_subfolder(lmdb), lq_subfolder(2, lmdb), lq_subfolder(4, lmdb)):
         assert entries(Path("set", part)) == entries(Path("fresh", part))
-    shutil.rmtree(Path("set", truth_place(lmdb)))
-    assert inputs_place(2, lmdb) in basicsr.refuses(*command, "set", "--scale", 3)
+    shutil.rmtree(Path("set", gt_subfolder(lmdb)))
+    assert lq_subfolder(2, lmdb) in basicsr.refuses(*command, "set", "--scale", 3)
 
 
 def test_an_interruption_at_any_rename_leaves_one_whole_set(basicsr, monkeypatch):

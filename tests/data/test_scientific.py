@@ -14,7 +14,6 @@ from basicsr.utils import imfrombytes
 from helpers import (
     answer_key,
     checkpoint,
-    enlarger,
     gap,
     logged,
     pairs,
@@ -24,6 +23,7 @@ from helpers import (
     scoring_file,
     scrambled,
     train_file,
+    upscaler,
     weight_gap,
 )
 
@@ -75,18 +75,18 @@ def test_any_number_of_channels_gives_the_plain_networks_answer(monkeypatch):
 
 
 def test_prepare_keeps_every_level_in_every_form(slides, basicsr):
-    truth, database = micrograph(1), Database(slides / "HR.lmdb")
+    gt, database = micrograph(1), Database(slides / "HR.lmdb")
     basicsr("prepare", "slides", "--out", "tiles", "--scale", 2, "--keep-depth", "--tiles")
     basicsr("prepare", "set/HR", "--inputs", "set/LR_bicubic/X2", "--out", "own", "--keep-depth")
     copies = [read("set/HR/1.png"), read("set/LR_bicubic/X1/1x1.png"), database.opaque("1")]
     copies += [Database(Path("own/HR.lmdb")).opaque("1")]
     copies += [(Database(Path("tiles/HR.lmdb")).opaque("1_s001") / 65535 * 4095).round()]
     copies += [imfrombytes(bytes(database.content("1")), "unchanged")]
-    assert all(np.array_equal(copy.squeeze(), truth) for copy in copies)
+    assert all(np.array_equal(copy.squeeze(), gt) for copy in copies)
     assert "1.pgm (64,72,1) 0" in (slides / "HR.lmdb/meta_info.txt").read_text()
     assert read("set/LR_bicubic/X8/1x8.png").shape == (8, 9)
     assert "16 to 8" in basicsr("prepare", "slides", "--out", "rounded", "--no-keep-depth")
-    assert gap(read("rounded/HR/1.png")[..., 0] / 255, truth / 4095) <= 0.5 / 255
+    assert gap(read("rounded/HR/1.png")[..., 0] / 255, gt / 4095) <= 0.5 / 255
 
     eight = photo(40, 40)
     deep = downscale(eight.astype(np.uint16) * 257, 2)
@@ -122,16 +122,16 @@ def test_one_channel_trains_resumes_and_enlarges(kind, scale, slides, basicsr):
 
 
 def test_16_bit_pairs_are_scored_and_saved_at_their_depth(basicsr):
-    tifffile.imwrite("a.tif", truth := micrograph(0, 65535))
+    tifffile.imwrite("a.tif", gt := micrograph(0, 65535))
     basicsr("prepare", "a.tif", "--out", "set", "--scale", 2, "--keep-depth")
     changes = {"val__metrics__psnr__test_y_channel": False, "val__save_img": True}
     changes["network_g"] = {"type": "LMLT", "dim": 8, "n_blocks": 1, "scale": 2}
-    file = scoring_file(Path("set"), checkpoint(enlarger()), **changes)
+    file = scoring_file(Path("set"), checkpoint(upscaler()), **changes)
     basicsr("test", "-opt", file)
     written = read("results/run/visualization/Held/ax2_run.png")
     assert written.dtype == np.uint16 and len(np.unique(written)) > 1000
     assert scores_of()["scores"]["Held"]["psnr"] == pytest.approx(
-        psnr(written, truth[..., None], 65535)
+        psnr(written, gt[..., None], 65535)
     )
 
     alone = "datasets:test_1={name: Held, type: SingleImageDataset, dataroot_lq: set/LR_bicubic/X2}"

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from engine.test_kernel_guards import request
-from helpers import enlarger, fast, photo, scrambled
+from helpers import fast, photo, scrambled, upscaler
 
 from lmlt_arch import LMLT, ESCANet
 from lmlt_arch.engine.cpu import native
@@ -15,7 +15,7 @@ from lmlt_arch.upscaling.pixels import as_batch, upscale_pixels
 
 
 @pytest.mark.parametrize("build", ["off", *native.runnable()])
-def test_painting_gives_the_rounded_output(build, monkeypatch):
+def test_writing_into_a_canvas_gives_the_rounded_output(build, monkeypatch):
     monkeypatch.setenv("LMLT_ARCH_KERNEL", build)
     chance = random.Random(build)
     for case in range(16):
@@ -31,14 +31,14 @@ def test_painting_gives_the_rounded_output(build, monkeypatch):
         assert result.dtype == dtype and np.array_equal(result[..., :colours], expected), case
 
 
-def test_an_edited_network_is_painted_as_it_computes():
-    model = fast(enlarger())
+def test_an_edited_network_is_written_as_it_computes():
+    model = fast(upscaler())
     model.to_img.register_forward_hook(lambda *call: torch.full_like(call[2], 0.2))
     assert (upscale_pixels(model, photo(9, 9)) == 51).all()
 
 
 def test_the_kernel_holds_no_floats_of_the_output():
-    model, pixels = fast(enlarger(4)), photo(256, 256)
+    model, pixels = fast(upscaler(4)), photo(256, 256)
     upscale_pixels(model, pixels[:8, :8])
     tracemalloc.start()
     size = upscale_pixels(model, pixels).nbytes
@@ -62,4 +62,4 @@ def test_a_picture_of_the_wrong_size_is_refused():
     del fields["output"]
     for shape in ((18, 139, 3), (19, 140, 3), (18, 140, 5)):
         with pytest.raises(RuntimeError, match="wrong length"):
-            native.chosen().call(entry, picture=np.zeros(shape, np.uint8), **fields)
+            native.chosen().call(entry, canvas=np.zeros(shape, np.uint8), **fields)

@@ -25,7 +25,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from lmlt_arch import LMLT, ESCANet, load
 from lmlt_arch.analysis.bench.plain import Plain
 from lmlt_arch.analysis.timing import alternate
-from lmlt_arch.engine import missing_gpu as cards
+from lmlt_arch.engine import missing_gpu as gpus
 from lmlt_arch.engine import placing
 from lmlt_arch.engine.cpu import native
 from lmlt_arch.engine.pytorch_backends import Strips, WholeImage
@@ -39,7 +39,7 @@ from lmlt_arch.training.plan import Request, planned
 
 
 @pytest.fixture
-def eight_cards(monkeypatch):
+def eight_gpus(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 8)
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "Card")
@@ -57,7 +57,7 @@ def shipped_plan(data, *forced):
         return plan
 
 
-def test_the_shipped_batch_is_64_on_eight_cards_and_another_is_announced(data, eight_cards):
+def test_the_shipped_batch_is_64_on_eight_cards_and_another_is_announced(data, eight_gpus):
     plan = shipped_plan(data)
     assert (
         plan.statement == "Training on 1 GPU (Card) of this machine's 8, with a total batch of 64."
@@ -89,7 +89,7 @@ def test_a_card_that_cannot_be_used_is_explained(built, visible, cause, data, ba
     Path("pci/0").mkdir(parents=True)
     Path("pci/0/vendor").write_text("0x10de\n"), Path("pci/0/class").write_text("0x030200\n")
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    monkeypatch.setattr(cards, "PCI_DEVICES", Path("pci"))
+    monkeypatch.setattr(gpus, "PCI_DEVICES", Path("pci"))
     monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: built)
     monkeypatch.setattr(torch.cuda, "init", Mock(side_effect=RuntimeError("The driver is too old")))
     if visible is None:
@@ -265,7 +265,7 @@ def test_auto_takes_an_apple_gpu_only_where_it_computes_as_the_cpu(fault, monkey
         assert placing.placed(network, "auto") is moved[0]
 
 
-def test_gloo_stands_in_where_torch_has_no_nccl(eight_cards, monkeypatch, capsys):
+def test_gloo_stands_in_where_torch_has_no_nccl(eight_gpus, monkeypatch, capsys):
     job = {"RANK": "0", "WORLD_SIZE": "1", "MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
     for name, value in (job | {"MASTER_PORT": str(free_port())}).items():
         monkeypatch.setenv(name, value)

@@ -39,7 +39,7 @@ def either_back_end(request, monkeypatch):
     monkeypatch.setenv("LMLT_ARCH_KERNEL", request.param)
 
 
-def twins(kind):
+def copies(kind):
     """A loaded model that has run once, and the same network straight from its arch file."""
     network = scrambled(kind(8, 2))
     model = load(checkpoint(network))
@@ -94,7 +94,7 @@ EDITS = {
 
 @pytest.mark.parametrize(("kind", "edit"), EDITS.values(), ids=EDITS)
 def test_an_edit_takes_effect(kind, edit, either_back_end):
-    model, network = twins(kind)
+    model, network = copies(kind)
     before, outputs = network(IMAGES), []
     for module in (model, network):
         torch.manual_seed(1)
@@ -125,7 +125,7 @@ def test_no_setting_of_any_module_changes_unseen(kind):
 
 
 def test_edits_that_leave_a_network_of_the_family_keep_the_fast_path(either_back_end):
-    model, network = twins(LMLT)
+    model, network = copies(LMLT)
     edits = [
         at("feats", lambda blocks: blocks.append(blocks[0])),
         at("feats", lambda blocks: blocks.__setitem__(2, blocks[1])),  # the same set of weights
@@ -139,7 +139,7 @@ def test_edits_that_leave_a_network_of_the_family_keep_the_fast_path(either_back
 
 
 def test_every_round_of_pruning_counts(either_back_end):
-    model, network = twins(LMLT)
+    model, network = copies(LMLT)
     layers = [module.get_submodule(f"{CCM}.0") for module in (model, network)]
     for _ in range(2):
         before = model(IMAGES)
@@ -151,7 +151,7 @@ def test_every_round_of_pruning_counts(either_back_end):
 
 
 def test_an_edited_model_may_take_other_images():
-    model, _ = twins(LMLT)
+    model, _ = copies(LMLT)
     model.to_feat = nn.Conv2d(1, 8, 3, padding=1).requires_grad_(False)
     assert model(IMAGES[:, :1]).shape == (1, 3, 80, 280)
 
@@ -186,14 +186,14 @@ def test_observers_see_what_they_see_of_the_network(kind, either_back_end):
             output = module(forward_ad.make_dual(IMAGES, torch.ones_like(IMAGES)))
             return float(forward_ad.unpack_dual(output).tangent.abs().sum())
 
-    model, network = twins(kind)
+    model, network = copies(kind)
     for observe in (hooks, flops, convolutions, tangent):
         assert observe(model) == observe(network) > 0, observe
     assert OWN not in model.describe()
 
 
 def test_a_default_device_a_copy_and_a_pickle_keep_the_fast_path():
-    model, _ = twins(ESCANet)
+    model, _ = copies(ESCANet)
     expected, file = model(IMAGES), io.BytesIO()
     torch.save(model, file)
     for same in (copy.deepcopy(model), torch.load(io.BytesIO(file.getvalue()), weights_only=False)):
@@ -215,7 +215,7 @@ def test_a_default_device_a_copy_and_a_pickle_keep_the_fast_path():
     ],
 )
 def test_patched_code_runs(kind, owner, name, value, monkeypatch, warnings_logged):
-    model, network = twins(kind)
+    model, network = copies(kind)
     before = model(IMAGES)
     with monkeypatch.context() as patch:
         patch.setattr(owner, name, value, raising=False)
@@ -309,7 +309,7 @@ STORAGE_EDITS = {
 
 @pytest.mark.parametrize("edit", STORAGE_EDITS.values(), ids=STORAGE_EDITS)
 def test_weights_that_move_in_memory_are_followed(edit):
-    model, network = twins(LMLT)
+    model, network = copies(LMLT)
     before = model(IMAGES)
     for module in (model, network):
         edit(module.get_submodule(f"{CCM}.0"))
@@ -318,7 +318,7 @@ def test_weights_that_move_in_memory_are_followed(edit):
 
 
 def test_a_copy_computes_with_its_own_weights():
-    model, _ = twins(LMLT)
+    model, _ = copies(LMLT)
     expected = model(IMAGES)
     for other in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
         other.to_img[0].bias.add_(1)
@@ -326,7 +326,7 @@ def test_a_copy_computes_with_its_own_weights():
 
 
 def test_a_loaded_model_can_be_traced_compiled_and_exported():
-    model, network = twins(LMLT)
+    model, network = copies(LMLT)
     programs = [
         torch.jit.trace(model, IMAGES),
         torch.compile(model, backend="eager", fullgraph=True),
@@ -344,12 +344,12 @@ def test_scoring_follows_an_edit_that_a_model_class_makes(data, basicsr, monkeyp
 
     monkeypatch.setitem(MODEL_REGISTRY._obj_map, "Brighter", Brighter)
     weights = checkpoint(ESCANet(8, 1, 2))
-    stock, edited = (
+    upstream, edited = (
         basicsr("test", "-opt", scoring_file(data, weights, model_type=name))
         for name in ("SRModel", "Brighter")
     )
-    assert "fused CPU kernel" in stock and "tail was changed" in edited
-    assert logged(edited, "# psnr")[0] > logged(stock, "# psnr")[0] + 1
+    assert "fused CPU kernel" in upstream and "tail was changed" in edited
+    assert logged(edited, "# psnr")[0] > logged(upstream, "# psnr")[0] + 1
     assert Path("results/run/scores.json").exists()
 
 

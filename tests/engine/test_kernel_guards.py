@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import checkpoint, enlarger, gap, photo, process, save_image, scrambled, tree
+from helpers import checkpoint, gap, photo, process, save_image, scrambled, tree, upscaler
 
 from lmlt_arch import LMLT, ESCANet, load
 from lmlt_arch.engine.cpu import native
@@ -154,14 +154,14 @@ from lmlt_arch.upscaling import files
 def encode_for_ever(*_):
     os.kill(os.getpid(), signal.SIGINT)
     threading.Event().wait()
-files.write_pictures = encode_for_ever
+files.write_images = encode_for_ever
 signal.signal(signal.SIGINT, signal.default_int_handler)
 run()
 """
 
 
 def test_ctrl_c_does_not_wait_for_the_encoder_and_leaves_no_file():
-    words = [save_image(photo(9, 9), "in.png"), "-o", "out", "--weights", checkpoint(enlarger())]
+    words = [save_image(photo(9, 9), "in.png"), "-o", "out", "--weights", checkpoint(upscaler())]
     command = [sys.executable, "-c", SLOW_ENCODER, "upscale", *words]
     done = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert done.returncode == 130 and "Traceback" not in done.stderr and not tree("out")

@@ -14,7 +14,7 @@ from helpers import gap, photo, pixels_of, save_image
 from PIL import Image, ImageCms, IptcImagePlugin, PngImagePlugin
 from PIL.ExifTags import IFD, Base
 
-from lmlt_arch.images.reading import read_picture, read_tags
+from lmlt_arch.images.reading import read_image, read_tags
 
 FORMATS = ["png", "jpg", "webp", "avif", "tif", "bmp", "gif"]
 RED = np.full((12, 12, 3), (180, 90, 60), np.uint8)
@@ -151,7 +151,7 @@ def test_xmp_about_the_old_pixels_is_scaled_or_named(upscale):
     </rdf:Description></rdf:RDF></x:xmpmeta>"""
     text = upscale(save_image(photo(10, 20), "in.jpg", xmp=xmp), "-o", "out.jpg")
     assert "dropped XMP's Thumbnails, tiff" in text
-    assert read_picture(Path("out.jpg")).pixels.shape == (40, 20, 3)
+    assert read_image(Path("out.jpg")).pixels.shape == (40, 20, 3)
     content = Path("out.jpg").read_bytes()
     assert b"FullPanoWidthPixels>100<" in content and b"secret" not in content
     assert "XMP, which is corrupt" in upscale(save_image(RED, "b.jpg", xmp=xmp[:99]), "-o", "c.jpg")

@@ -15,7 +15,7 @@ from helpers import gap, photo, pixels_of, save_image, train_file, tree
 from PIL import Image, ImageCms, ImageOps
 
 from lmlt_arch.images.colour import profile_of_png
-from lmlt_arch.images.reading import read_frames, read_header, read_picture
+from lmlt_arch.images.reading import read_frames, read_header, read_image
 
 PHOTO = photo(20, 28)
 RED = (200, 40, 40)
@@ -32,10 +32,10 @@ LEFT_AND_RIGHT = {
 @pytest.mark.parametrize("name", LEFT_AND_RIGHT)
 def test_the_files_that_people_brought(name, reference, upscale):
     file, expected = reference / "inputs" / name, np.array(LEFT_AND_RIGHT[name])
-    assert read_picture(file).pixels[0, [0, -1]].tolist() == expected.tolist()
+    assert read_image(file).pixels[0, [0, -1]].tolist() == expected.tolist()
     text = upscale(file, "-o", "out.png")
     assert ("dropped 1 band" in text) == name.startswith("fourth")
-    result = read_picture(Path("out.png"))
+    result = read_image(Path("out.png"))
     assert np.abs(result.pixels[8, -4] - expected[1]).max() < 0.01 * result.white
 
 
@@ -46,18 +46,18 @@ def test_a_mixed_folder_is_read_whole_and_the_rest_is_named(reference, upscale, 
         shutil.copy(reference / "inputs" / name, "in")
     for name in ("notes.txt", "raw.cr2", ".DS_Store"):
         Path("in", name).write_text("no image")
-    enlarged = upscale("in", "-o", "out")
+    upscaled = upscale("in", "-o", "out")
     prepared = basicsr("prepare", "in", "--out", "set", "--scale", 2)
-    assert "Wrote 6 of 6" in enlarged and len(tree("out")) == 6 and len(tree("set/HR")) == 6
+    assert "Wrote 6 of 6" in upscaled and len(tree("out")) == 6 and len(tree("set/HR")) == 6
     assert "not used: in/three_frames.gif" in prepared
     assert pixels_of("set/HR/phone.png")[9, 9].tolist() == list(RED)
-    truths = {"name": "Mine", "type": "DamagedPhotoDataset", "dataroot_gt": "in", "gt_size": 16}
-    truths["damage"] = {"preset": "photo"}
+    gt_store = {"name": "Mine", "type": "DamagedPhotoDataset", "dataroot_gt": "in", "gt_size": 16}
+    gt_store["damage"] = {"preset": "photo"}
     loader = {"batch_size_per_gpu": 2, "num_worker_per_gpu": 0, "io_backend": {"type": "disk"}}
-    file = train_file(Path("set"), steps=2, datasets__train=truths | loader)
+    file = train_file(Path("set"), steps=2, datasets__train=gt_store | loader)
     trained = basicsr("train", "-opt", file)
     assert "not used: three_frames.gif" in trained
-    for text in (enlarged, prepared, trained):
+    for text in (upscaled, prepared, trained):
         assert "Passed over 2 files" in text and "in/notes.txt, in/raw.cr2." in text
 
     for words in (["upscale", "-o", "named"], ["prepare", "--out", "named"]):
@@ -87,8 +87,8 @@ def test_tiffs_of_any_layout(seed):
     )
     expected = values[..., [*range(colours), *[-1] * ("unassalpha" in extras)]] / (2**bits - 1)
     expected[..., 0] = 1 - expected[..., 0] if inverted else expected[..., 0]
-    picture = read_picture(Path("a.tif"))
-    assert gap(picture.pixels / picture.white, expected) <= 0.51 / picture.white
+    image = read_image(Path("a.tif"))
+    assert gap(image.pixels / image.white, expected) <= 0.51 / image.white
     assert bool(read_header(Path("a.tif")).unread) == ("unspecified" in extras)
 
 
@@ -100,7 +100,7 @@ def test_tiffs_that_are_not_grey_or_rgb():
     image.save("rgb_jpeg.tif", compression="jpeg", quality=100)
     for file in Path().iterdir():
         with Image.open(file) as expected:
-            assert gap(read_picture(file).rgb().copy(), np.array(expected.convert("RGB"))) <= 1
+            assert gap(read_image(file).rgb().copy(), np.array(expected.convert("RGB"))) <= 1
     tifffile.imwrite("float.tif", PHOTO[..., 0].astype(np.float32))
     tifffile.imwrite("signed.tif", PHOTO[..., 0].astype(np.int16))
     for name in ("float.tif", "signed.tif"):
@@ -142,9 +142,9 @@ def png_of(row, bits, colour_type, key):
     ],
 )
 def test_a_colour_key_at_every_depth(row, bits, colour_type, key, visible):
-    picture = read_picture(png_of(row, bits, colour_type, key))
-    assert picture.pixels[0, 0, -1] == 0
-    assert picture.pixels[0, 1].tolist() == [*visible, picture.white]
+    image = read_image(png_of(row, bits, colour_type, key))
+    assert image.pixels[0, 0, -1] == 0
+    assert image.pixels[0, 1].tolist() == [*visible, image.white]
 
 
 def heic_of(pixels, **settings):
@@ -158,7 +158,7 @@ def test_heic_and_avif_keep_ten_bits_and_opaque_stays_opaque():
     ten = np.dstack([PHOTO * np.uint16(4) + 1, np.full((20, 28), 1023, np.uint16)])
     ten[:4, :, 3] = 0
     for content in (heic_of(ten << 6), imagecodecs.avif_encode(ten, level=100, bitspersample=10)):
-        pixels = read_picture(bytes(content)).pixels
+        pixels = read_image(bytes(content)).pixels
         assert gap(pixels / 65535, ten / 1023) < 2.5 / 1023 and pixels[9, 9, 3] == 65535
 
 
@@ -172,7 +172,7 @@ def test_heic_and_avif_are_turned_once(orientation):
     save_image(PHOTO, "a.avif", exif=exif, quality=100, subsampling="4:4:4")
     for file in map(Path, ("a.heic", "a.avif")):
         header = read_header(file)
-        assert gap(read_picture(file).pixels.copy(), expected) <= 4
+        assert gap(read_image(file).pixels.copy(), expected) <= 4
         assert (header.height, header.width) == expected.shape[:2]
 
 
@@ -184,12 +184,12 @@ def test_colours_that_are_named_by_code_are_kept_or_refused():
 
     for content in both(9, 16):
         with pytest.raises(ValueError, match=r"HDR \(PQ\)"):
-            read_picture(content, "a")
+            read_image(content, "a")
     for content in both(12, 13):  # Display P3, where sRGB's red is (234, 51, 35)
-        profile, red = io.BytesIO(read_picture(content).profile), Image.new("RGB", (1, 1), "red")
+        profile, red = io.BytesIO(read_image(content).profile), Image.new("RGB", (1, 1), "red")
         seen = ImageCms.profileToProfile(red, ImageCms.createProfile("sRGB"), profile)
         assert gap(np.array(seen)[0, 0], np.array([234, 51, 35])) <= 1
-    assert [read_picture(content).profile for content in both(1, 13)] == [None, None]
+    assert [read_image(content).profile for content in both(1, 13)] == [None, None]
 
 
 @pytest.mark.parametrize("code", [4, 7, 8, 9, 11, 12, 22])
@@ -200,7 +200,7 @@ def test_primaries_that_are_named_by_code_are_those_of_libheif(code):
     assert stated["color_primaries"] == code
     points = [(name, axis) for name in ("white", "red", "green", "blue") for axis in "xy"]
     theirs = tuple(stated[f"color_primary_{name}_{axis}"] for name, axis in points)
-    profiles = read_picture(content).profile, profile_of_png({"chromaticity": theirs}, False)
+    profiles = read_image(content).profile, profile_of_png({"chromaticity": theirs}, False)
     ours, expected = (ImageCms.getOpenProfile(io.BytesIO(each)).profile for each in profiles)
     for name in ("red_colorant", "green_colorant", "blue_colorant"):
         assert getattr(ours, name)[0] == pytest.approx(getattr(expected, name)[0], abs=1e-3)
@@ -223,4 +223,4 @@ def test_a_file_that_is_cut_short_is_never_read_as_whole(suffix):
     for kept in (0, 9, 40, len(whole) // 2, len(whole) * 9 // 10):
         file.write_bytes(whole[:kept])
         with pytest.raises(ValueError, match=f"Cannot read {file}"):
-            read_picture(file)
+            read_image(file)

@@ -21,7 +21,7 @@ GAN = {
     "train__gan_opt": {"type": "GANLoss", "gan_type": "vanilla", "loss_weight": 0.1},
 }
 SGD = {f"train__optim_{n}": {"type": "SGD", "lr": 0.05} for n in "gd"}
-JUDGE = """
+DISCRIMINATOR = """
 @ARCH_REGISTRY.register()
 class Judge(nn.Conv2d):
     def __init__(self):
@@ -71,7 +71,7 @@ def test_a_gan_has_our_keys_and_resumes(precision, data, basicsr, device):
 
 
 def test_parts_and_ranks_add_up_to_the_whole_batch(data, basicsr, custom):
-    custom(JUDGE)
+    custom(DISCRIMINATOR)
     gan = GAN | SGD | {"network_d": {"type": "Judge"}, "steps": 3}
     whole = {"datasets__train__batch_size_per_gpu": 4, **gan}
     basicsr("train", "-opt", train_file(data, **whole))

@@ -8,7 +8,6 @@ import pytest
 import torch
 from helpers import (
     checkpoint,
-    enlarger,
     logged,
     pairs,
     pixels_of,
@@ -17,6 +16,7 @@ from helpers import (
     scoring_file,
     scrambled,
     train_file,
+    upscaler,
     weight_gap,
 )
 from training.test_training import EDSR, SWINIR
@@ -216,7 +216,7 @@ def test_the_top_level_keys_of_basicsrs_rcan_file(data, basicsr):
 
 
 def test_a_training_file_tests_its_own_run(data, basicsr):
-    start = {"path__pretrain_network_g": checkpoint(enlarger()), "path__param_key_g": "params"}
+    start = {"path__pretrain_network_g": checkpoint(upscaler()), "path__param_key_g": "params"}
     file = train_file(
         data, network_g={"type": "LMLT", "dim": 8, "n_blocks": 1, "scale": 2}, **start
     )

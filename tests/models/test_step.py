@@ -193,7 +193,7 @@ def our_pools(x):
     return pool(x[0], 8), CoarseGrid().pool(x[1])
 
 
-def stock_pools(x):
+def torch_pools(x):
     grid = [side // 8 for side in x.shape[-2:]]
     return F.max_pool2d(x[0], 8), F.adaptive_max_pool2d(x[1], grid)
 
@@ -202,7 +202,7 @@ def test_pooling_is_torchs_own_even_among_ties():
     torch.manual_seed(0)
     for h, w in torch.randint(8, 70, (30, 2)).tolist():
         x = torch.randint(20, (2, 2, 3, h, w)).float()
-        assert all(map(torch.equal, *(pooling_gradients(p, x) for p in (our_pools, stock_pools))))
+        assert all(map(torch.equal, *(pooling_gradients(p, x) for p in (our_pools, torch_pools))))
 
 
 def test_compiled_pooling_sends_gradients_to_the_right_pixels(device):
@@ -210,7 +210,7 @@ def test_compiled_pooling_sends_gradients_to_the_right_pixels(device):
     torch.manual_seed(0)
     x = torch.randn(2, 1, 2, 24, 16, device=device).mT
     found = pooling_gradients(torch.compile(our_pools), x)
-    assert all(map(torch.equal, found, pooling_gradients(stock_pools, x)))
+    assert all(map(torch.equal, found, pooling_gradients(torch_pools, x)))
 
 
 def test_train_resume_test_and_upscale(data, basicsr, device):
@@ -220,8 +220,8 @@ def test_train_resume_test_and_upscale(data, basicsr, device):
     assert logged_steps(log) == list(range(1, 9))
     assert f"Training on {'1 GPU' if device.type == 'cuda' else 'the CPU'}" in log
     weights = "experiments/run/models/net_g_latest.pth"
-    for cards in {0, on(device)["num_gpu"]}:
-        scores = basicsr("test", "-opt", scoring_file(data, weights, num_gpu=cards))
+    for gpus in {0, on(device)["num_gpu"]}:
+        scores = basicsr("test", "-opt", scoring_file(data, weights, num_gpu=gpus))
         assert logged(scores, "# psnr") == pytest.approx(logged(log, "# psnr")[-1:], abs=1e-3)
     basicsr(
         "upscale", data / "HR/0.png", "-o", "large.png", "--weights", weights, "--device", device

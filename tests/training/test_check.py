@@ -119,7 +119,7 @@ def test_the_trial_finds_what_only_a_step_shows_and_changes_no_result(data, basi
 
 def test_a_step_that_the_system_would_kill_is_refused(data, basicsr, monkeypatch):
     file = train_file(data, datasets__train__batch_size_per_gpu=8)
-    monkeypatch.setattr(trial, "host_bytes", lambda: 1e6)
+    monkeypatch.setattr(trial, "host_memory_bytes", lambda: 1e6)
     assert "train.micro_batch_size" in basicsr.refuses("check", "-opt", file)
     assert "ready" in basicsr("check", "-opt", file, "--force_yml", "train:micro_batch_size=5")
 
@@ -228,7 +228,7 @@ def test_awkward_names_work_in_lmdb_and_meta_files(own):
     (own / "LR_bicubic/X2/0x2.png").rename(own / "LR_bicubic/X2/my photox2.png")
     Path("meta.txt").write_text("my photo.png (48,60,3)\n\n2.png\n")
     dataset, _ = held_out(own, datasets__val__meta_info_file="meta.txt")
-    assert [truth for truth, _ in dataset.paths] == ["my photo.png", "2.png"]
+    assert [gt for gt, _ in dataset.paths] == ["my photo.png", "2.png"]
 
 
 def test_a_run_with_nowhere_to_write_is_not_ready(data, basicsr):

@@ -24,7 +24,7 @@ from helpers import (
     weight_gap,
 )
 
-from lmlt_arch.data.paired_dataset import CheckedPairs
+from lmlt_arch.data.paired_dataset import PairedDataset
 from lmlt_arch.data.stores import Database
 from lmlt_arch.training import waiting
 from lmlt_arch.training.loader import batches_from, sampler_for, training_loader
@@ -47,8 +47,8 @@ def drawn(plan, steps, device=CPU):
 
 
 def as_basicsr_cuts(dataset, index, seed):
-    truth, small = dataset.paths[index]
-    gt, lq = dataset.truths.read(truth).rgb(), dataset.inputs.read(small).rgb()
+    big, small = dataset.paths[index]
+    gt, lq = dataset.gt_store.read(big).rgb(), dataset.inputs.read(small).rgb()
     gt = gt[: len(lq) * dataset.scale, : lq.shape[1] * dataset.scale]
     random.seed(seed)
     crops = paired_random_crop(gt, lq, dataset.opt["gt_size"], dataset.scale)
@@ -132,10 +132,10 @@ def test_a_batch_larger_than_dev_shm_arrives(mean, data):
 
 def test_the_log_says_when_a_run_waits_and_its_advice_works(data, basicsr, monkeypatch):
     folders = {f"datasets__train__{key}": value for key, value in pairs(data).items()}
-    file, read = train_file(data, val__val_freq=99, **folders), CheckedPairs.__getitem__
+    file, read = train_file(data, val__val_freq=99, **folders), PairedDataset.__getitem__
     monkeypatch.setattr(waiting, "FIRST_SECONDS", 0.3)
     with monkeypatch.context() as patch:
-        patch.setattr(CheckedPairs, "__getitem__", lambda *a: time.sleep(0.05) or read(*a))
+        patch.setattr(PairedDataset, "__getitem__", lambda *a: time.sleep(0.05) or read(*a))
         patch.setattr(waiting, "SHARE", 0.001)
         (warning,) = (x for x in basicsr("train", "-opt", file).splitlines() if "for data" in x)
     basicsr(*warning.split("`")[-2].replace("DIR", "fast").split()[1:])

@@ -8,9 +8,8 @@ import pytest
 import torch
 from analysis.test_report import rows
 from helpers import (
-    ENLARGER,
+    UPSCALER,
     checkpoint,
-    enlarger,
     gap,
     logged,
     logged_steps,
@@ -21,6 +20,7 @@ from helpers import (
     scoring_file,
     train_file,
     tree,
+    upscaler,
     weight_gap,
 )
 
@@ -43,7 +43,7 @@ def halfway(data, basicsr):
     basicsr(
         "train",
         "-opt",
-        train_file(Path("data"), network_g=ENLARGER),
+        train_file(Path("data"), network_g=UPSCALER),
     )
     unbroken = saved()
     stop_halfway()
@@ -130,8 +130,8 @@ def test_a_list_picks_the_images_of_any_form(form, data, basicsr):
     section = pairs(Path("set"), "Held", lmdb=bool(form)) | {"meta_info_file": "list.txt"}
     file = scoring_file(
         data,
-        checkpoint(enlarger()),
-        network_g=ENLARGER,
+        checkpoint(upscaler()),
+        network_g=UPSCALER,
         datasets__test_1=section,
         val__save_img=True,
     )
@@ -163,8 +163,8 @@ def test_a_known_metric_has_its_direction_and_another_must_state_it(custom, data
 
 def test_mean_and_std_are_undone_wherever_the_weights_go(data, basicsr):
     mean, std = [0.5, 0.4, 0.3], [0.5, 0.25, 0.5]
-    start = {"network_g": ENLARGER}
-    weights = checkpoint(enlarger())
+    start = {"network_g": UPSCALER}
+    weights = checkpoint(upscaler())
     basicsr("test", "-opt", scoring_file(data, weights, name="plain", **start))
     plain = scores_of("plain")["scores"]["Held"]["psnr"]
     file = train_file(

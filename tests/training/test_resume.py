@@ -149,7 +149,7 @@ def test_the_best_score_survives_a_resume(data, basicsr):
 
 
 # Stock BasicSR, but for the two calls with which it puts a state on a GPU.
-STOCK = """
+UPSTREAM = """
 import os, torch, lmlt_arch
 from basicsr.train import train_pipeline
 torch.cuda.current_device = lambda: 0
@@ -161,10 +161,10 @@ train_pipeline(os.getcwd())
 def test_states_pass_between_stock_basicsr_and_us(data, basicsr):
     schedule = {"type": "MultiStepLR", "milestones": [6, 10], "gamma": 0.5}
     file = train_file(data, steps=12, train__fft_opt=None, train__scheduler=schedule)
-    stock = (sys.executable, "-c", STOCK, "-opt", file, "--auto_resume", "--force_yml")
-    process(*stock, "train:total_iter=4")
+    upstream = (sys.executable, "-c", UPSTREAM, "-opt", file, "--auto_resume", "--force_yml")
+    process(*upstream, "train:total_iter=4")
     ours = basicsr("train", "-opt", file, "--auto_resume", "--force_yml", "train:total_iter=8")
     assert logged(ours, ", lr") == [2e-3, 2e-3, 1e-3, 1e-3] and " was " not in ours
     assert torch.load(STATES / "8.state")["optimizers"][0]["state"][0]["step"] == 8
-    theirs = process(*stock, "train:total_iter=12")
+    theirs = process(*upstream, "train:total_iter=12")
     assert logged(theirs, ", lr") == [1e-3, 1e-3, 5e-4, 5e-4]

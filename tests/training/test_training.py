@@ -26,9 +26,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import lmlt_arch
 from lmlt_arch.common.errors import UserError
-from lmlt_arch.data.paired_dataset import CheckedPairs
+from lmlt_arch.data.paired_dataset import PairedDataset
 from lmlt_arch.models.sr_model import TunedSRModel
-from lmlt_arch.training.sampler import StepSampler
+from lmlt_arch.training.sampler import IterationSampler
 
 
 def names(folder):
@@ -45,7 +45,7 @@ def test_exactly_total_iter_steps_are_taken_saved_and_scored(data, basicsr):
 
 
 def test_every_pass_sees_each_image_once_with_new_crops():
-    draws = list(StepSampler(images=6, batch=4, rank=0, world_size=1, seed=1, steps=range(6)))
+    draws = list(IterationSampler(images=6, batch=4, rank=0, world_size=1, seed=1, steps=range(6)))
     passes = [[index for index, _ in draws[i : i + 6]] for i in range(0, 24, 6)]
     assert all(sorted(order) == list(range(6)) for order in passes) and passes[0] != passes[1]
     assert len({seed for _, seed in draws}) == 24
@@ -122,14 +122,14 @@ def test_a_failed_write_fails_the_run_and_spoils_nothing(data, basicsr):
 
 
 def test_a_file_that_goes_bad_mid_run_is_named_and_the_work_is_saved(data, basicsr, monkeypatch):
-    read, calls = CheckedPairs.__getitem__, iter(range(99))
+    read, calls = PairedDataset.__getitem__, iter(range(99))
 
     def failing(dataset, index):
         if next(calls) == 5:
             raise UserError("Cannot read 3.png")
         return read(dataset, index)
 
-    monkeypatch.setattr(CheckedPairs, "__getitem__", failing)
+    monkeypatch.setattr(PairedDataset, "__getitem__", failing)
     loader = {"datasets__train__prefetch_mode": "cpu", "datasets__train__num_worker_per_gpu": 1}
     text = basicsr.refuses("train", "-opt", train_file(data, **loader))
     assert "Cannot read 3.png" in text and "Traceback" not in text
@@ -234,11 +234,11 @@ SWINIR |= {"embed_dim": 12, "num_heads": [2], "upsampler": "pixelshuffledirect"}
 
 @pytest.mark.parametrize(("model", "network"), [("SRModel", EDSR), ("SwinIRModel", SWINIR)])
 def test_stock_architectures_train_and_test(model, network, data, basicsr):
-    stock = {"model_type": model, "network_g": network}
-    log = basicsr("train", "-opt", train_file(data, train__optim_g__type="AdamW", **stock))
+    upstream = {"model_type": model, "network_g": network}
+    log = basicsr("train", "-opt", train_file(data, train__optim_g__type="AdamW", **upstream))
     assert len(logged(log, "l_freq")) == 8
     file = scoring_file(
-        data, "experiments/run/models/net_g_latest.pth", val__save_img=True, **stock
+        data, "experiments/run/models/net_g_latest.pth", val__save_img=True, **upstream
     )
     assert logged(basicsr("test", "-opt", file), "# psnr") == logged(log, "# psnr")[-1:]
     assert json.loads(Path("results/run/scores.json").read_text())["multiply_adds"] > 0

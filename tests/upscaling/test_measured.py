@@ -9,9 +9,8 @@ import tifffile
 import torch
 from data.test_scientific import micrograph, read
 from helpers import (
-    ENLARGER,
+    UPSCALER,
     checkpoint,
-    enlarger,
     gap,
     pairs,
     photo,
@@ -21,6 +20,7 @@ from helpers import (
     scoring_file,
     scrambled,
     train_file,
+    upscaler,
     weight_gap,
 )
 from PIL import Image
@@ -109,18 +109,18 @@ def test_12_bits_in_16_are_kept_and_score_as_they_would_at_full_range(reference,
     source = reference / "inputs" / "twelve_in_16.tif"
     values = tifffile.imread(source)
     tifffile.imwrite("full.tif", (values * (65535 / 4095)).round().astype(np.uint16))
-    weights, scores = checkpoint(enlarger()), []
+    weights, scores = checkpoint(upscaler()), []
     for name, file in (("dim", source), ("full", "full.tif")):
         basicsr("prepare", file, "--out", name, "--scale", 2)
         text = basicsr(
-            "test", "-opt", scoring_file(Path(name), weights, name=name, network_g=ENLARGER)
+            "test", "-opt", scoring_file(Path(name), weights, name=name, network_g=UPSCALER)
         )
         assert ("4095 is taken for white" in text) == (name == "dim")
         scores.append(scores_of(name)["scores"]["Held"]["psnr"])
     assert np.array_equal(read("dim/HR/twelve_in_16.png"), values)
     assert scores[0] == pytest.approx(scores[1], abs=0.02)
     assert scores_of("dim")["white_levels"] == {"Held": 4095}
-    test = ("test", "-opt", scoring_file(Path("dim"), weights, network_g=ENLARGER), "--force_yml")
+    test = ("test", "-opt", scoring_file(Path("dim"), weights, network_g=UPSCALER), "--force_yml")
     assert "has values of 4080" in basicsr.refuses(*test, "datasets:test_1:white_level=1023")
 
 
@@ -135,7 +135,7 @@ def sets(basicsr, **whites):
 
 def test_one_bright_image_outside_the_sample_sets_the_white_level(basicsr, monkeypatch):
     sets(basicsr, mixed=[1000, 16000, 1000])
-    monkeypatch.setattr(stored_set, "TRAINING_TRIAL", 1)
+    monkeypatch.setattr(stored_set, "DECODED_FOR_TRAINING", 1)
     basicsr("train", "-opt", train_file(Path("mixed"), steps=1))
     assert saved()["training"]["white_level"] == 16383
 

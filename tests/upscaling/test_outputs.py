@@ -17,7 +17,7 @@ from PIL.TiffImagePlugin import IFDRational
 
 import lmlt_arch
 from lmlt_arch.images import writing_tiff
-from lmlt_arch.images.reading import read_picture
+from lmlt_arch.images.reading import read_image
 from lmlt_arch.upscaling import files, photos
 from lmlt_arch.upscaling.pixels import resized
 
@@ -26,7 +26,7 @@ TAGGED = ["png", "jpg", "webp", "avif", "tif"]
 
 
 @pytest.fixture
-def enlargements(monkeypatch):
+def upscales(monkeypatch):
     """The shape of each picture that reached the network."""
     shapes, real = [], photos.upscale_image
 
@@ -57,7 +57,7 @@ def test_any_size(flags, size, weights, upscale):
     doubled = lmlt_arch.upscale("in.png", weights)
     expected = np.array(doubled.resize(size, Image.Resampling.LANCZOS))
     for name, white in (("in", 255), ("deep", 65535)):
-        result = read_picture(Path(f"out/{name}.png")).pixels
+        result = read_image(Path(f"out/{name}.png")).pixels
         assert np.abs(result / white * 255 - expected).mean() < (0.5 if white > 255 else 1e-9)
 
 
@@ -71,7 +71,7 @@ def test_resizing_in_bands_is_pillows_resizing():
 def test_grey_of_16_bits_into_the_formats_of_8(suffix, upscale):
     tifffile.imwrite("in.tif", np.full((9, 9), 100 * 257, np.uint16))
     upscale("in.tif", "-o", f"out.{suffix}")
-    assert gap(read_picture(Path(f"out.{suffix}")).rgb()[9, 9].copy(), np.full(3, 100)) <= 1
+    assert gap(read_image(Path(f"out.{suffix}")).rgb()[9, 9].copy(), np.full(3, 100)) <= 1
 
 
 def test_the_smallest_photo_weights_that_reach_the_size_are_used(basicsr):
@@ -281,7 +281,7 @@ def test_a_moving_sprite_leaves_no_trail_and_plays_as_often(suffix, loops, upsca
         )
 
 
-def test_what_the_header_settles_is_refused_before_any_work(upscale, enlargements):
+def test_what_the_header_settles_is_refused_before_any_work(upscale, upscales):
     long, clear = save_image(photo(2, 33_000), "long.png"), photo(8, 8, 4)
     opaque = save_image(np.dstack([PHOTO, np.full((20, 28), 255, np.uint8)]), "opaque.png")
     Path("file").touch()
@@ -300,9 +300,9 @@ def test_what_the_header_settles_is_refused_before_any_work(upscale, enlargement
         f"{opaque} -o a.png --outscale 1e6": "past the limit",
     }.items():
         assert cause in upscale(*words.split(), status=1)
-    assert not enlargements and not list(Path().glob("a.*"))
+    assert not upscales and not list(Path().glob("a.*"))
     text = upscale(opaque, "clear.png", "-o", "out", "--format", "jpg", status=1)
-    assert text.index("transparency") < text.index("%|") and enlargements == [(20, 28, 4)]
+    assert text.index("transparency") < text.index("%|") and upscales == [(20, 28, 4)]
 
 
 @pytest.mark.parametrize("side", [6000, 65535])
@@ -315,19 +315,19 @@ def test_a_frame_that_outgrows_its_gif_is_refused(side, upscale):
 
 
 @pytest.mark.parametrize("place", [["out"], ["in"], ["in", "--suffix", "_x2"]])
-def test_a_half_finished_folder_goes_on(place, upscale, enlargements):
+def test_a_half_finished_folder_goes_on(place, upscale, upscales):
     save_image(PHOTO, "in/a.jpg")
     upscale("in", "-o", *place)
     save_image(photo(9, 9), "in/b.jpg")
     text = upscale("in", "-o", *place, "--skip-existing")
     assert "Wrote 1 of 2" in text and "Skipped 1" in text
     assert "Wrote 0 of 2" in upscale("in", "-o", *place, "--skip-existing")
-    assert enlargements == [PHOTO.shape, (9, 9, 3)] and len(list(Path().rglob("*.png"))) == 2
+    assert upscales == [PHOTO.shape, (9, 9, 3)] and len(list(Path().rglob("*.png"))) == 2
 
 
 @pytest.mark.parametrize(
     ("module", "step"),
-    [(photos, "read_frames"), (photos, "upscale_image"), (files, "write_pictures")],
+    [(photos, "read_frames"), (photos, "upscale_image"), (files, "write_images")],
 )
 @pytest.mark.parametrize("allocate", [np.empty, torch.empty])
 def test_a_lack_of_memory_loses_one_file(module, step, allocate, upscale, monkeypatch):

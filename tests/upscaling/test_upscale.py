@@ -11,9 +11,9 @@ from helpers import checkpoint, gap, photo, pixels_of, save_image, scrambled, tr
 from PIL import Image, ImageCms, ImageOps
 
 import lmlt_arch
-from lmlt_arch.images.raster import Picture
-from lmlt_arch.images.reading import read_picture
-from lmlt_arch.images.writing import encode_picture, encode_png
+from lmlt_arch.images.raster import Raster
+from lmlt_arch.images.reading import read_image
+from lmlt_arch.images.writing import encode_image, encode_png
 
 PHOTO = photo(20, 28)
 PROFILE = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
@@ -41,10 +41,10 @@ def test_channels_depth_and_profile_are_kept(channels, dtype, suffix, upscale):
     white = np.iinfo(dtype).max
     pixels = (np.atleast_3d(photo(20, 28, channels)) / 300 * white + 9).astype(dtype)
     file = Path(f"in.{suffix}")
-    file.write_bytes(encode_picture(Picture(pixels, PROFILE), file))
-    assert np.array_equal(read_picture(Path(f"in.{suffix}")).pixels, pixels)
+    file.write_bytes(encode_image(Raster(pixels, PROFILE), file))
+    assert np.array_equal(read_image(Path(f"in.{suffix}")).pixels, pixels)
     upscale(f"in.{suffix}", "-o", "out", "--format", suffix)
-    result = read_picture(Path(f"out/in.{suffix}"))
+    result = read_image(Path(f"out/in.{suffix}"))
     assert (result.pixels.shape, result.pixels.dtype) == ((40, 56, channels), dtype)
     assert result.profile == PROFILE
     shrunk = result.pixels.reshape(20, 2, 28, 2, channels).mean((1, 3))
@@ -61,7 +61,7 @@ def test_16_bit_files_from_other_writers():
         "planar.tif", deep.transpose(2, 0, 1), photometric="rgb", planarconfig="separate"
     )
     for file in Path().iterdir():
-        assert np.array_equal(read_picture(file).pixels, deep), file
+        assert np.array_equal(read_image(file).pixels, deep), file
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "webp", "bmp"])
@@ -69,7 +69,7 @@ def test_other_output_formats(suffix, upscale):
     save_image(PHOTO, "in.png", icc_profile=PROFILE)
     upscale("in.png", "-o", "exact.png")
     upscale("in.png", "-o", f"out.{suffix}")
-    result = read_picture(Path(f"out.{suffix}"))
+    result = read_image(Path(f"out.{suffix}"))
     assert np.abs(result.pixels.astype(int) - pixels_of("exact.png")).mean() < 6
     assert result.profile == (None if suffix == "bmp" else PROFILE)
 
@@ -109,11 +109,11 @@ def test_exif_rotation_is_honoured(orientation):
     save_image(PHOTO, "a.tif", exif=exif)
     deep = PHOTO * np.uint16(257)
     tifffile.imwrite("deep.tif", deep, extratags=[(0x0112, "H", 1, orientation)])
-    png, data = encode_png(Picture(deep)), b"eXIf" + exif.tobytes()[6:]
+    png, data = encode_png(Raster(deep)), b"eXIf" + exif.tobytes()[6:]
     chunk = struct.pack(">I", len(data) - 4) + data + struct.pack(">I", zlib.crc32(data))
     Path("deep.png").write_bytes(png[:33] + chunk + png[33:])
     for file in Path().iterdir():
-        assert gap(read_picture(file).in_8_bits().pixels.copy(), upright.copy()) <= 4, file
+        assert gap(read_image(file).in_8_bits().pixels.copy(), upright.copy()) <= 4, file
 
 
 def test_bad_and_oversized_files_are_named_and_the_rest_go_on(upscale):

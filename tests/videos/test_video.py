@@ -367,11 +367,11 @@ def test_a_clock_that_goes_back_is_never_passed_over(upscale):
 
 def test_few_frames_are_held_when_the_encoder_lags(upscale, monkeypatch):
     ffmpeg(f"{MOVING} {SOUND} in.mp4")
-    held, enlarge, add = [0], videos.upscale_image, videos.Film._add_frame
+    held, bicubic_upscale, add = [0], videos.upscale_image, videos.VideoWriter._add_frame
 
     def counted(*arguments):
         held.append(held[-1] + 1)
-        return enlarge(*arguments)
+        return bicubic_upscale(*arguments)
 
     def slow(*arguments):
         time.sleep(0.02)
@@ -379,7 +379,7 @@ def test_few_frames_are_held_when_the_encoder_lags(upscale, monkeypatch):
         held.append(held[-1] - 1)
 
     monkeypatch.setattr(videos, "upscale_image", counted)
-    monkeypatch.setattr(videos.Film, "_add_frame", slow)
+    monkeypatch.setattr(videos.VideoWriter, "_add_frame", slow)
     upscale("in.mp4", "-o", "out.mp4")
     assert len(held) == 61 and max(held) <= 3
 

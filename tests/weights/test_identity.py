@@ -32,7 +32,7 @@ from lmlt_arch import LMLT
 from lmlt_arch.archs.lmlt_arch import WindowAttention
 from lmlt_arch.config.components import build_network
 from lmlt_arch.engine.fast_path import accelerate
-from lmlt_arch.engine.structure import stands_for
+from lmlt_arch.engine.structure import replaced_class
 from lmlt_arch.engine.training import ready_for_training
 
 CODE = """
@@ -102,8 +102,8 @@ def test_every_command_rebuilds_it_from_its_checkpoint(section, data, basicsr):
         assert isinstance(model, type(network)) and gap(model(IMAGES), network(IMAGES)) < 1e-5
     assert model.state_dict().keys() == network.state_dict().keys()
     assert model(torch.rand(2, 3, 1, 7)).shape == (2, 3, 2, 14)
-    for twin in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
-        assert torch.equal(twin(IMAGES[..., :9]), model(IMAGES[..., :9]))
+    for copied in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
+        assert torch.equal(copied(IMAGES[..., :9]), model(IMAGES[..., :9]))
 
     image = save_image(photo(24, 32), "in.png")
     basicsr("upscale", image, "-o", "out.png", "--weights", LATEST)
@@ -114,8 +114,8 @@ def test_every_command_rebuilds_it_from_its_checkpoint(section, data, basicsr):
     assert "run: " in basicsr("compare", image, "--weights", LATEST, "-o", "c.svg")
     basicsr("features", image, "--weights", LATEST, "-o", "f.svg")
 
-    stock = BaseModel({"num_gpu": 0, "is_train": False})
-    stock.load_network(fresh := build_network(dict(section)), LATEST, True, "params_ema")
+    upstream = BaseModel({"num_gpu": 0, "is_train": False})
+    upstream.load_network(fresh := build_network(dict(section)), LATEST, True, "params_ema")
     assert torch.equal(fresh.eval()(IMAGES), network(IMAGES))
     assert (
         spandrel.ModelLoader().load_state_dict_from_file(LATEST).keys() == unbroken["params"].keys()
@@ -137,8 +137,8 @@ def test_a_subclass_with_the_same_keys_is_never_run_as_its_base(data, basicsr):
     with pytest.raises(ValueError, match="Skipping"):
         spandrel.ModelLoader().load_from_file(LATEST)
 
-    as_stock = scoring_file(data, LATEST, network_g=SKIPPING | {"type": "LMLT"})
-    assert "trained as Skipping, and now runs as LMLT" in basicsr("test", "-opt", as_stock)
+    as_upstream = scoring_file(data, LATEST, network_g=SKIPPING | {"type": "LMLT"})
+    assert "trained as Skipping, and now runs as LMLT" in basicsr("test", "-opt", as_upstream)
 
 
 def test_an_option_file_decides_and_serves_older_checkpoints(data, basicsr):
@@ -231,7 +231,7 @@ def test_its_unchanged_layers_train_on_the_kernels(kernel):
     network.feats[0].lhsb.mfr[0].__class__ = Halved
     fast = copy.deepcopy(network)
     ready_for_training(fast, "float32", kernel)
-    swapped = [module for module in fast.modules() if type(module) is not stands_for(module)]
+    swapped = [module for module in fast.modules() if type(module) is not replaced_class(module)]
     assert len(swapped) == {"auto": 4, "triton": 3}[kernel]
     if kernel == "auto":  # with a penalty on a gradient, which takes a second derivative
         for module in (network, fast):

@@ -23,7 +23,7 @@ from PIL import Image
 from torchvision.models import vgg
 
 import lmlt_arch
-from lmlt_arch.data.bicubic import enlarge
+from lmlt_arch.data.bicubic import bicubic_upscale
 from lmlt_arch.data.sources import WEIGHTS_FOLDER
 
 OPTIONS = REPOSITORY / "options"
@@ -50,23 +50,23 @@ def damaged(pixels, chance, sigma=0, kind=None, quality=None):
 def test_the_photo_weights_score_as_the_manual_says(scale, stated_gain, aim, published):
     ours, theirs = (lmlt_arch.load(f"LMLT_Tiny{kind}_x{scale}") for kind in ("_photo", ""))
     ways = [lambda x: lmlt_arch.upscale(x, ours), lambda x: lmlt_arch.upscale(x, theirs)]
-    ways.append(lambda x: enlarge(x, scale))
+    ways.append(lambda x: bicubic_upscale(x, scale))
     chance, scores = np.random.default_rng(0), []
     kinds = [(0,), (0, "JPEG", 65), (7,), (4, "JPEG", 80), (0, "WEBP", 65)]
     for file in sorted(Path("datasets/benchmark/Set14/HR").iterdir()):
         small = file.parent.parent / f"LR_bicubic/X{scale}/{file.stem}x{scale}.png"
-        truth, small = (np.asarray(Image.open(each).convert("RGB")) for each in (file, small))
-        truth = truth[: len(small) * scale, : small.shape[1] * scale]
+        gt, small = (np.asarray(Image.open(each).convert("RGB")) for each in (file, small))
+        gt = gt[: len(small) * scale, : small.shape[1] * scale]
         inputs = [damaged(small, chance, *kind) for kind in kinds]
-        scores.append([[psnr(way(x), truth, scale) for x in inputs] for way in ways])
+        scores.append([[psnr(way(x), gt, scale) for x in inputs] for way in ways])
     mine, *rivals = np.mean(scores, axis=0)
     clean, *gains = mine - np.max(rivals, axis=0)
     assert clean > -0.4 and min(gains) > 0 and np.mean(gains) >= aim
     assert np.mean(gains) == pytest.approx(stated_gain, abs=0.015)
 
 
-def psnr(result, truth, scale):
-    return calculate_psnr(result[..., ::-1], truth[..., ::-1], scale, test_y_channel=True)
+def psnr(result, gt, scale):
+    return calculate_psnr(result[..., ::-1], gt[..., ::-1], scale, test_y_channel=True)
 
 
 def test_upscale_needs_no_weights(basicsr):

@@ -113,7 +113,7 @@ def bench_inference(
 
 def bench_training(network: nn.Module, images: Tensor, rounds: int) -> Cell:
     """A float32 step: forward, both losses, backward and Adam."""
-    truth = torch.rand_like(F.interpolate(images, scale_factor=geometry_of(network).scale))
+    gt = torch.rand_like(F.interpolate(images, scale_factor=geometry_of(network).scale))
 
     fft = FFTLoss(0.05)
 
@@ -124,7 +124,7 @@ def bench_training(network: nn.Module, images: Tensor, rounds: int) -> Cell:
         def step() -> None:
             optimizer.zero_grad()
             output = module(images)
-            (F.l1_loss(output, truth) + fft(output, truth)).backward()
+            (F.l1_loss(output, gt) + fft(output, gt)).backward()
             optimizer.step()
 
         step()

@@ -10,9 +10,9 @@ import torch
 from lmlt_arch.analysis.timing import clock
 from lmlt_arch.data.bicubic import downscale
 from lmlt_arch.data.cutting import TILE
-from lmlt_arch.data.paired_dataset import CheckedPairs
+from lmlt_arch.data.paired_dataset import PairedDataset
 from lmlt_arch.data.stores import Entry
-from lmlt_arch.images.reading import read_picture
+from lmlt_arch.images.reading import read_image
 from lmlt_arch.training.loader import batches_from, sampler_for, training_loader
 from lmlt_arch.training.plan import Plan
 
@@ -33,16 +33,16 @@ def patches_per_second(plan: Plan, seconds: float = SECONDS) -> float:
 def decodes_per_second(plan: Plan, seconds: float = SECONDS / 5) -> float | None:
     """The yardstick: one core decoding a 480x480 PNG of this set's pixels, and its x2 input."""
     dataset = plan.datasets["train"]
-    if not isinstance(dataset, CheckedPairs):
+    if not isinstance(dataset, PairedDataset):
         return None
     pairs = []
     for key, _ in dataset.paths[:: len(dataset) // DECODED_IMAGES + 1]:
-        photo = dataset.truths.read(key).in_8_bits().rgb()
+        photo = dataset.gt_store.read(key).in_8_bits().rgb()
         top, left = (max(side - TILE, 0) // 2 for side in photo.shape[:2])
         tile = photo[top : top + TILE, left : left + TILE]
         tile = np.pad(tile, [(0, TILE - side) for side in tile.shape[:2]] + [(0, 0)], "symmetric")
         pairs.append([Entry.png(key, image).content for image in (tile, downscale(tile, 2))])
-    decoded = ([read_picture(png) for png in pair] for pair in itertools.cycle(pairs))
+    decoded = ([read_image(png) for png in pair] for pair in itertools.cycle(pairs))
     limited = itertools.islice(decoded, plan.opt["train"]["total_iter"])
     return _rate(limited, seconds, torch.device("cpu"))
 

@@ -23,7 +23,7 @@ def machine(device: torch.device) -> str:
     return f"{name}, {torch.get_num_threads()} threads, torch {torch.__version__}"
 
 
-def of_cell(cell: Cell) -> str:
+def cell_table(cell: Cell) -> str:
     def shown(value: float | None, unit: float, style: str) -> str:
         return "" if value is None else format(value * unit, style)
 

@@ -8,7 +8,7 @@ import unicodedata
 from pathlib import Path
 
 from lmlt_arch.analysis.report.rows import HEADS, PAPER, Row, Scores, data_sets, metrics
-from lmlt_arch.common.errors import UserError, naming
+from lmlt_arch.common.errors import UserError, error_context
 from lmlt_arch.metrics.directions import DIRECTIONS
 from lmlt_arch.recipes.table import BENCHMARKS
 
@@ -32,12 +32,12 @@ def read_papers(path: Path, measured: list[Row]) -> list[Row]:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeError as error:
         raise UserError(f"{path} is not a CSV file in UTF-8: {error}.") from None
-    with naming(path):
+    with error_context(path):
         delimiter, heads, body = _table(text)
         columns = _columns(heads, body, measured, path)
     keys, rows = list(map(_key, heads)), []
     for number, cells in body:
-        with naming(f"{path}, line {number}"):
+        with error_context(f"{path}, line {number}"):
             if unheaded := [c for i, c in enumerate(cells) if c and not any(keys[i : i + 1])]:
                 raise UserError(f"{unheaded[0]} has no heading. Write decimals with a point.")
             rows.append(_row(dict(zip(keys, cells, strict=False)), columns, delimiter))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from lmlt_arch.analysis.figures import ACCENT, new_figure
 from lmlt_arch.analysis.models import untrained
 from lmlt_arch.analysis.report.rows import PAPER, Row, data_sets, one_line
-from lmlt_arch.common.errors import UserError, nearest
+from lmlt_arch.common.errors import UserError, suggestion
 from lmlt_arch.recipes.papers import paper_scores
 from lmlt_arch.recipes.table import PUBLISHED
 from lmlt_arch.weights.cost import count_parameters, multiply_adds, paper_input
@@ -29,7 +29,7 @@ def plot(rows: list[Row], dataset: str | None, with_published: bool) -> Any:
     dataset = dataset or sets[0]
     scales = sorted({row.scale for row in rows if row.ours and _point(row, dataset)})
     if not scales:
-        raise UserError(f"No run has a PSNR on {dataset}. {nearest(dataset, sets)}")
+        raise UserError(f"No run has a PSNR on {dataset}. {suggestion(dataset, sets)}")
     rows = [*(_published(scales) if with_published else ()), *rows]
     return _draw(rows, scales, dataset)
 

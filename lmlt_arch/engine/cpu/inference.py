@@ -50,7 +50,7 @@ class FusedKernel(Backend):
 
     def write_into(self, images: Tensor, canvas: Canvas) -> None:
         if self.found.channels == 3 and canvas.pixels.dtype.kind == "u":
-            self._call(images, picture=canvas.pixels, progress=canvas.progress)
+            self._call(images, canvas=canvas.pixels, progress=canvas.progress)
         else:
             canvas.write([self.run(images)])
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from lmlt_arch.common.errors import UserError, nearest
+from lmlt_arch.common.errors import UserError, suggestion
 
 BUILDS = ("generic", "avx2", "avx512", "avx512_bf16")  # each needs more of the processor
 FOLDER = Path(__file__).with_name("kernel")
@@ -33,9 +33,9 @@ class _Request(ctypes.Structure):
         *((name, ctypes.c_int) for name in ("blocks", "threads")),
         ("openmp", ctypes.c_void_p),
         ("interrupted", _Poll),
-        ("picture", ctypes.c_void_p),
-        ("picture_size", ctypes.c_size_t),
-        *((name, ctypes.c_int) for name in ("picture_channels", "picture_depth")),
+        ("canvas", ctypes.c_void_p),
+        ("canvas_size", ctypes.c_size_t),
+        *((name, ctypes.c_int) for name in ("canvas_channels", "canvas_depth")),
     ]
 
 
@@ -52,11 +52,11 @@ class Kernel:
         """`fields` are those of `_Request`, as contiguous arrays and sizes, and `progress`."""
         progress = fields.pop("progress", None)
         values = dict(fields)
-        if (picture := fields.get("picture")) is not None:
-            if picture.dtype not in ("uint8", "uint16") or not picture.flags.c_contiguous:
-                raise TypeError("The fused kernel's picture must be contiguous uint8 or uint16.")
-            values |= {"picture": picture.ctypes.data, "picture_size": picture.nbytes}
-            values |= {"picture_channels": picture.shape[-1], "picture_depth": picture.itemsize}
+        if (canvas := fields.get("canvas")) is not None:
+            if canvas.dtype not in ("uint8", "uint16") or not canvas.flags.c_contiguous:
+                raise TypeError("The fused kernel's canvas must be contiguous uint8 or uint16.")
+            values |= {"canvas": canvas.ctypes.data, "canvas_size": canvas.nbytes}
+            values |= {"canvas_channels": canvas.shape[-1], "canvas_depth": canvas.itemsize}
         for name in fields.keys() & _ARRAYS:
             array = fields[name]
             if array.dtype != "float32" or not array.flags.c_contiguous:
@@ -150,5 +150,5 @@ def chosen() -> Kernel | None:
     if not name or name == "triton":  # that one is the GPU's
         name = list(choices)[-1]
     if name not in choices:
-        raise UserError(f"LMLT_ARCH_KERNEL={name} cannot run here. {nearest(name, choices)}")
+        raise UserError(f"LMLT_ARCH_KERNEL={name} cannot run here. {suggestion(name, choices)}")
     return choices[name]

@@ -12,7 +12,7 @@ from lmlt_arch.archs.lmlt_arch import CCM, WINDOW, WindowAttention
 from lmlt_arch.engine.cpu import native
 from lmlt_arch.engine.cpu.packing import pack, taps_to_points
 from lmlt_arch.engine.observers import is_hooked, operators_are_observed
-from lmlt_arch.engine.replacements import StandIns
+from lmlt_arch.engine.replacements import Replacements
 from lmlt_arch.families.layers import Array, Convolution
 
 
@@ -77,12 +77,12 @@ class _Convolve(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         x, weight = ctx.saved_tensors
         if torch.is_grad_enabled():  # a second derivative is wanted
-            of_weight = conv2d_weight(x, weight.shape, gradient, padding=1)
-            of_x = F.conv_transpose2d(gradient, weight, padding=1)
-            return of_x, of_weight, gradient.sum((0, 2, 3))
+            grad_weight = conv2d_weight(x, weight.shape, gradient, padding=1)
+            grad_x = F.conv_transpose2d(gradient, weight, padding=1)
+            return grad_x, grad_weight, gradient.sum((0, 2, 3))
         mirrored = _packed(weight.transpose(0, 1).flip(2, 3), x.new_zeros(x.shape[1]))
-        of_x = _convolve(gradient, mirrored, x.shape[1])
-        return of_x, _weight_gradient(x, ctx.packed, gradient), gradient.sum((0, 2, 3))
+        grad_x = _convolve(gradient, mirrored, x.shape[1])
+        return grad_x, _weight_gradient(x, ctx.packed, gradient), gradient.sum((0, 2, 3))
 
 
 class _Attend(torch.autograd.Function):
@@ -106,7 +106,7 @@ class _Attend(torch.autograd.Function):
 
 # Each stand-in looks at its settings on every call: the network may be edited after the swap.
 class _WinogradConv(nn.Conv2d):
-    STANDS_FOR = nn.Conv2d
+    REPLACES = nn.Conv2d
 
     def forward(self, input: Tensor) -> Tensor:
         if _is_plain(self, 3) and _kernel_takes(input, self.weight) and input.ndim == 4:
@@ -115,7 +115,7 @@ class _WinogradConv(nn.Conv2d):
 
 
 class _KernelAttention(WindowAttention):
-    STANDS_FOR = WindowAttention
+    REPLACES = WindowAttention
 
     def attend(self, *qkv: Tensor) -> Tensor:
         simple = self.heads == 1 and self.position != "rpe" and not self.attn_drop
@@ -128,7 +128,7 @@ class _KernelAttention(WindowAttention):
 class _FoldedPath(nn.Sequential):
     """CEM's two 1x1 convolutions have nothing between them, so their product acts as one."""
 
-    STANDS_FOR = nn.Sequential
+    REPLACES = nn.Sequential
 
     def forward(self, input: Tensor) -> Tensor:
         if len(self) != 4 or not (_folds(self[1]) and _folds(self[2])):
@@ -144,7 +144,7 @@ def _folds(layer: nn.Module) -> bool:
     return untouched and _is_plain(layer, 1)
 
 
-def kernel_stand_ins(network: nn.Module) -> StandIns:
+def kernel_replacements(network: nn.Module) -> Replacements:
     """For each layer that is still ours, in any network."""
     found: dict[nn.Module, type[nn.Module]] = {}
     for module in network.modules():

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from lmlt_arch.archs.lmlt_arch import WINDOW, WindowAttention
 from lmlt_arch.engine.observers import is_hooked
-from lmlt_arch.engine.structure import stands_for
+from lmlt_arch.engine.structure import replaced_class
 
 MAX_CHANNELS = 32  # of a level: a wider tile would not fit the registers
 
@@ -13,7 +13,7 @@ MAX_CHANNELS = 32  # of a level: a wider tile would not fit the registers
 def fits(level: nn.Module) -> bool:
     return (
         isinstance(level, WindowAttention)
-        and stands_for(level) is WindowAttention  # a subclass may compute something else
+        and replaced_class(level) is WindowAttention  # a subclass may compute something else
         and "attend" not in vars(level)
         and (level.heads, level.position) == (1, "lepe")
         and not (level.training and level.attn_drop)
@@ -26,7 +26,7 @@ def fits(level: nn.Module) -> bool:
 class TritonAttention(WindowAttention):
     """It looks at its layers on every call: the network may be edited after the swap."""
 
-    STANDS_FOR = WindowAttention
+    REPLACES = WindowAttention
 
     def forward(self, x: Tensor) -> Tensor:
         weights = self._weights(x.shape[1])

@@ -130,15 +130,15 @@ def _linear_backward(
     gradient: tl.tensor,
     x: tl.tensor,
     weight: tl.tensor,
-    of_weight: tl.tensor,
-    of_bias: tl.tensor,
+    grad_weight: tl.tensor,
+    grad_bias: tl.tensor,
     C: tl.constexpr,
     P: tl.constexpr,
     DTYPE: tl.constexpr,
 ) -> tl.tensor:
     """Stores the gradients of the weight and the bias, and returns that of `x`."""
-    _store_matrix(of_weight, _dot(tl.trans(gradient), x, DTYPE), C, P)
-    _store_sum(of_bias, gradient, 1, C, P)
+    _store_matrix(grad_weight, _dot(tl.trans(gradient), x, DTYPE), C, P)
+    _store_sum(grad_bias, gradient, 1, C, P)
     return _dot(gradient, _matrix(weight, C, P), DTYPE)
 
 
@@ -148,9 +148,9 @@ def backward(
     input_strides: tl.tuple,
     gradient: tl.tensor,
     gradient_strides: tl.tuple,
-    of_input: tl.tensor,
-    of_input_strides: tl.tuple,
-    of_weights: tl.tensor,
+    grad_input: tl.tensor,
+    grad_input_strides: tl.tuple,
+    grad_weights: tl.tensor,
     qkv_weight: tl.tensor,
     qkv_bias: tl.tensor,
     lepe_weight: tl.tensor,
@@ -168,36 +168,36 @@ def backward(
     """
     DTYPE: tl.constexpr = gradient.dtype.element_ty
     window, real = tl.program_id(0), tl.arange(0, P)[None, :] < C
-    of_qkv = of_weights + window.to(tl.int64) * (4 * C + 14) * C
-    of_qkv_bias = of_qkv + 3 * C * C
-    of_lepe = of_qkv_bias + 3 * C
-    of_lepe_bias = of_lepe + 9 * C
-    of_proj = of_lepe_bias + C
+    grad_qkv = grad_weights + window.to(tl.int64) * (4 * C + 14) * C
+    grad_qkv_bias = grad_qkv + 3 * C * C
+    grad_lepe = grad_qkv_bias + 3 * C
+    grad_lepe_bias = grad_lepe + 9 * C
+    grad_proj = grad_lepe_bias + C
 
     x = tl.load(input + _places(window, down, across, input_strides, P), real, 0.0).to(DTYPE)
     q, k, v, weights, mixed = _attend(x, qkv_weight, qkv_bias, lepe_weight, lepe_bias, C, P, DTYPE)
-    of_result = tl.load(gradient + _places(window, down, across, gradient_strides, P), real, 0.0)
-    of_mixed = _linear_backward(
-        of_result, mixed, proj_weight, of_proj, of_proj + C * C, C, P, DTYPE
+    grad_result = tl.load(gradient + _places(window, down, across, gradient_strides, P), real, 0.0)
+    grad_mixed = _linear_backward(
+        grad_result, mixed, proj_weight, grad_proj, grad_proj + C * C, C, P, DTYPE
     )
 
-    _store_sum(of_lepe_bias, of_mixed, 1, C, P)
-    of_v = _dot(tl.trans(weights), of_mixed, DTYPE)
-    of_softmax = _dot(of_mixed, tl.trans(v), DTYPE)
-    of_scores = (weights * (of_softmax - tl.sum(weights * of_softmax, 1)[:, None])).to(DTYPE)
-    of_q = _dot(of_scores, k, DTYPE) * C**-0.5
-    of_k = _dot(tl.trans(of_scores), q, DTYPE)
-    of_x = _linear_backward(of_q, x, qkv_weight, of_qkv, of_qkv_bias, C, P, DTYPE)
-    of_x += _linear_backward(
-        of_k, x, qkv_weight + C * C, of_qkv + C * C, of_qkv_bias + C, C, P, DTYPE
+    _store_sum(grad_lepe_bias, grad_mixed, 1, C, P)
+    grad_v = _dot(tl.trans(weights), grad_mixed, DTYPE)
+    grad_softmax = _dot(grad_mixed, tl.trans(v), DTYPE)
+    grad_scores = (weights * (grad_softmax - tl.sum(weights * grad_softmax, 1)[:, None])).to(DTYPE)
+    grad_q = _dot(grad_scores, k, DTYPE) * C**-0.5
+    grad_k = _dot(tl.trans(grad_scores), q, DTYPE)
+    grad_x = _linear_backward(grad_q, x, qkv_weight, grad_qkv, grad_qkv_bias, C, P, DTYPE)
+    grad_x += _linear_backward(
+        grad_k, x, qkv_weight + C * C, grad_qkv + C * C, grad_qkv_bias + C, C, P, DTYPE
     )
     for tap in range(9):
-        opposite = _neighbours(of_mixed, 8 - tap, P)
-        of_v += opposite * _row(lepe_weight + tap, 9, C, P)
-        _store_sum(of_lepe + tap, opposite * v, 9, C, P)
-    of_x += _linear_backward(
-        of_v, x, qkv_weight + 2 * C * C, of_qkv + 2 * C * C, of_qkv_bias + 2 * C, C, P, DTYPE
+        opposite = _neighbours(grad_mixed, 8 - tap, P)
+        grad_v += opposite * _row(lepe_weight + tap, 9, C, P)
+        _store_sum(grad_lepe + tap, opposite * v, 9, C, P)
+    grad_x += _linear_backward(
+        grad_v, x, qkv_weight + 2 * C * C, grad_qkv + 2 * C * C, grad_qkv_bias + 2 * C, C, P, DTYPE
     )
 
-    target = of_input + _places(window, down, across, of_input_strides, P)
-    tl.store(target, of_x.to(of_input.dtype.element_ty), real)
+    target = grad_input + _places(window, down, across, grad_input_strides, P)
+    tl.store(target, grad_x.to(grad_input.dtype.element_ty), real)

@@ -39,16 +39,16 @@ def window_attention(x: Tensor, weights: list[Tensor], dtype: torch.dtype) -> Te
 
 @torch.library.custom_op("lmlt_arch::window_attention_backward", mutates_args=())
 def _gradients(x: Tensor, weights: list[Tensor], gradient: Tensor) -> tuple[Tensor, Tensor]:
-    of_x, windows = _channels_last(x, x.dtype), _windows(x)
+    grad_x, windows = _channels_last(x, x.dtype), _windows(x)
     shares = weights[0].new_empty(math.prod(windows), sum(w.numel() for w in weights))
     with torch.cuda.device_of(x):
         kernels.backward[(len(shares),)](
-            *(x, x.stride(), gradient, gradient.stride(), of_x, of_x.stride(), shares),
+            *(x, x.stride(), gradient, gradient.stride(), grad_x, grad_x.stride(), shares),
             *(weight.contiguous() for weight in weights[:-1]),
             *windows[1:],
             **_settings(x.shape[1]),
         )
-    return of_x, shares.sum(0)
+    return grad_x, shares.sum(0)
 
 
 @window_attention.register_fake
@@ -67,9 +67,9 @@ def _keep_inputs(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, list[Tensor], None]:
     x, *weights = ctx.saved_tensors
-    of_x, packed = _gradients(x, weights, gradient)
+    grad_x, packed = _gradients(x, weights, gradient)
     parts = packed.split([weight.numel() for weight in weights])
-    return of_x, [part.view(w.shape) for part, w in zip(parts, weights, strict=True)], None
+    return grad_x, [part.view(w.shape) for part, w in zip(parts, weights, strict=True)], None
 
 
 window_attention.register_autograd(_backward, setup_context=_keep_inputs)

@@ -16,7 +16,7 @@ from lmlt_arch.archs.escanet_arch import (
     adaptive_max_pool,
     halves,
 )
-from lmlt_arch.families.striping import Operator, enlarged, shallow, with_neighbours
+from lmlt_arch.families.striping import Operator, output_strips, shallow, with_neighbours
 
 
 def covers(network: ESCANet) -> bool:
@@ -32,7 +32,7 @@ def run(network: ESCANet, images: Tensor, rows: int) -> Iterator[Tensor]:
         for x, mixed in with_neighbours(cast(nn.Sequential, block.ce_block), strips):
             x.add_(mixed)
     both = zip(strips, shallow(network.head, images, rows), strict=True)
-    return enlarged(network.tail, (x + first for x, first in both), images, network.scale)
+    return output_strips(network.tail, (x + first for x, first in both), images, network.scale)
 
 
 def _add_sem(norm: Operator, sem: SEM, strips: list[Tensor], h: int, w: int) -> None:

@@ -17,7 +17,7 @@ from lmlt_arch.archs.lmlt_arch import (
     mirror_to_cells,
 )
 from lmlt_arch.families.shallow_copy import shallow_copy
-from lmlt_arch.families.striping import enlarged, shallow, with_neighbours
+from lmlt_arch.families.striping import output_strips, shallow, with_neighbours
 
 MAX_WINDOWS = 65_535  # in one call of torch's fused attention on CUDA
 
@@ -30,7 +30,7 @@ def run(network: LMLT, images: Tensor, rows: int) -> Iterator[Tensor]:
         deep = _block(block, deep)
     both = zip(deep, shallow(network.to_feat, padded, rows), strict=True)
     s = network.scale
-    outputs = enlarged(network.to_img, (x + first for x, first in both), images, s)
+    outputs = output_strips(network.to_img, (x + first for x, first in both), images, s)
     return (out[:, :, : (h - i * rows) * s, : w * s] for i, out in enumerate(outputs))
 
 

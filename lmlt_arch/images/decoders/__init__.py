@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from lmlt_arch.images.raster import Picture
+from lmlt_arch.images.raster import Raster
 from lmlt_arch.images.tags import Tags
 
 
@@ -20,7 +20,7 @@ class Header:
     lossless_webp: bool = False
 
     @property
-    def more_than_a_picture(self) -> bool:
+    def has_further_images(self) -> bool:
         return self.frames > 1 or bool(self.unread)
 
 
@@ -30,9 +30,9 @@ class Decoder(Protocol):
     def size(self, index: int) -> tuple[int, int]:
         """A frame's height and width, perhaps before it is turned upright."""
 
-    def frame(self, index: int) -> Picture: ...
+    def frame(self, index: int) -> Raster: ...
 
-    def still(self) -> Picture:
+    def still(self) -> Raster:
         """What a program that shows one picture would show."""
         return self.frame(0)
 

@@ -13,7 +13,7 @@ from PIL.ExifTags import Base
 from lmlt_arch.images import colour
 from lmlt_arch.images.decoders import Decoder, Header
 from lmlt_arch.images.formats import PNG_SIGNATURE
-from lmlt_arch.images.raster import SIDEWAYS, Picture, Pixels, upright
+from lmlt_arch.images.raster import SIDEWAYS, Pixels, Raster, upright
 from lmlt_arch.images.tags import INCH, Resolution, Tags, resolution_in
 
 PILLOW_FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP")
@@ -24,13 +24,11 @@ _SEGMENT_NAMES = {b"MPF\0": "its further images, such as a preview, gain map or 
 _IPTC, _IPTC_DIGEST, _RESOLUTION = 1028, 1061, 1005  # among Photoshop's resources
 
 
-def from_pil(image: Image.Image, profile: bytes | None) -> Picture:
+def from_pil(image: Image.Image, profile: bytes | None) -> Raster:
     image.load()  # which turns a TIFF upright by itself
     orientation = orientation_of(image)
     if image.mode.startswith("I;16"):
-        return Picture(
-            upright(np.asarray(image).astype(np.uint16)[..., None], orientation), profile
-        )
+        return Raster(upright(np.asarray(image).astype(np.uint16)[..., None], orientation), profile)
     if image.mode in ("I", "F"):
         raise ValueError(UNSUPPORTED_VALUES)
     if image.mode in ("CMYK", "LAB"):
@@ -40,7 +38,7 @@ def from_pil(image: Image.Image, profile: bytes | None) -> Picture:
         profile = None
     mode = "L" if image.mode in ("1", "L", "LA", "La") else "RGB"
     image = image.convert(mode + "A" if image.has_transparency_data else mode)
-    return Picture(upright(np.atleast_3d(np.asarray(image)), orientation), profile)
+    return Raster(upright(np.atleast_3d(np.asarray(image)), orientation), profile)
 
 
 def _is_grey(image: Image.Image) -> bool:
@@ -121,18 +119,18 @@ class Everyday(Decoder):
             self.image.seek(index + self.first)
         return self.image.height, self.image.width
 
-    def frame(self, index: int) -> Picture:
+    def frame(self, index: int) -> Raster:
         image = self.image
         if not getattr(image, "is_animated", False):
             return self.still()
         image.seek(index + self.first)
         return replace(from_pil(image, self.profile), duration=image.info.get("duration", 0))
 
-    def still(self) -> Picture:
+    def still(self) -> Raster:
         if (pixels := self._exact()) is None:
             return from_pil(self.image, self.profile)
         orientation = self.image.getexif().get(Base.Orientation, 1)
-        return Picture(upright(pixels, orientation), self.profile)
+        return Raster(upright(pixels, orientation), self.profile)
 
     def tags(self) -> Tags:
         exif, info = self.image.getexif(), self.image.info

@@ -13,7 +13,7 @@ from PIL import Image
 from lmlt_arch.images.colour import profile_of_code_points, refuse_hdr, sdr_profile
 from lmlt_arch.images.decoders import Decoder, Header
 from lmlt_arch.images.decoders.everyday import Everyday
-from lmlt_arch.images.raster import Picture, Pixels, at_full_range, with_straight_alpha
+from lmlt_arch.images.raster import Pixels, Raster, at_full_range, with_straight_alpha
 from lmlt_arch.images.tags import Tags, resolution_in
 
 # libheif tells only one of an image's colour boxes, and none of an animation's.
@@ -72,10 +72,10 @@ class Heic(Decoder):
     def size(self, index: int) -> tuple[int, int]:
         return self.heif.size[::-1]
 
-    def frame(self, index: int) -> Picture:
+    def frame(self, index: int) -> Raster:
         pixels = at_full_range(np.array(self.heif), self.info["bit_depth"])
         straight = with_straight_alpha(pixels) if self.heif.premultiplied_alpha else pixels
-        return Picture(straight, self.profile)
+        return Raster(straight, self.profile)
 
     def tags(self) -> Tags:
         exif = Image.Exif()

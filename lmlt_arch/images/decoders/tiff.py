@@ -13,7 +13,7 @@ from lmlt_arch.images.colour import profile_of_exif, sdr_profile
 from lmlt_arch.images.decoders import Decoder, Header
 from lmlt_arch.images.decoders.everyday import UNSUPPORTED_VALUES, from_pil, profile_of
 from lmlt_arch.images.geo import GEO_TAGS, is_well_formed
-from lmlt_arch.images.raster import SIDEWAYS, Picture, at_full_range, upright, with_straight_alpha
+from lmlt_arch.images.raster import SIDEWAYS, Raster, at_full_range, upright, with_straight_alpha
 from lmlt_arch.images.tags import CENTIMETRE, DESCRIPTIVE, NO_UNIT, Resolution, Tags, resolution_in
 
 _COLOURS: dict[int, int] = {
@@ -40,9 +40,9 @@ class Tiff(Decoder):
         if not every:
             raise ValueError("it is cut short, or holds no picture")
         full = [page for page in every if not (page.is_reduced or page.is_mask)] or every
-        if reason := _obstacle(full[0]):
+        if reason := _unsupported_reason(full[0]):
             raise ValueError(reason)
-        self.pages = [page for page in full if not _obstacle(page)]
+        self.pages = [page for page in full if not _unsupported_reason(page)]
         self.unreadable = len(full) - len(self.pages)
         self.previews = len(every) - len(full)
         sdr_profile(full[0].tags.valueof("InterColorProfile"))  # refuses HDR before any work
@@ -64,17 +64,17 @@ class Tiff(Decoder):
     def size(self, index: int) -> tuple[int, int]:
         return self.pages[index].imagelength, self.pages[index].imagewidth
 
-    def frame(self, index: int) -> Picture:
+    def frame(self, index: int) -> Raster:
         page, resolution = self.pages[index], None
         if not (self.tiff.is_imagej or self.tiff.is_ome) and "XResolution" in page.tags:
             x, y = page.resolution
             resolution = Resolution.of(x, y, page.resolutionunit, _orientation(page))
         return replace(self._decoded(index), resolution=resolution)
 
-    def still(self) -> Picture:
+    def still(self) -> Raster:
         return self._decoded(0)
 
-    def _decoded(self, index: int) -> Picture:
+    def _decoded(self, index: int) -> Raster:
         page = self.pages[index]
         if page.photometric in _FOR_PILLOW or page.compression in _FAX:
             image = Image.open(self.file, formats=["TIFF"])
@@ -91,7 +91,7 @@ class Tiff(Decoder):
         profile = sdr_profile(page.tags.valueof("InterColorProfile"))
         if not profile and colours == 3 and Base.ExifOffset in page.tags:
             profile = profile_of_exif(self._exif(page))
-        return Picture(upright(pixels, _orientation(page)), profile)
+        return Raster(upright(pixels, _orientation(page)), profile)
 
     def _exif(self, page: Any) -> Image.Exif:
         exif = Image.Exif()
@@ -145,7 +145,7 @@ def _pages(tiff: Any) -> list[Any]:
     return list(by_offset.values())
 
 
-def _obstacle(page: Any) -> str | None:
+def _unsupported_reason(page: Any) -> str | None:
     if page.sampleformat not in (SAMPLEFORMAT.UINT, SAMPLEFORMAT.VOID) or _bits(page) > 16:
         return UNSUPPORTED_VALUES
     if page.photometric not in (*_COLOURS, *_FOR_PILLOW):

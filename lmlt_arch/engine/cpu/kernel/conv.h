@@ -125,13 +125,13 @@ struct Winograd {
 
 // As `write_band`, into integers. Floats of a whole photo at x4 would take gigabytes.
 template <class Level>
-void paint_band(const Job& job, int image, int top, int left, const float* band) {
-  const int s = job.scale, columns = std::min(RUN, job.width - left), channels = job.picture_channels;
+void write_canvas_band(const Job& job, int image, int top, int left, const float* band) {
+  const int s = job.scale, columns = std::min(RUN, job.width - left), channels = job.canvas_channels;
   const int plane = s * s * RUN, colours = channels < 3 ? 1 : 3, step = s * channels;
   for (int y = 0; y < std::min(BAND, job.height - top); y++)
     for (int dy = 0; dy < s; dy++) {
       const size_t row = (size_t(image) * job.height + top + y) * s + dy;
-      Level* const line = static_cast<Level*>(job.picture) + (row * job.width + left) * step;
+      Level* const line = static_cast<Level*>(job.canvas) + (row * job.width + left) * step;
       for (int dx = 0; dx < s; dx++)
         for (int c = 0; c < colours; c++) {
           const float* from = band + (y * 3 + c) * plane + (dy * s + dx) * RUN;
@@ -150,8 +150,8 @@ void paint_band(const Job& job, int image, int top, int left, const float* band)
 
 // Pixel-shuffles the last convolution's band, whose corner is at (top, left), into the output.
 inline void write_band(const Job& job, int image, int top, int left, const float* band) {
-  if (job.picture)
-    return (job.picture_depth == 1 ? paint_band<uint8_t> : paint_band<uint16_t>)(job, image, top, left, band);
+  if (job.canvas)
+    return (job.canvas_depth == 1 ? write_canvas_band<uint8_t> : write_canvas_band<uint16_t>)(job, image, top, left, band);
   const int s = job.scale, columns = std::min(RUN, job.width - left);
   for (int y = 0; y < std::min(BAND, job.height - top); y++)
     for (int c = 0; c < 3; c++)

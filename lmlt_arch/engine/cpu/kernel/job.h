@@ -27,9 +27,9 @@ struct Request {
   int (*interrupted)(float done);  // it is also told the share of the work that is done
   // In place of `output`: (batch, height, width, channels), rounded to integers of 1 or 2 bytes.
   // One or two channels are grey, and the alpha of two or four is left alone.
-  void* picture;
-  size_t picture_size;  // in bytes
-  int picture_channels, picture_depth;
+  void* canvas;
+  size_t canvas_size;  // in bytes
+  int canvas_channels, canvas_depth;
 };
 
 class Job : public Request {
@@ -56,11 +56,11 @@ class Job : public Request {
   // A whole network takes and gives contiguous (batch, 3, height, width).
   const Job& of_images() const {
     require(scale > 0 && blocks > 0);
-    const size_t enlarged = pixels() * scale * scale;
-    expect_sizes(3 * pixels(), picture ? 0 : 3 * enlarged);
-    if (picture)
-      require(picture_channels >= 1 && picture_channels <= 4 && (picture_depth == 1 || picture_depth == 2) &&
-              picture_size == enlarged * picture_channels * picture_depth);
+    const size_t upscaled = pixels() * scale * scale;
+    expect_sizes(3 * pixels(), canvas ? 0 : 3 * upscaled);
+    if (canvas)
+      require(canvas_channels >= 1 && canvas_channels <= 4 && (canvas_depth == 1 || canvas_depth == 2) &&
+              canvas_size == upscaled * canvas_channels * canvas_depth);
     return *this;
   }
 
