@@ -6,7 +6,7 @@ The names in `__all__` and `lmlt_arch.cli.main` are the public interface. The re
 import importlib
 from typing import TYPE_CHECKING
 
-from lmlt_arch.plugin.import_hook import attach_to_basicsr as _attach_to_basicsr
+from lmlt_arch.plugin.registration import attach_to_basicsr as _attach_to_basicsr
 
 if TYPE_CHECKING:
     from lmlt_arch.api import load, register_spandrel, upscale

@@ -9,13 +9,13 @@ from PIL import Image
 from torch import nn
 
 from lmlt_arch.common.errors import require
-from lmlt_arch.common.precisions import AUTO
+from lmlt_arch.engine import AUTO
 from lmlt_arch.engine.fast_path import FastModel, accelerate
 from lmlt_arch.engine.placing import placed
 from lmlt_arch.images.formats import MAX_PIXELS
 from lmlt_arch.upscaling.values import upscale_value
-from lmlt_arch.weights.own import DEFAULT_SCALE, PHOTO
-from lmlt_arch.weights.rebuilding import load_network, rebuild
+from lmlt_arch.weights.loading import load_network
+from lmlt_arch.weights.names import DEFAULT_SCALE, PHOTO
 
 ImageLike = TypeVar("ImageLike", Image.Image, np.ndarray, torch.Tensor)
 Weights = str | os.PathLike[str] | nn.Module
@@ -35,7 +35,7 @@ def load(
     float32 except when `upscale` makes 8 bits on a GPU. `opt` is an option file whose `network_g`
     decides, for a checkpoint that does not record its own.
     """
-    return accelerate(placed(rebuild(path, opt).network, device), precision)
+    return accelerate(placed(load_network(path, opt).network, device), precision)
 
 
 @overload
@@ -87,4 +87,4 @@ def register_spandrel() -> None:
     require("spandrel", "spandrel")
     from lmlt_arch.weights.spandrel_support import register
 
-    register(load_network)
+    register()

@@ -16,9 +16,9 @@ from helpers import checkpoint, photo, save_image, upscaler
 
 from lmlt_arch.cli import main
 from lmlt_arch.common import custom_code
-from lmlt_arch.common.log import LOG
-from lmlt_arch.common.tracebacks import USER_CODE_PATHS, is_user_code
+from lmlt_arch.common.errors import USER_CODE_PATHS, is_user_code
 from lmlt_arch.data.prepare import prepare
+from lmlt_arch.engine import LOG
 
 give_up = pytest.fail if os.environ.get("CI") else pytest.skip  # for what a test lacks
 

@@ -10,7 +10,12 @@ from contextlib import suppress
 from helpers import free_port
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-_IMPORTS = ["lmlt_arch.training.run", "torch._dynamo", "torch.utils.tensorboard"]
+_IMPORTS = [
+    "lmlt_arch.training.run",
+    "lmlt_arch.training.dry_run",
+    "torch._dynamo",
+    "torch.utils.tensorboard",
+]
 
 
 def _run(words, environment, prelude, pipe):

@@ -1,15 +1,22 @@
+"""The package keeps to the layout in docs/development.md."""
+
 import ast
+import graphlib
 import importlib.util
+import re
 
 import pytest
 from helpers import REPOSITORY
 
-# From the bottom up, as in docs/development.md.
-LAYERS = [
-    *("common", "images", "videos", "archs", "families", "engine", "weights", "data", "upscaling"),
-    *("adapting", "recipes", "plugin", "analysis", "api", "cli"),
-]
-AROUND_BASICSR = "config data losses metrics models optimizers plugin training weights".split()
+PACKAGE = REPOSITORY / "lmlt_arch"
+TABLE = (REPOSITORY / "docs/development.md").read_text().partition("## Layout")[2]
+LAYERS = re.findall(r"(?m)^\| `(\w+)(?:/|\.py)` \|", TABLE)[::-1]  # from the bottom up
+MAY_IMPORT_BASICSR = {"metrics", "config", "weights", "data", "models", "training", "plugin"}
+SOURCES = {
+    ".".join(file.relative_to(REPOSITORY).with_suffix("").parts): file.read_text()
+    for file in PACKAGE.rglob("*.py")
+    if file.parent != PACKAGE or file.stem == "api"
+}
 
 
 def imported(source, package):
@@ -22,29 +29,37 @@ def imported(source, package):
 
 
 def forbidden(source, module):
-    own = module.split(".")
+    layer = module.split(".")[1]
 
     def allowed(parts):
         if parts[0] == "basicsr":
-            return own[1] in AROUND_BASICSR
+            return layer in MAY_IMPORT_BASICSR
         if parts[0] != "lmlt_arch":
-            return True
-        if own[1] in AROUND_BASICSR or parts[1:2] in ([name] for name in AROUND_BASICSR):
-            return own[1] not in LAYERS[:6]
-        if own[1] == "archs" or len(parts) == 1 or parts[1] not in LAYERS:
+            return parts[0] != "unittest"
+        if layer == "archs" or len(parts) == 1 or parts[1] not in LAYERS:
             return False
-        return LAYERS.index(parts[1]) <= LAYERS.index(own[1])
+        return LAYERS.index(parts[1]) <= LAYERS.index(layer)
 
     names = imported(source, module.rpartition(".")[0])
     return [name for name in names if not allowed(name.split("."))]
 
 
-def test_imports_point_downward():
-    faults = {}
-    for file in (REPOSITORY / "lmlt_arch").glob("*/**/*.py"):
-        module = ".".join(file.relative_to(REPOSITORY).with_suffix("").parts)
-        faults[module] = forbidden(file.read_text(), module)
-    assert len(faults) > 60 and {module: names for module, names in faults.items() if names} == {}
+def test_every_folder_has_a_layer_and_imports_point_downward():
+    assert {module.split(".")[1] for module in SOURCES} == set(LAYERS)
+    faults = {module: forbidden(source, module) for module, source in SOURCES.items()}
+    assert {module: names for module, names in faults.items() if names} == {}
+
+
+def test_no_modules_import_each_other_even_inside_functions():
+    def module_of(name):
+        places = (name, f"{name}.__init__", name.rpartition(".")[0])
+        return next((p for p in (*places, f"{places[2]}.__init__") if p in SOURCES), None)
+
+    graph = {
+        module: set(map(module_of, imported(source, module.rpartition(".")[0]))) - {None, module}
+        for module, source in SOURCES.items()
+    }
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(SOURCES)
 
 
 @pytest.mark.parametrize(
@@ -57,6 +72,8 @@ def test_imports_point_downward():
         ("engine.x", "from lmlt_arch import load"),
         ("engine.x", "from ..weights import loading"),
         ("archs.x", "from lmlt_arch.common import errors"),
+        ("models.x", "from lmlt_arch.training import run"),
+        ("plugin.x", "from unittest.mock import patch"),
     ],
 )
 def test_the_rule_sees_every_form_of_import(module, source):

@@ -27,7 +27,8 @@ from helpers import (
 import lmlt_arch
 from lmlt_arch.cli import COMMANDS, main
 from lmlt_arch.config import schema
-from lmlt_arch.training.plan import Request, planned
+from lmlt_arch.training import Request
+from lmlt_arch.training.plan import planned
 
 
 def test_the_public_names_are_the_documented_ones():
@@ -53,16 +54,12 @@ def test_calls_that_were_written_against_the_first_release_still_bind():
 def test_the_docs_cover_every_command_and_option_key():
     docs = "".join(path.read_text() for path in (REPOSITORY / "docs").glob("*.md"))
     assert [name for name in COMMANDS if f"basicsr {name}" not in docs] == []
-    sections = (
-        schema.OptionFile,
-        schema.Dataset,
-        schema.Paths,
-        schema.Train,
-        schema.Validation,
-        schema.Logger,
-    )
+    sections = (schema.Options, schema.DatasetOptions, schema.PathOptions, schema.TrainOptions)
+    sections += (schema.ValOptions, schema.LoggerOptions)
     documented = set(re.findall(r"`(\w+)`", (REPOSITORY / "docs" / "options.md").read_text()))
-    assert {key for section in sections for key in section.model_fields} - documented == set()
+    assert {
+        f.alias or key for each in sections for key, f in each.model_fields.items()
+    } <= documented
 
 
 def test_a_wheel_built_without_a_compiler_trains_and_tests(data):
@@ -109,8 +106,8 @@ def test_tensorboard_serves_a_run(data, basicsr):
 def test_a_script_with_stock_srmodel_gets_the_fft_loss_too(data):
     file = train_file(data, train__optim_g={"type": "Adam", "lr": 0.1})
     batch = {"lq": torch.rand(1, 3, 8, 8), "gt": torch.rand(1, 3, 16, 16)}
-    with planned(Request(Path(file)), Path()) as plan:
-        model = build_model(plan.opt)
+    with planned(Request(Path(file))) as plan:
+        model = build_model(plan.for_basicsr())
     network = copy.deepcopy(model.net_g)
     output = network(batch["lq"])
     terms = [(output - batch["gt"]).abs().mean(), lmlt_arch.FFTLoss(0.05)(output, batch["gt"])]

@@ -62,7 +62,7 @@ def held_out(key: str) -> list[str]:
 def bicubic_psnr() -> float:
     from lmlt_arch.data.bicubic import bicubic_upscale, downscale, trim
     from lmlt_arch.images.reading import read_image
-    from lmlt_arch.training.scores import standard_scores
+    from lmlt_arch.metrics.standard import standard_scores
 
     gt_store = [trim(read_image(PHOTOS / name).rgb(), 2) for name in HELD_OUT]
     return sum(

@@ -18,7 +18,7 @@ import torch
 from PIL import Image
 
 from lmlt_arch.analysis.bench.tables import machine
-from lmlt_arch.engine.missing_gpu import why_no_gpu
+from lmlt_arch.engine.devices import why_no_gpu
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 REPORT = Path("results/gpu-report.md")

@@ -4,9 +4,9 @@ import argparse
 from pathlib import Path
 
 from lmlt_arch.common.files import write_atomically
-from lmlt_arch.data.download import weights_file
 from lmlt_arch.weights.checkpoints import ADAPTED, encode_checkpoint, read_checkpoint
-from lmlt_arch.weights.own import BODIES, OWN, shipped_file
+from lmlt_arch.weights.finding import weights_file
+from lmlt_arch.weights.names import BODIES, OWN, shipped_file
 
 
 def main() -> None:

@@ -10,13 +10,14 @@ import torch
 from torch import Tensor, nn
 
 from lmlt_arch.analysis.figures import new_figure, show
-from lmlt_arch.analysis.models import Model, is_own_module
+from lmlt_arch.analysis.models import is_own_module
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.engine.geometry import geometry_of
 from lmlt_arch.families import family_of
 from lmlt_arch.images.raster import Pixels
 from lmlt_arch.upscaling.pixels import image_channels
 from lmlt_arch.weights.cost import count_parameters
+from lmlt_arch.weights.loading import Loaded
 
 
 def _blocks(network: nn.Module) -> Sequence[nn.Module]:
@@ -31,7 +32,7 @@ def _blocks(network: nn.Module) -> Sequence[nn.Module]:
     )
 
 
-def _taps(model: Model, index: int) -> dict[str, nn.Module]:
+def _taps(model: Loaded, index: int) -> dict[str, nn.Module]:
     """The modules whose outputs are drawn, by caption."""
     blocks = _blocks(model.network)
     if not 0 <= index < len(blocks):
@@ -46,7 +47,7 @@ def _taps(model: Model, index: int) -> dict[str, nn.Module]:
 
 
 @torch.no_grad()
-def feature_maps(model: Model, batch: Tensor, block: int) -> dict[str, Pixels]:
+def feature_maps(model: Loaded, batch: Tensor, block: int) -> dict[str, Pixels]:
     """Means over the channels, each at its own resolution and without the padding."""
     family, (h, w) = family_of(model.network), batch.shape[-2:]
     cell = max(family.cell if family else 1, geometry_of(model.network).multiple)
@@ -73,7 +74,7 @@ def feature_maps(model: Model, batch: Tensor, block: int) -> dict[str, Pixels]:
     return maps
 
 
-def draw(image: Pixels, models: list[Model], maps: list[dict[str, Pixels]]) -> Any:
+def draw(image: Pixels, models: list[Loaded], maps: list[dict[str, Pixels]]) -> Any:
     h, w = image.shape[:2]
     columns = max(map(len, maps)) + 1
     figure = new_figure(1.7 * columns + 0.3, (1.7 * min(h / w, 2) + 0.3) * len(models))

@@ -8,10 +8,10 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 from lmlt_arch.analysis.figures import Patch, new_figure, show
-from lmlt_arch.analysis.models import Model
 from lmlt_arch.images.opencv import cv2
 from lmlt_arch.images.raster import Pixels
 from lmlt_arch.upscaling.pixels import image_channels
+from lmlt_arch.weights.loading import Loaded
 
 STEPS, KERNEL_SIDE, SIGMA = 50, 9, 1.2
 PATCH_SIDE = 16
@@ -61,7 +61,7 @@ def diffusion_index(attribution_map: Pixels) -> float:
     return float(100 * (1 - gini))
 
 
-def draw(image: Pixels, patch: Patch, models: list[Model], maps: list[Pixels]) -> Any:
+def draw(image: Pixels, patch: Patch, models: list[Loaded], maps: list[Pixels]) -> Any:
     from matplotlib.colors import LinearSegmentedColormap, LogNorm
 
     h, w = image.shape[:2]

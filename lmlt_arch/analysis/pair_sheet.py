@@ -1,4 +1,4 @@
-"""The pairs of a `DamagedPhotoDataset`, to look at or to keep."""
+"""Draws the pairs of a `DamagedPhotoDataset` as a sheet, or writes them as a fixed set."""
 
 import os
 import textwrap
@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw
 from lmlt_arch.common.errors import UserError, error_context, suggestion
 from lmlt_arch.common.files import Names, staging, write_atomically
 from lmlt_arch.config.option_file import read_option_file
-from lmlt_arch.config.schema import DEGRADED_SET, validated
+from lmlt_arch.config.schema import DEGRADED_SET, Options, validate
 from lmlt_arch.data.degraded_dataset import DegradedDataset, seeded
 from lmlt_arch.images.raster import Pixels, Raster
 from lmlt_arch.images.writing import encode_image, encode_png
@@ -21,26 +21,25 @@ SIDE, GAP, CAPTION, COLUMNS = 256, 8, 32, 3  # in pixels of the sheet, and pairs
 
 
 def dataset_of(file: Path, forced: Sequence[str], key: str | None) -> tuple[DegradedDataset, int]:
-    """With the run's seed. The rest of the file need not be ready."""
+    """Returns the set and the run's seed. The rest of the file need not be ready to run."""
     written = read_option_file(file, forced)
     with error_context(file):
-        opt = validated(written)
-        sets = {k: s for k, s in opt["datasets"].items() if s and s["type"] == DEGRADED_SET}
+        options = validate(Options, written)
+        sets = {name: s for name, s in options.datasets.items() if s.type == DEGRADED_SET}
         if not sets:
             raise UserError(f"It has no {DEGRADED_SET}.")
         key = key or next(iter(sets))
         if key not in sets:
             raise UserError(f"datasets.{key} is no {DEGRADED_SET}. {suggestion(key, sets)}")
-        network = opt["network_g"]
-        grey = 1 in (network.get("in_chans"), network.get("num_in_ch")) and not sets[key]["color"]
+        is_grey = 1 in map(options.network_g.extra.get, ("in_chans", "num_in_ch"))
         with error_context(f"datasets.{key}"):
-            section = sets[key] | {"phase": key.partition("_")[0], "scale": opt["scale"]}
-            return DegradedDataset(section, 1 if grey else 3), opt["manual_seed"] or 0
+            opt = sets[key].for_basicsr(key, options.scale)
+            return DegradedDataset(opt, 1 if is_grey else 3), options.manual_seed or 0
 
 
 def sheet(dataset: DegradedDataset, seed: int, count: int, path: Path) -> bytes:
     """An image of pairs, encoded for `path`. Of a training set, they are the run's first."""
-    if path.resolve().parent == dataset.gt_store.root.resolve():
+    if path.resolve().parent == dataset.store.root.resolve():
         raise UserError(f"{path} would lie among the photos. Use another -o.")
     draws = list(IterationSampler(len(dataset), count, 0, 1, seed, range(1)))
     draws = draws if dataset.training else [(i, 0) for i in range(min(count, len(dataset)))]
@@ -77,7 +76,7 @@ def write_set(dataset: DegradedDataset, folder: Path) -> None:
     with staging(folder.parent) as scratch:
         for index, key in enumerate(dataset.paths):
             images = dataset.images_of(dataset.draw(index))
-            name = names.claim(Path(dataset.gt_store.stem(key)).name)
+            name = names.claim(Path(dataset.store.stem(key)).name)
             for part, pixels in (("HR", images["gt"]), ("LR", images["lq"])):
                 write_atomically(scratch / "set" / part / f"{name}.png", encode_png(Raster(pixels)))
         (scratch / "set").rename(folder)

@@ -11,10 +11,9 @@ from collections.abc import Sequence
 from importlib import metadata
 
 from lmlt_arch.common.custom_code import import_source, workspace_imports_allowed
-from lmlt_arch.common.errors import UserError, first_line
+from lmlt_arch.common.errors import UserError, first_line, user_traceback
 from lmlt_arch.common.memory import is_out_of_memory
 from lmlt_arch.common.signals import handling
-from lmlt_arch.common.tracebacks import user_traceback
 
 COMMANDS = (
     *("train", "test", "check", "init", "download", "prepare", "damage", "adapt", "upscale"),

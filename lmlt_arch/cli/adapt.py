@@ -39,26 +39,26 @@ def run(args: Namespace) -> None:
 
     from lmlt_arch.adapting.last_layer import LastLayer
     from lmlt_arch.adapting.resizing import deepened
-    from lmlt_arch.data.download import weights_file
     from lmlt_arch.engine.devices import pick_device
     from lmlt_arch.families import family_of_class
     from lmlt_arch.families.family import scale_of
     from lmlt_arch.weights.checkpoints import ADAPTED, encode_checkpoint
+    from lmlt_arch.weights.finding import weights_file
     from lmlt_arch.weights.input_range import input_range_of
-    from lmlt_arch.weights.rebuilding import rebuild
+    from lmlt_arch.weights.loading import load_network
 
     files, weights = _find(args.data or []), weights_file(args.weights)
     check_outputs([args.out], args.force, [weights])
-    rebuilt, device = rebuild(weights), pick_device(args.device)
-    family = family_of_class(type(rebuilt.network))
-    if rebuilt.network_g or not (family and family.last_layer):
+    loaded, device = load_network(weights), pick_device(args.device)
+    family = family_of_class(type(loaded.network))
+    if loaded.network_g or not (family and family.last_layer):
         raise UserError(f"Only LMLT and ESCANet themselves can be adapted, not {args.weights}.")
-    scaling = input_range_of(rebuilt.network)
+    scaling = input_range_of(loaded.network)
     if args.scale and scaling.normalizes:
         raise UserError(
             f"--scale cannot adapt {args.weights}, as it was trained with mean and std."
         )
-    network = rebuilt.network.to("cpu" if device.type == "mps" else device)  # it has no float64
+    network = loaded.network.to("cpu" if device.type == "mps" else device)  # it has no float64
     origin = f"from x{scale_of(network)} with {len(family.blocks(network))} blocks"
     if args.blocks:
         network = deepened(family, network, args.blocks)

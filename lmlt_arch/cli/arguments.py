@@ -4,8 +4,8 @@ import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace, _ActionsContainer
 from pathlib import Path
 
-from lmlt_arch.common.precisions import AUTO, PRECISION_NAMES
-from lmlt_arch.training.request import Request
+from lmlt_arch.engine import AUTO, PRECISION_NAMES
+from lmlt_arch.training import Request
 
 
 def positive(text: str) -> int:
@@ -89,8 +89,8 @@ def add_run_flags(parser: ArgumentParser) -> None:
     parser.add_argument("--local_rank", "--local-rank", type=int, help="unused: LOCAL_RANK is read")
 
 
-def request(args: Namespace, training: bool | None) -> Request:
-    return Request(args.opt, training, args.force_yml, args.launcher, args.auto_resume, args.debug)
+def request(args: Namespace, is_train: bool | None) -> Request:
+    return Request(args.opt, is_train, args.force_yml, args.launcher, args.auto_resume, args.debug)
 
 
 def add_device(parser: ArgumentParser) -> None:

@@ -18,14 +18,14 @@ from lmlt_arch.cli.arguments import (
 )
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.common.files import check_outputs, write_atomically
-from lmlt_arch.training.request import Request
+from lmlt_arch.training import Request
 
 if TYPE_CHECKING:
     import torch
 
     from lmlt_arch.analysis.bench.contest import Cell
-    from lmlt_arch.analysis.models import Model
     from lmlt_arch.training.plan import Plan
+    from lmlt_arch.weights.loading import Loaded
 
 GRID = [f"{name}_x{s}" for s in (4, 2) for name in ("LMLT_Tiny", "LMLT_Large", "ESCANet_Base")]
 
@@ -118,8 +118,8 @@ def _option_file(args: Namespace, file: Path, device: "torch.device") -> dict[st
                 "An option file runs on the first GPU. Pick it with CUDA_VISIBLE_DEVICES."
             )
         forced.append(f"num_gpu={int(device.type == 'cuda')}")
-    with planned(Request(file, True, forced, "none", runs=False), Path.cwd()) as plan:
-        name = machine(torch.device("cuda" if plan.opt["num_gpu"] else "cpu"))
+    with planned(Request(file, True, forced, "none", runs=False)) as plan:
+        name = machine(plan.device)
         print(name, *(f"Warning: {note}" for note in plan.notes), sep="\n", flush=True)
         return {"machine": name} | (_loader_rate(plan) if args.loader else _recipe(args, plan))
 
@@ -128,7 +128,7 @@ def _loader_rate(plan: "Plan") -> dict[str, Any]:
     from lmlt_arch.analysis.bench.loader_rate import decodes_per_second, patches_per_second
 
     rate, decodes = patches_per_second(plan), decodes_per_second(plan)
-    workers = plan.opt["datasets"]["train"]["num_worker_per_gpu"]
+    workers = plan.options.datasets["train"].num_worker_per_gpu
     print(f"{rate:,.0f} patches a second; workers: {workers}")
     if decodes:
         print(
@@ -142,15 +142,14 @@ def _recipe(args: Namespace, plan: "Plan") -> dict[str, Any]:
     from lmlt_arch.analysis.bench import advice, recipe
     from lmlt_arch.analysis.bench.loader_rate import patches_per_second
     from lmlt_arch.config.option_file import forced_keys
-    from lmlt_arch.training.waiting import remedy
+    from lmlt_arch.training.between_iterations import loading_advice
 
     forced = forced_keys(args.force_yml)
     held = [key for key in recipe.BASIC if f"train:{key}" in forced]
-    steps, batch = (
-        plan.opt["train"]["total_iter"],
-        plan.opt["datasets"]["train"]["batch_size_per_gpu"],
+    steps, batch = plan.options.train.total_iter, plan.batch_per_device
+    print(
+        f"{plan.options.name}: a step of {batch} patches on one device\n{advice.HEAD}", flush=True
     )
-    print(f"{plan.opt['name']}: a step of {batch} patches on one device\n{advice.HEAD}", flush=True)
     ways: list[recipe.Way] = []
     for way in recipe.try_ways(plan, held, args.rounds):
         print(advice.line(way, ways, steps), flush=True)
@@ -163,7 +162,8 @@ def _recipe(args: Namespace, plan: "Plan") -> dict[str, Any]:
     if rate < needed:
         print(
             f"But the loader gives {rate:,.0f} of the {needed:,.0f} patches a second that this "
-            f"needs, which makes it {steps * plan.batch / rate / 3600:,.1f} hours. {remedy(plan)}"
+            f"needs, which makes it {steps * plan.batch / rate / 3600:,.1f} hours. "
+            + loading_advice(plan)
         )
     return {
         "ways": [asdict(way) for way in ways],
@@ -179,16 +179,17 @@ def _cells(args: Namespace, device: "torch.device") -> list[dict[str, Any]]:
 
     from lmlt_arch.analysis.bench import tables
     from lmlt_arch.analysis.bench.contest import TRAINING_SHAPE
-    from lmlt_arch.analysis.models import from_options, from_weights, untrained
+    from lmlt_arch.analysis.models import untrained
     from lmlt_arch.weights.cost import paper_input
+    from lmlt_arch.weights.loading import load_network
 
     torch.manual_seed(0)
     models = [
         *map(untrained, args.model or ([] if args.weights or args.opt else GRID)),
-        *(from_weights(file, args.opt, args.force_yml) for file in args.weights),
+        *(load_network(file, args.opt, args.force_yml) for file in args.weights),
     ]
     if args.opt and not args.weights:
-        models.append(from_options(args.opt, args.force_yml, trained=False))
+        models.append(load_network(None, args.opt, args.force_yml, trained=False))
     cells, records = [], []
     for model in models:
         for h, w in args.size or [TRAINING_SHAPE[2:] if args.train else paper_input(model.scale)]:
@@ -203,17 +204,16 @@ def _cells(args: Namespace, device: "torch.device") -> list[dict[str, Any]]:
     return records
 
 
-def _measure(args: Namespace, model: "Model", images: "torch.Tensor") -> "Cell":
+def _measure(args: Namespace, model: "Loaded", images: "torch.Tensor") -> "Cell":
     from lmlt_arch.analysis.bench import peers
     from lmlt_arch.analysis.bench.contest import bench_inference, bench_training
-    from lmlt_arch.weights.networks import swinir_light
 
     network = model.network.to(images.device)
     if args.train:
         return bench_training(network, images, args.rounds)
     against = [PLAIN, *peers.installed(), SWINIR] if args.against is None else args.against
     others = (
-        {SWINIR: swinir_light(model.scale, model.channels).to(images.device)}
+        {SWINIR: peers.swinir_light(model.scale, model.channels).to(images.device)}
         if SWINIR in against
         else {}
     )

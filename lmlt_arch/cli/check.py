@@ -1,7 +1,6 @@
-"""Check an option file, its data and its weights, take a trial step, and start no run."""
+"""Check an option file, its data and its weights, and make a dry run that writes nothing."""
 
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 
 from lmlt_arch.cli.arguments import add_run_flags, request
 
@@ -11,19 +10,20 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from lmlt_arch.training.dry_run import try_out
+    from lmlt_arch.plugin.patches import real_esrgan_on_cpu
+    from lmlt_arch.training.dry_run import dry_run
     from lmlt_arch.training.plan import planned
 
-    with planned(request(args, training=None), Path.cwd()) as plan:
+    with planned(request(args, is_train=None)) as plan, real_esrgan_on_cpu(plan):
         for key, dataset in plan.datasets.items():
             images = getattr(dataset, "images", len(dataset))
-            print(f"{key}: {plan.opt['datasets'][key]['name']}, {images:,} images")
-        try_out(plan)
+            print(f"{key}: {plan.options.datasets[key].name}, {images:,} images")
+        dry_run(plan)
         if plan.resume:
             print(f"Resumes from {plan.resume.path}.")
-        if plan.home.exists() and not plan.continues_at_home:
-            print(f"{plan.home} exists, and a new run moves it aside.")
+        if plan.folder.exists() and not plan.resumes_in_place:
+            print(f"{plan.folder} exists, and a new run moves it aside.")
         for note in plan.notes:
             print(f"Warning: {note}")
-        job, caveat = "train" if plan.opt["is_train"] else "test", " Mind the warnings above."
-        print(f"{args.opt} is ready to {job}.{caveat if plan.notes else ''}")
+        caveat = " Mind the warnings above." if plan.notes else ""
+        print(f"{args.opt} is ready to {'train' if plan.is_train else 'test'}.{caveat}")

@@ -11,7 +11,7 @@ from lmlt_arch.images.formats import MAX_PIXELS
 
 if TYPE_CHECKING:
     from lmlt_arch.analysis.compare import Comparison
-    from lmlt_arch.analysis.models import Model
+    from lmlt_arch.weights.loading import Loaded
 
 MAX_IMAGES = 20  # more would not fit a page, or a PNG
 
@@ -54,7 +54,7 @@ def run(args: Namespace) -> None:
 
 
 def _unscored(
-    args: Namespace, file: Path, corner: list[int] | None, chosen: "list[Model]", scale: int
+    args: Namespace, file: Path, corner: list[int] | None, chosen: "list[Loaded]", scale: int
 ) -> "Comparison":
     from lmlt_arch.analysis.compare import Comparison
     from lmlt_arch.analysis.figures import Patch
@@ -72,14 +72,14 @@ def _unscored(
     return Comparison(f"{file.stem} (\N{MULTIPLICATION SIGN}{scale})", gt, patch, [])
 
 
-def _score(comparison: "Comparison", chosen: "list[Model]", scale: int, prefix: str) -> None:
+def _score(comparison: "Comparison", chosen: "list[Loaded]", scale: int, prefix: str) -> None:
     from tqdm import tqdm
 
     from lmlt_arch.analysis.compare import Result
     from lmlt_arch.data.bicubic import bicubic_upscale, downscale
     from lmlt_arch.engine.fast_path import accelerate
     from lmlt_arch.images.raster import Pixels
-    from lmlt_arch.training.scores import standard_scores
+    from lmlt_arch.metrics.standard import standard_scores
     from lmlt_arch.upscaling.pixels import upscale_pixels
 
     def add(label: str, pixels: Pixels) -> None:

@@ -28,14 +28,16 @@ def run(args: Namespace) -> None:
         raise UserError(f"{args.out}: name a sheet like pairs.png, or a folder without a suffix.")
     check_outputs([args.out] if args.out.suffix else [], args.force)
 
-    from lmlt_arch.analysis import pair_sheet as samples
+    from lmlt_arch.analysis import pair_sheet
 
-    dataset, seed = samples.dataset_of(args.opt, args.force_yml, args.set)
+    dataset, seed = pair_sheet.dataset_of(args.opt, args.force_yml, args.set)
     for note in dataset.notes:
         print(f"Warning: {note}")
     if args.out.suffix:
-        write_atomically(args.out, samples.sheet(dataset, seed, args.pairs, args.out), args.force)
+        write_atomically(
+            args.out, pair_sheet.sheet(dataset, seed, args.pairs, args.out), args.force
+        )
         print(f"Wrote {args.out}. Each pair shows the input, enlarged, and then its truth.")
     else:
-        samples.write_set(dataset, args.out)
+        pair_sheet.write_set(dataset, args.out)
         print(f"Wrote {len(dataset):,} pairs to {args.out}, in HR and LR.")

@@ -28,15 +28,15 @@ def run(args: Namespace) -> None:
 
     from lmlt_arch.weights.checkpoints import encode_checkpoint
     from lmlt_arch.weights.export import export_onnx
-    from lmlt_arch.weights.rebuilding import rebuild
+    from lmlt_arch.weights.loading import load_network
 
-    rebuilt = rebuild(args.weights, args.opt, args.force_yml)
+    loaded = load_network(args.weights, args.opt, args.force_yml)
     if suffix == ".safetensors":
-        state = rebuilt.network.state_dict()
-        content = encode_checkpoint(state, args.out, rebuilt.training, rebuilt.network_g)
+        state = loaded.network.state_dict()
+        content = encode_checkpoint(state, args.out, loaded.training, loaded.network_g)
     else:
         print("Exporting, which takes about a minute.", flush=True)
-        content, agreement = export_onnx(rebuilt.network, args.size)
+        content, agreement = export_onnx(loaded.network, args.size)
         print(f"ONNX Runtime agrees within {agreement}.")
     write_atomically(args.out, content, args.force)
     print(f"Wrote {args.out}.")

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from lmlt_arch.common.custom_code import NOTE, PACKAGE
 from lmlt_arch.common.files import write_atomically, write_texts
-from lmlt_arch.data.sources import WEIGHTS_FOLDER
 from lmlt_arch.recipes.photo_templates import photo_files
 from lmlt_arch.recipes.table import RECIPES
 from lmlt_arch.recipes.templates import option_files
+from lmlt_arch.weights.names import WEIGHTS_FOLDER
 
 
 def configure(parser: ArgumentParser) -> None:

@@ -9,8 +9,8 @@ from lmlt_arch.cli.arguments import add_device, add_force, add_forced, add_impor
 from lmlt_arch.common.errors import UserError
 
 if TYPE_CHECKING:
-    from lmlt_arch.analysis.models import Model
     from lmlt_arch.images.raster import Pixels
+    from lmlt_arch.weights.loading import Loaded
 
 
 def add_models(parser: ArgumentParser) -> None:
@@ -28,16 +28,16 @@ def add_models(parser: ArgumentParser) -> None:
     add_device(parser)
 
 
-def models(args: Namespace, trained: bool = True) -> "list[Model]":
-    from lmlt_arch.analysis.models import from_options, from_weights
+def models(args: Namespace, trained: bool = True) -> "list[Loaded]":
     from lmlt_arch.engine.devices import pick_device
+    from lmlt_arch.weights.loading import load_network
 
     if not args.models:
         raise UserError("Name at least one model, with --weights or -opt.")
     found = [
-        from_options(source, args.force_yml, trained)
+        load_network(None, source, args.force_yml, trained)
         if isinstance(source, Path)
-        else from_weights(source)
+        else load_network(source)
         for source in args.models
     ]
     if args.label and len(args.label) != len(found):

@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lmlt_arch.cli.arguments import add_force, add_max_pixels
-from lmlt_arch.common.errors import UserError
-from lmlt_arch.common.files import first_few
+from lmlt_arch.common.errors import UserError, first_few
 from lmlt_arch.data.layout import SCALES
 from lmlt_arch.images.formats import MAX_PREPARED_PIXELS
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from lmlt_arch.cli import INTERRUPTED, main
-from lmlt_arch.common.tracebacks import USER_CODE_PATHS
+from lmlt_arch.common.errors import USER_CODE_PATHS
 
 
 def run() -> NoReturn:

@@ -3,13 +3,11 @@
 Both packages announce the same plugin, and TensorBoard refuses to load one twice.
 """
 
-from unittest.mock import patch
-
 from tensorboard import default
 from tensorboard.main import run_main
 
 
 def main() -> None:
     plugins = list(dict.fromkeys(default.get_plugins()))
-    with patch.object(default, "get_plugins", return_value=plugins):
-        run_main()
+    default.get_plugins = lambda: plugins
+    run_main()

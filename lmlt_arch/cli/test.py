@@ -1,7 +1,6 @@
 """Score a network on benchmarks with BasicSR, or the run of a training file."""
 
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 
 from lmlt_arch.cli.arguments import add_run_flags, request
 
@@ -11,11 +10,9 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from lmlt_arch.training import scores
+    from lmlt_arch.plugin.patches import run_pipeline
     from lmlt_arch.training.plan import planned
-    from lmlt_arch.training.run import Run
+    from lmlt_arch.training.scores import write_scores
 
-    with planned(request(args, training=False), Path.cwd()) as plan:
-        test = Run(plan, Path.cwd())
-        test.execute()
-        scores.conclude(plan, test.model)
+    with planned(request(args, is_train=False)) as plan:
+        write_scores(plan, run_pipeline(plan).model)

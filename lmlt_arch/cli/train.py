@@ -1,7 +1,6 @@
 """Train a network with BasicSR."""
 
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 
 from lmlt_arch.cli.arguments import add_run_flags, request
 
@@ -11,8 +10,8 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
+    from lmlt_arch.plugin.patches import run_pipeline
     from lmlt_arch.training.plan import planned
-    from lmlt_arch.training.run import Run
 
-    with planned(request(args, training=True), Path.cwd()) as plan:
-        Run(plan, Path.cwd()).execute()
+    with planned(request(args, is_train=True)) as plan:
+        run_pipeline(plan)

@@ -20,12 +20,12 @@ from lmlt_arch.cli.arguments import (
 )
 from lmlt_arch.cli.console import Console
 from lmlt_arch.common.errors import UserError
-from lmlt_arch.common.precisions import AUTO
+from lmlt_arch.engine import AUTO
 from lmlt_arch.images.formats import DEFAULT_QUALITY, FORMATS, MAX_PIXELS, format_of
 from lmlt_arch.upscaling.options import UpscaleOptions
 from lmlt_arch.upscaling.targets import SAME_FORMAT, Naming, plan_outputs
 from lmlt_arch.videos.formats import CODECS, VIDEO_QUALITY, is_video
-from lmlt_arch.weights.own import DEFAULT_SCALE, PHOTO
+from lmlt_arch.weights.names import DEFAULT_SCALE, PHOTO
 
 if TYPE_CHECKING:
     from torch import nn
@@ -160,18 +160,17 @@ def _models(args: Namespace, console: Console) -> "ModelFor":
 
 def _load(args: Namespace, console: Console, weights: str | None) -> "nn.Module":
     from lmlt_arch.engine.fast_path import accelerate
-    from lmlt_arch.engine.geometry import geometry_of
     from lmlt_arch.engine.placing import placed
     from lmlt_arch.upscaling.pixels import image_channels
-    from lmlt_arch.weights.rebuilding import rebuild
+    from lmlt_arch.weights.loading import load_network
 
-    rebuilt = rebuild(weights, args.opt, args.force_yml)
-    scale = geometry_of(rebuilt.network).scale
+    loaded = load_network(weights, args.opt, args.force_yml)
+    scale = loaded.scale
     if args.scale not in (None, scale):
-        raise UserError(f"--scale is {args.scale}, but {rebuilt.name} enlarges by {scale}.")
-    model = accelerate(placed(rebuilt.network, args.device), args.precision)
+        raise UserError(f"--scale is {args.scale}, but {loaded.label} enlarges by {scale}.")
+    model = accelerate(placed(loaded.network, args.device), args.precision)
     apart = ", each channel on its own" * (image_channels(model) == 1)
-    console.say(f"Weights: {rebuilt.label}.")
+    console.say(f"Weights: {loaded.label}.")
     path = model.describe(eight_bits=True)
     if path != model.describe():
         path += ", or in float32 for more than 8 bits"

@@ -13,9 +13,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from lmlt_arch.common.errors import UserError
-from lmlt_arch.common.files import first_few
-from lmlt_arch.common.tracebacks import USER_CODE_PATHS, user_traceback
+from lmlt_arch.common.errors import USER_CODE_PATHS, UserError, first_few, user_traceback
 
 PACKAGE = "custom"  # as a package, so that a custom/datasets.py hides no library
 NOTE = """\
@@ -65,7 +63,7 @@ def import_workspace(name: str) -> bool:
     return True
 
 
-def namesakes(name: str) -> list[Path]:
+def files_that_define(name: str) -> list[Path]:
     """Files in custom/ that define this name, where a command may look. They are only read."""
     if not _may_import_workspace.get():
         return []

@@ -1,17 +1,19 @@
-"""Faults that the user can put right."""
+"""Errors that the user can put right, and the parts of their messages."""
 
 import difflib
 import importlib
 import re
+import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from types import ModuleType
 
-from lmlt_arch.common.tracebacks import user_traceback
+USER_CODE_PATHS: set[Path] = set()  # the files and folders that were imported for the user
 
 
 class UserError(ValueError):
-    """Its message names the cause. The command prints it without a traceback."""
+    """An error whose message names the cause. A command prints it without a traceback."""
 
 
 class MissingLibrary(UserError, ImportError):
@@ -19,11 +21,18 @@ class MissingLibrary(UserError, ImportError):
 
 
 def suggestion(word: object, choices: Iterable[str]) -> str:
-    """A sentence that points at the choice closest to a mistyped word, or lists the choices."""
+    """Returns a sentence that names the choice closest to a mistyped word, or lists them all."""
     spellings = {choice.lower(): choice for choice in choices}
     if close := difflib.get_close_matches(str(word).lower(), spellings, n=1):
         return f"Did you mean {spellings[close[0]]}?"
     return f"Choose from: {', '.join(spellings.values())}."
+
+
+def first_few(names: Iterable[object], shown: int = 3) -> str:
+    """Returns a list such as "a, b, c and 5 more"."""
+    texts = list(map(str, names))
+    more = f" and {len(texts) - shown:,} more" if len(texts) > shown else ""
+    return ", ".join(texts[:shown]) + more
 
 
 def first_line(error: BaseException) -> str:
@@ -32,17 +41,33 @@ def first_line(error: BaseException) -> str:
 
 
 def root_cause(error: BaseException) -> str:
-    """A line on the first error of a chain. Compilers wrap theirs in others that say little."""
+    """Returns the first error of a chain. Compilers wrap theirs in others that say little."""
     while inner := getattr(error, "inner_exception", None) or error.__cause__:
         error = inner
     return first_line(error)
 
 
+def is_user_code(file: str | None) -> bool:
+    return file is not None and any(Path(file).is_relative_to(path) for path in USER_CODE_PATHS)
+
+
+def user_traceback(error: BaseException) -> str | None:
+    """Returns the traceback from the user's first frame on, or None if it has no such frame."""
+    start = error.__traceback__
+    while start and not is_user_code(start.tb_frame.f_code.co_filename):
+        start = start.tb_next
+    unparsed = isinstance(error, SyntaxError) and is_user_code(error.filename)
+    from_worker = any(f'File "{path}' in str(error) for path in USER_CODE_PATHS)
+    if not (start or unparsed or from_worker):
+        return None
+    return "".join(traceback.format_exception(type(error), error, start)).rstrip()
+
+
 def cause_of(error: BaseException) -> str:
-    """The traceback, where it runs through the user's code, and otherwise a line."""
+    """Returns the traceback if it runs through the user's code, and otherwise one line."""
     if shown := user_traceback(error):
         return f"\n{shown}"
-    # A loader's worker hands on its whole traceback as text.
+    # From a loader's worker, the key arrives at the end of a whole traceback.
     if isinstance(error, KeyError) and (key := re.search(r"'(\w+)'\s*$", str(error))):
         return f"it needs the key {key[1]}, which is not set."
     return first_line(error)
@@ -50,7 +75,7 @@ def cause_of(error: BaseException) -> str:
 
 @contextmanager
 def as_user_error(where: str) -> Iterator[None]:
-    """Other people's constructors refuse arguments with any exception they like."""
+    """Turns any exception into a UserError. Other people's constructors raise what they like."""
     try:
         yield
     except UserError:
@@ -61,6 +86,7 @@ def as_user_error(where: str) -> Iterator[None]:
 
 @contextmanager
 def error_context(subject: object) -> Iterator[None]:
+    """Puts the file or key that a UserError is about in front of its message."""
     try:
         yield
     except UserError as error:
@@ -68,7 +94,7 @@ def error_context(subject: object) -> Iterator[None]:
 
 
 def require(module: str, extra: str) -> ModuleType:
-    """Import a package that only one of our extras installs."""
+    """Imports a package that only one of our extras installs."""
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:

@@ -7,38 +7,43 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from lmlt_arch.common.errors import UserError
+from lmlt_arch.common.errors import UserError, first_few
 
 PARTIAL_PREFIX = ".lmlt-arch-partial-"
 
 
 @contextmanager
+def file_lock(path: Path, timeout: float = 0) -> Iterator[bool]:
+    """Holds a lock that dies with its process. It raises TimeoutError if another holds it.
+
+    On a file system without locks, it yields False and protects nothing.
+    """
+    from filelock import FileLock, Timeout  # too slow to import for `--help`
+
+    lock = FileLock(path, timeout=timeout, fallback_to_soft=False)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise
+    except (OSError, NotImplementedError):
+        pass
+    try:
+        yield lock.is_locked
+    finally:
+        _remove(path)  # first, or the next holder's file would be removed
+        lock.release()
+
+
+@contextmanager
 def _partial(folder: Path) -> Iterator[Path]:
-    """An unused name in `folder`. Whatever still has that name at the end is removed."""
+    """Yields an unused name in `folder`, and at the end removes whatever still has that name."""
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"{PARTIAL_PREFIX}{uuid.uuid4().hex}"
-    with _locked(path):  # before the path exists, so that it never looks abandoned
+    with file_lock(Path(f"{path}.lock")):  # so that `clear_leftovers` leaves it alone
         try:
             yield path
         finally:
             _remove(path)
-
-
-@contextmanager
-def _locked(path: Path, remove_anyway: bool = True) -> Iterator[bool]:
-    """Holds a lock that dies with its process, and yields whether it got it."""
-    from filelock import FileLock  # slow to import, for `--help`
-
-    lock = FileLock(f"{path}.lock", timeout=0)
-    with suppress(OSError, NotImplementedError):  # taken, or a file system without locks
-        lock.acquire()
-    try:
-        yield lock.is_locked
-    finally:
-        ours = lock.is_locked or remove_anyway
-        lock.release()
-        if ours:
-            _remove(Path(lock.lock_file))
 
 
 def _remove(path: Path) -> None:
@@ -50,7 +55,7 @@ def _remove(path: Path) -> None:
 def clear_leftovers(folder: Path) -> None:
     """Removes the partial files of processes that were killed."""
     for path in folder.glob(PARTIAL_PREFIX + "[0-9a-f]" * 32):
-        with _locked(path, remove_anyway=False) as abandoned:
+        with suppress(TimeoutError), file_lock(Path(f"{path}.lock")) as abandoned:
             if abandoned:
                 _remove(path)
 
@@ -154,8 +159,3 @@ class Names:
             name = f"{wanted}_{self.copies[key]}"
         self.copies[name.casefold()] = 1
         return name
-
-
-def first_few(names: list[str], shown: int = 3) -> str:
-    more = f" and {len(names) - shown:,} more" if len(names) > shown else ""
-    return ", ".join(names[:shown]) + more

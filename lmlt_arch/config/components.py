@@ -1,9 +1,9 @@
-"""Sections with a `type`: their keys are held against the signature of what they name."""
+"""Finds the class that a section's `type` names, and checks the section against its signature."""
 
 import difflib
 import inspect
+import sys
 import typing
-from contextlib import suppress
 from copy import deepcopy
 from typing import Annotated, Any
 
@@ -13,26 +13,21 @@ from basicsr.utils.registry import ARCH_REGISTRY, LOSS_REGISTRY, METRIC_REGISTRY
 from pydantic import Field, TypeAdapter, ValidationError
 from torch import nn
 
-from lmlt_arch.common.errors import UserError, as_user_error, suggestion
-from lmlt_arch.config.option_file import Options
-from lmlt_arch.config.schema import STRICT, explain, whole
+from lmlt_arch.common.custom_code import files_that_define, import_workspace
+from lmlt_arch.common.errors import UserError, as_user_error, is_user_code, suggestion
+from lmlt_arch.common.registry import SUFFIX
+from lmlt_arch.config.schema import STRICT, Component, Metric, TrainOptions, explain, whole
 from lmlt_arch.families import family_of_class
-from lmlt_arch.metrics.directions import DIRECTIONS
-from lmlt_arch.optimizers.soap import SOAP
-from lmlt_arch.plugin.registration import NotRegistered, look_up
-from lmlt_arch.weights.limits import within_limits
+from lmlt_arch.metrics import DIRECTIONS
+from lmlt_arch.optimizers import OPTIMIZERS
 
-OPTIMIZERS: dict[str, Any] = {
-    name: getattr(torch.optim, name)
-    for name in ("Adam", "AdamW", "Adamax", "NAdam", "RAdam", "RMSprop", "SGD")
-} | {"SOAP": SOAP}
 _SCHEDULERS = {
     "CosineAnnealingRestartLR": lr_scheduler.CosineAnnealingRestartLR,
     "MultiStepLR": lr_scheduler.MultiStepRestartLR,
     "MultiStepRestartLR": lr_scheduler.MultiStepRestartLR,
 }
 _NOT_NEGATIVE = Annotated[float, Field(ge=0)]
-# For what BasicSR and torch leave unannotated, or annotate too widely for a file.
+# BasicSR and torch leave these arguments unannotated, or annotate them too widely for a file.
 _TYPES: dict[str, Any] = {
     **dict.fromkeys(("lr", "weight_decay", "loss_weight", "gamma"), float),
     **dict.fromkeys(("periods", "milestones"), list[int]),
@@ -43,144 +38,149 @@ _TYPES: dict[str, Any] = {
     "crop_border": Annotated[int, Field(ge=0)],
     "test_y_channel": bool,
 }
+_REQUIRED = inspect.Parameter.empty
 
 
-def _signatures(target: Any) -> tuple[dict[str, inspect.Parameter], dict[str, Any], bool]:
-    """Its parameters, with those that it hands on to a base, their types, and if it takes any."""
-    own = inspect.signature(target).parameters
-    variable = (inspect.Parameter.VAR_KEYWORD, inspect.Parameter.VAR_POSITIONAL)
-    named = {name: p for name, p in own.items() if p.kind not in variable}
-    takes_more = any(p.kind == p.VAR_KEYWORD for p in own.values())
-    if family := family_of_class(target):
-        for name, default in family.variant._field_defaults.items():
-            named[name] = inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default)
-        hints = typing.get_type_hints(target.__init__) | typing.get_type_hints(family.variant)
-        return named, hints, False
-    library = str(getattr(target, "__module__", "")).startswith(
-        ("basicsr.", "torch.", "lmlt_arch.")
+class NotRegistered(UserError):
+    pass
+
+
+def look_up(registry: Any, name: str, where: str) -> Any:
+    """Returns what is registered under `name`. For an unknown name, a command imports custom/."""
+
+    def registered() -> Any:
+        known = dict(iter(registry))
+        return known.get(name) or known.get(f"{name}_basicsr")
+
+    if found := registered():
+        module = sys.modules.get(getattr(found, "__module__", ""))
+        is_users = is_user_code(getattr(module, "__file__", None))
+        if not is_users and (files := files_that_define(name)):
+            raise UserError(
+                f"{where}: {files[0]} defines {name}, but that name is taken, so yours would "
+                "not be used. Give yours another name."
+            )
+        return found
+    advice = "Import the module that defines it first, which registers it with"
+    if import_workspace(name):
+        advice = "Your own code goes into custom/, or after --import, with"
+    if found := registered():
+        return found
+    choices = sorted(choice for choice, _ in registry if not choice.endswith(SUFFIX))
+    raise NotRegistered(
+        f"{where}: nothing is registered as {name}. {suggestion(name, choices)}\n"
+        f"{advice} @{registry._name.upper()}_REGISTRY.register()."
     )
-    types = _TYPES if library else {"loss_weight": float}
+
+
+def _signature(target: Any) -> tuple[dict[str, Any], dict[str, Any], bool]:
+    """Returns the defaults of its arguments, their types, and whether it takes any keyword.
+
+    The arguments include those that a class hands on to its base.
+    """
+    own = inspect.signature(target).parameters.values()
+    defaults = {p.name: p.default for p in own if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
+    takes_any = any(p.kind == p.VAR_KEYWORD for p in own)
+    if family := family_of_class(target):
+        types = typing.get_type_hints(target.__init__) | typing.get_type_hints(family.variant)
+        return defaults | family.variant._field_defaults, types, False
+    package = str(getattr(target, "__module__", "")).partition(".")[0]
+    types = _TYPES if package in ("basicsr", "torch", "lmlt_arch") else {"loss_weight": float}
     base = getattr(target, "__base__", None)
-    if base not in (None, object, nn.Module) and (takes_more or "__init__" not in vars(target)):
-        inherited, hints, _ = _signatures(base)
-        # The subclass may well supply what its base requires.
-        handed_on = {
-            name: p.replace(default=None) if p.default is p.empty else p
-            for name, p in inherited.items()
-        }
-        own_names = named if "__init__" in vars(target) else ()
-        types = {name: hint for name, hint in hints.items() if name not in own_names} | types
-        named = handed_on | named
-    return named, types, takes_more
+    if base not in (None, object, nn.Module) and (takes_any or "__init__" not in vars(target)):
+        inherited, base_types, _ = _signature(base)
+        own_names = defaults if "__init__" in vars(target) else ()
+        types = {name: hint for name, hint in base_types.items() if name not in own_names} | types
+        # The subclass may supply what its base requires.
+        defaults = {k: None if v is _REQUIRED else v for k, v in inherited.items()} | defaults
+    return defaults, types, takes_any
 
 
-def defaults_of(section: Options) -> Options:
-    """The arguments that a `network_g` leaves unsaid."""
-    named, _, _ = _signatures(look_up(ARCH_REGISTRY, section["type"], "network_g.type"))
-    return {name: p.default for name, p in named.items() if p.default is not p.empty}
+def network_defaults(name: str) -> dict[str, Any]:
+    defaults, _, _ = _signature(look_up(ARCH_REGISTRY, name, "network_g.type"))
+    return {key: value for key, value in defaults.items() if value is not _REQUIRED}
 
 
-def _arguments(target: Any, section: Options, where: str, ignore: tuple[str, ...] = ()) -> Options:
-    """Checks a section's keys and types, tidies its counts in place, and returns the arguments."""
-    named, types, takes_more = _signatures(target)
-    known = [name for name in named if name not in ignore]
-    given = [key for key in section if key not in ("type", "better")]
-    for key in given:
-        # What takes any keyword would swallow a slip of the pen.
-        if key not in known and (
-            not takes_more or difflib.get_close_matches(key, known, cutoff=0.8)
-        ):
+def checked_arguments(target: Any, section: Component, where: str, *ignored: str) -> dict[str, Any]:
+    """Returns a copy of the section's arguments. Whole floats become integers in both."""
+    (defaults, types, takes_any), arguments = _signature(target), section.extra
+    known = [name for name in defaults if name not in ignored]
+    for key, value in arguments.items():
+        # A class that takes any keyword would swallow a typo.
+        is_typo = not takes_any or difflib.get_close_matches(key, known, cutoff=0.8)
+        if key not in known and is_typo:
             raise UserError(f"{where}: unknown key {key}. {suggestion(key, known)}")
         if key in types:
-            value = section[key]
             value = [whole(item) for item in value] if isinstance(value, list) else whole(value)
             try:
-                section[key] = TypeAdapter(types[key], config=STRICT).validate_python(value)
+                arguments[key] = TypeAdapter(types[key], config=STRICT).validate_python(value)
             except ValidationError as error:
                 raise UserError(explain(error, f"{where}.{key}")) from None
-    for p in named.values():
-        if p.default is p.empty and p.name not in (*given, *ignore):
-            raise UserError(f"{where}.{p.name}: this key is required.")
-    return {key: section[key] for key in given}
+    if missing := [name for name in known if defaults[name] is _REQUIRED and name not in arguments]:
+        raise UserError(f"{where}.{missing[0]}: this key is required.")
+    return deepcopy(arguments)  # a constructor may change a list in place
 
 
-def build_network(section: Options) -> nn.Module:
-    kind = look_up(ARCH_REGISTRY, section["type"], "network_g.type")
-    with as_user_error("network_g"):
-        arguments = _arguments(kind, section, "network_g")
-        if family_of_class(kind):  # first without memory. Others may read tensors as they build.
-            with torch.device("meta"), within_limits("network_g"):
-                kind(**arguments)
-        with within_limits("network_g"):
-            return kind(**deepcopy(arguments))  # a constructor may change a list in place
-
-
-def check_loss(section: Options, where: str) -> None:
-    kind = look_up(LOSS_REGISTRY, section["type"], f"{where}.type")
-    arguments = _arguments(kind, section, where)
+def check_loss(section: Component, where: str) -> None:
+    kind = look_up(LOSS_REGISTRY, section.type, f"{where}.type")
+    arguments = checked_arguments(kind, section, where)
     if arguments.get("reduction") == "none":
         raise UserError(f"{where}.reduction: training needs one number, so use mean or sum.")
     if arguments.get("loss_weight", 0) < 0:
         raise UserError(f"{where}.loss_weight: a negative weight rewards the error.")
-    if section["type"] != "PerceptualLoss":  # building that one fetches VGG's weights
+    if section.type != "PerceptualLoss":  # building that one downloads VGG
         with as_user_error(where):
-            kind(**deepcopy(arguments))
+            kind(**arguments)
 
 
-def check_metric(section: Options, where: str) -> None:
-    kind = look_up(METRIC_REGISTRY, section["type"], f"{where}.type")
-    _arguments(kind, section, where, ignore=("img", "img2"))
-    section["better"] = section["better"] or DIRECTIONS.get(
-        section["type"].lower().removeprefix("calculate_")
-    )
-    if not section["better"]:
+def check_metric(metric: Metric, where: str) -> None:
+    """Also fills in `better` for a metric whose direction is known."""
+    kind = look_up(METRIC_REGISTRY, metric.type, f"{where}.type")
+    checked_arguments(kind, metric, where, "img", "img2")
+    metric.better = metric.better or DIRECTIONS.get(metric.type.lower().removeprefix("calculate_"))
+    if not metric.better:
         raise UserError(
-            f"{where}.better: this key is required, as {section['type']} is not a known metric. "
+            f"{where}.better: this key is required, as {metric.type} is not a known metric. "
             "Set it to higher or lower."
         )
 
 
-def look_up_the_rest(opt: Options) -> None:
-    """What only the model builds, such as a discriminator, may be the user's code too."""
-    sections = [(ARCH_REGISTRY, key, opt[key]) for key in opt if key.startswith("network_")]
-    for key, section in opt["train"].items() if opt["is_train"] else ():
-        sections += [(LOSS_REGISTRY, f"train.{key}", section)] * key.endswith("_opt")
-    for registry, where, section in sections:
-        if isinstance(section, dict) and isinstance(section.get("type"), str):
-            with suppress(NotRegistered):  # a model may mean something else by such a key
-                look_up(registry, section["type"], f"{where}.type")
+def _choose(choices: dict[str, Any], section: Component, where: str) -> Any:
+    if section.type not in choices:
+        advice = suggestion(section.type, sorted(choices))
+        raise UserError(f"{where}.type: nothing is registered as {section.type}. {advice}")
+    return choices[section.type]
 
 
-def _choose(choices: dict[str, Any], train: Options, key: str) -> Any:
-    if (name := train[key]["type"]) not in choices:
-        advice = suggestion(name, sorted(choices))
-        raise UserError(f"train.{key}.type: nothing is registered as {name}. {advice}")
-    return choices[name]
-
-
-def check_optimisation(train: Options, notes: list[str]) -> None:
-    kind = _choose(OPTIMIZERS, train, "optim_g")
-    arguments = _arguments(kind, train["optim_g"], "train.optim_g", ignore=("params",))
+def check_optimization(train: TrainOptions, notes: list[str]) -> None:
+    """Builds the optimizer and the scheduler once, and checks the schedule."""
+    kind = _choose(OPTIMIZERS, train.optim_g, "train.optim_g")
+    arguments = checked_arguments(kind, train.optim_g, "train.optim_g", "params")
     if not arguments.get("lr", 0) > 0:
         raise UserError("train.optim_g.lr: a learning rate above zero is required.")
     with as_user_error("train.optim_g"):
         optimizer = kind([nn.Parameter(torch.zeros(1))], **arguments)
 
-    kind = _choose(_SCHEDULERS, train, "scheduler")
-    arguments = _arguments(kind, train["scheduler"], "train.scheduler", ignore=("optimizer",))
-    _check_schedule(arguments, notes)
-    with as_user_error("train.scheduler"):
-        kind(optimizer, **arguments)
-
-
-def _check_schedule(arguments: Options, notes: list[str]) -> None:
+    kind = _choose(_SCHEDULERS, train.scheduler, "train.scheduler")
+    arguments = checked_arguments(kind, train.scheduler, "train.scheduler", "optimizer")
     commas = "A comma separates two numbers: write 100000, not 100,000."
-    if min(arguments.get("periods", [1]), default=0) < 1:
-        raise UserError(f"train.scheduler.periods: each must be at least one step. {commas}")
     milestones = arguments.get("milestones", [])
+    if min(arguments.get("periods", [1]), default=0) < 1:
+        raise UserError(f"train.scheduler.periods: each must be at least 1. {commas}")
     if min(milestones, default=1) < 1:
-        raise UserError(f"train.scheduler.milestones: {milestones} has a step below 1. {commas}")
+        raise UserError(f"train.scheduler.milestones: {milestones} has a value below 1. {commas}")
     if milestones != sorted(milestones):
         notes.append(f"train.scheduler.milestones: {milestones} does not rise. {commas}")
     if arguments.get("gamma", 1) <= 0:
-        raise UserError("train.scheduler.gamma: it multiplies the rate, so it must be above zero.")
+        raise UserError(
+            "train.scheduler.gamma: it scales the learning rate, so it must be above 0."
+        )
+    with as_user_error("train.scheduler"):
+        kind(optimizer, **arguments)
+
+    total, scheduled = train.total_iter, train.scheduled_iterations
+    mismatch = f"train.total_iter is {total:,}, but train.scheduler.periods end at {scheduled:,}"
+    if 0 < scheduled < total:
+        raise UserError(f"{mismatch}.")
+    if total < scheduled:
+        notes.append(f"{mismatch}: the run ends before its learning rate has fallen.")

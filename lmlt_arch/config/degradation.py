@@ -1,21 +1,11 @@
-"""The keys of a `DamagedPhotoDataset`, and the presets of its `damage`."""
+"""The keys of a `DamagedPhotoDataset`, and the presets for its degradations."""
 
-import os
 from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from lmlt_arch.common.errors import UserError, suggestion
-from lmlt_arch.config.option_file import Options
-from lmlt_arch.config.schema import (
-    Dataset,
-    Integer,
-    Natural,
-    Place,
-    Section,
-    check_patch_size,
-    explain,
-)
+from lmlt_arch.common.errors import suggestion
+from lmlt_arch.config.schema import DatasetOptions, FilePath, Integer, Natural, Section
 
 
 def _as_range(value: Any) -> Any:
@@ -79,7 +69,7 @@ class Round(Section):
     webp: Compression | None = None
 
 
-PRESETS: dict[str, Options] = {
+PRESETS: dict[str, dict[str, Any]] = {
     "mild": {
         "clean": 0.25,
         "noise": {"probability": 0.3, "sigma": [0.5, 4], "grey": 0.3},
@@ -144,31 +134,13 @@ class DegradationOptions(Round):
         return _laid_over(PRESETS[name], data)
 
 
-class DegradedDatasetOptions(Dataset):
-    dataroot_gt: Place
+class DegradedDatasetOptions(DatasetOptions):
+    dataroot_gt: FilePath
     damage: DegradationOptions
     gt_zoom: Fractions = [1, 1]
     gt_recolour: Share = 0
     gt_contrast: Share = 0
-    phase: str
-    scale: int
 
     @classmethod
-    def accepts_any_key(cls, data: Options, model_is_checked: bool) -> bool:
+    def accepts_any_key(cls, data: dict[str, Any], model_is_known: bool) -> bool:
         return False
-
-
-def checked(section: Options) -> DegradedDatasetOptions:
-    """`basicsr damage` and BasicSR's own scripts build the set without the checks of a run."""
-    given = {key: value for key, value in section.items() if value is not None}
-    try:
-        found = DegradedDatasetOptions.model_validate(given)
-    except ValidationError as error:
-        raise UserError(explain(error)) from None
-    if not os.path.isdir(found.dataroot_gt):
-        raise UserError(f"dataroot_gt: there is no folder {found.dataroot_gt}.")
-    if found.dataroot_lq is not None:
-        raise UserError("dataroot_lq: this set makes its own inputs, so remove the key.")
-    if found.phase == "train":
-        check_patch_size(found.gt_size, found.scale, "gt_size")
-    return found

@@ -10,7 +10,7 @@ import yaml
 
 from lmlt_arch.common.errors import UserError, first_line, suggestion
 
-Options = dict[str, Any]
+Values = dict[str, Any]
 
 MAX_BYTES = 1 << 20
 MAX_VALUES = 100_000  # aliases can blow a small file up
@@ -66,7 +66,7 @@ def _unshared(value: Any, budget: Any, where: object, depth: int = 0) -> Any:
     return value
 
 
-def read_option_file(path: Path, forced: Iterable[str] = ()) -> Options:
+def read_option_file(path: Path, forced: Iterable[str] = ()) -> Values:
     if not path.is_file():
         others = [str(other) for other in sorted(path.parent.glob("*.yml"))]
         advice = suggestion(path, others) if others else "`basicsr init .` writes the option files."
@@ -85,7 +85,7 @@ def forced_keys(forced: Iterable[str]) -> set[str]:
     return {entry.partition("=")[0].strip() for entry in forced}
 
 
-def _force(options: Options, entry: str) -> None:
+def _force(options: Values, entry: str) -> None:
     keys, equals, text = (part.strip() for part in entry.partition("="))
     if not (keys and equals):
         raise UserError(f"--force_yml {entry}: write it as section:key=value.")
@@ -102,6 +102,8 @@ def _force(options: Options, entry: str) -> None:
             raise UserError(f"--force_yml {entry}: {parent} is a value, not a section.")
     if last == "batch_size":  # else the file's batch_size_per_gpu would overrule it
         options.pop("batch_size_per_gpu", None)
+    if last == "pretrain_network_g":  # weights that are named in the command must exist
+        options.pop("fallback_network_g", None)
     if text.lower() == "none":  # BasicSR's spelling of null
         options[last] = None
     elif last == "filename_tmpl" and text.startswith("{"):  # YAML would see a mapping
@@ -110,10 +112,10 @@ def _force(options: Options, entry: str) -> None:
         options[last] = _parse(re.sub(r"^!!float(?=\S)", "!!float ", text), f"--force_yml {entry}")
 
 
-def as_data(options: Options) -> Options:
+def as_data(options: Values) -> Values:
     """Of the types that every safe reader takes. YAML has dates and sets too."""
     return json.loads(json.dumps(options, default=str, skipkeys=True))
 
 
-def as_yaml(options: Options) -> str:
+def as_yaml(options: Values) -> str:
     return yaml.dump(options, Dumper=_Dumper, sort_keys=False, allow_unicode=True)

@@ -1,4 +1,4 @@
-"""What our data sets share: listing their images, surveying them, and making samples."""
+"""What our data sets share: they check their images when they are built, and keep their depth."""
 
 import hashlib
 import math
@@ -7,78 +7,94 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from lmlt_arch.common.errors import UserError
-from lmlt_arch.common.files import first_few
-from lmlt_arch.config.option_file import Options
+import numpy as np
+from basicsr.utils import img2tensor, rgb2ycbcr
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from lmlt_arch.common.errors import UserError, first_few
+from lmlt_arch.config.schema import DatasetOptions
 from lmlt_arch.data.cutting import FIRST_ONLY, STEP
 from lmlt_arch.data.lists import listed_keys
-from lmlt_arch.data.samples import DEPTH_KEY, WHITE_KEY, as_tensor, in_channels
 from lmlt_arch.data.stores import Header, Storage, open_storage
 from lmlt_arch.images.depth import FULL_RANGE, OVERSHOOT, at_white_level, white_level_for
-from lmlt_arch.images.raster import Pixels
+from lmlt_arch.images.raster import Pixels, as_rgb, is_grey
+from lmlt_arch.weights.input_range import InputRange
 
-# Truth pixels that the check decodes, spread evenly over a larger set: seconds of work.
+# Keys of a sample, beside BasicSR's.
+DEPTH_KEY = "bit_depth"  # with 16, the result is scored and saved in 16 bits
+WHITE_KEY = "white_level"  # the 16-bit value that 1.0 stands for
+CLEAN_KEY = "lq_clean"  # the input as it would be without its degradations
+
+# The check decodes this many pixels, spread evenly over a larger set. That takes seconds.
 DECODED_FOR_TRAINING, DECODED_FOR_VALIDATION = 100_000_000, 1_000_000_000
 HASHED_ENTRIES = 16
 
 
-class BaseDataset:
-    """The base of our data sets. Its `notes` tell what was left out or changed."""
-
+class BaseDataset(Dataset[Any]):
     as_integers = False  # whether a sample holds its pixels as stored: (H, W, C), 8 or 16 bits
-    with_clean = False  # whether a damaged sample also holds the standard bicubic input
-    shortest_side: int
+    with_clean = False  # whether a degraded sample also holds the standard bicubic input
     white_level: int | None = None  # of its 16-bit images, if it has any
     fingerprint: str  # of its images, wherever they lie
 
-    def __init__(self, opt: Options, channels: int, root: str = "dataroot_gt") -> None:
-        """Images are read as `channels`. `root` names the storage that decides which there are."""
-        self.channels = channels
-        self.opt, self.scale, self.training = opt, opt["scale"], opt["phase"] == "train"
-        self.gt_store = open_storage(Path(opt[root]))
-        self.notes = self.gt_store.passed_over()
+    def __init__(self, options: DatasetOptions, key: str, scale: int, channels: int) -> None:
+        """`key` is the set's key under `datasets`, and `channels` are those of the network."""
+        self.options, self.opt = options, options.for_basicsr(key, scale)
+        self.scale, self.training = scale, key == "train"
+        self.channels = 3 if options.color else channels  # the luma is taken from RGB
+        self.input_range = InputRange.read(self.opt)
+        # These images decide which entries there are. They are the ground truth, if the set has it.
+        root = options.dataroot_lq if isinstance(self, SingleDataset) else options.dataroot_gt
+        self.store = open_storage(Path(root or ""))
+        self.notes = self.store.passed_over()  # on what was left out or changed
 
     def __len__(self) -> int:
         return len(self.paths)
 
     def _listed_keys(self) -> list[str]:
-        listed = self.opt["meta_info_file"]
-        return listed_keys(self.gt_store.root, Path(listed)) if listed else self.gt_store.keys()
+        listed = self.options.meta_info_file
+        if not (
+            keys := listed_keys(self.store.root, Path(listed)) if listed else self.store.keys()
+        ):
+            raise UserError(f"There are no images in {self.store.root}.")
+        return keys
 
     def _files(self, entry: Any) -> list[tuple[Storage, str]]:
-        """Where an entry's images are, with the ground truth first."""
-        return [(self.gt_store, entry)]
+        """Returns where an entry's images are, with the ground truth first."""
+        return [(self.store, entry)]
 
-    def _survey(self, sizes: dict[Any, Header]) -> int:
-        """Takes these entries, decodes a sample of them, and returns their number of pixels."""
+    def _survey(self, sizes: dict[Any, Header]) -> None:
+        """Makes these the set's entries, and decodes a sample of them."""
         named = {self._files(entry)[0][1]: size for entry, size in sizes.items()}
         if alpha := [key for key, size in named.items() if size.alpha]:
             self.notes.append(f"{first_few(alpha)}: any transparent parts are laid over white.")
         if more := [key for key, size in named.items() if size.has_further_images]:
             self.notes.append(f"{FIRST_ONLY}: {first_few(more)}.")
         self.paths, self.images = list(sizes), len(sizes)
+        self.shortest_side = min(
+            min(size[:2]) // self.scale * self.scale for size in named.values()
+        )
         areas = [size.height * size.width for size in sizes.values()]
-        self.largest = areas.index(max(areas))
+        self.largest, self.pixels = areas.index(max(areas)), sum(areas)
         budget = DECODED_FOR_TRAINING if self.training else DECODED_FOR_VALIDATION
-        every = max(sum(areas) // budget + 1, len(self) // 2000 if self.training else 1)
+        every = max(self.pixels // budget + 1, len(self) // 2000 if self.training else 1)
         self._find_white_level(every)
         hashed = hashlib.sha256(repr([(key, size[:2]) for key, size in named.items()]).encode())
         for entry in self.paths[:: math.ceil(len(self) / HASHED_ENTRIES)]:
             for storage, key in self._files(entry):
                 hashed.update(storage.content(key))
         self.fingerprint = hashed.hexdigest()[:16]
-        return sum(areas)
 
     def _find_white_level(self, every: int) -> None:
-        """Decodes a sample, and all images only if those may be brighter than it."""
-        stated, brightest = self.opt["white_level"], self._brightest(self.paths[::every])
+        """Decodes a sample of the images, and all of them only if the rest may be brighter."""
+        stated, brightest = self.options.white_level, self._brightest(self.paths[::every])
         if brightest is None:
             return
         if every > 1 and not stated and white_level_for(brightest) < FULL_RANGE:
             brightest = self._brightest(self.paths) or brightest
         if stated and brightest > stated:
             raise UserError(
-                f"white_level is {stated}, but {self.opt['name']} has values of {brightest:.0f}."
+                f"white_level is {stated}, but {self.options.name} has values of {brightest:.0f}."
             )
         self.white_level = stated or white_level_for(brightest)
         if not stated and self.white_level < FULL_RANGE:
@@ -88,29 +104,59 @@ class BaseDataset:
             )
 
     def _brightest(self, entries: list[Any]) -> float | None:
-        """The highest value in their 16-bit images, or None if they have none."""
+        """Returns the highest value in their 16-bit images, or None if they have none."""
 
         def peaks(entry: Any) -> list[float]:
             found = []
             for (storage, key), excess in zip(self._files(entry), (1, OVERSHOOT), strict=False):
-                pixels = in_channels(storage.read(key).opaque(), self.channels, storage.locate(key))
+                pixels = self._in_channels(storage.read(key).opaque(), storage.locate(key))
                 found += [pixels.max() / excess] if pixels.itemsize > 1 else []
             return found
 
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             return max((peak for found in pool.map(peaks, entries) for peak in found), default=None)
 
+    def _draw_by_area(self, sizes: dict[Any, Header]) -> None:
+        """Repeats each entry as often as it has sub-images, so that all parts are equally likely."""
+        draws = {entry: math.ceil(h * w / STEP**2) for entry, (h, w, *_) in sizes.items()}
+        self.paths = [entry for entry in sizes for _ in range(draws[entry])]
+
     def _stretched(self, pixels: Pixels) -> Pixels:
         return at_white_level(pixels, self.white_level or FULL_RANGE)
 
-    def _draw_by_area(self, sizes: dict[Any, Header]) -> None:
-        """As its sub-images would be, so that no photo's parts are drawn more often."""
-        draws = {entry: math.ceil(h * w / STEP**2) for entry, (h, w, *_) in sizes.items()}
-        self.paths = [entry for entry in sizes for _ in range(draws[entry])]
+    def _in_channels(self, pixels: Pixels, path: str) -> Pixels:
+        """Gives a grey or RGB image the network's number of channels, if that loses nothing."""
+        if self.channels == 3:
+            return as_rgb(pixels)
+        if not is_grey(pixels):
+            raise UserError(
+                f"{path} is in colour, and network_g takes one channel. "
+                "To use the luma, set the data set's color to y."
+            )
+        return pixels[..., :1]
 
     def _sample(self, images: dict[str, Pixels], paths: dict[str, str]) -> dict[str, Any]:
         if self.as_integers:
             return {**images, **paths}
-        tensors = {key: as_tensor(pixels, self.opt) for key, pixels in images.items()}
+        tensors = {key: self._tensor(pixels) for key, pixels in images.items()}
         depth = 8 * images.get("gt", images["lq"]).itemsize
         return {**tensors, **paths, DEPTH_KEY: depth, WHITE_KEY: self.white_level or FULL_RANGE}
+
+    def _tensor(self, pixels: Pixels) -> Tensor:
+        values = pixels.astype(np.float32, order="C") / np.iinfo(pixels.dtype).max
+        if self.options.color == "y":
+            values = rgb2ycbcr(values, y_only=True)[..., None]
+        return self.input_range.normalize(img2tensor(values, bgr2rgb=False))
+
+
+class SingleDataset(BaseDataset):
+    """Inputs without ground truth. BasicSR's `SingleImageDataset` reads all as 8-bit colour."""
+
+    def __init__(self, options: DatasetOptions, key: str, scale: int, channels: int) -> None:
+        super().__init__(options, key, scale, channels)
+        self._survey({name: self.store.header(name) for name in self._listed_keys()})
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        path, pixels = self.store.locate(self.paths[index]), self.store.opaque(self.paths[index])
+        lq = self._in_channels(self._stretched(pixels), path)
+        return self._sample({"lq": lq}, {"lq_path": path})

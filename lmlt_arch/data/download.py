@@ -1,166 +1,90 @@
-"""Fetching published weights and data sets, checked against their checksums."""
+"""The published data sets: where they are, and how they are downloaded and unpacked."""
 
-import hashlib
-import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+import shutil
+from dataclasses import dataclass
 from pathlib import Path
 
-import pooch
-
-from lmlt_arch.common.errors import UserError, suggestion
+from lmlt_arch.common.download import Source, download_once
+from lmlt_arch.common.errors import UserError
 from lmlt_arch.common.files import staging, write_atomically
-from lmlt_arch.common.locks import held
-from lmlt_arch.data.sources import DATA, WEIGHTS, WEIGHTS_FOLDER, Source
-from lmlt_arch.data.unpacking import unpack
-from lmlt_arch.weights.own import BODIES, OWN, shipped_file
-
-NAMES = (*WEIGHTS, *OWN)  # of weights
 
 
-def canonical(name: str) -> str:
-    names = {known.lower(): known for known in (*NAMES, *DATA)}
-    if name.lower() == "manga109":
-        raise UserError("Manga109 is given out only on request by its makers: see docs/data.md.")
-    if name.lower() in ("set5", "set14", "b100", "urban100"):
-        return "benchmark"
-    if name.lower() not in names:
-        raise UserError(f"Nothing is published as {name}. {suggestion(name, names.values())}")
-    return names[name.lower()]
+@dataclass(frozen=True)
+class Archive(Source):
+    folder: str  # the one to take out of it
+    target: str  # where that folder goes, under datasets/
 
 
-def download(name: str, root: Path) -> Path:
-    """Puts it where the option files look for it under `root`, and returns that place."""
-    if name in WEIGHTS:
-        return _weights(name, root / WEIGHTS_FOLDER, replace=False)
-    if name in OWN:
-        body = download(BODIES[name], root) if name in BODIES else None
-        return _own_weights(name, body, root / WEIGHTS_FOLDER, replace=False)
-    return _data(DATA[name], root / "datasets")
+_DIV2K = {
+    "train_HR": "9d0b9c463f6e35b6c62cc6a930ee2224f670b34c1df841a57670f9acf0f6c335",
+    "train_LR_bicubic_X2": "a53a424317575838dadce4bcd97cf7b744d6855f43740ed5f0245af3cf4bd850",
+    "train_LR_bicubic_X3": "ad5c8e5507e2765823d3c2c5bd0934842efcd487c5370604c224090898b3163a",
+    "train_LR_bicubic_X4": "f006b837f4eb52b82909aa01478e6d6d199eefce932179491d0c9dbb706dde3a",
+    "valid_HR": "20dd31fd84d777bc1cf5d6b7654a3f569c0aec74458ae094122ad1d0489900fc",
+    "valid_LR_bicubic_X2": "60eed9875c697df51204aa579e2a699e1d5215095788a097ff54dd17e2664d57",
+    "valid_LR_bicubic_X3": "04b9a2ed3b4a0715d3924d3ae8514830c3328fac8d30512ce716d6f419e052a3",
+    "valid_LR_bicubic_X4": "a50a5d1c4b88de4e8d300d8fb2b904c52fe93b2b298a4899697760d7cbb6d553",
+}
 
 
-def weights_file(file_or_name: str | os.PathLike[str]) -> Path:
-    """A file as it is. A published name comes from the workspace, or else from the cache."""
-    path, name = Path(file_or_name).expanduser(), os.fspath(file_or_name)
-    if path.is_file() or path.suffix or path.name != name:
-        return path
-    if name not in NAMES:
-        raise UserError(f"{name} is neither a file nor a published name. {suggestion(name, NAMES)}")
-    cache = Path(os.environ.get("LMLT_ARCH_CACHE") or pooch.os_cache("lmlt-arch"))
-    if name in BODIES:
-        return _own_weights(name, weights_file(BODIES[name]), cache, replace=True)
-    if name in OWN:
-        return shipped_file(name)
-    if (local := WEIGHTS_FOLDER / f"{name}.pth").exists() and _intact(local, WEIGHTS[name]):
-        return local
-    return _weights(name, cache, replace=True)
+def _div2k(part: str) -> Archive:
+    folder = f"DIV2K_{part}".replace("_X", "/X")
+    url = f"https://data.vision.ee.ethz.ch/cvl/DIV2K/DIV2K_{part}.zip"
+    return Archive(url, f"sha256:{_DIV2K[part]}", folder, f"DIV2K/{folder}")
 
 
-def _own_weights(name: str, body: Path | None, folder: Path, replace: bool) -> Path:
-    """What we ship, laid over `body`, as a checkpoint that any BasicSR reads."""
-    from lmlt_arch.weights.checkpoints import encode_checkpoint, read_checkpoint  # imports torch
+DATA = {
+    "benchmark": Archive(
+        "https://cv.snu.ac.kr/research/EDSR/benchmark.tar",
+        "md5:4ace41d33c2384b97e6b320cd0afd6ba",
+        "benchmark",
+        "benchmark",
+    ),
+    "Flickr2K": Archive(
+        "https://cv.snu.ac.kr/research/EDSR/Flickr2K.tar",
+        "md5:5d3f39443d5e9489bff8963f8f26cb03",
+        "Flickr2K/Flickr2K_HR",
+        "Flickr2K/Flickr2K_HR",
+    ),
+    "DIV2K": _div2k("train_HR"),
+    **{f"DIV2K_{part}": _div2k(part) for part in _DIV2K if part != "train_HR"},
+}
 
-    ours, path = read_checkpoint(shipped_file(name)), folder / f"{name}.pth"
-    state = (read_checkpoint(body).state if body else {}) | ours.state
-    was_there = path.exists()  # asked first, since another process may store it at any moment
-    with suppress(UserError):
-        found = read_checkpoint(path).state
-        if found.keys() == state.keys() and all(found[key].equal(state[key]) for key in state):
-            return path
-    if was_there and not replace:
-        raise UserError(f"{path} is there but holds other weights. Move it, and try again.")
-    write_atomically(path, encode_checkpoint(state, path, ours.training))
-    return path
 
+def download_dataset(archive: Archive, datasets: Path = Path("datasets")) -> Path:
+    """Returns the folder of the data set. Files that are already in it stay as they are."""
+    from pooch import Untar, Unzip  # too slow to import for `--help`
 
-def _weights(name: str, folder: Path, replace: bool) -> Path:
-    path, source = folder / f"{name}.pth", WEIGHTS[name]
+    target = datasets / archive.target
+    receipt = target / f".{archive.checksum.replace(':', '-')}"  # it lists what was unpacked
 
     def is_stored() -> bool:
-        if not path.exists():
+        if not receipt.exists():
             return False
-        if not (intact := _intact(path, source)) and not replace:
-            raise UserError(
-                f"{path} is there but is not the published file. Move it, and try again."
-            )
-        return intact
+        if names := receipt.read_text(encoding="utf-8").splitlines():
+            return all((target / name).exists() for name in names)
+        return any(target.rglob("*.png"))  # a receipt of version 1 is empty
 
-    _fetch_once(source, folder, is_stored, store=lambda file: file.replace(path), copies=1)
-    return path
-
-
-def _data(source: Source, datasets: Path) -> Path:
-    target = datasets / source.target
-    receipt = target / f".{source.checksum.replace(':', '-')}"
-
-    def store(archive: Path) -> None:
+    def unpack(file: Path) -> None:
         with staging(datasets) as scratch:
-            names = unpack(archive, source.folder, target, scratch)
-            write_atomically(receipt, "\n".join(names).encode())
+            extractor = Unzip if file.suffix == ".zip" else Untar
+            extractor([archive.folder], str(scratch.absolute()))(str(file), "download", None)
+            new = scratch / archive.folder
+            names = [path.relative_to(new) for path in sorted(new.rglob("*")) if path.is_file()]
+            if not names:
+                raise UserError(f"{file} has no {archive.folder}. Unpack it into {target} by hand.")
+            _merge(new, target)
+            write_atomically(receipt, "\n".join(name.as_posix() for name in names).encode())
 
-    _fetch_once(source, datasets, lambda: _is_whole(receipt), store, copies=2)
+    download_once(archive, datasets, is_stored, unpack, copies=2)
     return target
 
 
-def _is_whole(receipt: Path) -> bool:
-    """It lists what was unpacked. An earlier release's is empty, and stands for any picture."""
-    if not receipt.exists():
-        return False
-    if names := receipt.read_text(encoding="utf-8").splitlines():
-        return all((receipt.parent / name).exists() for name in names)
-    return any(receipt.parent.rglob("*.png"))
-
-
-def _fetch_once(
-    source: Source,
-    folder: Path,
-    is_stored: Callable[[], bool],
-    store: Callable[[Path], object],
-    copies: int,
-) -> None:
-    """Downloads and checks the file, and passes it to `store`, unless `is_stored` says it is there.
-
-    Until `store` has returned, the file stays in `folder` for the next run.
-    """
-    if is_stored():  # before the lock, which a read-only folder would refuse
-        return
-    from lmlt_arch.data.transfer import transfer  # importing requests changes the host's warnings
-
-    name = source.url.rpartition("/")[2]
-    mirror = os.environ.get("LMLT_ARCH_MIRROR")
-    url, place = (
-        f"{mirror.rstrip('/')}/{name}" if mirror else source.url,
-        folder / f".download-{name}",
-    )
-    # Several processes may ask for the same weights at once, and would append to one file.
-    with _removed_if_empty(place), held(place, wait=True):
-        if is_stored():  # by the process that held the lock before
-            return
-        part = place / name
-        resumed = part.exists()
-        if not (resumed and _intact(part, source)):
-            for _ in range(2 if resumed else 1):  # the earlier bytes may be to blame
-                if transfer(url, part, copies, lambda file: _intact(file, source)):
-                    break
-                part.unlink()
-            else:
-                raise UserError(f"{url} does not match its checksum, so it was discarded.")
-        store(part)
-        part.unlink(missing_ok=True)
-
-
-@contextmanager
-def _removed_if_empty(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    finally:
-        with suppress(OSError):  # it still holds a part
-            folder.rmdir()
-
-
-def _intact(path: Path, source: Source) -> bool:
-    algorithm, digest = source.checksum.split(":")
-    if algorithm == "git":
-        content = path.read_bytes()
-        return hashlib.sha1(b"blob %d\0%b" % (len(content), content)).hexdigest() == digest
-    return pooch.file_hash(str(path), algorithm) == digest
+def _merge(new: Path, target: Path) -> None:
+    """Moves in what `target` lacks."""
+    if not target.exists():
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.move(new, target)
+    elif new.is_dir():
+        for child in new.iterdir():
+            _merge(child, target / child.name)

@@ -6,8 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
-from lmlt_arch.common.errors import UserError
-from lmlt_arch.common.files import first_few
+from lmlt_arch.common.errors import UserError, first_few
 from lmlt_arch.data.publishing import lmdb_key
 from lmlt_arch.data.stores import INDEX_LINE, is_lmdb, lmdb_headers, read_lines
 

@@ -5,8 +5,8 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from lmlt_arch.common.errors import UserError
-from lmlt_arch.common.files import Names, first_few
+from lmlt_arch.common.errors import UserError, first_few
+from lmlt_arch.common.files import Names
 from lmlt_arch.data.cutting import Conversion, convert
 from lmlt_arch.data.layout import GT_FOLDER, LQ_FOLDER, Form, gt_subfolder, lq_subfolder
 from lmlt_arch.data.publishing import (

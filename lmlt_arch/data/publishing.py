@@ -11,8 +11,8 @@ from pathlib import Path
 import lmdb
 from tqdm import tqdm
 
-from lmlt_arch.common.errors import UserError, first_line
-from lmlt_arch.common.files import first_few, refuse_existing, staging
+from lmlt_arch.common.errors import UserError, first_few, first_line
+from lmlt_arch.common.files import refuse_existing, staging
 from lmlt_arch.common.pipeline import ahead, background
 from lmlt_arch.data.layout import SCALES, gt_subfolder, lq_subfolder
 from lmlt_arch.data.stores import Entry, FolderStore, LmdbStore

@@ -9,8 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from lmlt_arch.common.errors import UserError, root_cause, suggestion
-from lmlt_arch.common.log import LOG
-from lmlt_arch.common.precisions import AUTO, PRECISION_NAMES
+from lmlt_arch.engine import AUTO, LOG, PRECISION_NAMES
 from lmlt_arch.engine.backend import Backend, in_precision
 from lmlt_arch.engine.cpu.inference import FusedKernel
 from lmlt_arch.engine.devices import arithmetic, is_out_of_gpu_or_host_memory

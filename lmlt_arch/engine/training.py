@@ -1,9 +1,13 @@
-"""Puts our kernels and float32 layers into a network that is about to be trained."""
+"""Makes a network train faster, with our kernels and with the compiler."""
 
 import importlib
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import torch
 from torch import nn
+from torch.nn.parallel import DistributedDataParallel
 
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.engine.cpu.training import kernel_replacements
@@ -48,3 +52,34 @@ def ready_for_training(network: nn.Module, precision: str, kernel: str) -> Repla
     if precision != "float32" and (family := family_of(network)):
         set_classes(unrounded_ends(family, network))
     return kernels
+
+
+class CompiledLosses:
+    """Compiles `function(network, ...)` as one graph, also if the network is wrapped in DDP."""
+
+    def __init__(self, function: Callable[..., Any], cuda_graphs: bool) -> None:
+        self.cuda_graphs = cuda_graphs
+        self.graph = torch.compile(function, mode="reduce-overhead" if cuda_graphs else None)
+
+    def __call__(self, network: nn.Module, *arguments: Any) -> Any:
+        if self.cuda_graphs:
+            torch.compiler.cudagraph_mark_step_begin()
+        # Around DDP, the compiler would cut the graph before the losses and at each bucket.
+        with torch._dynamo.config.patch(optimize_ddp=False):
+            if not isinstance(network, DistributedDataParallel):
+                return self.graph(network, *arguments)
+            bare = network.module
+            network.module = _InsideDDP(bare, partial(self.graph, bare, *arguments))
+            try:
+                return network(None)
+            finally:
+                network.module = bare
+
+
+class _InsideDDP(nn.Module):
+    def __init__(self, network: nn.Module, call: Callable[[], Any]) -> None:
+        super().__init__()
+        self.network, self.call = network, call
+
+    def forward(self, _: None) -> Any:
+        return self.call()

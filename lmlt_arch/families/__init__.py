@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import nn
 
+from lmlt_arch.common.registry import SUFFIX
 from lmlt_arch.families.family import Family, StateDict
 
 _MODULES = [importlib.import_module(m.name) for m in pkgutil.iter_modules(__path__, f"{__name__}.")]
@@ -13,13 +14,17 @@ FAMILIES: list[Family[Any]] = [module.FAMILY for module in _MODULES if hasattr(m
 
 
 def family_of(network: nn.Module) -> Family[Any] | None:
-    """Subclasses count."""
+    """Returns the family of a network, also if its class is a subclass of the family's."""
     return next((family for family in FAMILIES if isinstance(network, family.network)), None)
 
 
 def family_of_class(kind: object) -> Family[Any] | None:
-    """Subclasses do not count: they may take other arguments, and compute something else."""
+    """Returns the family of exactly this class. A subclass may compute something else."""
     return next((family for family in FAMILIES if kind is family.network), None)
+
+
+def is_family_name(name: str) -> bool:
+    return any(name in (family.name, family.name + SUFFIX) for family in FAMILIES)
 
 
 def recognise(state: StateDict) -> Family[Any] | None:

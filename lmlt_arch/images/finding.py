@@ -4,8 +4,7 @@ import os
 from collections import deque
 from pathlib import Path
 
-from lmlt_arch.common.errors import UserError
-from lmlt_arch.common.files import first_few
+from lmlt_arch.common.errors import UserError, first_few
 from lmlt_arch.images.formats import READ_NAMES, is_image
 
 _NAMED = 20  # of the files that are passed over in one folder tree

@@ -1,20 +1,21 @@
 """The one form that every image takes here."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
-
-if TYPE_CHECKING:
-    from lmlt_arch.images.tags import Resolution
 
 Pixels = NDArray[Any]
 
 # EXIF orientation: whether to mirror, and then how many quarter turns to the left.
 _ORIENTATIONS = {2: (1, 0), 3: (0, 2), 4: (1, 2), 5: (1, 1), 6: (0, 3), 7: (1, 3), 8: (0, 1)}
 SIDEWAYS = (5, 6, 7, 8)
+NO_UNIT, INCH, CENTIMETRE = 1, 2, 3  # as ResolutionUnit has them
+UNITS_PER_INCH = {INCH: 1.0, CENTIMETRE: 2.54}
+_FINEST = 2**28  # pixels to the unit: enlarged, it must still fit 32 bits
 
 
 def upright(pixels: Pixels, orientation: int) -> Pixels:
@@ -49,11 +50,36 @@ def is_grey(pixels: Pixels) -> bool:
 
 
 @dataclass(frozen=True)
+class Resolution:
+    x: float  # pixels to the unit
+    y: float
+    unit: int = INCH
+    units_per_inch: float | None = 1.0  # ImageJ names its unit elsewhere, and leaves NO_UNIT here
+
+    @classmethod
+    def of(cls, x: Any, y: Any, unit: Any, orientation: int) -> "Resolution | None":
+        with suppress(TypeError, ValueError, ZeroDivisionError):
+            sides = [float(x), float(y)][:: -1 if orientation in SIDEWAYS else 1]
+            if unit in (NO_UNIT, INCH, CENTIMETRE) and all(0 < side < _FINEST for side in sides):
+                return cls(sides[0], sides[1], int(unit), UNITS_PER_INCH.get(unit))
+        return None
+
+    def resized(self, old: tuple[int, ...], new: tuple[int, ...]) -> "Resolution":
+        """Each starts with a height and a width."""
+        return replace(self, x=self.x * new[1] / old[1], y=self.y * new[0] / old[0])
+
+    @property
+    def dpi(self) -> tuple[float, float] | None:
+        factor = self.units_per_inch
+        return (self.x * factor, self.y * factor) if factor else None
+
+
+@dataclass(frozen=True)
 class Raster:
     pixels: Pixels  # (H, W, 1 to 4): grey or RGB, then alpha if any; uint8 or uint16
     profile: bytes | None = None  # ICC
     duration: float = 0  # of an animation's frame, in milliseconds
-    resolution: "Resolution | None" = None  # of a TIFF's page, where it has its own
+    resolution: Resolution | None = None  # of a TIFF's page, where it has its own
 
     @property
     def has_alpha(self) -> bool:

@@ -12,11 +12,8 @@ from PIL.ExifTags import IFD, Base
 from lmlt_arch.images.exif import Entries, exif_bytes, writable
 from lmlt_arch.images.formats import Format
 from lmlt_arch.images.geo import GeoTags, resized_geo
-from lmlt_arch.images.raster import SIDEWAYS
+from lmlt_arch.images.raster import INCH, NO_UNIT, Resolution
 from lmlt_arch.images.xmp import kept_xmp, panorama_xmp, resized_xmp
-
-NO_UNIT, INCH, CENTIMETRE = 1, 2, 3  # as ResolutionUnit has them
-UNITS_PER_INCH = {INCH: 1.0, CENTIMETRE: 2.54}
 
 # The rest of the first directory describes how the old file stored its pixels.
 DESCRIPTIVE = (
@@ -29,34 +26,8 @@ DESCRIPTIVE = (
 # the image as it was before a crop.
 _OUTDATED = (IFD.Interop, IFD.MakerNote, Base.SubjectLocation, 0x9214)
 _SENSOR_RESOLUTION = (Base.FocalPlaneXResolution, Base.FocalPlaneYResolution)
-_FINEST = 2**28  # pixels to the unit: enlarged, it must still fit 32 bits
 _JPEG_SEGMENT = 65_500  # bytes, beside its own header
 _IPTC_RIGHTS = {Base.Artist: 80, Base.Copyright: 116}  # numbers in its second record
-
-
-@dataclass(frozen=True)
-class Resolution:
-    x: float  # pixels to the unit
-    y: float
-    unit: int = INCH
-    units_per_inch: float | None = 1.0  # ImageJ names its unit elsewhere, and leaves NO_UNIT here
-
-    @classmethod
-    def of(cls, x: Any, y: Any, unit: Any, orientation: int) -> "Resolution | None":
-        with suppress(TypeError, ValueError, ZeroDivisionError):
-            sides = [float(x), float(y)][:: -1 if orientation in SIDEWAYS else 1]
-            if unit in (NO_UNIT, INCH, CENTIMETRE) and all(0 < side < _FINEST for side in sides):
-                return cls(sides[0], sides[1], int(unit), UNITS_PER_INCH.get(unit))
-        return None
-
-    def resized(self, old: tuple[int, ...], new: tuple[int, ...]) -> "Resolution":
-        """Each starts with a height and a width."""
-        return replace(self, x=self.x * new[1] / old[1], y=self.y * new[0] / old[0])
-
-    @property
-    def dpi(self) -> tuple[float, float] | None:
-        factor = self.units_per_inch
-        return (self.x * factor, self.y * factor) if factor else None
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,15 @@
 # SPDX-License-Identifier: MIT
 # Copyright (c) 2026 the lmlt-arch contributors
-"""The frequency loss of both training recipes. It needs only torch, so that forks can take it."""
+"""The frequency loss of both training recipes. `basicsr install` copies it into forks."""
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from lmlt_arch.common.registry import register
 
+
+@register
 class FFTLoss(nn.Module):
     """L1 distance between the real and imaginary parts of two unnormalised 2-D spectra."""
 

@@ -2,7 +2,10 @@
 
 from torch import Tensor, nn
 
+from lmlt_arch.common.registry import register
 
+
+@register
 class LumaRMSELoss(nn.Module):
     """Each patch's root mean square error, mostly of its luma: what PSNR on Y measures."""
 

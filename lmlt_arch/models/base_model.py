@@ -1,74 +1,75 @@
-"""What every model type gets beneath its own class: devices, schedule, saving and resuming."""
+"""What every model gets from us: its devices, learning rate, checkpoints and resuming."""
 
-import functools
 import io
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 import torch
-from basicsr.models.base_model import BaseModel
+from basicsr.models import base_model as upstream
 from basicsr.utils import get_root_logger
 from torch import Tensor, distributed, nn
 from torch.nn.parallel import DataParallel, DistributedDataParallel
 
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.common.files import write_atomically
-from lmlt_arch.config.components import OPTIMIZERS
 from lmlt_arch.config.option_file import as_data
-from lmlt_arch.models.loss_log import RecentLosses, Unread
-from lmlt_arch.training.resume import FORMAT, OWN_KEY, numbered_states
+from lmlt_arch.config.run_config import RunConfig
+from lmlt_arch.models.loss_log import LazyLosses, RecentLosses
+from lmlt_arch.optimizers import OPTIMIZERS
 from lmlt_arch.weights.checkpoints import NETWORK_KEY, TRAINING_KEY, Fit, read_checkpoint
+from lmlt_arch.weights.run_records import STATE_FORMAT, STATE_KEY, numbered_states
 
 _FUSED = ("Adam", "AdamW")  # torch's fused SGD spoils its momentum if its first step is skipped
-_OWN_CHOICE = {"fused", "foreach", "differentiable"}
 
 
 class Diverged(UserError):
     pass
 
 
-def save_file(content: dict[str, Any], path: Path) -> None:
-    buffer = io.BytesIO()
-    torch.save(content, buffer)
-    write_atomically(path, buffer.getvalue())
+class BaseModel(upstream.BaseModel):
+    # A model with its own step lists here the keys of `train` and `val` that it implements.
+    supported_keys: Collection[str] = ()
 
+    def attach(self, config: RunConfig) -> None:
+        """Gives the model its typed options. This is called before `__init__`."""
+        self.run_config = config
+        self.current_iter = self.saved_iter = 0  # `saved_iter` is that of the newest state
+        self.loaded_key = "params"  # the key in its checkpoint that `net_g` came from
+        self.saves_files = config.rank == 0
+        self.recent_losses = RecentLosses(config.device)
+        self.applied_keys: set[str] = set()  # of `train`, for the dry run to see
 
-class SafeModel(BaseModel):
-    current_iter = 0
-    saved_iter = 0  # of the newest training state
-    weights_key = "params"  # where in its file `net_g` came from
-    took_our_step = False
-    experiment_record: dict[str, Any] = {}  # the settings that each state is saved with
-
-    @functools.cached_property
-    def writes(self) -> bool:
-        """Whether this process saves files. A trial and a rescue set it."""
-        return self.opt["rank"] == 0
-
-    @functools.cached_property
-    def recent_losses(self) -> RecentLosses:
-        return RecentLosses(self.device)
+    @classmethod
+    def step_owner(cls) -> type:
+        """Returns the class whose `optimize_parameters` BasicSR calls."""
+        return next(base for base in cls.__mro__ if "optimize_parameters" in vars(base))
 
     def model_to_device(self, net: nn.Module) -> nn.Module:
-        if self.opt["dist"] and self.device.type == "cpu":  # upstream asks CUDA for a device
-            return DistributedDataParallel(
-                net, find_unused_parameters=self.opt["find_unused_parameters"]
-            )
-        if not self.opt["dist"] and self.opt["num_gpu"] > 1:  # upstream takes every card
-            return DataParallel(net.to(self.device), list(range(self.opt["num_gpu"])))
+        config = self.run_config
+        if config.is_distributed and not config.num_gpu:  # upstream would ask CUDA for a device
+            unused = config.options.find_unused_parameters
+            return DistributedDataParallel(net, find_unused_parameters=unused)
+        if not config.is_distributed and config.num_gpu > 1:  # upstream would take every GPU
+            return DataParallel(net.to(self.device), list(range(config.num_gpu)))
         return super().model_to_device(net)
 
     def get_optimizer(self, optim_type: str, params: Any, lr: float, **settings: Any) -> Any:
-        kind = OPTIMIZERS[optim_type]  # upstream knows only Adam
+        """Upstream knows only Adam. Ours is fused, unless the options choose an implementation."""
+        kind = OPTIMIZERS[optim_type]
         plain = kind(params, lr, **settings)
         real = all(p.is_floating_point() for group in plain.param_groups for p in group["params"])
-        if optim_type not in _FUSED or _OWN_CHOICE & settings.keys() or not real:
+        chosen = settings.keys() & {"fused", "foreach", "differentiable"}
+        if optim_type not in _FUSED or chosen or not real:
             return plain
         return kind([g | {"fused": True} for g in plain.param_groups], lr, **settings, fused=True)
 
     def update_learning_rate(self, current_iter: int, warmup_iter: int = -1) -> None:
-        """From the options and the step alone. Upstream derives each rate from the last one, which
-        carries warm-up into MultiStepLR for good, and an old schedule into a resumed run."""
+        """Computes the learning rate from the options and the iteration alone.
+
+        Upstream derives it from the previous one, which carries the warm-up into MultiStepLR for
+        good, and an old schedule into a resumed run.
+        """
         self.current_iter, position = current_iter, current_iter - 1
         for scheduler in self.schedulers:
             groups = scheduler.optimizer.param_groups
@@ -76,14 +77,15 @@ class SafeModel(BaseModel):
                 group["lr"] = group["initial_lr"]
             turns = {*getattr(scheduler, "milestones", ()), *getattr(scheduler, "restarts", ())}
             for scheduler.last_epoch in (*sorted(t for t in turns if t < position), position):
-                for group, rate in zip(groups, scheduler.get_lr(), strict=True):
-                    group["lr"] = rate
+                for group, lr in zip(groups, scheduler.get_lr(), strict=True):
+                    group["lr"] = lr
             if current_iter < warmup_iter:
                 for group in groups:
                     group["lr"] = group["initial_lr"] / warmup_iter * current_iter
 
     @torch.no_grad()
     def model_ema(self, decay: float = 0.999) -> None:
+        self.applied_keys.add("ema_decay")
         # With the full decay, the average of a short run would be mostly its random start.
         decay = min(decay, (1 + self.current_iter) / (10 + self.current_iter))
         network = self.get_bare_model(self.net_g)
@@ -92,96 +94,91 @@ class SafeModel(BaseModel):
         for average, buffer in zip(self.net_g_ema.buffers(), network.buffers(), strict=True):
             average.copy_(buffer)
 
-    def reduce_loss_dict(self, loss_dict: dict[str, Tensor]) -> Unread:
-        """Upstream waits for the GPU here. Every rank learns the mean, so all stop together."""
+    def reduce_loss_dict(self, loss_dict: dict[str, Tensor]) -> LazyLosses:
+        """Averages over all ranks, so that they stop together, without waiting for the GPU."""
         names = list(loss_dict)
         means = torch.stack([loss.detach().float().mean() for loss in loss_dict.values()])
-        if self.opt["dist"]:
+        if self.run_config.is_distributed:
             distributed.all_reduce(means)
-            means /= self.opt["world_size"]
+            means /= self.run_config.world_size
         self.recent_losses.add(self.current_iter, names, means)
 
         def read() -> dict[str, float]:
             self.stop_if_diverged()
             return dict(zip(names, means.tolist(), strict=True))
 
-        return Unread(read)
+        return LazyLosses(read)
 
     def stop_if_diverged(self) -> None:
-        """Before anything is logged, scored or saved."""
-        if fault := self.recent_losses.fault():
-            step, name, value = fault
-            raise self._diverged(f"The loss {name} is not finite ({value})", step)
+        """This is called before anything is logged, scored or saved."""
+        if fault := self.recent_losses.first_not_finite():
+            iteration, name, value = fault
+            raise self._diverged(f"The loss {name} is not finite ({value})", iteration)
+
+    def _diverged(self, what: str, iteration: int) -> Diverged:
+        kept = f"The checkpoint of iteration {self.saved_iter:,} is intact"
+        return Diverged(
+            f"{what} at iteration {iteration:,}, so training stopped. "
+            f"{kept if self.saved_iter else 'Nothing was saved'}. "
+            "Try a lower train.optim_g.lr, with --auto_resume."
+        )
 
     def validation(self, *arguments: Any, **settings: Any) -> None:
         self.stop_if_diverged()
         super().validation(*arguments, **settings)
 
-    def _diverged(self, what: str, step: int) -> Diverged:
-        kept = (
-            f"The checkpoint of step {self.saved_iter:,} is intact"
-            if self.saved_iter
-            else "Nothing was saved"
-        )
-        return Diverged(
-            f"{what} at step {step:,}, so training stopped. {kept}. "
-            "Try a lower train.optim_g.lr, with --auto_resume."
-        )
-
     def load_network(
         self, net: nn.Module, load_path: str, strict: bool = True, param_key: str | None = None
     ) -> None:
-        """The plan has already refused, or reported, generator weights that do not fit."""
-        if net is getattr(self, "net_g_ema", None):
-            param_key = (
-                None if self.opt["path"]["resume_state"] else self.opt["path"]["param_key_g"]
-            )
-        bare = self.get_bare_model(net)
-        checkpoint = read_checkpoint(Path(load_path), param_key)
-        state, key = checkpoint.state, checkpoint.key
+        """Takes a checkpoint in any wrapping, and never unpickles code."""
+        if net is getattr(self, "net_g_ema", None):  # it starts as `net_g` does, unless it resumes
+            config = self.run_config
+            param_key = None if config.resume_state else config.options.path.param_key_g
+        bare, checkpoint = self.get_bare_model(net), read_checkpoint(Path(load_path), param_key)
+        name, fit = type(bare).__name__, Fit.of(bare, checkpoint.state)
+        key = checkpoint.key or "bare state dict"
         if net is self.net_g:
-            self.weights_key = key
-        get_root_logger().info(
-            f"Loading {type(bare).__name__} model from {load_path}, with param key: [{key}]."
-        )
-        fit = Fit.of(bare, state)
+            self.loaded_key = key
+        get_root_logger().info(f"Loading {name} model from {load_path}, with param key: [{key}].")
         if strict and fit.gaps:
-            raise UserError(f"{load_path} does not fit {type(bare).__name__}. Weights {fit.gaps}.")
+            raise UserError(f"{load_path} does not fit {name}. Weights {fit.gaps}.")
         bare.load_state_dict(fit.matching, strict=False)
 
-    def weights_of(self, nets: list[nn.Module], keys: list[str]) -> dict[str, Any]:
+    def save_network(
+        self, net: Any, net_label: str, current_iter: Any, param_key: Any = "params"
+    ) -> None:
+        """As upstream's, `net` and `param_key` may both be lists."""
+        self.stop_if_diverged()
+        if self.saves_files:
+            nets = zip(param_key, net, strict=True) if isinstance(net, list) else [(param_key, net)]
+            record = self._checkpoint_record(self.current_iter) if net_label == "net_g" else {}
+            name = f"{net_label}_{'latest' if current_iter == -1 else current_iter}"
+            self._save_checkpoint(name, dict(nets), record)
+
+    def _checkpoint_record(self, iteration: int | str) -> dict[str, Any]:
+        """Returns what the generator's weights do not tell. BasicSR and spandrel ignore it."""
+        config = self.run_config
+        training = config.checkpoint_record | {"seed": config.seed, "iter": iteration}
+        return {
+            NETWORK_KEY: as_data(config.options.network_g.for_basicsr()),
+            TRAINING_KEY: training,
+        }
+
+    def _save_checkpoint(
+        self, name: str, nets: dict[str, nn.Module], record: dict[str, Any]
+    ) -> None:
         content = {}
-        for net, key in zip(nets, keys, strict=True):
+        for key, net in nets.items():
             content[key] = {k: v.cpu() for k, v in self.get_bare_model(net).state_dict().items()}
             if not all(tensor.isfinite().all() for tensor in content[key].values()):
                 raise self._diverged("The weights are not finite", self.current_iter)
-        return content
+        _save(content | record, self.run_config.folder / "models" / f"{name}.pth")
 
-    def save_network(
-        self,
-        net: nn.Module | list[nn.Module],
-        net_label: str,
-        current_iter: Any,
-        param_key: Any = "params",
-    ) -> None:
-        self.stop_if_diverged()
-        if self.writes:
-            nets, keys = (net, param_key) if isinstance(net, list) else ([net], [param_key])
-            name = f"{net_label}_{'latest' if current_iter == -1 else current_iter}.pth"
-            record = self.checkpoint_record(self.current_iter) if net_label == "net_g" else {}
-            save_file(self.weights_of(nets, keys) | record, Path(self.opt["path"]["models"], name))
-
-    def checkpoint_record(self, step: int | str) -> dict[str, Any]:
-        """What the generator's weights do not tell. BasicSR and spandrel pass over it."""
-        training = self.opt["training_record"] | {"seed": self.opt["manual_seed"], "iter": step}
-        return {NETWORK_KEY: as_data(self.opt["network_g"]), TRAINING_KEY: training}
-
-    def own_state(self) -> dict[str, Any]:
-        return {
-            "format": FORMAT,
-            "seed": self.opt["manual_seed"],
-            "origin": self.opt["resume_origin"],
-            **self.experiment_record,
+    def _own_state(self) -> dict[str, Any]:
+        """Returns what a training state holds beside BasicSR's entries."""
+        return self.run_config.state_record | {
+            "format": STATE_FORMAT,
+            "seed": self.run_config.seed,
             "optimizer": type(self.optimizers[0]).__name__,
             "best": getattr(self, "best_metric_results", {}),
         }
@@ -190,29 +187,33 @@ class SafeModel(BaseModel):
         """Models call this after `save_network`, so a state never lacks its weights."""
         if current_iter == -1:
             return
-        if self.writes:
+        if self.saves_files:
             state = {
                 "epoch": epoch,
                 "iter": current_iter,
                 "optimizers": [optimizer.state_dict() for optimizer in self.optimizers],
                 "schedulers": [scheduler.state_dict() for scheduler in self.schedulers],
-                OWN_KEY: self.own_state(),
+                STATE_KEY: self._own_state(),
             }
-            save_file(state, Path(self.opt["path"]["training_states"], f"{current_iter}.state"))
-            self._prune(current_iter)
+            _save(state, self.run_config.folder / "training_states" / f"{current_iter}.state")
+            self._remove_old_checkpoints(current_iter)
         self.saved_iter = current_iter
 
-    def _prune(self, newest: int) -> None:
-        if keep := self.opt["logger"]["keep_checkpoints"]:
-            states = numbered_states(Path(self.opt["path"]["training_states"]))
-            for step in [step for step in states if step <= newest][:-keep]:
-                states[step].unlink(missing_ok=True)
-                for weights in Path(self.opt["path"]["models"]).glob(f"net_*_{step}.pth"):
-                    weights.unlink(missing_ok=True)
+    def _remove_old_checkpoints(self, newest: int) -> None:
+        if keep := self.run_config.options.logger.keep_checkpoints:
+            states = numbered_states(self.run_config.folder)
+            for old in [iteration for iteration in states if iteration <= newest][:-keep]:
+                for file in (states[old], *self.run_config.folder.glob(f"models/net_*_{old}.pth")):
+                    file.unlink(missing_ok=True)
 
     def resume_training(self, resume_state: dict[str, Any]) -> None:
-        """Takes the optimisers' memory from the state, and their settings from the options."""
+        """Takes the optimizers' moments from the state, but their settings from the options."""
         self.current_iter = self.saved_iter = resume_state["iter"]
         for optimizer, saved in zip(self.optimizers, resume_state["optimizers"], strict=True):
             optimizer.load_state_dict(optimizer.state_dict() | {"state": saved["state"]})
-        self.best_metric_results = resume_state.get(OWN_KEY, {}).get("best", {})
+        self.best_metric_results = resume_state.get(STATE_KEY, {}).get("best", {})
+
+
+def _save(content: dict[str, Any], path: Path) -> None:
+    torch.save(content, buffer := io.BytesIO())
+    write_atomically(path, buffer.getvalue())

@@ -1,29 +1,39 @@
-"""`train.losses`: any registered loss, against the truth or against a teacher's output."""
+"""The entries of `train.losses`: any registered loss, against the ground truth or a teacher."""
 
 import inspect
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 from basicsr.losses import build_loss
-from basicsr.utils import get_root_logger
 from torch import Tensor, nn
 
-from lmlt_arch.config.option_file import Options
-from lmlt_arch.engine.fast_path import accelerate
-from lmlt_arch.training.check_losses import logged_names, loss_arguments, teacher_of
+from lmlt_arch.common.errors import UserError
+from lmlt_arch.common.files import Names
+from lmlt_arch.config.schema import TrainOptions
+from lmlt_arch.weights.loading import Loaded, load_network
+
+# The keys that hold one loss each, with the names that they are logged under.
+LOSS_KEYS = {
+    "pixel_opt": ["l_pix"],
+    "fft_opt": ["l_freq"],
+    "perceptual_opt": ["l_percep", "l_style"],
+}
 
 
-class Listed(NamedTuple):
-    name: str
-    criterion: Any
-    teacher: str | None
-    takes_target: bool
+class Criterion(NamedTuple):
+    name: str  # in the log
+    loss: Any
+    teacher: str | None = None  # whose output takes the place of the ground truth
+    takes_target: bool = True
 
     def terms(self, output: Tensor, target: Tensor) -> dict[str, Tensor]:
-        """A loss may give several: a dict, or a pair as `PerceptualLoss` does."""
-        result = self.criterion(output, target) if self.takes_target else self.criterion(output)
+        """Returns its values by name. A loss may give several, in a dict or a tuple."""
+        result = self.loss(output, target) if self.takes_target else self.loss(output)
         if isinstance(result, dict):
             found = {f"{self.name}_{key}": value for key, value in result.items()}
+        elif self.name == "l_percep" and isinstance(result, tuple):
+            found = {"l_percep": result[0], "l_style": result[1]}
         else:
             values = result if isinstance(result, tuple | list) else [result]
             found = {f"{self.name}_{i + 1}" if i else self.name: v for i, v in enumerate(values)}
@@ -35,29 +45,38 @@ class Listed(NamedTuple):
         return {name: value.reshape(()) for name, value in found.items()}
 
 
-def build_listed(train: Options, device: torch.device) -> tuple[Listed, ...]:
-    listed = []
-    for name, entry in zip(logged_names(train), train["losses"] or (), strict=True):
-        criterion = build_loss(loss_arguments(entry))
-        criterion = criterion.to(device) if isinstance(criterion, nn.Module) else criterion
-        listed.append(Listed(name, criterion, entry["teacher"], _takes_target(criterion)))
-    return tuple(listed)
-
-
-def _takes_target(criterion: Any) -> bool:
-    """`WeightedTVLoss` would take the truth for its weights."""
-    parameters = inspect.signature(getattr(criterion, "forward", criterion)).parameters
-    kinds = [
-        p.kind for name, p in parameters.items() if name != "weight" and p.kind < p.KEYWORD_ONLY
+def logged_names(train: TrainOptions) -> list[str]:
+    """Returns a distinct name for each of `train.losses`. BasicSR's losses all start with l_."""
+    names, entries = Names(), train.losses or []
+    for key, logged in LOSS_KEYS.items():
+        for name in logged if getattr(train, key) else ():
+            names.claim(name)
+    given = [entry.name and f"l_{entry.name.removeprefix('l_')}" for entry in entries]
+    for index, wanted in enumerate(given):
+        if wanted and names.claim(wanted) != wanted:
+            raise UserError(f"train.losses.{index}.name: another loss is logged as {wanted}.")
+    return [
+        name or names.claim(f"l_{entry.type.lower().removesuffix('loss').rstrip('_')}")
+        for name, entry in zip(given, entries, strict=True)
     ]
+
+
+def build_criteria(train: TrainOptions, device: torch.device) -> list[Criterion]:
+    criteria = []
+    for name, entry in zip(logged_names(train), train.losses or (), strict=True):
+        loss = build_loss(entry.for_basicsr())
+        loss = loss.to(device) if isinstance(loss, nn.Module) else loss
+        criteria.append(Criterion(name, loss, entry.teacher, _takes_target(loss)))
+    return criteria
+
+
+def _takes_target(loss: Any) -> bool:
+    """A second argument named `weight`, as in `WeightedTVLoss`, is not a target."""
+    parameters = inspect.signature(getattr(loss, "forward", loss)).parameters.values()
+    kinds = [p.kind for p in parameters if p.name != "weight" and p.kind < p.KEYWORD_ONLY]
     return len(kinds) > 1 or inspect.Parameter.VAR_POSITIONAL in kinds
 
 
-def build_teachers(train: Options, device: torch.device) -> dict[str, nn.Module]:
-    """Each runs once a step, however many losses name it."""
-    entries = {entry["teacher"]: entry for entry in train["losses"] or () if entry["teacher"]}
-    teachers: dict[str, nn.Module] = {}
-    for name, entry in entries.items():
-        teachers[name] = teacher = accelerate(teacher_of(entry).to(device), train["precision"])
-        get_root_logger().info(f"The teacher {name} runs with {teacher.describe()}.")
-    return teachers
+def load_teacher(source: str) -> Loaded:
+    is_option_file = Path(source).suffix.lower() in (".yml", ".yaml")
+    return load_network(None, source) if is_option_file else load_network(source)

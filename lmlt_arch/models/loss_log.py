@@ -1,4 +1,4 @@
-"""The losses of recent steps. They stay on their device, since reading one waits for the GPU."""
+"""The losses of recent iterations. They stay on their device, since reading one waits for the GPU."""
 
 import functools
 import math
@@ -15,14 +15,14 @@ class RecentLosses:
         self.diverged = torch.zeros((), dtype=torch.bool, device=device)  # once set, it stays
         self.first_fault: tuple[int, str, float] | None = None
 
-    def add(self, step: int, names: list[str], values: Tensor) -> None:
-        self.unread.append((step, names, values))
+    def add(self, iteration: int, names: list[str], values: Tensor) -> None:
+        self.unread.append((iteration, names, values))
         self.diverged |= ~values.isfinite().all().to(self.diverged.device)
 
-    def fault(self) -> tuple[int, str, float] | None:
-        """The step, name and value of the first loss that was not finite."""
+    def first_not_finite(self) -> tuple[int, str, float] | None:
+        """Returns the iteration, name and value of the first loss that was not finite."""
         if self.unread and not self.first_fault:
-            labels = [(step, name) for step, names, _ in self.unread for name in names]
+            labels = [(iteration, name) for iteration, names, _ in self.unread for name in names]
             values = torch.cat([values for _, _, values in self.unread]).tolist()
             pairs = zip(labels, values, strict=True)
             self.first_fault = next(((*at, v) for at, v in pairs if not math.isfinite(v)), None)
@@ -30,8 +30,8 @@ class RecentLosses:
         return self.first_fault
 
 
-class Unread(UserDict[str, float]):
-    """A model's `log_dict`, which is read from the device when someone looks."""
+class LazyLosses(UserDict[str, float]):
+    """A model's `log_dict`, which is read from the device only when it is first used."""
 
     def __init__(self, read: Callable[[], dict[str, float]]) -> None:
         self.read = read

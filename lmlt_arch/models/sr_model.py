@@ -1,283 +1,206 @@
-"""The training step and the validation that stand in for BasicSR's `SRModel`."""
+"""The training step, from a batch to updated weights. Nothing in it waits for the GPU.
 
-import math
+For each iteration, BasicSR calls `feed_data` and then `optimize_parameters`.
+"""
+
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from pathlib import Path
-from typing import Any, cast
-from unittest.mock import patch
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NamedTuple
 
 import torch
+from basicsr.archs import build_network
 from basicsr.losses import build_loss
-from basicsr.models.sr_model import SRModel
 from basicsr.utils import get_root_logger
 from torch import Tensor, nn
 from torch.nn.parallel import DataParallel, DistributedDataParallel
 
-from lmlt_arch.common.errors import UserError
-from lmlt_arch.config.option_file import Options
-from lmlt_arch.data.samples import CLEAN_KEY
+from lmlt_arch.config.schema import STEP, Component, TrainOptions
+from lmlt_arch.data.base_dataset import CLEAN_KEY
 from lmlt_arch.engine.devices import PRECISIONS
-from lmlt_arch.engine.fast_path import FastPath
-from lmlt_arch.engine.geometry import mirror_to_multiple
+from lmlt_arch.engine.fast_path import accelerate
 from lmlt_arch.engine.gpu.attention import TritonAttention
-from lmlt_arch.engine.modes import in_eval_mode
-from lmlt_arch.engine.training import ready_for_training
-from lmlt_arch.families import family_of
-from lmlt_arch.models.base_model import SafeModel, save_file
-from lmlt_arch.models.criteria import build_listed, build_teachers
-from lmlt_arch.models.objective import Compiled, Criteria, Losses, objective
-from lmlt_arch.models.validation import at_their_depth, ensembled
-from lmlt_arch.training.resume import OWN_KEY
-from lmlt_arch.weights.checkpoints import read_file
+from lmlt_arch.engine.training import CompiledLosses, ready_for_training
+from lmlt_arch.models.criteria import Criterion, build_criteria, load_teacher
+from lmlt_arch.models.validation import ValidatingModel
 from lmlt_arch.weights.input_range import InputRange
+from lmlt_arch.weights.run_records import STATE_KEY
 
-SAMPLES, SAMPLE_SIDE = 3, 256  # what TensorBoard is shown of each validation set
+STEP_KEYS = [key for key, field in TrainOptions.model_fields.items() if STEP in field.metadata]
+
+Losses = dict[str, Tensor]
+Network = Callable[[Tensor], Tensor]
 
 
-def defines_our_step(kind: type) -> bool:
-    return "optimize_parameters" in vars(kind) and kind.__module__.startswith(f"{__package__}.")
+class MicroBatch(NamedTuple):
+    """The patches of one forward pass. Without `train.micro_batch_size`, it is the whole batch."""
+
+    lq: Tensor
+    gt: Tensor
+    teacher_outputs: dict[str, Tensor]
+    share: float  # of the whole batch
+    is_last: bool
 
 
-class TunedSRModel(SRModel, SafeModel):
-    net_g: nn.Module
+def autocast_forward(network: Network, images: Tensor, dtype: torch.dtype) -> Tensor:
+    with torch.autocast(images.device.type, dtype, dtype != torch.float32):
+        output = network(images)
+    return output.float()
 
-    def __init__(self, opt: Options) -> None:
-        super().__init__(opt)
-        owner = next(base for base in type(self).__mro__ if "optimize_parameters" in vars(base))
-        ours = defines_our_step(owner)
-        if opt["is_train"] and ours and not hasattr(self, "objective"):  # it has its own settings
-            self._prepare_step()
-        self.scores: dict[str, dict[str, float]] = {}  # the latest, by data set
-        self.validated: dict[str, Any] = {}
-        self.samples: list[Tensor] = []
 
-    def init_training_settings(self) -> None:
-        train = self.opt["train"]
-        if train["pixel_opt"] or train["perceptual_opt"]:
-            super().init_training_settings()
-        else:  # upstream insists on one of its own two
-            with (
-                patch.dict(train, pixel_opt=True),
-                patch("basicsr.models.sr_model.build_loss", lambda _: nn.Identity()),
-            ):
-                super().init_training_settings()
-            self.cri_pix = None
-        self._prepare_step()
+def compute_losses(output: Tensor, criteria: list[Criterion], batch: MicroBatch) -> Losses:
+    """Returns each loss, weighted so that the micro-batches add up to the whole batch."""
+    losses: Losses = {}
+    for criterion in criteria:
+        target = batch.teacher_outputs[criterion.teacher] if criterion.teacher else batch.gt
+        weight = 1 if getattr(criterion.loss, "reduction", "mean") == "sum" else batch.share
+        for name, value in criterion.terms(output, target).items():
+            if name in losses:
+                raise ValueError(f"Two losses are logged as {name}. Give one another `name`.")
+            losses[name] = value * weight
+    return losses
 
-    def _prepare_step(self) -> None:
-        train = self.opt["train"]
-        self.cri_fft = build_loss(train["fft_opt"]).to(self.device) if train["fft_opt"] else None
-        self._listed_losses = build_listed(train, self.device)
-        self._loss_teachers = build_teachers(train, self.device)
-        self._input_range = InputRange.read(self.opt["training_record"])
-        self.dtype = PRECISIONS[train["precision"]]
-        self.scaler = torch.GradScaler(self.device.type, enabled=self.dtype == torch.float16)
-        network = self.get_bare_model(self.net_g)
-        self.kernel_layers = ready_for_training(network, train["precision"], train["kernel"])
-        self.objective: Callable[..., Losses] = objective
-        if train["compile"]:
-            # A replay would overwrite the gradients that the last part of the batch left.
-            parts = train["micro_batch_size"] or isinstance(self.net_g, DataParallel)
-            self.objective = Compiled(cuda_graphs=self.device.type == "cuda" and not parts)
-        get_root_logger().info(f"The training step runs {self._step_summary()}.")
 
-    def _step_summary(self) -> str:
-        train = self.opt["train"]
-        summary = f"in {train['precision']}, {'compiled' if train['compile'] else 'not compiled'}"
-        if TritonAttention in self.kernel_layers.values():
-            return f"{summary}, with the Triton kernel"
-        # The compiler traces the layers, and leaves the CPU kernel out.
-        if self.kernel_layers and not train["compile"]:
-            return f"{summary}, with the CPU kernel"
-        return summary
+def forward_losses(
+    network: Network, criteria: list[Criterion], batch: MicroBatch, dtype: torch.dtype
+) -> Losses:
+    """Runs the network and its losses. It is one function so that it compiles as one graph."""
+    return compute_losses(autocast_forward(network, batch.lq, dtype), criteria, batch)
 
+
+class SRModel(ValidatingModel):
     def feed_data(self, data: dict[str, Any]) -> None:
         self.lq = data["lq"].to(self.device, non_blocking=True)
         if "gt" in data:
             self.gt = data["gt"].to(self.device, non_blocking=True)
-        elif hasattr(self, "gt"):  # a training batch's truth is not this image's
+        elif hasattr(self, "gt"):  # it belongs to the last training batch
             del self.gt
         if CLEAN_KEY in data:
             self._clean_lq = data[CLEAN_KEY].to(self.device, non_blocking=True)
 
-    def step_criteria(self) -> Criteria:
-        upstream = (getattr(self, name, None) for name in ("cri_pix", "cri_fft", "cri_perceptual"))
-        return Criteria._make((*upstream, self._listed_losses))
-
-    @torch.no_grad()
-    def teacher_outputs(self, part: slice) -> dict[str, Tensor]:
-        lq = (self._clean_lq if self.opt["train"]["teacher_input"] else self.lq)[part]
-        scaling = self._input_range  # teachers work in 0 to 1
-        return {
-            name: scaling.normalize(teacher(scaling.denormalize(lq)))
-            for name, teacher in self._loss_teachers.items()
-        }
-
-    def tuned_step_parts(self) -> list[slice]:
-        size = self.opt["train"]["micro_batch_size"] or len(self.lq)
-        return [slice(start, start + size) for start in range(0, len(self.lq), size)]
-
-    def _synced_if(self, last: bool, network: nn.Module) -> AbstractContextManager[None]:
-        """The ranks exchange gradients only in the last backward pass of a step."""
-        alone = last or not self.opt["dist"]
-        return nullcontext() if alone else cast(DistributedDataParallel, network).no_sync()
-
     def optimize_parameters(self, current_iter: int) -> None:
-        """Nothing in here waits for the GPU."""
-        self.took_our_step = True
         self.optimizer_g.zero_grad()
         criteria = self.step_criteria()
-        totals: dict[str, Tensor] = {}
-        for part in self.tuned_step_parts():
-            lq, gt = self.lq[part], self.gt[part]
-            with self._synced_if(part.stop >= len(self.lq), self.net_g):
-                taught, share = self.teacher_outputs(part), len(lq) / len(self.lq)
-                losses = self.objective(self.net_g, criteria, lq, gt, taught, share, self.dtype)
+        totals: Losses = {}
+        for batch in self.micro_batches():
+            with self._sync_gradients_if(batch.is_last, self.net_g):
+                losses = self.forward_losses(self.net_g, criteria, batch, self.dtype)
                 totals = {name: totals.get(name, 0) + v.detach() for name, v in losses.items()}
                 self.scaler.scale(torch.stack(list(losses.values())).sum()).backward()
-        self._finish_tuned_step(totals, [self.optimizer_g])
+        self._update_weights(totals, [self.optimizer_g])
 
-    def _finish_tuned_step(self, losses: Losses, optimizers: list[Any]) -> None:
+    def step_criteria(self) -> list[Criterion]:
+        """Subclasses may replace BasicSR's `cri_` attributes, so they are read every time."""
+        names = {"l_pix": "cri_pix", "l_freq": "cri_fft", "l_percep": "cri_perceptual"}
+        single = [Criterion(name, getattr(self, key, None)) for name, key in names.items()]
+        return [each for each in single if each.loss is not None] + self._listed_criteria
+
+    def micro_batches(self) -> Iterator[MicroBatch]:
+        train, total, scaling = self.run_config.options.train, len(self.lq), self._input_range
+        size = train.micro_batch_size or total
+        for start in range(0, total, size):
+            part = slice(start, start + size)
+            lq, seen = self.lq[part], (self._clean_lq if train.teacher_input else self.lq)[part]
+            with torch.no_grad():  # teachers take images in 0 to 1, whatever the student takes
+                outputs = {
+                    name: scaling.normalize(teacher(scaling.denormalize(seen)))
+                    for name, teacher in self._teachers.items()
+                }
+            yield MicroBatch(lq, self.gt[part], outputs, len(lq) / total, part.stop >= total)
+
+    def _sync_gradients_if(self, sync: bool, network: nn.Module) -> AbstractContextManager[None]:
+        """Under DDP, the ranks exchange gradients only in the last backward pass of an iteration."""
+        is_parallel = isinstance(network, DistributedDataParallel)
+        return network.no_sync() if is_parallel and not sync else nullcontext()  # type: ignore[operator]
+
+    def _update_weights(self, losses: Losses, optimizers: list[Any]) -> None:
+        """Clips the gradients, steps the optimizers and updates the EMA.
+
+        The host sees a NaN loss only at the next log line. Until then the device skips the updates.
+        """
+        self.applied_keys.update(STEP_KEYS)
         self.log_dict = self.reduce_loss_dict(losses)
+        diverged = self.recent_losses.diverged
         for optimizer in optimizers:
-            self._update_unless(self.recent_losses.diverged, optimizer)
+            weights = [p for g in optimizer.param_groups for p in g["params"] if p.grad is not None]
+            if self.scaler.is_enabled() and weights:  # the scaler skips gradients with a NaN
+                weights[0].grad.masked_fill_(diverged, torch.nan)
+            if max_norm := self.run_config.options.train.grad_clip:
+                self.scaler.unscale_(optimizer)
+                nn.utils.clip_grad_norm_(weights, max_norm)
+            if not self.scaler.is_enabled():
+                if optimizer.defaults.get("fused"):
+                    optimizer.found_inf = diverged.float()
+                else:
+                    for weight in weights:
+                        weight.grad.masked_fill_(diverged, 0)
+            self.scaler.step(optimizer)
         self.scaler.update()
         if self.ema_decay > 0:
             self.model_ema(self.ema_decay)
 
-    def _update_unless(self, diverged: Tensor, optimizer: Any) -> None:
-        """The device decides, as the host learns of a loss only at the next log line."""
-        weights = [p for g in optimizer.param_groups for p in g["params"] if p.grad is not None]
-        if self.scaler.is_enabled():  # it skips a step whose gradients are not finite
-            for weight in weights[:1]:
-                weight.grad.masked_fill_(diverged, torch.nan)
-            self._clip(weights, optimizer)
-        elif optimizer.defaults.get("fused"):
-            self._clip(weights, optimizer)
-            optimizer.found_inf = diverged.float()
-        else:
-            self._clip(weights, optimizer)
-            for weight in weights:
-                weight.grad.masked_fill_(diverged, 0)
-        self.scaler.step(optimizer)
+    # The rest sets the step up, and saves and restores its loss scaler.
 
-    def _clip(self, weights: list[Tensor], optimizer: Any) -> None:
-        if largest := self.opt["train"]["grad_clip"]:
-            self.scaler.unscale_(optimizer)
-            nn.utils.clip_grad_norm_(weights, largest)
+    def __init__(self, opt: dict[str, Any]) -> None:
+        super().__init__(opt)
+        # A subclass may replace `init_training_settings`, and still inherit our step.
+        inherits_step = self.step_owner().__module__.startswith(f"{__package__}.")
+        if self.is_train and inherits_step and not hasattr(self, "forward_losses"):
+            self._set_up_step()
 
-    def own_state(self) -> dict[str, Any]:
+    def init_training_settings(self) -> None:
+        """Upstream's refuses a run whose only losses are in `fft_opt` or `losses`."""
+        config, train = self.run_config, self.run_config.options.train
+        self.net_g.train()
+        self.ema_decay = train.ema_decay
+        if self.ema_decay > 0:
+            get_root_logger().info(f"Use Exponential Moving Average with decay: {self.ema_decay}")
+            self.net_g_ema = build_network(self.opt["network_g"]).to(self.device).eval()
+            if path := self.opt["path"].get("pretrain_network_g"):
+                self.load_network(self.net_g_ema, path, config.options.path.strict_load_g)
+            else:
+                self.model_ema(0)
+        self.cri_pix = self._build_loss(train.pixel_opt)
+        self.cri_perceptual = self._build_loss(train.perceptual_opt)
+        self.setup_optimizers()
+        self.setup_schedulers()
+        self._set_up_step()
+
+    def _build_loss(self, section: Component | None) -> nn.Module | None:
+        return build_loss(section.for_basicsr()).to(self.device) if section else None
+
+    def _set_up_step(self) -> None:
+        train, logger = self.run_config.options.train, get_root_logger()
+        self.cri_fft = self._build_loss(train.fft_opt)
+        self._listed_criteria = build_criteria(train, self.device)
+        self._input_range = InputRange.read(self.run_config.checkpoint_record)
+        self._teachers = {
+            name: accelerate(load_teacher(name).network.to(self.device), train.precision)
+            for name in train.teachers
+        }
+        for name, teacher in self._teachers.items():
+            logger.info(f"The teacher {name} runs with {teacher.describe()}.")
+        self.dtype = PRECISIONS[train.precision]
+        self.scaler = torch.GradScaler(self.device.type, enabled=self.dtype == torch.float16)
+        network = self.get_bare_model(self.net_g)
+        self.kernel_layers = ready_for_training(network, train.precision, train.kernel)
+        self.forward_losses: Callable[..., Losses] = forward_losses
+        summary = f"in {train.precision}, {'compiled' if train.compile is True else 'not compiled'}"
+        if train.compile is True:
+            # The replay of a CUDA graph would overwrite the gradients of earlier micro-batches.
+            in_parts = train.micro_batch_size or isinstance(self.net_g, DataParallel)
+            cuda_graphs = self.device.type == "cuda" and not in_parts
+            self.forward_losses = CompiledLosses(forward_losses, cuda_graphs)
+        if TritonAttention in self.kernel_layers.values():
+            summary += ", with the Triton kernel"
+        elif self.kernel_layers and train.compile is not True:  # the compiler leaves it out
+            summary += ", with the CPU kernel"
+        logger.info(f"The training step runs {summary}.")
+
+    def _own_state(self) -> dict[str, Any]:
         scaler = {"scaler": self.scaler.state_dict()} if hasattr(self, "scaler") else {}
-        return super().own_state() | scaler
+        return super()._own_state() | scaler
 
     def resume_training(self, resume_state: dict[str, Any]) -> None:
         super().resume_training(resume_state)
-        if scaler := resume_state.get(OWN_KEY, {}).get("scaler"):
+        if scaler := resume_state.get(STATE_KEY, {}).get("scaler"):
             self.scaler.load_state_dict(scaler)
-
-    @contextmanager
-    def _on_fast_path(self) -> Iterator[nn.Module | None]:
-        """Puts the scored network on the fast path and yields it, if it is one of ours.
-
-        Leaving the outermost of these frees the CUDA graphs, whose memory training needs.
-        """
-        scored = getattr(self, "net_g_ema", self.get_bare_model(self.net_g))
-        if not (self.opt["val"] and family_of(scored)):
-            yield None
-        elif isinstance(scored.forward, FastPath):
-            yield scored
-        else:
-            with FastPath(scored, self.opt["val"]["precision"]).installed():
-                yield scored
-
-    def test(self) -> None:
-        with self._on_fast_path() as scored:
-            if scored is None:
-                self._test_padded()
-                return
-            with in_eval_mode(scored), torch.no_grad():
-                self.output = scored(self.lq)
-
-    def _test_padded(self) -> None:
-        """Some networks take only sides that are a multiple of a number, as RRDBNet does at x2."""
-        lq, scale, multiple = self.lq, self.opt["scale"], self.opt["input_multiple"]
-        if multiple == 1:
-            return super().test()
-        self.lq = mirror_to_multiple(lq, multiple)
-        super().test()
-        height, width = lq.shape[-2:]
-        self.lq, self.output = lq, self.output[..., : height * scale, : width * scale]
-
-    @property
-    def scored_key(self) -> str:
-        if not self.opt["is_train"]:
-            return self.weights_key
-        return "params_ema" if hasattr(self, "net_g_ema") else "params"
-
-    def validation(self, *arguments: Any, **settings: Any) -> None:
-        with ensembled(self) if self.opt["val"]["self_ensemble"] else nullcontext():
-            super().validation(*arguments, **settings)
-
-    def nondist_validation(
-        self, dataloader: Any, current_iter: Any, tb_logger: Any, save_img: bool
-    ) -> None:
-        name = dataloader.dataset.opt["name"]
-        if self.validated.get(name) == current_iter:  # upstream scores the last step twice
-            return
-        self.validated[name], self.samples = current_iter, []
-        with self._on_fast_path() as scored, at_their_depth(dataloader) as loader:
-            self._log_scoring(name, scored)
-            # Only the first rank validates, and a wrapped network would wait for the others.
-            wrapped, self.net_g = self.net_g, self.get_bare_model(self.net_g)
-            super().nondist_validation(loader, current_iter, tb_logger, save_img)
-            self.net_g = wrapped
-        for index, sample in enumerate(self.samples if tb_logger else ()):
-            shown = loader.scaling.denormalize(sample).clamp(0, 1)
-            tb_logger.add_image(f"samples/{name}/{index}", shown, current_iter)
-
-    def _log_scoring(self, name: str, scored: nn.Module | None) -> None:
-        line = f"Scoring [{self.scored_key}] on {name}"
-        if scored is not None:
-            with in_eval_mode(scored):
-                line += f" with {cast(FastPath, scored.forward).describe()}"
-        if self.opt["val"]["self_ensemble"]:
-            line += ", as a self-ensemble"
-        get_root_logger().info(f"{line}.")
-
-    def get_current_visuals(self) -> dict[str, Tensor]:
-        visuals = super().get_current_visuals()
-        if len(self.samples) < SAMPLES:
-            h, w = visuals["result"].shape[-2:]
-            top, left = max(h - SAMPLE_SIDE, 0) // 2, max(w - SAMPLE_SIDE, 0) // 2
-            shown = [visuals[key][0] for key in ("result", "gt") if key in visuals]
-            crops = [
-                image[:, top : top + SAMPLE_SIDE, left : left + SAMPLE_SIDE] for image in shown
-            ]
-            self.samples.append(torch.cat(crops, dim=2))
-        return visuals
-
-    def _update_best_metric_result(
-        self, dataset_name: str, metric: str, val: Any, current_iter: Any
-    ) -> None:
-        score = float(val)  # a NumPy scalar would need pickled code in the training state
-        super()._update_best_metric_result(dataset_name, metric, score, current_iter)
-        self.scores.setdefault(dataset_name, {})[metric] = score
-        first = (next(iter(self.validated)), next(iter(self.opt["val"]["metrics"])))
-        best = self.best_metric_results[dataset_name][metric]
-        if self.opt["is_train"] and self.writes and (dataset_name, metric) == first:
-            now = {"val": score, "iter": current_iter}
-            self._keep_best({"dataset": dataset_name, "metric": metric, **best, **now})
-
-    def _keep_best(self, record: dict[str, Any]) -> None:
-        path = Path(self.opt["path"]["models"], "net_g_best.pth")
-        try:  # the run may have got further, and better, than the state that it resumed from
-            kept = read_file(path).get("best", {})
-        except UserError:
-            kept = {}
-        sign = 1 if record["better"] == "higher" else -1
-        if math.isnan(record["val"]) or (kept and sign * kept["val"] > sign * record["val"]):
-            return
-        nets = [self.net_g, *([self.net_g_ema] if hasattr(self, "net_g_ema") else [])]
-        weights = self.weights_of(nets, ["params", "params_ema"][: len(nets)])
-        save_file(weights | self.checkpoint_record("best") | {"best": record}, path)

@@ -1,83 +1,182 @@
-"""What BasicSR's validation lacks: images of 16 bits, `mean` and `std`, and the self-ensemble."""
+"""Validation and testing. To BasicSR's, it adds the fast path, 16 bits and net_g_best.pth."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
+import torch
 from basicsr.metrics import calculate_metric
-from basicsr.models import sr_model
-from basicsr.utils import imwrite, tensor2img
-from torch import Tensor
+from basicsr.models import sr_model as upstream
+from basicsr.utils import get_root_logger, imwrite, tensor2img
+from torch import Tensor, nn
+from tqdm import tqdm
 
-from lmlt_arch.data.samples import DEPTH_KEY, WHITE_KEY
+from lmlt_arch.config.run_config import RunConfig
+from lmlt_arch.data.base_dataset import DEPTH_KEY, WHITE_KEY
+from lmlt_arch.engine.devices import in_eval_mode
+from lmlt_arch.engine.fast_path import FastPath
+from lmlt_arch.engine.geometry import mirror_to_multiple
+from lmlt_arch.families import family_of
 from lmlt_arch.images.depth import FULL_RANGE
 from lmlt_arch.images.raster import Pixels
+from lmlt_arch.models.base_model import BaseModel
 from lmlt_arch.upscaling.pixels import self_ensemble
 from lmlt_arch.weights.input_range import InputRange
+from lmlt_arch.weights.run_records import best_record
+
+SHOWN_IMAGES, SHOWN_SIDE = 3, 256  # TensorBoard gets these crops of each validation set
 
 
-class _Loader:
-    """Knows the depth of the sample that is being scored."""
+class ValidatingModel(upstream.SRModel, BaseModel):
+    net_g: nn.Module
+    lq: Tensor
+    output: Tensor
 
-    def __init__(self, loader: Any) -> None:
-        self.loader, self.dataset, self.deep = loader, loader.dataset, False
-        self.white, self.scaling = FULL_RANGE, InputRange.read(loader.dataset.opt)
+    def attach(self, config: RunConfig) -> None:
+        super().attach(config)
+        self.latest_scores: dict[str, dict[str, float]] = {}  # by data set and metric
+        self._validated_at: dict[str, Any] = {}
+        if config.options.val.self_ensemble:  # around a subclass's, which may pad or tile
+            self.test = partial(self._test_as_ensemble, self.test)  # type: ignore[method-assign]
 
-    def __len__(self) -> int:
-        return len(self.loader)
+    @property
+    def scored_key(self) -> str:
+        """The checkpoint's key for the weights that are scored."""
+        if not self.run_config.is_train:
+            return self.loaded_key
+        return "params_ema" if hasattr(self, "net_g_ema") else "params"
 
-    def __iter__(self) -> Iterator[Any]:
-        for sample in self.loader:
-            self.deep = isinstance(sample, dict) and int(sample.get(DEPTH_KEY, 8)) > 8
-            self.white = int(sample.get(WHITE_KEY, FULL_RANGE)) if self.deep else FULL_RANGE
-            yield sample
+    def nondist_validation(
+        self, dataloader: Any, current_iter: Any, tb_logger: Any, save_img: bool
+    ) -> None:
+        """Upstream's rounds every image to 8 bits, and does not undo `mean` and `std`."""
+        name, val = dataloader.dataset.opt["name"], self.run_config.options.val
+        if self._validated_at.get(name) == current_iter:  # the last iteration is asked for twice
+            return
+        self._validated_at[name] = current_iter
+        scaling, totals = InputRange.read(dataloader.dataset.opt), dict.fromkeys(val.metrics, 0.0)
+        # Only the first rank validates, and a network under DDP would wait for the others.
+        wrapped, self.net_g = self.net_g, self.get_bare_model(self.net_g)
+        with self._fast_path() as path:
+            self._log_scoring(name, path)
+            for index, sample in enumerate(tqdm(dataloader, unit="image", disable=not val.pbar)):
+                self.feed_data(sample)
+                self.test()
+                visuals = self.get_current_visuals()
+                tensors = [
+                    scaling.denormalize(visuals[k]) for k in ("result", "gt") if k in visuals
+                ]
+                is_deep = int(sample.get(DEPTH_KEY, 8)) > 8
+                white = int(sample.get(WHITE_KEY, FULL_RANGE)) if is_deep else None
+                images = [_for_metrics(tensor, white) for tensor in tensors]
+                arguments = dict(zip(("img", "img2"), images, strict=False))
+                for key, metric in val.metrics.items():
+                    totals[key] += float(calculate_metric(arguments, metric.for_basicsr()))
+                if save_img:
+                    self._save_image(images[0], white, name, sample["lq_path"][0], current_iter)
+                if tb_logger and index < SHOWN_IMAGES:
+                    tb_logger.add_image(f"samples/{name}/{index}", _crops(tensors), current_iter)
+        self.net_g = wrapped
+        del self.lq, self.output
+        torch.cuda.empty_cache()
+        if totals:
+            self.metric_results = {key: total / len(dataloader) for key, total in totals.items()}
+            self._initialize_best_metric_results(name)
+            for key, score in self.metric_results.items():
+                self._update_best_metric_result(name, key, score, current_iter)
+            self._log_validation_metric_values(current_iter, name, tb_logger)
 
-    def tensor2img(self, tensors: list[Tensor]) -> Pixels:
-        """Every metric expects 0 to 255, so the further levels are fractions."""
-        tensors = [self.scaling.denormalize(tensor) for tensor in tensors]
-        if not self.deep:
-            return tensor2img(tensors)
-        return (tensor2img(tensors, out_type=np.float64) * self.white).round() / (self.white / 255)
+    def test(self) -> None:
+        """Computes `self.output` for `self.lq`."""
+        lq, geometry = self.lq, self.run_config.geometry
+        with self._fast_path() as path:
+            if path:
+                with in_eval_mode(path.network), torch.no_grad():
+                    self.output = path.network(lq)
+            elif geometry and geometry.multiple > 1:  # as for RRDBNet at x2
+                self.lq = mirror_to_multiple(lq, geometry.multiple)
+                super().test()
+                height, width = (side * geometry.scale for side in lq.shape[-2:])
+                self.lq, self.output = lq, self.output[..., :height, :width]
+            else:
+                super().test()
 
-    def imwrite(self, image: Pixels, path: str) -> None:
-        if self.deep:
-            image = (image * (self.white / 255)).round().astype(np.uint16)
-        imwrite(image, path)
+    def _test_as_ensemble(self, test: Callable[[], None]) -> None:
+        def run(images: Tensor) -> Tensor:
+            self.lq = images
+            test()
+            return self.output
+
+        self.output, self.lq = self_ensemble(run, lq := self.lq), lq
+
+    @contextmanager
+    def _fast_path(self) -> Iterator[FastPath | None]:
+        """Puts the scored network on the fast path, or yields None if it is not one of ours.
+
+        Leaving the outermost of these frees the CUDA graphs, whose memory training needs.
+        """
+        scored = getattr(self, "net_g_ema", self.get_bare_model(self.net_g))
+        if not family_of(scored):
+            yield None
+        elif isinstance(scored.forward, FastPath):
+            yield scored.forward
+        else:
+            with (path := FastPath(scored, self.run_config.options.val.precision)).installed():
+                yield path
+
+    def _log_scoring(self, name: str, path: FastPath | None) -> None:
+        line = f"Scoring [{self.scored_key}] on {name}"
+        if path:
+            with in_eval_mode(path.network):
+                line += f" with {path.describe()}"
+        if self.run_config.options.val.self_ensemble:
+            line += ", as a self-ensemble"
+        get_root_logger().info(f"{line}.")
+
+    def _save_image(
+        self, image: Pixels, white: int | None, dataset: str, lq_path: str, current_iter: Any
+    ) -> None:
+        """Saves a result under the name that BasicSR gives it."""
+        stem, options = Path(lq_path).stem, self.run_config.options
+        name = f"{dataset}/{stem}_{options.val.suffix or options.name}.png"
+        name = f"{stem}/{stem}_{current_iter}.png" if self.run_config.is_train else name
+        image = (image * (white / 255)).round().astype(np.uint16) if white else image
+        imwrite(image, str(self.run_config.folder / "visualization" / name))
+
+    def _update_best_metric_result(
+        self, dataset_name: str, metric: str, val: Any, current_iter: Any
+    ) -> None:
+        """Also saves net_g_best.pth."""
+        score, first = float(val), self.run_config.options.best_criterion  # NumPy would be pickled
+        super()._update_best_metric_result(dataset_name, metric, score, current_iter)
+        self.latest_scores.setdefault(dataset_name, {})[metric] = score
+        if not (self.run_config.is_train and self.saves_files and (dataset_name, metric) == first):
+            return
+        better = self.best_metric_results[dataset_name][metric]["better"]
+        # Before it was resumed, the run may have got further than its state, and done better.
+        kept = best_record(self.run_config.folder / "models" / "net_g_best.pth")
+        sign = 1 if better == "higher" else -1
+        if not (math.isnan(score) or (kept and sign * kept["val"] > sign * score)):
+            ema = {"params_ema": self.net_g_ema} if hasattr(self, "net_g_ema") else {}
+            best = {"dataset": dataset_name, "metric": metric, "better": better}
+            best |= {"val": score, "iter": current_iter}
+            record = self._checkpoint_record("best") | {"best": best}
+            self._save_checkpoint("net_g_best", {"params": self.net_g} | ema, record)
 
 
-def _calculate_metric(images: dict[str, Pixels], section: dict[str, Any]) -> Any:
-    """Upstream hands `better` to the metric as well."""
-    return calculate_metric(images, {k: v for k, v in section.items() if k != "better"})
+def _for_metrics(image: Tensor, white: int | None) -> Pixels:
+    """Metrics expect BGR in 0 to 255. With the `white` of a 16-bit image, there are fractions."""
+    if white is None:
+        return tensor2img([image])
+    return (tensor2img([image], out_type=np.float64) * white).round() / (white / 255)
 
 
-@contextmanager
-def at_their_depth(loader: Any) -> Iterator[Any]:
-    """Upstream rounds every result and truth to 8 bits, and never undoes a normalization."""
-    watched = _Loader(loader)
-    with patch.multiple(
-        sr_model,
-        tensor2img=watched.tensor2img,
-        imwrite=watched.imwrite,
-        calculate_metric=_calculate_metric,
-    ):
-        yield watched
-
-
-@contextmanager
-def ensembled(model: Any) -> Iterator[None]:
-    """Around the model's own `test`, which may pad or tile."""
-    test = model.test
-
-    def run(images: Tensor) -> Tensor:
-        model.lq = images
-        test()
-        return model.output
-
-    def test_eight_ways() -> None:
-        images = model.lq
-        model.output, model.lq = self_ensemble(run, images), images
-
-    with patch.object(model, "test", test_eight_ways):
-        yield
+def _crops(images: list[Tensor]) -> Tensor:
+    """Returns the centres of the images, side by side."""
+    top, left = (max(side - SHOWN_SIDE, 0) // 2 for side in images[0].shape[-2:])
+    crops = [image[0, :, top : top + SHOWN_SIDE, left : left + SHOWN_SIDE] for image in images]
+    return torch.cat(crops, dim=2).clamp(0, 1)

@@ -10,10 +10,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lmlt_arch.common.registry import register
+
 MAX_SIDE = 1024  # a longer side of a weight is not rotated
 REFRESH = 10  # steps between two eigendecompositions
 
 
+@register
 class SOAP(torch.optim.Optimizer):
     def __init__(
         self, params: Any, lr: float, betas: Sequence[float] = (0.95, 0.99), eps: float = 1e-8

@@ -1,1 +1,1 @@
-"""Everything that touches BasicSR."""
+"""The joint with BasicSR: registering our classes, patching it, and installing into its forks."""

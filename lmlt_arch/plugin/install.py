@@ -98,6 +98,7 @@ def plan_installation(fork: Path) -> Installation:
 
     registry = "from basicsr.utils.registry import LOSS_REGISTRY\n"
     text = _source("losses", "fft_loss.py").replace("import torch\n", f"import torch\n{registry}")
+    text = re.sub(r"\nfrom lmlt_arch.*\n|@register\n", "", text)
     loss = add(_LOSS, "l1_fft_loss", text + _LOSS_TEXT)
     for path, text in option_files(PUBLISHED.values(), loss).items():
         for name, installed in names.items():

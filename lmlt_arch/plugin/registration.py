@@ -1,67 +1,70 @@
-"""Our names in BasicSR's registries, and finding anyone's."""
+"""Registers our classes when BasicSR is imported, so that a program without it never waits."""
 
+import importlib.util
 import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
 from typing import Any
 
-from lmlt_arch.common.custom_code import import_workspace, namesakes
-from lmlt_arch.common.errors import UserError, suggestion
-from lmlt_arch.common.tracebacks import is_user_code
-from lmlt_arch.families import FAMILIES
-from lmlt_arch.losses.fft_loss import FFTLoss
-from lmlt_arch.losses.luma_loss import LumaRMSELoss
-from lmlt_arch.weights.loading import SUFFIX
+from lmlt_arch.common.registry import SUFFIX, registered_in
+from lmlt_arch.plugin.patches import add_fft_loss_to_srmodel, make_importable
 
 
-class NotRegistered(UserError):
-    pass
+def attach_to_basicsr() -> None:
+    if sys.modules.get("basicsr"):
+        make_importable()
+        _register()
+    else:
+        sys.meta_path.insert(0, _Finder())
 
 
-def DamagedPhotoDataset(section: dict[str, Any], channels: int = 3) -> Any:
-    """The class itself cannot be registered: its module imports BasicSR, which calls `register`."""
+def DamagedPhotoDataset(opt: dict[str, Any]) -> Any:
+    """Stands for the class, whose module cannot be imported while BasicSR is being imported."""
     from lmlt_arch.data.degraded_dataset import DegradedDataset
 
-    return DegradedDataset(section, channels)
+    return DegradedDataset(opt)
 
 
-def register() -> None:
-    # Not at the top: importing BasicSR calls this function.
+def _register() -> None:
     from basicsr.utils.registry import ARCH_REGISTRY, DATASET_REGISTRY, LOSS_REGISTRY
 
-    networks: list[tuple[Any, type]] = [(ARCH_REGISTRY, family.network) for family in FAMILIES]
-    others: list[tuple[Any, Any]] = [
-        (LOSS_REGISTRY, FFTLoss),
-        (LOSS_REGISTRY, LumaRMSELoss),
-        (DATASET_REGISTRY, DamagedPhotoDataset),
-    ]
-    for registry, ours in (*networks, *others):
+    from lmlt_arch.families import FAMILIES
+
+    entries: list[tuple[Any, Any]] = [(ARCH_REGISTRY, family.network) for family in FAMILIES]
+    entries += [(LOSS_REGISTRY, loss) for loss in registered_in("lmlt_arch.losses").values()]
+    for registry, ours in [*entries, (DATASET_REGISTRY, DamagedPhotoDataset)]:
         for name in (ours.__name__, ours.__name__ + SUFFIX):
             if name not in registry:
                 registry._do_register(name, ours)  # older registries have no `suffix=`
+    add_fft_loss_to_srmodel()
 
 
-def look_up(registry: Any, name: str, where: str) -> Any:
-    """A name that is not registered has a command import the workspace's custom/."""
-    if found := _registered(registry, name):
-        module = sys.modules.get(getattr(found, "__module__", ""))
-        if not is_user_code(getattr(module, "__file__", None)) and (files := namesakes(name)):
-            raise UserError(
-                f"{where}: {files[0]} defines {name}, but that name is taken, so yours would "
-                "not be used. Give yours another name."
-            )
-        return found
-    if import_workspace(name):
-        advice = "Your own code goes into custom/, or after --import, with"
-    else:
-        advice = "Import the module that defines it first, which registers it with"
-    if found := _registered(registry, name):
-        return found
-    choices = sorted(choice for choice, _ in registry if not choice.endswith(SUFFIX))
-    raise NotRegistered(
-        f"{where}: nothing is registered as {name}. {suggestion(name, choices)}\n"
-        f"{advice} @{registry._name.upper()}_REGISTRY.register()."
-    )
+class _Finder:
+    """Finds BasicSR where Python would, and wraps its loader. It ignores every other module."""
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name != "basicsr":
+            return None
+        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            if spec := finder.find_spec(name, path, target):
+                spec.loader = spec.loader and _Loader(spec.loader)  # type: ignore[assignment]
+                return spec
+        return None
 
 
-def _registered(registry: Any, name: str) -> Any:
-    known = dict(iter(registry))
-    return known.get(name) or known.get(f"{name}_basicsr")
+class _Loader:
+    def __init__(self, loader: Any) -> None:
+        self.loader = loader
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.loader, name)
+
+    def exec_module(self, package: Any) -> None:
+        package.__loader__ = package.__spec__.loader = self.loader
+        make_importable()
+        self.loader.exec_module(package)
+        if importlib.util.find_spec("basicsr.utils.registry"):  # forks such as NAFNet have none
+            _register()

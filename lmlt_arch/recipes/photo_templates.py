@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from lmlt_arch.data.sources import WEIGHTS_FOLDER
 from lmlt_arch.recipes.table import PHOTO_RECIPES, Recipe
 from lmlt_arch.recipes.templates import DIVIDED, ONE_GPU, head_text, metrics_text, network_text
+from lmlt_arch.weights.names import WEIGHTS_FOLDER
 
 STEPS, GAN_STEPS = 10_000, 50_000
 DEGRADATIONS = {

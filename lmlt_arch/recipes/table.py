@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lmlt_arch.data.sources import WEIGHTS, WEIGHTS_FOLDER
-from lmlt_arch.weights.own import PHOTO
+from lmlt_arch.weights.names import PHOTO, WEIGHTS, WEIGHTS_FOLDER
 
 BENCHMARK_IMAGES = {"Set5": 5, "Set14": 14, "B100": 100, "Urban100": 100, "Manga109": 109}
 BENCHMARKS = tuple(BENCHMARK_IMAGES)

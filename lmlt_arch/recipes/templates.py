@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from lmlt_arch.recipes.table import BATCH, BENCHMARKS, FFT_WEIGHT, FINAL_RATE, PREPARE_DIV2K, Recipe
-from lmlt_arch.weights.own import BODIES
+from lmlt_arch.weights.names import BODIES
 
 ONE_GPU = "1  # for each process. Several cards are started with torchrun"
 DIVIDED = "# in total: it is divided among the GPUs"

@@ -1,83 +1,137 @@
-"""What happens between two steps. BasicSR's loop asks its prefetcher for a batch there."""
+"""All that happens between two iterations: progress, stop signals, and fetching the next batch."""
 
 import logging
+import os
 import signal
+import time
 from contextlib import ExitStack
 from typing import Any
 
+import torch
 from basicsr.utils import get_root_logger
+from torch import distributed
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from lmlt_arch.common.signals import handling, stop_signals
-from lmlt_arch.models.base_model import SafeModel
-from lmlt_arch.training.failures import share_best
+from lmlt_arch.data.degraded_dataset import DegradedDataset
+from lmlt_arch.data.paired_dataset import PairedDataset
+from lmlt_arch.models.base_model import BaseModel
 from lmlt_arch.training.job import Stopped
 from lmlt_arch.training.loader import batches_from
 from lmlt_arch.training.plan import Plan
-from lmlt_arch.training.sampler import seed_step
-from lmlt_arch.training.waiting import Waiting
+from lmlt_arch.training.sampler import seed_iteration
+
+WAITING_SHARE = 0.2  # of the time, from which waiting for data gets a warning
+FIRST_WAIT, LATER_WAIT = 1.0, 600.0  # seconds of waiting before that share is looked at
 
 
-class Feed:
-    """One loader for the whole run, exactly `total_iter` batches, and a state when it stops."""
+class BetweenIterations:
+    """Gives exactly `total_iter` batches from one loader, and saves a state when it stops."""
 
-    def __init__(self, loader: Any, plan: Plan, model: SafeModel, cleanup: ExitStack) -> None:
+    def __init__(self, loader: Any, plan: Plan, model: BaseModel, cleanup: ExitStack) -> None:
         self.plan, self.model, self.sampler = plan, model, loader.sampler
-        self.step, self.total = plan.steps_taken, plan.opt["train"]["total_iter"]
-        self.signal = 0
+        self.done, self.total = plan.start_iter, plan.options.train.total_iter
+        self.signal = 0  # that this process has received
+        self.exchange: tuple[torch.Tensor, Any] | None = None
         for number in stop_signals():
-            cleanup.enter_context(handling(number, self._note_signal))
+            cleanup.enter_context(handling(number, lambda n, _: setattr(self, "signal", n)))
         self.batches = cleanup.enter_context(batches_from(loader, model.device))
-        self.waiting = Waiting(plan, model.device)
-        hidden = True if plan.opt["rank"] else None  # None: unless on a terminal
-        bar = tqdm(
-            total=self.total, initial=self.step, unit="step", disable=hidden, dynamic_ncols=True
-        )
+        self.since, self.waited, self.patience = time.perf_counter(), 0.0, FIRST_WAIT
+        hidden = True if plan.rank else None  # with None, tqdm shows it only on a terminal
+        bar = tqdm(total=self.total, initial=self.done, disable=hidden, dynamic_ncols=True)
         self.bar = cleanup.enter_context(bar)
         if not bar.disable:
             cleanup.enter_context(logging_redirect_tqdm([logging.getLogger("basicsr")]))
 
-    def _note_signal(self, number: int, _: Any) -> None:
-        self.signal = number
-
-    def reset(self) -> None:
-        """An epoch starts. The loader just goes on."""
-
-    def next(self) -> Any:
-        self._report()
-        if self.step == self.total:
+    def next_batch(self) -> Any:
+        """Returns None at the end of an epoch and of the run, as BasicSR's loop expects."""
+        if self.done > self.plan.start_iter:
+            self._report_progress()
+            self._share_best_scores()
+        if self.done == self.total:
             self._save()
             return None
-        if number := self.plan.job.stop_signal(self.step, self.signal):
+        if number := self._stop_signal():
             self._save()
             get_root_logger().warning(
-                f"Stopped by {signal.Signals(number).name} after step {self.step:,}. "
+                f"Stopped by {signal.Signals(number).name} after iteration {self.done:,}. "
                 "Continue with --auto_resume."
             )
             raise Stopped(128 + number)
-        if self.step >= (self.sampler.epoch + 1) * self.plan.steps_per_epoch:
+        if self.done >= (self.sampler.epoch + 1) * self.plan.iterations_per_epoch:
             return None
-        with self.waiting.timed():
-            batch = next(self.batches)
-        self.step += 1
-        seed_step(self.plan.opt, self.step)
+        # Waiting costs nothing while the GPU is still busy. Asking that does not synchronize.
+        queued, start = self._record_event(), time.perf_counter()
+        batch = next(self.batches)
+        if queued is None or queued.query():
+            self.waited += time.perf_counter() - start
+        self.done += 1
+        seed_iteration(self.plan, self.done)
         return batch
 
-    def _report(self) -> None:
-        opt = self.plan.opt
-        if self.step == self.plan.steps_taken:
-            return
-        if self.step % opt["logger"]["print_freq"] == 0 or self.step == self.total:
-            self.waiting.report()
-            if not self.bar.disable:  # only here: reading a loss waits for the GPU
-                self.bar.set_postfix(dict(self.model.get_current_log()), refresh=False)
-        if not self.bar.disable:
-            self.bar.update(self.step - self.bar.n)
-        if opt["val"] and self.step % opt["val"]["val_freq"] == 0:
-            share_best(self.plan, self.model)
+    def _record_event(self) -> Any:
+        return torch.cuda.current_stream().record_event() if self.plan.num_gpu else None
+
+    def _stop_signal(self) -> int:
+        """Returns the signal for which all processes stop now, or 0.
+
+        They read the result of their exchange one iteration later, so that no GPU runs idle.
+        """
+        if not self.plan.is_distributed:
+            return self.signal
+        number = torch.full((), self.signal, device=self.model.device)
+        distributed.all_reduce(number, distributed.ReduceOp.MAX)
+        earlier = self.exchange
+        self.exchange = number.to("cpu", non_blocking=True), self._record_event()
+        if earlier and earlier[1]:
+            earlier[1].synchronize()
+        return int(earlier[0].numpy()) if earlier else 0
+
+    def _share_best_scores(self) -> None:
+        """Only the first process validates, but any may have to save a state when it fails."""
+        frequency = self.plan.options.val.val_freq
+        if self.plan.is_distributed and frequency and self.done % frequency == 0:
+            shared = [getattr(self.model, "best_metric_results", {})]
+            distributed.broadcast_object_list(shared)
+            self.model.best_metric_results = shared[0]
 
     def _save(self) -> None:
-        if self.step > self.model.saved_iter:
+        if self.done > self.model.saved_iter:
             get_root_logger().info("Saving models and training states.")
-            self.model.save(self.sampler.epoch, self.step)
+            self.model.save(self.sampler.epoch, self.done)
+
+    def _report_progress(self) -> None:
+        is_logged = self.done % self.plan.options.logger.print_freq == 0 or self.done == self.total
+        if not self.bar.disable:
+            if is_logged:  # only then, since reading a loss waits for the GPU
+                self.bar.set_postfix(dict(self.model.get_current_log()), refresh=False)
+            self.bar.update(self.done - self.bar.n)
+        if is_logged and self.waited >= self.patience:
+            elapsed = time.perf_counter() - self.since
+            if self.waited > WAITING_SHARE * elapsed:
+                get_root_logger().warning(
+                    f"The run was waiting for data for {self.waited / elapsed:.0%} of the last "
+                    f"{elapsed:,.0f} s. {loading_advice(self.plan)}"
+                )
+                self.patience = LATER_WAIT
+            self.since, self.waited = time.perf_counter(), 0.0
+
+
+def loading_advice(plan: Plan) -> str:
+    """Returns a sentence on how this run could load its data faster."""
+    section, dataset = plan.options.datasets["train"], plan.datasets["train"]
+    more = f"raise datasets.train.num_worker_per_gpu from {section.num_worker_per_gpu}"
+    if section.num_worker_per_gpu >= (os.cpu_count() or 1):
+        more = "give the job more cores"
+    if isinstance(dataset, DegradedDataset) and not dataset.is_raw:
+        return f"To save decoding, run `basicsr prepare PHOTOS --out DIR --lmdb`, or {more}."
+    if not isinstance(dataset, PairedDataset):
+        return f"To load faster, {more}."
+    if dataset.is_raw:
+        return f"Put the LMDBs on a local SSD, leave memory free to cache them, or {more}."
+    return (
+        f"Each patch decodes two images. Either {more}, or, better, make uncompressed LMDBs: "
+        "`basicsr prepare PHOTOS --out DIR --lmdb`, or from these pairs, "
+        f"`basicsr prepare {section.dataroot_gt} --inputs {section.dataroot_lq} --out DIR`."
+    )

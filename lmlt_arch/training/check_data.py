@@ -1,31 +1,76 @@
-"""Building every data set before anything is written, with advice for those that are missing."""
+"""Builds the data sets of a run, and checks that they suit the network and the metrics."""
 
-from copy import deepcopy
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from basicsr.data.paired_image_dataset import PairedImageDataset
 from basicsr.data.single_image_dataset import SingleImageDataset
 from basicsr.utils.registry import DATASET_REGISTRY
+from torch import nn
 
 from lmlt_arch.common.errors import UserError, as_user_error, error_context
-from lmlt_arch.config.option_file import Options
-from lmlt_arch.config.schema import CHECKED_SETS, DEGRADED_SET, check_patch_size
-from lmlt_arch.data.base_dataset import BaseDataset
+from lmlt_arch.config.components import look_up
+from lmlt_arch.config.run_config import RunConfig
+from lmlt_arch.config.schema import DEGRADED_SET, KNOWN_MODELS, KNOWN_SETS, DatasetOptions, Options
+from lmlt_arch.data.base_dataset import BaseDataset, SingleDataset
+from lmlt_arch.data.degraded_dataset import DegradedDataset
 from lmlt_arch.data.paired_dataset import PairedDataset
-from lmlt_arch.data.single_dataset import SingleDataset
-from lmlt_arch.plugin.registration import DamagedPhotoDataset, look_up
+from lmlt_arch.data.realesrgan_sets import REALESRGAN_SETS, build_realesrgan_set
+from lmlt_arch.engine.geometry import Geometry
+from lmlt_arch.families import family_of_class
 from lmlt_arch.recipes.table import PREPARE_DIV2K
-from lmlt_arch.training.check_realesrgan import REALESRGAN_SETS, build_realesrgan_set
+from lmlt_arch.weights.building import check_scale
+from lmlt_arch.weights.input_range import InputRange
 
-_ROOTS = ("dataroot_gt", "dataroot_lq")
+MAX_PROBE_SIDE = 256
+_METRIC_WINDOWS = {"calculate_psnr": 1, "calculate_ssim": 11}
 
 
-def _remedy(path: Path, section: Options) -> str:
-    gt = Path(section["dataroot_gt"] or "")
+def check_geometry(network: nn.Module, options: Options) -> Geometry | None:
+    """Returns None for a network that another model or data set may feed more than an image."""
+    train, family = options.datasets.get("train"), family_of_class(type(network))
+    side = (train and train.gt_size or 0) // options.scale
+    known = {key: s for key, s in options.datasets.items() if s.type in KNOWN_SETS}
+    try:
+        geometry = check_scale(network, options, side if side <= MAX_PROBE_SIDE else None)
+    except UserError:
+        if options.model_type in KNOWN_MODELS and (family or known == options.datasets):
+            raise
+        return None
+    for key, section in options.datasets.items() if options.model_type in KNOWN_MODELS else ():
+        if section.color == "y" and family and geometry.channels == 3:
+            raise UserError(
+                f"datasets.{key}.color: y gives one channel, and {family.name} takes three. Set "
+                "network_g.in_chans to 1 or, only to score the luma, the metric's test_y_channel."
+            )
+        if key in known and geometry.channels not in (1, 3):
+            raise UserError(
+                f"datasets.{key}: {section.type} gives one or three channels, and network_g "
+                f"takes {geometry.channels}. That needs a data set of your own, in custom/."
+            )
+    return geometry
+
+
+def missing_sets(config: RunConfig, notes: list[str]) -> list[str]:
+    """Returns a message for each absent set. A test skips absent sets as long as one is left."""
+    sections, absent = config.options.datasets, dict[str, str]()
+    for key, section in sections.items():
+        for root in map(Path, filter(None, (section.dataroot_gt, section.dataroot_lq))):
+            if not (root.is_dir() if section.type in KNOWN_SETS else root.exists()):
+                remedy = _remedy(root, Path(section.dataroot_gt or ""), config.options.scale)
+                absent.setdefault(key, f"there is no folder {root}. {remedy}")
+    if config.is_train:
+        return [f"datasets.{key}: {text}" for key, text in absent.items()]
+    if len(absent) == len(sections):
+        return [f"No test set is present: {next(iter(absent.values()))}"]
+    notes += [f"Skipping {sections.pop(key).name}: {text}" for key, text in absent.items()]
+    return []
+
+
+def _remedy(path: Path, gt: Path, scale: int) -> str:
+    """Returns the command that makes the missing `path`."""
     if gt.name == "HR" and gt.is_dir():
-        return f"Run: basicsr prepare {gt} --out {gt.parent} --scale {section['scale']}"
+        return f"Run: basicsr prepare {gt} --out {gt.parent} --scale {scale}"
     if "Manga109" in path.parts:
         return (
             f"Its makers give it out on request. Then run: basicsr prepare SCANS --out {gt.parent}"
@@ -33,81 +78,80 @@ def _remedy(path: Path, section: Options) -> str:
     if "benchmark" in path.parts:
         return "Run: basicsr download benchmark"
     if path.parent == Path("datasets/DIV2K"):
-        return f"Run: basicsr download DIV2K && {PREPARE_DIV2K}{' --force' * gt.exists()}"
-    flag = " --lmdb" * (path.suffix == ".lmdb")
+        return f"Run: basicsr download DIV2K && {PREPARE_DIV2K}{' --force' if gt.exists() else ''}"
+    flag = " --lmdb" if path.suffix == ".lmdb" else ""
     return f"To make it from photos, run: basicsr prepare PHOTOS --out {gt.parent}{flag}"
 
 
-def missing_data(opt: Options, notes: list[str]) -> list[str]:
-    """One line per set that is needed and absent. A test drops absent sets while any is left."""
-    absent = {}
-    for key, section in opt["datasets"].items():
-        for root in (Path(section[name]) for name in _ROOTS if section[name]):
-            present = root.is_dir() if section["type"] in CHECKED_SETS else root.exists()
-            if not present and key not in absent:
-                absent[key] = f"there is no folder {root}. {_remedy(root, section)}"
-    if opt["is_train"]:
-        return [f"datasets.{key}: {text}" for key, text in absent.items()]
-    if len(absent) == len(opt["datasets"]):
-        return [f"No test set is present: {next(iter(absent.values()))}"]
-    for key, text in absent.items():
-        notes.append(f"Skipping {opt['datasets'].pop(key)['name']}: {text}")
-    return []
+def share_input_range(config: RunConfig, trained: InputRange) -> None:
+    """Gives the network's `mean`, `std` and stated white level to the sets that have none."""
+    for key, section in config.options.datasets.items():
+        own = (section.mean or None, section.std or None)
+        if trained.normalizes and any(own) and own != (trained.mean, trained.std):
+            raise UserError(
+                f"datasets.{key}: the network takes images with mean {trained.mean} and std "
+                f"{trained.std}. Remove this set's own, and it gets those."
+            )
+        if section.type in KNOWN_SETS and trained.normalizes:
+            section.mean, section.std = trained.mean, trained.std
+        if section.type in KNOWN_SETS and config.is_train:
+            section.white_level = section.white_level or trained.white_level
 
 
-def build_datasets(opt: Options, channels: int, notes: list[str]) -> dict[str, Any]:
+def check_white_levels(options: Options, datasets: dict[str, Any], trained: int | None) -> None:
+    """A set that is dimmer than the training set may be from another sensor, or just be dim."""
+    for key, dataset in datasets.items():
+        found = getattr(dataset, "white_level", None)
+        if trained and found and found != trained and not options.datasets[key].white_level:
+            raise UserError(
+                f"datasets.{key}.white_level: this key is required. The set's values fit a white "
+                f"level of {found}, but the network is trained with one of {trained}."
+            )
+
+
+def build_datasets(config: RunConfig, notes: list[str]) -> dict[str, Any]:
     datasets = {}
-    for key, section in opt["datasets"].items():
-        where = f"datasets.{key}"
-        kind = look_up(DATASET_REGISTRY, section["type"], f"{where}.type")
-        required = ["dataroot_lq"] * (kind is SingleImageDataset)
-        required += _ROOTS * (kind is PairedImageDataset)
-        for name in required:
-            if not section[name]:
-                raise UserError(f"{where}.{name}: this key is required.")
-        if key == "train" and (section["gt_size"] or kind is PairedImageDataset):
-            check_patch_size(section["gt_size"], opt["scale"], f"{where}.gt_size")
-        with as_user_error(where):
-            datasets[key] = dataset = _build(kind, section, channels)
-            empty = len(dataset) == 0
-        notes += [f"{section['name']}: {note}" for note in getattr(dataset, "notes", ())]
-        if empty:
-            raise UserError(f"{where}: there are no images in {section['dataroot_lq'] or 'it'}.")
-        if key != "train":
-            _check_scoring(dataset, opt["val"]["metrics"] or {}, where)
+    for key, section in config.options.datasets.items():
+        with as_user_error(f"datasets.{key}"):
+            datasets[key] = dataset = _build(config, key, section)
+            if len(dataset) == 0:
+                raise UserError(f"datasets.{key}: there are no images in it.")
+        notes += [f"{section.name}: {note}" for note in getattr(dataset, "notes", ())]
+        for name, metric in config.options.val.metrics.items() if key != "train" else ():
+            window = _METRIC_WINDOWS.get(metric.type)
+            if window and isinstance(dataset, SingleDataset | SingleImageDataset):
+                raise UserError(
+                    f"val.metrics.{name} needs ground truth, and datasets.{key} has none."
+                )
+            if window and isinstance(dataset, BaseDataset):
+                needed = 2 * metric.extra["crop_border"] + window
+                if dataset.shortest_side < needed:
+                    raise UserError(
+                        f"val.metrics.{name} needs sides of {needed} pixels; datasets.{key} has less."
+                    )
     return datasets
 
 
-def _build(kind: Any, section: Options, channels: int) -> Any:
-    channels = 3 if section["color"] else channels  # the luma is taken from RGB
-    if kind is PairedImageDataset and section["io_backend"]["type"] != "memcached":
-        return PairedDataset(section, channels)
-    if kind is DamagedPhotoDataset:
-        with error_context(f"The {DEGRADED_SET} {section['name']}"):
-            return kind(section, channels)
-    if kind is SingleImageDataset and section["io_backend"]["type"] != "memcached":
-        return SingleDataset(section, channels)
-    if section["type"] in REALESRGAN_SETS:
-        return build_realesrgan_set(partial(_build_unchecked, kind), section)
-    return _build_unchecked(kind, section)
-
-
-def _build_unchecked(kind: Any, section: Options) -> Any:
+def _build(config: RunConfig, key: str, section: DatasetOptions) -> Any:
+    """Builds our class in place of BasicSR's where we have one."""
+    where, scale = f"datasets.{key}", config.options.scale
+    channels = 1 if config.geometry and config.geometry.channels == 1 else 3
+    kind, opt = look_up(DATASET_REGISTRY, section.type, f"{where}.type"), config.for_basicsr()
+    ours = {PairedImageDataset: PairedDataset, SingleImageDataset: SingleDataset}.get(kind)
+    if ours is PairedDataset and not section.dataroot_gt:
+        raise UserError(f"{where}.dataroot_gt: this key is required.")
+    if ours and not section.dataroot_lq:
+        raise UserError(f"{where}.dataroot_lq: this key is required.")
+    if key == "train" and (section.gt_size or ours is PairedDataset):
+        section.check_patch_size(scale, f"{where}.gt_size")
+    if ours and section.io_backend.type != "memcached":
+        return ours(section, key, scale, channels)
     # BasicSR's sets ask whether a key is present, not whether it is set.
-    dataset = kind({key: deepcopy(value) for key, value in section.items() if value is not None})
+    given = {name: value for name, value in opt["datasets"][key].items() if value is not None}
+    if section.type == DEGRADED_SET:
+        with error_context(f"The {DEGRADED_SET} {section.name}"):
+            return DegradedDataset(given, channels)
+    dataset = build_realesrgan_set(kind, given) if section.type in REALESRGAN_SETS else kind(given)
     if not hasattr(dataset, "opt"):  # validation reads the set's name there
-        dataset.opt = section
+        dataset.opt = given
     return dataset
-
-
-def _check_scoring(dataset: Any, metrics: Options, where: str) -> None:
-    for name, metric in metrics.items():
-        window = {"calculate_psnr": 1, "calculate_ssim": 11}.get(metric["type"])
-        if window and isinstance(dataset, SingleImageDataset):
-            raise UserError(f"val.metrics.{name} needs truth images, and {where} has none.")
-        if window and isinstance(dataset, BaseDataset):
-            needed = 2 * metric["crop_border"] + window
-            if dataset.shortest_side < needed:
-                raise UserError(
-                    f"val.metrics.{name} needs sides of {needed} pixels; {where} has less."
-                )

@@ -1,4 +1,4 @@
-"""One real step and validation, in memory, before a run touches the disk."""
+"""Takes one real training step and one validation in memory, before a run writes any file."""
 
 import gc
 import warnings
@@ -10,126 +10,155 @@ from typing import Any
 import torch
 from basicsr.data import build_dataloader
 from torch import Tensor
-from torch.utils.data import Dataset
+from torch.utils.data import Subset
 
-from lmlt_arch.common.errors import UserError, cause_of, error_context
+from lmlt_arch.common.errors import UserError, cause_of, error_context, suggestion
 from lmlt_arch.common.memory import host_memory_bytes
-from lmlt_arch.models.assembly import assemble, takes_our_step
-from lmlt_arch.models.base_model import SafeModel
-from lmlt_arch.models.sr_model import TunedSRModel
-from lmlt_arch.training.failures import SMALLER_PARTS, explained
-from lmlt_arch.training.ignored_keys import refuse_ignored_keys, unread_keys
+from lmlt_arch.config.schema import TrainOptions, ValOptions
+from lmlt_arch.models import build_model
+from lmlt_arch.models.base_model import BaseModel
+from lmlt_arch.models.sr_model import STEP_KEYS, SRModel
+from lmlt_arch.training.failures import USE_MICRO_BATCHES, explain_failure
+from lmlt_arch.training.job import highest
 from lmlt_arch.training.loader import batches_from, sampler_for, training_loader
 from lmlt_arch.training.logs import silenced
 from lmlt_arch.training.plan import Plan
 from lmlt_arch.training.speed_ups import SpeedUps
 
 
-def try_out(plan: Plan) -> None:
-    first = plan.opt["rank"] == 0
-    if first:  # on a CPU, or with compiling, the trial can take minutes
-        print(plan.statement, flush=True)
+def dry_run(plan: Plan) -> None:
+    if plan.rank == 0:  # on a CPU, or with compiling, what follows can take minutes
+        print(plan.describe_devices(), flush=True)
     try:
         with error_context(plan.file), silenced():
-            _rehearse(plan)
+            _run_model(plan)
     except UserError:
-        for note in plan.notes if first else ():  # one of them may be the cause
+        for note in plan.notes if plan.rank == 0 else ():  # one of them may be the cause
             print(f"Warning: {note}")
         raise
-    if plan.opt["num_gpu"]:
+    if plan.num_gpu:
         gc.collect()
         torch.cuda.empty_cache()
-    plan.job.highest(0)  # no rank moves a folder before all have passed
+    highest(0)  # no process moves a folder before all have passed
 
 
-def next_batch(plan: Plan, device: torch.device) -> Any:
-    workers = min(plan.opt["datasets"]["train"]["num_worker_per_gpu"], 1)
-    sampler = sampler_for(plan, range(plan.steps_taken, plan.steps_taken + 1))
-    with batches_from(
-        training_loader(plan, sampler, num_worker_per_gpu=workers), device
-    ) as batches:
+def first_batch(plan: Plan, device: torch.device) -> Any:
+    workers = min(plan.options.datasets["train"].num_worker_per_gpu, 1)
+    sampler = sampler_for(plan, range(plan.start_iter, plan.start_iter + 1))
+    loader = training_loader(plan, sampler, num_worker_per_gpu=workers)
+    with batches_from(loader, device) as batches:
         return next(batches)
 
 
 @contextmanager
-def _attempt(what: str, training: bool = False) -> Iterator[None]:
+def _attempt(what: str, is_train: bool = False) -> Iterator[None]:
     try:
         yield
     except UserError:
         raise
     except Exception as error:
-        cause = explained(error, training) or f"{type(error).__name__}: {cause_of(error)}"
+        cause = explain_failure(error, is_train) or f"{type(error).__name__}: {cause_of(error)}"
         raise UserError(f"{what} failed. {cause}") from None
 
 
-def _rehearse(plan: Plan) -> None:
-    opt, step = plan.opt, plan.steps_taken + 1
-    speed_ups = SpeedUps(plan) if opt["is_train"] else None
-    refuse_ignored_keys(opt)
-    plan.notes += unread_keys(opt)
-    with _attempt(f"Building {opt['model_type']}"):
-        model = assemble(opt)
-        model.writes = False
+def _run_model(plan: Plan) -> None:
+    options, iteration, read_keys = plan.options, plan.start_iter + 1, set[str]()
+    speed_ups, opt = SpeedUps(plan) if plan.is_train else None, plan.for_basicsr()
+    opt |= {key: _recording(opt[key], read_keys) for key in ("train", "val") if opt[key]}
+    with _attempt(f"Building {options.model_type}"):
+        model = build_model(plan, opt)
+        model.saves_files = False
         if plan.resume:
-            model.resume_training(deepcopy(plan.resume.state))  # an optimiser works in place
-    if speed_ups and step <= opt["train"]["total_iter"]:
-        with _attempt("A trial step", training=True), warnings.catch_warnings():
+            model.resume_training(deepcopy(plan.resume.state))  # an optimizer works in place
+    if options.val.self_ensemble and not isinstance(model, SRModel):
+        raise UserError(f"val.self_ensemble: {options.model_type} would ignore this key.")
+    if speed_ups and iteration <= options.train.total_iter:
+        with _attempt("The dry run's training step", is_train=True), warnings.catch_warnings():
             warnings.filterwarnings("error", "Using a target size")  # a loss would broadcast
-            batch = next_batch(plan, model.device)
-            model.update_learning_rate(step, opt["train"]["warmup_iter"])
-            model.feed_data(batch)
-            if isinstance(model, TunedSRModel) and hasattr(model, "objective"):
-                speed_ups.check(model)
-            _check_activations(model)
-            model.optimize_parameters(step)
-        refuse_ignored_keys(opt, model.took_our_step)
-        if fault := model.recent_losses.fault():
-            raise UserError(f"In a trial step, the loss {fault[1]} is not finite ({fault[2]}).")
-    for key, dataset in plan.datasets.items():
-        if key != "train":
-            with _attempt(f"A trial validation on datasets.{key}"):
-                clips = hasattr(dataset, "data_info")  # video models score folder by folder
-                loader = build_dataloader(
-                    dataset if clips else _OneImage(dataset), opt["datasets"][key]
-                )
-                model.validation(loader, step, None, False)
+            _train_once(plan, model, speed_ups)
+        # Models read these two keys when they are built, whether or not their step applies them.
+        _refuse_ignored_keys(plan, model, read_keys - {"ema_decay", "fft_opt"})
+        if fault := model.recent_losses.first_not_finite():
+            raise UserError(f"In the dry run, the loss {fault[1]} is not finite ({fault[2]}).")
+    for key in options.scored_sets:
+        with _attempt(f"The dry run's validation on datasets.{key}"):
+            loader = build_dataloader(_largest_image(plan.datasets[key]), opt["datasets"][key])
+            model.validation(loader, iteration, None, False)
+    sections = {"train": options.train if plan.is_train else None, "val": options.val}
+    for name, section in sections.items():
+        known = (TrainOptions if name == "train" else ValOptions).model_fields
+        plan.notes += [
+            f"{name}.{key}: {options.model_type} did not read this key. {suggestion(key, known)}"
+            for key in (section.extra if section else ())
+            if key not in (*read_keys, *model.supported_keys)
+        ]
 
 
-class _OneImage(Dataset[Any]):
-    """The largest, where that is known."""
-
-    def __init__(self, dataset: Any) -> None:
-        self.dataset = dataset
-
-    def __getattr__(self, name: str) -> Any:
-        if name == "__getitems__":
-            raise AttributeError(name)
-        return getattr(self.dataset, name)
-
-    def __len__(self) -> int:
-        return 1
-
-    def __getitem__(self, index: int) -> Any:
-        return self.dataset[getattr(self.dataset, "largest", 0)]
+def _train_once(plan: Plan, model: BaseModel, speed_ups: SpeedUps) -> None:
+    model.update_learning_rate(plan.start_iter + 1, plan.options.train.warmup_iter)
+    model.feed_data(first_batch(plan, model.device))
+    model.applied_keys.clear()
+    if isinstance(model, SRModel) and hasattr(model, "forward_losses"):
+        speed_ups.check(model)
+    if model.step_owner() is SRModel:
+        _check_memory(model)
+    elif isinstance(fft := getattr(model, "cri_fft", None), torch.nn.Module):
+        fft.register_forward_hook(lambda *_: model.applied_keys.add("fft_opt"))
+    model.optimize_parameters(plan.start_iter + 1)
 
 
-def _check_activations(model: SafeModel) -> None:
+def _recording(section: dict[str, Any], read_keys: set[str]) -> dict[str, Any]:
+    """Returns a copy of a section that notes which of its keys a model's own code reads."""
+
+    class Recording(dict[str, Any]):
+        def __getitem__(self, key: str) -> Any:
+            read_keys.add(key)
+            return super().__getitem__(key)
+
+        def get(self, key: str, default: Any = None) -> Any:
+            return self[key] if key in self else default  # noqa: SIM401
+
+    return Recording(section)
+
+
+def _refuse_ignored_keys(plan: Plan, model: BaseModel, read_keys: set[str]) -> None:
+    """A model supports a key if it took our step, was seen to use the key, or declares it."""
+    for key in STEP_KEYS:
+        unset: tuple[Any, ...] = (TrainOptions.model_fields[key].default, False, [])
+        is_supported = key in (*model.applied_keys, *read_keys, *model.supported_keys)
+        if getattr(plan.options.train, key) not in unset and not is_supported:
+            raise UserError(
+                f"train.{key}: {plan.options.model_type} would ignore this key, since "
+                f"{model.step_owner().__name__} has a step of its own. Remove the key, or call "
+                "super().optimize_parameters. If the step does use it, list it in the class's "
+                "supported_keys."
+            )
+
+
+def _largest_image(dataset: Any) -> Any:
+    """Returns a set of only its largest image, or its first if the sizes are not known."""
+    if hasattr(dataset, "data_info"):  # video models score whole folders
+        return dataset
+    subset = Subset(dataset, [getattr(dataset, "largest", 0)])
+    vars(subset).update(vars(dataset) | vars(subset))  # models read `opt` and others from it
+    return subset
+
+
+def _check_memory(model: BaseModel) -> None:
     """A GPU raises an error when it is full, but the system would kill a run on the CPU."""
-    if model.device.type != "cpu" or not takes_our_step(model.opt["model_type"]):
+    patches = min(model.run_config.options.train.micro_batch_size or len(model.lq), len(model.lq))
+    if model.device.type != "cpu" or patches <= 4:  # measuring takes about as much as four patches
         return
-    patches = min(model.opt["train"]["micro_batch_size"] or len(model.lq), len(model.lq))
-    if patches <= 4:  # the probe would take about as much
-        return
-    one, two = (_kept_for_backward(model, model.lq[:count]) for count in (2, 3))
-    needed = one + (two - one) * (patches - 2)
-    if needed > host_memory_bytes():
+    two, three = (_saved_for_backward(model, model.lq[:count]) for count in (2, 3))
+    if (needed := two + (three - two) * (patches - 2)) > host_memory_bytes():
         raise UserError(
             f"A step of {patches:,} patches needs at least {needed / 1e9:,.1f} GB, and this "
-            f"machine has {host_memory_bytes() / 1e9:,.1f}. {SMALLER_PARTS}"
+            f"machine has {host_memory_bytes() / 1e9:,.1f}. {USE_MICRO_BATCHES}"
         )
 
 
-def _kept_for_backward(model: SafeModel, lq: Tensor) -> int:
+def _saved_for_backward(model: BaseModel, lq: Tensor) -> int:
+    """Returns the bytes of the activations that a forward pass keeps."""
     storages = {}
 
     def keep(tensor: Tensor) -> Tensor:

@@ -1,88 +1,72 @@
-"""A run's folder: holding it, and moving aside what a run would mix with its own."""
+"""A run's folder: its lock, and moving aside the files that a run would mix with its own."""
 
+import os
 import re
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from itertools import count
 from pathlib import Path
 
 from basicsr.utils import get_time_str
 
 from lmlt_arch.common.errors import UserError
-from lmlt_arch.common.files import PARTIAL_PREFIX
-from lmlt_arch.common.locks import LOCK_NAME, held
-from lmlt_arch.training.plan import Plan
-from lmlt_arch.weights.checkpoints import read_file
-
-_SUBFOLDERS = ("models", "training_states", "visualization")
+from lmlt_arch.common.files import file_lock
+from lmlt_arch.weights.run_records import best_record
 
 
-def take_home(plan: Plan, cleanup: ExitStack) -> None:
-    home = plan.home
-    with ExitStack() as old:
-        old.enter_context(held(home))
-        if plan.continues_at_home or {path.name for path in home.iterdir()} == {LOCK_NAME}:
-            cleanup.enter_context(old.pop_all())
-        else:
-            (archive(home) / LOCK_NAME).unlink(missing_ok=True)
-            cleanup.enter_context(held(home))
-    for key in _SUBFOLDERS:
-        if key in plan.opt["path"]:
-            Path(plan.opt["path"][key]).mkdir(exist_ok=True)
-    for leftover in home.glob(f"*/{PARTIAL_PREFIX}*"):  # of a kill during a save
-        leftover.unlink()
-    if plan.abandons and plan.resume:
-        _set_aside_later_steps(home, plan.steps_taken)
-    if plan.continues_at_home:
-        _set_aside_an_outdated_best(plan)
+def _lock_file(folder: Path) -> Path:
+    """The lock lies beside the folder, since a new run moves the folder."""
+    return folder.with_name(f".{folder.name}.lock")
 
 
-def _set_aside_an_outdated_best(plan: Plan) -> None:
-    """Its score would otherwise compete with those of another validation set or metric."""
-    opt, file = plan.opt, plan.home / "models" / "net_g_best.pth"
-    names = [section["name"] for key, section in opt["datasets"].items() if key != "train"]
-    if not (plan.continuity and names and opt["val"]["metrics"]):
-        return
-    try:
-        best = read_file(file).get("best", {})
-    except UserError:  # there is none, or it is corrupt
-        return
-    first = names[0], next(iter(opt["val"]["metrics"]))
-    is_of_first = (best.get("dataset"), best.get("metric")) == first
-    if not (is_of_first and plan.continuity.compares(best, *first, opt)):
-        target = file.rename(_dated(file.with_name("net_g_best_archived"), ".pth"))
-        plan.notes.append(
-            "The validation has changed, so the best score starts anew. "
-            f"The best weights so far are now {target.name}."
-        )
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as stack:
+        try:  # a check that another command is making holds the lock for a moment
+            stack.enter_context(file_lock(_lock_file(folder), timeout=0.5))
+        except TimeoutError:
+            advice = "Stop it first, or change `name`."
+            raise UserError(f"Another run is using {folder}. {advice}") from None
+        yield
 
 
-def archive(folder: Path) -> Path:
-    target = _dated(folder.with_name(f"{folder.name}_archived"))
-    print(f"Path already exists. Rename it to {target}", flush=True)
-    return folder.rename(target)
+def check_folder(folder: Path) -> None:
+    """Refuses a folder that a live run is using, or that cannot be written."""
+    if _lock_file(folder).exists():
+        with locked(folder):
+            pass
+    existing = next(path for path in (folder, *folder.parents) if path.exists())
+    if not (existing.is_dir() and os.access(existing, os.W_OK)):
+        raise UserError(f"The run cannot write to {folder}: {existing} is read-only, or no folder.")
 
 
-def _dated(path: Path, suffix: str = "") -> Path:
+def archive(folder: Path) -> None:
+    """Moves a folder aside as BasicSR does, unless it is absent or empty."""
+    if folder.exists() and any(folder.iterdir()):
+        target = folder.rename(dated(folder.with_name(f"{folder.name}_archived")))
+        print(f"Path already exists. Rename it to {target}", flush=True)
+
+
+def dated(path: Path, suffix: str = "") -> Path:
+    """Returns an unused name made of this one and the time."""
     stem = f"{path.name}_{get_time_str()}"
     names = (stem + suffix if n == 1 else f"{stem}_{n}{suffix}" for n in count(1))
     return next(place for place in map(path.with_name, names) if not place.exists())
 
 
-def _set_aside_later_steps(home: Path, step: int) -> None:
-    """Otherwise --auto_resume would find them, and the new ones would overwrite them."""
-    target = _dated(home / "abandoned")
-    for folder in ("training_states", "models"):  # so that a state never lacks its weights
-        (target / folder).mkdir(parents=True)
-        for path in list((home / folder).iterdir()):
-            if _is_later(path, step):
-                path.rename(target / folder / path.name)
+def abandon_after(folder: Path, iteration: int) -> None:
+    """Moves later files aside. --auto_resume would find them, and new ones would overwrite them."""
+    target = dated(folder / "abandoned")
+    for part in ("training_states", "models"):  # in this order, so a state never lacks its weights
+        (target / part).mkdir(parents=True)
+        for path in list((folder / part).iterdir()):
+            if _is_later(path, iteration):
+                path.rename(target / part / path.name)
 
 
-def _is_later(path: Path, step: int) -> bool:
+def _is_later(path: Path, iteration: int) -> bool:
     found = re.fullmatch(r"(?:net_.+_)?([0-9]+|latest|best)\.(?:pth|state)", path.name)
-    if not found or found[1].isdigit():
-        return bool(found and int(found[1]) > step)
-    try:
-        return found[1] == "latest" or read_file(path).get("best", {}).get("iter", 0) > step
-    except UserError:
-        return False
+    if found and found[1] == "best":
+        return best_record(path).get("iter", 0) > iteration
+    return bool(found and (found[1] == "latest" or int(found[1]) > iteration))

@@ -1,25 +1,25 @@
-"""How the processes of a job agree, and learn of one another's failures.
-
-All of it goes through the job's key-value store. A collective would wait for the GPU, and would
-hang where a process has left.
-"""
+"""Joins the other processes of a torchrun or Slurm job, and ends together with them."""
 
 import os
+import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import Any
 
-from lmlt_arch.common.errors import UserError
+import torch
+from torch import distributed
 
-PATIENCE = timedelta(hours=2)  # the others wait while the first process validates
-POLL_SECONDS = 0.2
-NOTICE_SECONDS, EXIT_SECONDS = 10, 120  # to see another's failure, and to save and leave
-KEPT_VOTES = 10_000  # steps: more than any process can be ahead of another
-_FAILURE = "failure"
+from lmlt_arch.common.errors import UserError, first_line
+from lmlt_arch.config.schema import Options
+from lmlt_arch.training import Request
+
+TIMEOUT = timedelta(hours=2)  # the other processes wait while the first one validates
+SLURM_START = timedelta(minutes=3)  # within which all tasks of a step have to start
+POLL_SECONDS, NOTICE_SECONDS, SAVE_SECONDS = 0.2, 10, 120
 
 
 class OtherProcessFailed(UserError):
@@ -27,118 +27,130 @@ class OtherProcessFailed(UserError):
 
 
 class Stopped(SystemExit):
-    """Every process raises it after the same step."""
+    """After a stop signal, every process raises this at the same iteration."""
 
 
-class Alone:
-    """A job of one process."""
-
-    def highest(self, value: int) -> int:
-        """The largest of every process's value. It returns once all have called it."""
+def highest(value: int) -> int:
+    """Returns the largest of all processes' values, once all have called it."""
+    if not distributed.is_initialized():
         return value
-
-    def stop_signal(self, step: int, own: int) -> int:
-        """The signal for which all stop after `step`, or 0. It waits for no one."""
-        return own
-
-    def share(self, key: str, text: str) -> None:
-        pass
-
-    def shared(self, key: str) -> str | None:
-        return None
-
-    def failure(self) -> OtherProcessFailed | None:
-        return None
-
-    def leave_soon(self, message: str, seconds: float = EXIT_SECONDS) -> None:
-        """Ends the process with this message, should it hang on its way out."""
+    values = [value] * distributed.get_world_size()
+    distributed.all_gather_object(values, value)
+    return max(values)
 
 
-class Job(Alone):
-    def __init__(self, store: Any, rank: int, size: int) -> None:
-        self.store, self.rank, self.size = store, rank, size
-        self.meetings, self.asked_to_stop = 0, False
-        self.reported: str | None = None
-        self.last_words: tuple[float, str] | None = None
-        self.over = threading.Event()
-        self.watcher = threading.Thread(target=self._watch, daemon=True)
-        self.watcher.start()
+class Job:
+    """Tells this process of another's failure. Without a launcher, there is no `store`."""
 
-    def highest(self, value: int) -> int:
-        self.meetings += 1
-        keys = [f"meeting {self.meetings} {rank}" for rank in range(self.size)]
-        self.store.set(keys[self.rank], str(value))
-        self._wait_until(lambda: self.store.check(keys))
-        return max(int(self.store.get(key)) for key in keys)
-
-    def stop_signal(self, step: int, own: int) -> int:
-        """The first process to reach a step decides for all whether it is the last."""
-        if self.reported:
-            raise OtherProcessFailed(self.reported)
-        undecided = step
-        while own and not self.asked_to_stop:
-            self.asked_to_stop = self._decide(undecided, own) != 0
-            undecided += 1
-        if self.rank == 0 and step >= KEPT_VOTES:
-            self.store.delete_key(f"step {step - KEPT_VOTES}")
-        return self._decide(step, 0)
-
-    def _decide(self, step: int, proposal: int) -> int:
-        return int(self.store.compare_set(f"step {step}", "", str(proposal)))
-
-    def share(self, key: str, text: str) -> None:
-        self.store.set(key, text.encode(errors="replace"))
-
-    def shared(self, key: str) -> str | None:
-        return self.store.get(key).decode() if self.store.check([key]) else None
+    def __init__(self, store: Any = None) -> None:
+        self.store, self.message, self.over = store, "", threading.Event()
+        if store is not None:
+            threading.Thread(target=self._watch, daemon=True).start()
 
     def failure(self) -> OtherProcessFailed | None:
         with suppress(RuntimeError):  # the store has ended with the first process
-            self.reported = self.reported or self.shared(_FAILURE)
-        return OtherProcessFailed(self.reported) if self.reported else None
+            self._poll()
+        return OtherProcessFailed(self.message) if self.message else None
 
-    def leave_soon(self, message: str, seconds: float = EXIT_SECONDS) -> None:
-        self.last_words = (time.monotonic() + seconds, message)
-
-    def fail(self, message: str) -> None:
-        """Tells the others, unless one of them was first."""
-        if self.failure() is None:
-            with suppress(RuntimeError):
-                self.share(_FAILURE, f"Rank {self.rank} stopped the job: {message}")
-            if self.rank == 0:  # the store may end with it
-                time.sleep(5 * POLL_SECONDS)
+    def report(self, error: BaseException) -> None:
+        """Tells the others why this process stops, unless one of them has failed first."""
+        cause = str(error) if isinstance(error, UserError) else first_line(error)
+        cause = cause if isinstance(error, Exception) else "it was interrupted."
         self.over.set()
-        self.watcher.join(1)
+        with suppress(RuntimeError):
+            message = f"Rank {distributed.get_rank()} stopped the job: {cause}"
+            self.store.compare_set("failure", "", message.encode(errors="replace").decode())
+            time.sleep(5 * POLL_SECONDS)  # the store may end with this process
 
-    def finish(self) -> None:
-        """No process leaves before all are done: a launcher ends the job when one does."""
-        self.highest(0)
-        self.over.set()
-        self.watcher.join()
-        self.store.add("left", 1)
-        if self.rank == 0:  # the store may end with it
-            self._wait_until(lambda: self.store.add("left", 0) == self.size)
-
-    def _wait_until(self, condition: Callable[[], bool]) -> None:
-        deadline = time.monotonic() + PATIENCE.total_seconds()
-        while not condition():
-            if self.reported:
-                raise OtherProcessFailed(self.reported)
-            if time.monotonic() > deadline:
-                raise UserError(f"Another process of the job has not answered for {PATIENCE}.")
-            time.sleep(0.01)
+    def _poll(self) -> None:
+        if self.store is not None and not self.message and self.store.check(["failure"]):
+            self.message = self.store.get("failure").decode()
 
     def _watch(self) -> None:
         """Under NCCL, the main thread would wait for hours for a process that has left."""
-        while not self.over.wait(POLL_SECONDS):
-            if self.last_words is None:
-                try:
-                    self.reported = self.reported or self.shared(_FAILURE)
-                except RuntimeError:
-                    self.leave_soon("The first process of the job has ended.")
-                if self.reported and self.last_words is None:
-                    self.leave_soon(self.reported, NOTICE_SECONDS)
-            elif time.monotonic() > self.last_words[0]:
-                with suppress(OSError):
-                    print(f"basicsr: {self.last_words[1]}", file=sys.stderr, flush=True)
-                os._exit(1)
+        with suppress(RuntimeError):
+            while not (self.message or self.over.wait(POLL_SECONDS)):
+                self._poll()
+        if not self.over.wait(NOTICE_SECONDS if self.message else SAVE_SECONDS):
+            with suppress(OSError):
+                message = self.message or "The first process of the job has ended."
+                print(f"basicsr: {message}", file=sys.stderr, flush=True)
+            os._exit(1)
+
+
+@contextmanager
+def joined(request: Request, options: Options) -> Iterator[Job]:
+    launcher = request.launcher or _detect_launcher(request.runs and request.is_train is not None)
+    if launcher == "none":
+        yield Job()
+        return
+    job, stopped = Job(_init_process_group(launcher, options)), None
+    try:
+        try:
+            yield job
+        except Stopped as stop:
+            stopped = stop
+        highest(0)  # a launcher ends the job when one process leaves, so all finish saving first
+    except BaseException as error:  # the group stays: under NCCL, destroying it waits for the rest
+        theirs = None if isinstance(error, UserError) else job.failure()
+        job.report(error)
+        if theirs:
+            raise theirs from None
+        raise
+    job.over.set()
+    distributed.destroy_process_group()
+    if stopped:
+        raise stopped
+
+
+def _detect_launcher(starts_a_run: bool) -> str:
+    if "LOCAL_RANK" in os.environ and "WORLD_SIZE" in os.environ:
+        return "pytorch"
+    # An interactive shell has its step's variables too, but no other task runs its commands.
+    in_a_step = int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1
+    return "slurm" if in_a_step and starts_a_run and not os.isatty(0) else "none"
+
+
+def _adopt_slurm_variables(port: int | None) -> None:
+    env = os.environ
+    env["RANK"] = env["SLURM_PROCID"]
+    env["WORLD_SIZE"] = env.get("SLURM_STEP_NUM_TASKS") or env["SLURM_NTASKS"]
+    env["LOCAL_RANK"] = env.get("SLURM_LOCALID", env["RANK"])
+    env.setdefault("MASTER_PORT", str(port or 29500))
+    if "MASTER_ADDR" not in env:
+        command = ["scontrol", "show", "hostnames", env["SLURM_NODELIST"]]
+        env["MASTER_ADDR"] = subprocess.check_output(command, text=True).split()[0]
+
+
+def _init_process_group(launcher: str, options: Options) -> Any:
+    """Returns the key-value store through which the processes have met."""
+    needed, starter = ("SLURM_PROCID", "srun") if launcher == "slurm" else ("RANK", "torchrun")
+    if needed not in os.environ:
+        raise UserError(f"--launcher {launcher} needs {needed} set: start it with {starter}.")
+    alone = "To run in this process alone, pass --launcher none."
+    if launcher == "slurm":
+        _adopt_slurm_variables(options.dist_params.port)
+        if os.environ["RANK"] == "0":
+            print(f"Waiting for all {os.environ['WORLD_SIZE']} Slurm tasks. {alone}", flush=True)
+    backend = "gloo"
+    if options.num_gpu != 0 and torch.cuda.is_available():
+        backend, gpus = options.dist_params.backend or "nccl", torch.cuda.device_count()
+        if backend == "nccl" and not distributed.is_nccl_available():
+            print("This torch has no NCCL, as on Windows, so gloo is used.", file=sys.stderr)
+            backend = "gloo"
+        if backend == "nccl" and int(os.environ.get("LOCAL_WORLD_SIZE", 1)) > gpus > 1:
+            raise UserError(f"This machine has {gpus} GPUs. Lower --nproc_per_node to that.")
+        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % gpus)
+    try:
+        timeout = SLURM_START if launcher == "slurm" else TIMEOUT
+        store, rank, size = next(distributed.rendezvous("env://", timeout=timeout))
+    except RuntimeError as error:
+        raise UserError(f"The job's processes did not meet. {first_line(error)}\n{alone}") from None
+    store.set_timeout(TIMEOUT)
+    # torchrun's store outlives its processes, so each attempt gets keys of its own.
+    prefix = f"lmlt_arch {os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}"
+    store = distributed.PrefixStore(f"{prefix} {store.add(f'{prefix} {rank}', 1)}", store)
+    distributed.init_process_group(
+        backend, timeout=TIMEOUT, store=store, rank=rank, world_size=size
+    )
+    return store

@@ -1,9 +1,10 @@
-"""The training loader, and taking batches from it."""
+"""Builds the training loader, and takes batches from it."""
 
 import copy
+import multiprocessing
 import signal
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from typing import Any
 
@@ -11,93 +12,94 @@ import torch
 from basicsr.data import build_dataloader
 
 from lmlt_arch.common.errors import UserError
-from lmlt_arch.common.signals import handling
+from lmlt_arch.common.signals import STOP_SIGNALS, handling
 from lmlt_arch.data.base_dataset import BaseDataset
-from lmlt_arch.training.batches import Upload, gather
+from lmlt_arch.images.opencv import cv2
+from lmlt_arch.training.batches import Upload, collate_samples
 from lmlt_arch.training.plan import Plan
-from lmlt_arch.training.sampler import IterationSampler, Seeded, start_worker
+from lmlt_arch.training.sampler import IterationSampler, SeededDataset
 
 
-def sampler_for(plan: Plan, steps: range) -> IterationSampler:
-    opt, draws = plan.opt, len(plan.datasets["train"])
-    return IterationSampler(
-        draws, plan.batch, opt["rank"], opt["world_size"], opt["manual_seed"], steps
-    )
+def sampler_for(plan: Plan, iterations: range) -> IterationSampler:
+    samples = len(plan.datasets["train"])
+    return IterationSampler(samples, plan.batch, plan.rank, plan.world_size, plan.seed, iterations)
 
 
 def training_loader(plan: Plan, sampler: IterationSampler, **changes: Any) -> Any:
-    opt, dataset = plan.opt, plan.datasets["train"]
-    section = opt["datasets"]["train"] | changes
-    plain_rgb = not any(section[key] for key in ("color", "mean", "std"))
-    as_integers = isinstance(dataset, BaseDataset) and plain_rgb
+    """Builds BasicSR's loader. `changes` override keys of the training set's section."""
+    dataset, section = plan.datasets["train"], plan.options.datasets["train"]
+    is_plain_rgb = not (section.color or section.mean or section.std)
+    as_integers = isinstance(dataset, BaseDataset) and is_plain_rgb
     if isinstance(dataset, BaseDataset):
         dataset = copy.copy(dataset)
-        dataset.as_integers, dataset.with_clean = as_integers, bool(opt["train"]["teacher_input"])
-    loader = build_dataloader(Seeded(dataset), section, opt["num_gpu"], opt["dist"], sampler)
-    loader.worker_init_fn, loader.collate_fn = (
-        start_worker,
-        partial(gather, as_integers=as_integers),
+        dataset.as_integers, dataset.with_clean = (
+            as_integers,
+            bool(plan.options.train.teacher_input),
+        )
+    opt = plan.for_basicsr()["datasets"]["train"] | changes
+    loader = build_dataloader(
+        SeededDataset(dataset), opt, plan.num_gpu, plan.is_distributed, sampler
     )
+    loader.worker_init_fn = _start_worker
+    loader.collate_fn = partial(collate_samples, as_integers=as_integers)
     return loader
 
 
+def _start_worker(_: int) -> None:
+    cv2.setNumThreads(0)  # the other cores have workers of their own
+    for number in STOP_SIGNALS:  # they reach every process, and the main one decides when to stop
+        signal.signal(number, signal.SIG_IGN)
+
+
 @contextmanager
-def batches_from(loader: Any, device: torch.device) -> Iterator["Batches"]:
+def batches_from(loader: Any, device: torch.device) -> Iterator[Iterator[Any]]:
+    """Yields the loader's batches on the device, and ends its workers afterwards."""
+    others = set(multiprocessing.active_children())
+    iterators = [iter(loader)]
+    workers = set(multiprocessing.active_children()) - others
     with ExitStack() as stack:
-        iterator = iter(loader)
-        if loader.num_workers:
-            if hasattr(signal, "SIGCHLD"):  # torch's handler would raise in the midst of an update
-                stack.enter_context(handling(signal.SIGCHLD, signal.SIG_DFL))
-            stack.callback(_end_workers, iterator)
-        yield Batches(iterator, device)
-
-
-def _end_workers(iterator: Any) -> None:
-    """A dead one may hold a lock that the rest wait for, and they ignore torch's SIGTERM."""
-    if any(worker.exitcode for worker in iterator._workers):
-        for worker in iterator._workers:
-            worker.kill()
-    iterator._shutdown_workers()
-
-
-class Batches:
-    """One batch ahead. An error is raised at the turn of the batch that it spoiled."""
-
-    def __init__(self, iterator: Any, device: torch.device) -> None:
-        self.iterator, self.upload = iterator, Upload(device)
-        self.ahead = self._fetch()
-
-    def __iter__(self) -> "Batches":
-        return self
-
-    def __next__(self) -> Any:
-        if isinstance(self.ahead, Exception):
-            raise self.ahead
-        batch, self.ahead = self.upload.finish(self.ahead), None
-        self.ahead = self._fetch()
-        return batch
-
-    def _fetch(self) -> Any:
+        if workers and hasattr(signal, "SIGCHLD"):  # torch's handler would raise during an update
+            stack.enter_context(handling(signal.SIGCHLD, signal.SIG_DFL))
         try:
-            batch = next(self.iterator)
-        except StopIteration as end:
-            return end
-        except Exception as error:
-            return self._dead_worker() or error
-        if isinstance(batch, UserError):
-            return batch
-        return self.upload.start(batch)
+            with closing(_one_ahead(iterators[0], workers, Upload(device))) as batches:
+                yield batches
+        finally:
+            # Dropping the iterator ends them, but a dead one may hold a lock that the rest need.
+            if not any(worker.exitcode for worker in workers):
+                iterators.clear()
+            for worker in workers:
+                worker.kill()
+                worker.join()
 
-    def _dead_worker(self) -> UserError | None:
-        for worker in getattr(self.iterator, "_workers", ()):
-            worker.join(0.05)  # its files close a moment before it is seen to have ended
-            if status := worker.exitcode:
-                how = (
-                    f"of {signal.Signals(-status).name}" if status < 0 else f"with status {status}"
-                )
-                advice = (
-                    " The system does that when memory runs out: lower "
-                    "datasets.train.num_worker_per_gpu, or give the job more."
-                )
-                return UserError(f"A loader worker died {how}.{advice * (status == -9)}")
-        return None
+
+def _one_ahead(iterator: Iterator[Any], workers: set[Any], upload: Upload) -> Any:
+    """Copies each batch during the iteration before it. An error waits for its batch's turn."""
+
+    def fetch() -> Any:
+        try:
+            batch = next(iterator, None)
+        except Exception as error:
+            return _dead_worker(workers) or error
+        return upload.start(batch)
+
+    ahead = fetch()
+    while ahead is not None:
+        if isinstance(ahead, Exception):
+            raise ahead
+        batch, ahead = upload.finish(ahead), None
+        ahead = fetch()
+        yield batch
+
+
+def _dead_worker(workers: set[Any]) -> UserError | None:
+    for worker in workers:
+        worker.join(0.05)  # its files close a moment before it is seen to have ended
+        if worker.exitcode == -9:
+            return UserError(
+                "A loader worker died of SIGKILL. The system does that when memory runs out: lower "
+                "datasets.train.num_worker_per_gpu, or give the job more memory."
+            )
+        if status := worker.exitcode:
+            how = f"of {signal.Signals(-status).name}" if status < 0 else f"with status {status}"
+            return UserError(f"A loader worker died {how}.")
+    return None

@@ -1,31 +1,55 @@
-"""The log file, TensorBoard and wandb. A write that fails there fails the run, once."""
+"""The log file, TensorBoard and wandb. If a write to one of them fails, so does the run."""
 
 import importlib
 import logging
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
-from basicsr.utils import get_root_logger
-from basicsr.utils.logger import initialized_logger
+from basicsr.utils import MessageLogger, get_root_logger
 
-from lmlt_arch.common.errors import UserError, first_line
-from lmlt_arch.config.option_file import Options
+from lmlt_arch.common.errors import UserError, first_line, user_traceback
+from lmlt_arch.config.schema import Options
 
 _LOGGER = logging.getLogger("basicsr")
 
 
-def forget_logger() -> None:
-    """Upstream opens a log file only if nothing in the process has logged before."""
-    initialized_logger.pop("basicsr", None)
-    for handler in list(_LOGGER.handlers):
-        _LOGGER.removeHandler(handler)
-        with suppress(OSError):
-            handler.close()
+class _LogFile(logging.FileHandler):
+    def handleError(self, record: logging.LogRecord) -> None:
+        if not isinstance(error := sys.exc_info()[1], OSError):
+            return super().handleError(record)
+        _remove_handler(self)
+        raise UserError(f"Cannot write {self.baseFilename}: {error.strerror}.") from None
+
+
+def _remove_handler(handler: logging.Handler) -> None:
+    _LOGGER.removeHandler(handler)
+    with suppress(OSError):
+        handler.close()
+
+
+def open_log(log_file: str, is_first_rank: bool) -> logging.Logger:
+    """Sets up BasicSR's logger, which may have been used before, for a run."""
+    logger = get_root_logger()
+    logger.setLevel(logging.INFO if is_first_rank else logging.ERROR)
+    for handler in list(logger.handlers):
+        _remove_handler(handler)
+    files: list[logging.Handler] = [_LogFile(log_file, "w")] if is_first_rank else []
+    for handler in [logging.StreamHandler(), *files]:
+        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s: %(message)s"))
+        logger.addHandler(handler)
+    return logger
+
+
+def write_to_log_file(message: str) -> None:
+    """Records an error that the command itself prints."""
+    record = logging.makeLogRecord({"msg": message, "levelname": "ERROR", "levelno": logging.ERROR})
+    for handler in [each for each in _LOGGER.handlers if isinstance(each, _LogFile)]:
+        with suppress(UserError):
+            handler.handle(record)
 
 
 @contextmanager
@@ -37,51 +61,28 @@ def silenced() -> Iterator[None]:
         _LOGGER.disabled = before
 
 
-def open_log(**settings: Any) -> logging.Logger:
-    logger = get_root_logger(**settings)
-    for handler in _files():
-        handler.handleError = _raising(handler)  # type: ignore[method-assign]
-    return logger
-
-
-def _files() -> list[logging.FileHandler]:
-    return [handler for handler in _LOGGER.handlers if isinstance(handler, logging.FileHandler)]
-
-
-def _raising(handler: logging.FileHandler) -> Any:
-    def handle_error(record: logging.LogRecord) -> None:
-        error = sys.exc_info()[1]
-        if not isinstance(error, OSError):
-            return logging.FileHandler.handleError(handler, record)
-        _LOGGER.removeHandler(handler)
-        with suppress(OSError):
-            handler.close()
-        raise UserError(f"Cannot write {handler.baseFilename}: {error.strerror}.") from None
-
-    return handle_error
-
-
-def note_in_file(message: str) -> None:
-    """For what the command itself prints."""
-    record = logging.makeLogRecord({"msg": message, "levelname": "ERROR", "levelno": logging.ERROR})
-    for handler in _files():
-        with suppress(UserError):
-            handler.handle(record)
-
-
-@contextmanager
-def quiet_helper_threads() -> Iterator[None]:
-    """TensorBoard's writer and the loader's pinning hand their errors on to the main thread."""
+def quiet_helper_threads(cleanup: ExitStack) -> None:
+    """TensorBoard's and the loader's threads hand an I/O error to the main one, which reports it."""
     usual = threading.excepthook
 
     def hook(failure: Any) -> None:
-        name = f"{type(failure.thread).__name__} {getattr(failure.thread, 'name', '')}"
-        helper = "_AsyncWriterThread" in name or "_pin_memory_loop" in name
-        if not (helper and isinstance(failure.exc_value, OSError | EOFError)):
+        error = failure.exc_value
+        if user_traceback(error) or not isinstance(error, OSError | EOFError):
             usual(failure)
 
-    with patch.object(threading, "excepthook", hook):
-        yield
+    threading.excepthook = hook
+    cleanup.callback(setattr, threading, "excepthook", usual)
+
+
+class IterationLogger(MessageLogger):
+    """Writes BasicSR's log line, and gives TensorBoard the losses and the learning rate."""
+
+    def __call__(self, values: dict[str, Any]) -> None:
+        iteration, lr, self.use_tb_logger = values["iter"], values["lrs"][0], False
+        super().__call__(values)  # it takes everything but the losses out of `values`
+        for name, value in (values | {"lr": lr}).items() if self.tb_logger else ():
+            tag = f"losses/{name}" if name.startswith("l_") else name
+            self.tb_logger.add_scalar(tag, value, iteration)
 
 
 @contextmanager
@@ -97,18 +98,16 @@ def tensorboard(folder: Path, purge_step: int | None) -> Iterator[Any]:
 
 
 @contextmanager
-def wandb_run(opt: Options) -> Iterator[Any]:
-    """It mirrors the TensorBoard writers that are made after it."""
-    wandb = importlib.import_module("wandb")
-
-    settings = opt["logger"]["wandb"]
+def wandb_run(options: Options, config: dict[str, Any]) -> Iterator[Any]:
+    """Starts a wandb run, which mirrors the TensorBoard writers that are made after it."""
+    wandb, settings = importlib.import_module("wandb"), options.logger.wandb
     try:
         run = wandb.init(
-            id=settings["resume_id"],
-            resume="allow" if settings["resume_id"] else None,
-            name=opt["name"],
-            config=opt,
-            project=settings["project"],
+            id=settings.resume_id,
+            resume="allow" if settings.resume_id else None,
+            name=options.name,
+            config=config,
+            project=settings.project,
             sync_tensorboard=True,
         )
     except wandb.Error as error:

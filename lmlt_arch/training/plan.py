@@ -1,246 +1,244 @@
-"""Everything that can be known and refused before a run touches the disk."""
+"""Turns a command line into a checked plan. All that can be refused is, before a file is written."""
 
-import importlib.util
 import math
 import os
 import random
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from basicsr.utils.registry import MODEL_REGISTRY
+import torch
+from basicsr.utils.registry import ARCH_REGISTRY, LOSS_REGISTRY, MODEL_REGISTRY
 from torch import nn
 
-from lmlt_arch.common.errors import UserError, error_context
-from lmlt_arch.common.locks import refuse_if_held
-from lmlt_arch.config import components
-from lmlt_arch.config.completion import complete
-from lmlt_arch.config.option_file import Options, forced_keys, read_option_file
-from lmlt_arch.config.schema import validated
-from lmlt_arch.engine.geometry import Geometry
-from lmlt_arch.plugin.registration import look_up
-from lmlt_arch.training import experiment, launch
-from lmlt_arch.training.check_batch import check_batch, divide_batch, statement
-from lmlt_arch.training.check_data import build_datasets, missing_data
-from lmlt_arch.training.check_input_range import (
-    check_white_levels,
-    known_input_range,
-    share_input_range,
-)
-from lmlt_arch.training.check_losses import check_losses
-from lmlt_arch.training.check_network import check_geometry, check_weights, find_weights
-from lmlt_arch.training.continuity import Continuity, continue_from
-from lmlt_arch.training.job import Alone
-from lmlt_arch.training.own_run import as_test, drop_fallback, is_for_training
-from lmlt_arch.training.request import Request
-from lmlt_arch.training.resume import Resume, find_resume, numbered_states
-from lmlt_arch.weights.checkpoints import Checkpoint
+from lmlt_arch.common.errors import UserError, error_context, suggestion
+from lmlt_arch.config.components import NotRegistered, check_metric, look_up
+from lmlt_arch.config.option_file import Values, forced_keys, read_option_file
+from lmlt_arch.config.run_config import RunConfig
+from lmlt_arch.config.schema import Options, WandbOptions, validate
+from lmlt_arch.engine.devices import why_no_gpu
+from lmlt_arch.images.depth import FULL_RANGE
+from lmlt_arch.training import Request, check_data, check_training
+from lmlt_arch.training.continuity import Continuity, current_settings
+from lmlt_arch.training.folders import check_folder
+from lmlt_arch.training.job import Job, highest, joined
+from lmlt_arch.training.resume import Resume, find_resume
+from lmlt_arch.training.test_sets import use_test_sets
+from lmlt_arch.weights.building import build_network, check_weights
+from lmlt_arch.weights.checkpoints import Checkpoint, read_checkpoint
+from lmlt_arch.weights.finding import pretrained_file, trained_checkpoint
 from lmlt_arch.weights.input_range import InputRange
-from lmlt_arch.weights.run_records import planned_iterations
+from lmlt_arch.weights.names import WEIGHTS_FOLDER
+from lmlt_arch.weights.run_records import numbered_states, training_record
+
+DEBUG_FREQUENCY = 8
 
 
-@dataclass
-class Plan:
+@dataclass(kw_only=True)
+class Plan(RunConfig):
     file: Path
-    written: Options  # the file and --force_yml, as given
-    opt: Options
-    notes: list[str] = field(default_factory=list)  # warnings for the log
+    written: Values  # the file with --force_yml applied, before any validation
+    job: Job
+    notes: list[str]  # warnings for the log
     datasets: dict[str, Any] = field(default_factory=dict)
     resume: Resume | None = None
-    geometry: Geometry | None = None  # None where the network takes more than an image
-    job: Alone = field(default_factory=Alone)
-    compile_is_auto: bool = False  # `train.compile` is then false, until the dry run settles it
-    checkpoint: Checkpoint | None = None  # that is tested, or that the run starts from
-    continuity: Continuity | None = None  # of a training run
+    checkpoint: Checkpoint | None = None  # that is tested, or that training starts from
+    continuity: Continuity = field(default_factory=Continuity)
 
     @property
-    def home(self) -> Path:
-        return Path(self.opt["path"]["log"])
+    def start_iter(self) -> int:
+        """The number of iterations that were done before this process started."""
+        return self.resume.iteration if self.resume else 0
 
     @property
-    def channels(self) -> int:
-        return 1 if self.geometry and self.geometry.channels == 1 else 3
+    def iterations_per_epoch(self) -> int:
+        """An epoch as BasicSR counts it. It changes nothing but the log lines."""
+        samples = len(self.datasets["train"]) * self.options.datasets["train"].dataset_enlarge_ratio
+        return math.ceil(samples / (self.batch_per_device * self.world_size))
 
     @property
-    def steps_taken(self) -> int:
-        return self.resume.state["iter"] if self.resume else 0
-
-    @property
-    def continues_at_home(self) -> bool:
+    def resumes_in_place(self) -> bool:
+        """Whether the run continues from files in its own folder."""
         files = (self.resume.path, *self.resume.weights.values()) if self.resume else ()
-        return any(self.home.resolve() in path.resolve().parents for path in files)
+        return any(self.folder.resolve() in path.resolve().parents for path in files)
 
     @property
-    def abandons(self) -> list[int]:
-        """The steps of this folder's states that lie beyond the one which the user named."""
-        if not (self.resume and self.resume.named and self.continues_at_home):
-            return []
-        states = numbered_states(Path(self.opt["path"]["training_states"]))
-        return [step for step in states if step > self.steps_taken]
-
-    @property
-    def statement(self) -> str:
-        return statement(self.opt)
-
-    @property
-    def batch(self) -> int:
-        """Per process. Without a launcher, BasicSR spreads one process over `num_gpu` cards."""
-        gpus = 1 if self.opt["dist"] else max(self.opt["num_gpu"], 1)
-        return self.opt["datasets"]["train"]["batch_size_per_gpu"] * gpus
-
-    @property
-    def steps_per_epoch(self) -> int:
-        """As BasicSR counts them."""
-        section = self.opt["datasets"]["train"]
-        samples = len(self.datasets["train"]) * section["dataset_enlarge_ratio"]
-        return math.ceil(samples / (section["batch_size_per_gpu"] * self.opt["world_size"]))
+    def abandons_states(self) -> bool:
+        """Whether the user named a state of this run that has later ones."""
+        is_named = bool(self.resume and self.resume.named and self.resumes_in_place)
+        return is_named and max(numbered_states(self.folder), default=0) > self.start_iter
 
 
 @contextmanager
-def planned(request: Request, root: Path) -> Iterator[Plan]:
-    """A checked plan, inside the job's process group if there is one."""
+def planned(request: Request) -> Iterator[Plan]:
+    """Yields the plan, inside the launcher's process group if there is one."""
     written = read_option_file(request.file, request.forced)
     with error_context(request.file):
-        plan = Plan(request.file, written, validated(written))
-    with launch.joined(request, plan.opt) as plan.job:
-        training = plan.opt["train"] is not None if request.training is None else request.training
-        plan.opt["auto_resume"] = request.auto_resume
-        drop_fallback(plan.opt, forced_keys(request.forced))
+        options = validate(Options, written)
+    with joined(request, options) as job:
         with error_context(request.file):
-            if request.debug and not plan.opt["name"].startswith("debug"):
-                plan.opt["name"] = f"debug_{plan.opt['name']}"
-            look_up(MODEL_REGISTRY, plan.opt["model_type"], "model_type")
-            network = components.build_network(plan.opt["network_g"])
-            plan.geometry = check_geometry(network, plan.opt)
-            plan.opt["input_multiple"] = plan.geometry.multiple if plan.geometry else 1
-            if not training and is_for_training(plan.opt):
-                takes_rgb = bool(plan.geometry and plan.geometry.channels == 3)
-                as_test(plan.opt, forced_keys(request.forced), takes_rgb, plan.notes)
-            complete(plan.opt, root, training, request.debug, plan.notes)
-            if training and plan.opt["train"]["compile"] == "auto":
-                plan.opt["train"]["compile"], plan.compile_is_auto = False, not request.debug
-            if request.runs and plan.opt["rank"] == 0:
-                _check_home(plan.home)
-            _check(plan, network, request.runs)
-        del network
-        # This also holds the first process back from the folders until all have read them.
-        plan.opt["manual_seed"] = plan.job.highest(_seed(plan))
+            plan = _make_plan(request, written, options, job)
+        stored = plan.resume.own.get("seed") if plan.resume else None
+        seeds = (options.manual_seed, stored, random.randint(1, 10_000))
+        # This also keeps the first process from changing the folders until all have read them.
+        plan.seed = highest(next(seed for seed in seeds if seed is not None))
         yield plan
 
 
-def _check_home(home: Path) -> None:
-    refuse_if_held(home)
-    nearest = next(folder for folder in (home, *home.parents) if folder.exists())
-    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
-        raise UserError(f"The run cannot write to {home}: {nearest} is read-only, or no folder.")
+def _make_plan(request: Request, written: Values, options: Options, job: Job) -> Plan:
+    is_train = bool(options.train_or_none) if request.is_train is None else request.is_train
+    notes: list[str] = []
+    if request.debug:
+        _apply_debug(options, is_train)
+    look_up(MODEL_REGISTRY, options.model_type, "model_type")
+    network = build_network(options.network_g)
+    plan = Plan(
+        file=request.file,
+        written=written,
+        options=options,
+        job=job,
+        is_train=is_train,
+        num_gpu=_count_gpus(options, notes),
+        geometry=check_data.check_geometry(network, options),
+        notes=notes,
+    )
+    if not is_train and "train" in options.datasets:
+        plan.checkpoint = trained_checkpoint(options, True, forced_keys(request.forced), notes)
+        use_test_sets(options, takes_rgb=bool(plan.geometry and plan.geometry.channels == 3))
+    _check_sections(plan)
+    if request.runs and plan.rank == 0:
+        check_folder(plan.folder)
+    if is_train:
+        check_training.check_options(plan, notes)
+        plan.resume = find_resume(plan, request.auto_resume, notes)
+    if plan.abandons_states:
+        notes.append(
+            f"{plan.folder} has states after iteration {plan.start_iter:,}. They move to its folder "
+            "abandoned_DATE, with their weights."
+        )
+    _find_files(plan, network)
+    input_range = _build_datasets(plan)
+    if is_train:
+        check_training.check_batch(plan, plan.datasets["train"], notes)
+        _record_experiment(plan, network, input_range)
+    if request.runs and not plan.resumes_in_place:
+        teachers = options.train.teachers if is_train else []
+        for file in (*(path for path, _ in plan.weights.values()), *map(Path, teachers)):
+            if file.resolve().is_relative_to(plan.folder.resolve()):
+                moved = f"A new run moves {plan.folder} aside, and {file} with it"
+                raise UserError(f"{moved}. Change `name`.")
+    return plan
 
 
-def _seed(plan: Plan) -> int:
-    stored = plan.resume.own.get("seed") if plan.resume else None
-    choices = (plan.opt["manual_seed"], stored, random.randint(1, 10_000))
-    return next(seed for seed in choices if seed is not None)
+def _apply_debug(options: Options, is_train: bool) -> None:
+    """Only the flag does this. In upstream BasicSR, the word debug in a name does too."""
+    if not options.name.startswith("debug"):
+        options.name = f"debug_{options.name}"
+    if is_train:
+        options.val.val_freq = options.logger.save_checkpoint_freq = DEBUG_FREQUENCY
+        options.logger.print_freq, options.logger.use_tb_logger = 1, False
+        options.logger.wandb = WandbOptions()
+        options.train.compile = options.train.compile is True
 
 
-def _check(plan: Plan, network: nn.Module, runs: bool) -> None:
-    opt, notes = plan.opt, plan.notes
-    components.look_up_the_rest(opt)
-    for name, metric in ((opt["val"] or {}).get("metrics") or {}).items():
-        components.check_metric(metric, f"val.metrics.{name}")
-    if opt["is_train"]:
-        _check_training(opt, notes)
-        check_losses(opt, plan.geometry)
-        divide_batch(opt, notes)
-        _check_resume(plan)
+def _count_gpus(options: Options, notes: list[str]) -> int:
+    present = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    wanted = present if options.num_gpu == "auto" else options.num_gpu
+    if not present and options.num_gpu != 0 and (reason := why_no_gpu()):
+        notes.append(f"This machine has a GPU, but the run will use the CPU: {reason}.")
+    elif wanted > present:
+        using = f"using {present}" if present else "running on the CPU"
+        notes.append(f"num_gpu is {wanted}, but this machine has {present}: {using}.")
+    return min(wanted, present)
 
-    if missing := missing_data(opt, notes) + find_weights(opt, notes):
+
+def _check_sections(plan: Plan) -> None:
+    options, phases = plan.options, ("train" if plan.is_train else "test", "val")
+    if plan.is_train and not ("train" in options.datasets or options.train_or_none):
+        raise UserError("This file has no training set. For a test file, run `basicsr test`.")
+    if plan.is_train and options.name == WEIGHTS_FOLDER.name:
+        raise UserError(f"name: {options.name} is the folder of downloaded weights.")
+    for key, section in options.datasets.items():
+        if (phase := key.partition("_")[0]) not in phases or key.startswith("train_"):
+            raise UserError(f"datasets: unknown key {key}. {suggestion(phase, phases)}")
+        section.pin_memory &= plan.num_gpu > 0
+        section.num_worker_per_gpu = min(section.num_worker_per_gpu, os.cpu_count() or 1)
+    if not options.datasets or (plan.is_train and "train" not in options.datasets):
+        raise UserError(f"datasets.{phases[0]}: this section is required.")
+    names = [section.name for section in options.scored_sets.values()]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise UserError(f"datasets: two are named {twice[0]}, so their scores would be mixed up.")
+    for name, metric in options.val.metrics.items():
+        check_metric(metric, f"val.metrics.{name}")
+
+    # A discriminator or a GAN loss may be in custom/, which only `look_up` imports.
+    others = [(ARCH_REGISTRY, k, v) for k, v in options.extra.items() if k.startswith("network_")]
+    for key, value in options.train.extra.items() if plan.is_train else ():
+        others += [(LOSS_REGISTRY, f"train.{key}", value)] if key.endswith("_opt") else []
+    for registry, where, value in others:
+        if isinstance(value, dict) and isinstance(value.get("type"), str):
+            with suppress(NotRegistered):  # the model may mean something else by such a key
+                look_up(registry, value["type"], f"{where}.type")
+
+
+def _find_files(plan: Plan, network: nn.Module) -> None:
+    """Settles which weights each network loads. Missing data and weights are reported together."""
+    paths, missing = plan.options.path, check_data.missing_sets(plan, plan.notes)
+    if plan.resume:
+        plan.resume_state = plan.resume.path
+        plan.weights = {label: (file, "params") for label, file in plan.resume.weights.items()}
+    try:
+        if "g" in plan.weights:
+            plan.checkpoint = read_checkpoint(*plan.weights["g"])
+        elif paths.pretrain_network_g and not plan.checkpoint:
+            plan.checkpoint = read_checkpoint(pretrained_file(paths, plan.notes), paths.param_key_g)
+        elif not (plan.is_train or plan.checkpoint):
+            raise UserError("path.pretrain_network_g: a test needs weights.")
+    except UserError as error:
+        missing.append(str(error))
+    if missing:
         raise UserError("\n".join(missing))
-    if opt["path"]["pretrain_network_g"]:
-        plan.checkpoint = check_weights(network, opt, notes)
-    trained = known_input_range(opt, plan.checkpoint, plan.resume)
+    if plan.checkpoint:
+        is_new_run = plan.is_train and not plan.resume
+        check_weights(network, plan.checkpoint, plan.options, plan.notes, is_new_run)
+        plan.weights["g"] = plan.checkpoint.path, plan.checkpoint.key
+
+
+def _build_datasets(plan: Plan) -> InputRange:
+    """Builds all sets so that they scale their images alike, and returns how they do."""
+    trained = InputRange.read(training_record(plan.checkpoint) if plan.checkpoint else {})
+    if plan.is_train:
+        section, white = plan.options.datasets["train"], None
+        if plan.resume:  # an older run took 65,535 for white, whatever its values were
+            white = trained.white_level if plan.resume.has_settings else FULL_RANGE
+        trained = InputRange(
+            section.mean or None, section.std or None, section.white_level or white
+        )
     if plan.geometry:
         trained.check_channels(plan.geometry.channels)
-    share_input_range(opt, trained)
-    plan.datasets = build_datasets(opt, plan.channels, notes)
-    if opt["is_train"]:
+    check_data.share_input_range(plan, trained)
+    plan.datasets = check_data.build_datasets(plan, plan.notes)
+    if plan.is_train:
         trained = replace(trained, white_level=getattr(plan.datasets["train"], "white_level", None))
-        check_batch(opt, plan.datasets["train"], plan.batch, notes)
-        _record_experiment(plan, network, trained)
-    check_white_levels(opt, plan.datasets, trained.white_level)
-    if runs and not plan.continues_at_home:
-        _check_nothing_needed_is_archived(plan)
+    check_data.check_white_levels(plan.options, plan.datasets, trained.white_level)
+    return trained
 
 
 def _record_experiment(plan: Plan, network: nn.Module, input_range: InputRange) -> None:
-    """Settles what the run's states and checkpoints will say about it."""
-    opt, settings = plan.opt, experiment.written_settings(plan.written)
-    settings |= experiment.fingerprints(plan.datasets) | {
-        experiment.BATCH: plan.batch * opt["world_size"],
-        experiment.DRAWS: len(plan.datasets["train"]),
-        experiment.CODE: experiment.code_digest(settings, network),
+    """Settles what the run's checkpoints and states will say about it."""
+    options, resume = plan.options, plan.resume
+    settings = current_settings(plan.written, plan.datasets, plan.batch * plan.world_size, network)
+    plan.continuity = continuity = Continuity(settings)
+    if resume:
+        continuity.continue_from(resume, options, plan.notes)
+    plan.state_record = {
+        "settings": continuity.settings,
+        "history": continuity.history,
+        "origin": options.path.resume_state or (resume and resume.own.get("origin")),
     }
-    plan.continuity = continuity = (
-        continue_from(plan.resume, settings, opt, plan.notes)
-        if plan.resume
-        else Continuity(settings)
-    )
-    if plan.resume and "best" in plan.resume.own:
-        plan.resume.own["best"] = continuity.comparable_scores(plan.resume.own["best"], opt)
-    opt["training_record"] = input_range.as_record() | {
+    plan.checkpoint_record = input_range.as_record() | {
         "experiment": continuity.experiment,
-        "total_iter": planned_iterations(opt["train"]),
+        "total_iter": max(options.train.total_iter, options.train.scheduled_iterations),
     }
-
-
-def _check_training(opt: Options, notes: list[str]) -> None:
-    train = opt["train"]
-    components.check_optimisation(train, notes)
-
-    total, scheduled = train["total_iter"], sum(train["scheduler"].get("periods", ()))
-    if scheduled and total > scheduled:
-        raise UserError(
-            f"train.total_iter is {total:,}, but train.scheduler.periods end at {scheduled:,}."
-        )
-    if total < scheduled:
-        notes.append(
-            f"train.total_iter is {total:,}, but train.scheduler.periods go on to {scheduled:,}: "
-            "the run ends before its learning rate has fallen."
-        )
-    if (opt["logger"]["wandb"] or {}).get("project"):
-        if not opt["logger"]["use_tb_logger"]:
-            raise UserError("logger.wandb: it mirrors TensorBoard, so set logger.use_tb_logger.")
-        if importlib.util.find_spec("wandb") is None:
-            raise UserError("logger.wandb: the package is missing. Run: pip install wandb")
-
-
-def _check_resume(plan: Plan) -> None:
-    opt, train = plan.opt, plan.opt["train"]
-    opt["resume_origin"] = opt["path"]["resume_state"]
-    resume = plan.resume = find_resume(opt, plan.notes)
-    if resume is None:
-        return
-    if plan.steps_taken > train["total_iter"]:
-        raise UserError(
-            f"{resume.path} is past train.total_iter, which is {train['total_iter']:,}."
-        )
-    if (used := resume.own.get("optimizer", "Adam")) != train["optim_g"]["type"]:
-        raise UserError(f"train.optim_g.type: {resume.path} was trained with {used}.")
-    if later := plan.abandons:
-        plan.notes.append(
-            f"{plan.home} has states up to step {later[-1]:,}. Those after step "
-            f"{plan.steps_taken:,} move to its folder abandoned_DATE, with their weights."
-        )
-    opt["resume_origin"] = opt["resume_origin"] or resume.own.get("origin")
-    opt["path"]["resume_state"] = str(resume.path)
-    for label, path in resume.weights.items():
-        opt["path"] |= {f"pretrain_network_{label}": str(path), f"param_key_{label}": "params"}
-
-
-def _check_nothing_needed_is_archived(plan: Plan) -> None:
-    teachers = [entry["teacher"] for entry in (plan.opt["train"] or {}).get("losses") or ()]
-    for file in filter(None, (plan.opt["path"]["pretrain_network_g"], *teachers)):
-        if Path(file).resolve().is_relative_to(plan.home.resolve()):
-            raise UserError(
-                f"A new run moves {plan.home} aside, and {file} with it. Change `name`."
-            )

@@ -1,7 +1,7 @@
-"""The Real-ESRGAN models' pool of pairs, which a training state does not hold.
+"""Rebuilds the Real-ESRGAN models' pool of pairs, which a training state does not hold.
 
-A step shuffles the pool by its own seed, whatever is in it. So feeding the latest steps again
-rebuilds it exactly, on every rank, once each of its places has been drawn.
+Each iteration shuffles the pool by its own seed, whatever is in it. So feeding the latest batches
+again rebuilds the pool exactly, on every rank, once each of its places has been drawn.
 """
 
 import math
@@ -11,39 +11,38 @@ from basicsr.utils import get_root_logger
 
 from lmlt_arch.training.loader import batches_from, sampler_for, training_loader
 from lmlt_arch.training.plan import Plan
-from lmlt_arch.training.sampler import seed_step
+from lmlt_arch.training.sampler import seed_iteration
 
 SPARE_TURNOVERS = 3  # with these, one resume in twenty has to go back further
 
 
-def keeps_a_pool(kind: type) -> bool:
-    return hasattr(kind, "_dequeue_and_enqueue")
+def keeps_a_pool(model: object) -> bool:
+    return hasattr(model, "_dequeue_and_enqueue")
 
 
 def refill_pool(plan: Plan, model: Any) -> None:
-    if not (keeps_a_pool(type(model)) and 0 < plan.steps_taken < plan.opt["train"]["total_iter"]):
+    if not (keeps_a_pool(model) and 0 < plan.start_iter < plan.options.train.total_iter):
         return
     turnover = math.ceil(model.queue_size / plan.batch)
-    steps = turnover * math.ceil(math.log(model.queue_size) + SPARE_TURNOVERS)
+    back = turnover * math.ceil(math.log(model.queue_size) + SPARE_TURNOVERS)
     while True:
-        first = plan.steps_taken - steps
-        first = first if first > turnover else 0
-        get_root_logger().info(f"Rebuilding the pool of pairs from step {first + 1:,} on.")
+        first = plan.start_iter - back if plan.start_iter - back > turnover else 0
+        get_root_logger().info(f"Rebuilding the pool of pairs from iteration {first + 1:,} on.")
         _feed_again(plan, model, first)
         if not (first and hasattr(model, "queue_lr") and model.queue_lr.isnan().any()):
             return
-        steps *= 2
+        back *= 2
 
 
 def _feed_again(plan: Plan, model: Any, first: int) -> None:
     vars(model).pop("queue_lr", None)
-    loader = training_loader(plan, sampler_for(plan, range(first, plan.steps_taken)))
+    loader = training_loader(plan, sampler_for(plan, range(first, plan.start_iter)))
     with batches_from(loader, model.device) as batches:
-        for step, batch in enumerate(batches, first + 1):
-            seed_step(plan.opt, step)
+        for iteration, batch in enumerate(batches, first + 1):
+            seed_iteration(plan, iteration)
             model.feed_data(batch)
-            if not hasattr(model, "queue_lr"):  # it is given ready pairs
+            if not hasattr(model, "queue_lr"):  # it is given ready pairs, so it has no pool
                 return
-            if first and step == first + 1:  # it was full by then, of pairs that are not known
+            if first and iteration == first + 1:  # by then it was full of pairs that are unknown
                 model.queue_lr.fill_(math.nan)
                 model.queue_ptr = model.queue_size

@@ -1,19 +1,13 @@
-"""Finding the training state to resume from.
+"""Finds the training state to resume from, and the weights that belong to it."""
 
-A state has BasicSR's four keys, and under `OWN_KEY` what it lacks. BasicSR ignores that key.
-"""
-
-import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from lmlt_arch.common.errors import UserError
-from lmlt_arch.config.option_file import Options
+from lmlt_arch.config.run_config import RunConfig
 from lmlt_arch.weights.checkpoints import read_file
-
-OWN_KEY = "lmlt_arch"
-FORMAT = 1
+from lmlt_arch.weights.run_records import STATE_FORMAT, STATE_KEY, numbered_states
 
 
 @dataclass(frozen=True)
@@ -21,65 +15,62 @@ class Resume:
     path: Path
     state: dict[str, Any]
     weights: dict[str, Path]  # by network: "g", and "d" for a GAN
-    named: bool = False  # by `path.resume_state`, not found by --auto_resume
+    named: bool = False  # whether `path.resume_state` names it. Otherwise --auto_resume found it
+
+    @property
+    def iteration(self) -> int:
+        return self.state["iter"]
 
     @property
     def own(self) -> dict[str, Any]:
-        return self.state.get(OWN_KEY, {})
+        """The entries that we add to BasicSR's."""
+        return self.state.get(STATE_KEY, {})
 
     @property
-    def is_older(self) -> bool:
-        """Whether the state lacks its settings, as those of 891f917 and of upstream BasicSR do."""
-        return "settings" not in self.own
+    def has_settings(self) -> bool:
+        """False for the states of upstream BasicSR, and of 891f917 and before."""
+        return "settings" in self.own
 
 
-def numbered_states(folder: Path) -> dict[int, Path]:
-    """Oldest first."""
-    paths = [path for path in folder.glob("*.state") if re.fullmatch("[0-9]+", path.stem)]
-    return dict(sorted((int(path.stem), path) for path in paths))
-
-
-def _read(path: Path, opt: Options) -> Resume:
-    state = read_file(path)
-    if not {"iter", "epoch", "optimizers", "schedulers"} <= state.keys():
-        raise UserError(f"{path} is not a training state.")
-    weights = {}
-    for key in opt:
-        if key.startswith("network_") and key not in (opt["path"]["ignore_resume_networks"] or ()):
-            label = key.removeprefix("network_")
-            name = f"net_{label}_{state['iter']}.pth"
-            places = [path.parent.parent / "models", path.parent, Path(opt["path"]["models"])]
-            weights[label] = next(
-                (p / name for p in places if (p / name).exists()), places[0] / name
-            )
-            read_file(weights[label])
-    return Resume(path, state, weights)
-
-
-def _newest_whole(opt: Options, notes: list[str]) -> Resume | None:
-    for path in reversed(numbered_states(Path(opt["path"]["training_states"])).values()):
+def find_resume(config: RunConfig, auto_resume: bool, notes: list[str]) -> Resume | None:
+    named, train = config.options.path.resume_state, config.options.train
+    found, skipped, states = None, [], numbered_states(config.folder)
+    for path in reversed(states.values()) if auto_resume else ():
         try:
-            return _read(path, opt)
+            found = _read(path, config)
+            break
         except UserError as error:
-            notes.append(f"Passing over {path.name}. {error}")
-    return None
-
-
-def find_resume(opt: Options, notes: list[str]) -> Resume | None:
-    named = opt["path"]["resume_state"]
-    skipped: list[str] = []
-    found = _newest_whole(opt, skipped) if opt["auto_resume"] else None
-    # A named state comes first, until a run that started from it has saved one of its own.
+            skipped.append(f"Skipping {path.name}. {error}")
+    # A named state comes first, until the run that started from it has saved one of its own.
     origin = found and found.own.get("origin")
     if named and not (origin and Path(origin).resolve() == Path(named).resolve()):
-        found, skipped = replace(_read(Path(named), opt), named=True), []
+        found, skipped = replace(_read(Path(named), config), named=True), []
     if skipped and not found:
         raise UserError(
-            "\n".join(
-                [*skipped[:3], "No state is whole. To start afresh, leave out --auto_resume."]
-            )
+            "\n".join(skipped[:3]) + "\nEvery file in training_states/ is corrupt, so the run "
+            "cannot be resumed. To start afresh, leave out --auto_resume."
         )
-    if found and found.own.get("format", FORMAT) > FORMAT:
+    if found is None:
+        return None
+    if found.own.get("format", STATE_FORMAT) > STATE_FORMAT:
         raise UserError(f"{found.path} was written by a newer lmlt-arch. Upgrade to resume it.")
+    if found.iteration > train.total_iter:
+        raise UserError(f"{found.path} is past train.total_iter, which is {train.total_iter:,}.")
+    if (used := found.own.get("optimizer", "Adam")) != train.optim_g.type:
+        raise UserError(f"train.optim_g.type: {found.path} was trained with {used}.")
     notes += skipped
     return found
+
+
+def _read(path: Path, config: RunConfig) -> Resume:
+    state, options, weights = read_file(path), config.options, {}
+    if not {"iter", "epoch", "optimizers", "schedulers"} <= state.keys():
+        raise UserError(f"{path} is not a training state.")
+    for key in ("network_g", *options.extra):
+        if key.startswith("network_") and key not in (options.path.ignore_resume_networks or ()):
+            label = key.removeprefix("network_")
+            folders = (path.parent.parent / "models", path.parent, config.folder / "models")
+            files = [folder / f"net_{label}_{state['iter']}.pth" for folder in folders]
+            weights[label] = next((file for file in files if file.exists()), files[0])
+            read_file(weights[label])  # it raises if they are corrupt
+    return Resume(path, state, weights)

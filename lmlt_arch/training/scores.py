@@ -4,23 +4,19 @@ import json
 from copy import deepcopy
 from typing import Any
 
-import numpy as np
-from basicsr.metrics import calculate_psnr, calculate_ssim
 from basicsr.utils import get_root_logger
 from tabulate import tabulate
 from torch import nn
 
 from lmlt_arch.common.files import write_atomically
-from lmlt_arch.config.option_file import Options
 from lmlt_arch.config.schema import DEGRADED_SET
+from lmlt_arch.config.settings import digest
 from lmlt_arch.engine.geometry import any_size
 from lmlt_arch.images.depth import FULL_RANGE
-from lmlt_arch.images.raster import Pixels
-from lmlt_arch.models.base_model import SafeModel
-from lmlt_arch.models.sr_model import TunedSRModel
+from lmlt_arch.models.base_model import BaseModel
+from lmlt_arch.models.sr_model import SRModel
 from lmlt_arch.recipes.papers import identify, paper_scores
 from lmlt_arch.recipes.table import BENCHMARK_IMAGES, SCORES_FILE
-from lmlt_arch.training.experiment import digest
 from lmlt_arch.training.plan import Plan
 from lmlt_arch.weights.checkpoints import ADAPTED
 from lmlt_arch.weights.cost import count_parameters, multiply_adds, paper_input
@@ -29,111 +25,92 @@ from lmlt_arch.weights.run_records import unfinished
 FORMAT = 1
 
 
-def standard_scores(result: Pixels, gt: Pixels, scale: int) -> tuple[float, float]:
-    """PSNR and SSIM of two images, grey or RGB, as the papers measure them."""
-    levels = (image[..., ::-1] / (np.iinfo(image.dtype).max / 255) for image in (result, gt))
-    arguments = (*levels, scale, "HWC", True)
-    return float(calculate_psnr(*arguments)), float(calculate_ssim(*arguments))
+def write_scores(plan: Plan, model: BaseModel) -> None:
+    for note in plan.notes:  # beside the table, where they are seen
+        get_root_logger().warning(note)
+    if plan.rank == 0 and isinstance(model, SRModel) and model.latest_scores:
+        content = record(model, plan)
+        write_atomically(plan.folder / SCORES_FILE, json.dumps(content, indent=2).encode())
+        heading = f"{content['name']}, [{content['param_key']}] of {content['weights']}"
+        if ADAPTED in content:
+            heading += f", adapted {content[ADAPTED]}: not the authors' result"
+        if "unfinished" in content:
+            heading += ", at iteration {iter:,} of {total_iter:,}".format(**content["unfinished"])
+        get_root_logger().info(f"{heading}\n{_table(content)}")
 
 
-def _cost(network: nn.Module, plan: Plan) -> int | None:
-    try:
-        sized = any_size(deepcopy(network), plan.geometry) if plan.geometry else network
-        return multiply_adds(sized, *paper_input(plan.opt["scale"]))
-    except Exception:  # the scores matter more than a network that cannot be counted
-        return None
+def record(model: SRModel, plan: Plan) -> dict[str, Any]:
+    """Returns the content of scores.json."""
+    options, network = plan.options, model.get_bare_model(model.net_g)
+    # The papers' figures compare only with metrics that are set up as theirs were.
+    standard = {
+        name: metric.type.removeprefix("calculate_")
+        for name, metric in options.val.metrics.items()
+        if metric.type in ("calculate_psnr", "calculate_ssim")
+        and metric.extra.get("test_y_channel")
+        and metric.extra["crop_border"] == options.scale
+    }
+    recipe, optional = identify(network), _optional_entries(model, plan)
+    printed = paper_scores(None if optional.keys() & {"self_ensemble", "unfinished"} else recipe)
+    return {
+        "format": FORMAT,
+        "name": options.name,
+        "scale": options.scale,
+        "network_g": options.network_g.for_basicsr(),
+        "recipe": recipe,
+        "parameters": count_parameters(network),
+        "multiply_adds": _cost(network, plan),
+        "weights": str(plan.weights["g"][0]),
+        "param_key": model.scored_key,
+        "scores": model.latest_scores,
+        "paper": {
+            dataset: {name: printed[dataset][kind] for name, kind in standard.items()}
+            for dataset in model.latest_scores
+            if dataset in printed and dataset not in optional.get("nonstandard", ())
+        },
+        **optional,
+    }
 
 
-def _nonstandard(plan: Plan) -> dict[str, str]:
-    """For each set that only has a benchmark's name, how it differs from that benchmark."""
-    remarks = {}
-    for key, section in plan.opt["datasets"].items():
-        name, count = section["name"], len(plan.datasets[key])
-        if name in BENCHMARK_IMAGES and count != BENCHMARK_IMAGES[name]:
-            remarks[name] = f"{count} of {BENCHMARK_IMAGES[name]} images"
-        elif name in BENCHMARK_IMAGES and section["type"] == DEGRADED_SET:
-            remarks[name] = "degraded"
-    return remarks
-
-
-def _particulars(model: TunedSRModel, plan: Plan) -> Options:
-    """Entries that are left out where they do not apply."""
-    opt, training = model.opt, plan.checkpoint.training if plan.checkpoint else {}
+def _optional_entries(model: SRModel, plan: Plan) -> dict[str, Any]:
+    options, training = plan.options, plan.checkpoint.training if plan.checkpoint else {}
+    nonstandard, white_levels, sets = {}, {}, {}
+    for key, section in options.datasets.items():
+        name, dataset = section.name, plan.datasets[key]
+        if name in BENCHMARK_IMAGES and len(dataset) != BENCHMARK_IMAGES[name]:
+            nonstandard[name] = f"{len(dataset)} of {BENCHMARK_IMAGES[name]} images"
+        elif name in BENCHMARK_IMAGES and section.type == DEGRADED_SET:
+            nonstandard[name] = "degraded"
+        if (level := getattr(dataset, "white_level", None)) and level < FULL_RANGE:
+            white_levels[name] = level
+        selection = filter(None, (section.extra.get("damage"), section.meta_info_file))
+        sets[name] = [section.dataroot_gt, section.dataroot_lq, *selection]
     found = {
-        "self_ensemble": opt["val"]["self_ensemble"],
+        "self_ensemble": options.val.self_ensemble,
         ADAPTED: training.get(ADAPTED),
         "unfinished": plan.checkpoint and unfinished(plan.checkpoint),
-        "nonstandard": _nonstandard(plan),
-        "white_levels": {
-            opt["datasets"][key]["name"]: level
-            for key, dataset in plan.datasets.items()
-            if (level := getattr(dataset, "white_level", None)) and level < FULL_RANGE
-        },
-        "lower_is_better": [k for k, m in opt["val"]["metrics"].items() if m["better"] == "lower"],
+        "nonstandard": nonstandard,
+        "white_levels": white_levels,
+        "lower_is_better": [key for key, m in options.val.metrics.items() if m.better == "lower"],
     }
     found = {key: value for key, value in found.items() if value}
-    if {"experiment", "iter", "seed"} <= training.keys():
-        sets = {s["name"]: [s["dataroot_gt"], s["dataroot_lq"]] for s in opt["datasets"].values()}
-        for section in opt["datasets"].values():
-            sets[section["name"]] += [
-                section[key] for key in ("damage", "meta_info_file") if section.get(key)
-            ]
-        test = (opt["network_g"], model.scored_key, sets, opt["val"]["metrics"], found)
+    if {"experiment", "iter", "seed"} <= training.keys():  # `report` joins seeds by this digest
+        metrics = options.val.model_dump()["metrics"]
+        test = (options.network_g.for_basicsr(), model.scored_key, sets, metrics, found)
         found["experiment"] = digest(training["experiment"], training["iter"], *test)
         found["seed"] = training["seed"]
     return found
 
 
-def record(model: TunedSRModel, plan: Plan) -> dict[str, Any]:
-    opt, network = model.opt, model.get_bare_model(model.net_g)
-    metrics = opt["val"]["metrics"] or {}
-    # The papers' figures compare only with metrics that are set up as theirs were.
-    standard = {
-        name: metric["type"].removeprefix("calculate_")
-        for name, metric in metrics.items()
-        if metric["type"] in ("calculate_psnr", "calculate_ssim")
-        and metric.get("test_y_channel")
-        and metric["crop_border"] == opt["scale"]
-    }
-    recipe = identify(network)
-    particulars = _particulars(model, plan)
-    printed = paper_scores(None if particulars.keys() & {"self_ensemble", "unfinished"} else recipe)
-    content = {
-        "format": FORMAT,
-        "name": opt["name"],
-        "scale": opt["scale"],
-        "network_g": opt["network_g"],
-        "recipe": recipe,
-        "parameters": count_parameters(network),
-        "multiply_adds": _cost(network, plan),
-        "weights": opt["path"]["pretrain_network_g"],
-        "param_key": model.scored_key,
-        "scores": model.scores,
-        "paper": {
-            dataset: {name: printed[dataset][kind] for name, kind in standard.items()}
-            for dataset in model.scores
-            if dataset in printed and dataset not in particulars.get("nonstandard", ())
-        },
-        **particulars,
-    }
-    write_atomically(plan.home / SCORES_FILE, json.dumps(content, indent=2).encode())
-    return content
+def _cost(network: nn.Module, plan: Plan) -> int | None:
+    try:
+        sized = any_size(deepcopy(network), plan.geometry) if plan.geometry else network
+        return multiply_adds(sized, *paper_input(plan.options.scale))
+    except Exception:  # the scores matter more than a network that cannot be counted
+        return None
 
 
-def conclude(plan: Plan, model: SafeModel) -> None:
-    for note in plan.notes:  # beside the table, where they are seen
-        get_root_logger().warning(note)
-    if plan.opt["rank"] == 0 and isinstance(model, TunedSRModel) and model.scores:
-        content = record(model, plan)
-        heading = f"{plan.opt['name']}, [{content['param_key']}] of {content['weights']}"
-        if ADAPTED in content:
-            heading += f", adapted {content[ADAPTED]}: not the authors' result"
-        if "unfinished" in content:
-            heading += ", at iteration {iter:,} of {total_iter:,}".format(**content["unfinished"])
-        get_root_logger().info(f"{heading}\n{table(content)}")
-
-
-def table(content: dict[str, Any]) -> str:
+def _table(content: dict[str, Any]) -> str:
     rows = []
     for dataset, scores in content["scores"].items():
         remark = content.get("nonstandard", {}).get(dataset)

@@ -15,18 +15,17 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils.checkpoint import checkpoint
 
 from lmlt_arch.common.errors import UserError, root_cause
-from lmlt_arch.config.option_file import Options
-from lmlt_arch.engine.devices import is_out_of_gpu_or_host_memory
+from lmlt_arch.config.components import look_up
+from lmlt_arch.engine.devices import in_eval_mode, is_out_of_gpu_or_host_memory
 from lmlt_arch.engine.gradients import LAYER_TOLERANCE, Gradients, gradient_error, kernel_error
-from lmlt_arch.engine.modes import in_eval_mode
 from lmlt_arch.engine.replacements import set_classes, with_classes
 from lmlt_arch.engine.structure import replaced_class
 from lmlt_arch.engine.tf32 import without_tf32
+from lmlt_arch.engine.training import CompiledLosses
 from lmlt_arch.families import family_of_class
-from lmlt_arch.models.assembly import takes_our_step
-from lmlt_arch.models.objective import Compiled, Losses, objective
-from lmlt_arch.models.sr_model import TunedSRModel
-from lmlt_arch.plugin.registration import look_up
+from lmlt_arch.models import has_plain_step
+from lmlt_arch.models.sr_model import Losses, SRModel, forward_losses
+from lmlt_arch.training.job import highest
 from lmlt_arch.training.plan import Plan
 
 LONG_RUN = 20_000  # iterations, which repay the minutes of a first compilation
@@ -35,39 +34,39 @@ PATCHES_AT_ONCE = 8  # in the eager passes, which need more memory than the comp
 GRAPH_CALLS = 3  # a CUDA graph is warmed up, recorded, and then replayed
 
 
-def worth_compiling(opt: Options) -> bool:
+def worth_compiling(plan: Plan) -> bool:
     """Whether `train.compile: auto` compiles. It does so for long runs of our networks on CUDA."""
-    one_gpu_each = opt["num_gpu"] == 1 or (opt["num_gpu"] > 0 and opt["dist"])
+    options = plan.options
     return (
-        one_gpu_each
-        and opt["train"]["total_iter"] >= LONG_RUN
-        and takes_our_step(opt["model_type"])
-        and bool(family_of_class(look_up(ARCH_REGISTRY, opt["network_g"]["type"], "network_g")))
+        (plan.num_gpu == 1 or (plan.num_gpu > 0 and plan.is_distributed))
+        and options.train.total_iter >= LONG_RUN
+        and has_plain_step(options.model_type)
+        and bool(family_of_class(look_up(ARCH_REGISTRY, options.network_g.type, "network_g")))
     )
 
 
 class SpeedUps:
-    """Leaves in the plan's options what the real run is to use."""
+    """Sets the two keys in the plan's options to what the real run is to use."""
 
     def __init__(self, plan: Plan) -> None:
-        self.plan, self.train = plan, plan.opt["train"]
-        self.is_auto = {"compile": plan.compile_is_auto, "kernel": self.train["kernel"] == "auto"}
-        if plan.compile_is_auto:
-            self.train["compile"] = worth_compiling(plan.opt)
+        self.notes, self.train = plan.notes, plan.options.train
+        self.is_auto = {key: getattr(self.train, key) == "auto" for key in ("compile", "kernel")}
+        if self.is_auto["compile"]:
+            self.train.compile = worth_compiling(plan)
 
-    def check(self, model: TunedSRModel) -> None:
+    def check(self, model: SRModel) -> None:
         """Checks the kernel now, and the compiled step once the model calls it."""
         if not self._passes("kernel", "torch", partial(_kernel_fault, model)):
             set_classes(_without_kernels(model))
-        if isinstance(model.objective, Compiled):
-            model.objective = partial(self._first_call, model, model.objective)
+        if isinstance(model.forward_losses, CompiledLosses):
+            model.forward_losses = partial(self._first_call, model, model.forward_losses)
 
     def _first_call(
-        self, model: TunedSRModel, compiled: Compiled, network: nn.Module, *arguments: Any
+        self, model: SRModel, compiled: CompiledLosses, network: nn.Module, *arguments: Any
     ) -> Losses:
         fault = partial(_compiler_fault, model, compiled, arguments)
-        model.objective = compiled if self._passes("compile", False, fault) else objective
-        return model.objective(network, *arguments)
+        model.forward_losses = compiled if self._passes("compile", False, fault) else forward_losses
+        return model.forward_losses(network, *arguments)
 
     def _passes(self, key: str, fallback: object, find_fault: Callable[[], str | None]) -> bool:
         try:
@@ -76,21 +75,21 @@ class SpeedUps:
             if is_out_of_gpu_or_host_memory(error):
                 raise
             fault = f"it failed: {root_cause(error)}"
-        if not self.plan.job.highest(int(fault is not None)):  # all processes decide alike
+        if not highest(int(fault is not None)):  # all processes decide alike
             return True
         fault, value = fault or "it failed in another process", str(fallback).lower()
         if not self.is_auto[key]:
             raise UserError(f"train.{key} cannot be used, since {fault}. Set it to {value}.")
-        self.train[key] = fallback
-        self.plan.notes.append(f"train.{key}: auto falls back to {value}, since {fault}.")
+        setattr(self.train, key, fallback)
+        self.notes.append(f"train.{key}: auto falls back to {value}, since {fault}.")
         return False
 
 
-def _without_kernels(model: TunedSRModel) -> dict[nn.Module, type[nn.Module]]:
+def _without_kernels(model: SRModel) -> dict[nn.Module, type[nn.Module]]:
     return {layer: replaced_class(layer) for layer in model.kernel_layers}
 
 
-def _kernel_fault(model: TunedSRModel) -> str | None:
+def _kernel_fault(model: SRModel) -> str | None:
     error, limit = kernel_error(model.kernel_layers, model.dtype), LAYER_TOLERANCE[model.dtype]
     return _mismatch(error, limit)
 
@@ -102,13 +101,13 @@ def _mismatch(error: float, limit: float) -> str | None:
 
 
 def _compiler_fault(
-    model: TunedSRModel, compiled: Compiled, arguments: tuple[Any, ...]
+    model: SRModel, compiled: CompiledLosses, arguments: tuple[Any, ...]
 ) -> str | None:
-    """`arguments` are those of `objective` after the network, for the batch of the dry run."""
-    network, (*inputs, dtype) = model.get_bare_model(model.net_g), arguments
-    gradients = partial(_gradients, network, inputs)
+    """`arguments` are those of `forward_losses` after the network, for the batch of the dry run."""
+    network, (criteria, batch, dtype) = model.get_bare_model(model.net_g), arguments
+    gradients = partial(_gradients, network, [criteria, batch])
     # The compiler draws other dropout masks.
-    with in_eval_mode(network) if draws_at_random(network, inputs[1]) else nullcontext():
+    with in_eval_mode(network) if draws_at_random(network, batch.lq) else nullcontext():
         with with_classes(_without_kernels(model)):
             with without_tf32():
                 exact = gradients(_in_parts, torch.float32)
@@ -120,21 +119,21 @@ def _compiler_fault(
 
 
 def _in_parts(network: nn.Module, *arguments: Any) -> Losses:
-    """`objective`, which keeps the activations of only a few patches at a time."""
+    """Does what `forward_losses` does, but keeps the activations of only a few patches at a time."""
     if any(isinstance(module, _BatchNorm) for module in network.modules()):
-        return objective(network, *arguments)
+        return forward_losses(network, *arguments)
 
     def run(images: Tensor) -> Tensor:
         parts = images.split(PATCHES_AT_ONCE)
         return torch.cat([checkpoint(network, part, use_reentrant=False) for part in parts])
 
-    return objective(run, *arguments)
+    return forward_losses(run, *arguments)
 
 
 def _gradients(
     network: nn.Module, inputs: list[Any], losses_of: Callable[..., Losses], dtype: torch.dtype
 ) -> Gradients:
-    """In float16, at the largest of a few loss scales that does not overflow."""
+    """In float16, it takes the largest of a few loss scales that does not overflow."""
     weights = {name: p for name, p in network.named_parameters() if p.requires_grad}
     for scale in (2**16, 2**12, 2**8, 2**4, 1) if dtype == torch.float16 else (1,):
         loss = torch.stack(list(losses_of(network, *inputs, dtype).values())).sum()

@@ -6,8 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from lmlt_arch.common.errors import UserError
-from lmlt_arch.common.files import check_outputs, first_few
+from lmlt_arch.common.errors import UserError, first_few
+from lmlt_arch.common.files import check_outputs
 from lmlt_arch.images.finding import NotAnImage, find_images, none_found, real
 from lmlt_arch.images.formats import FORMATS, format_of, has_image_suffix
 from lmlt_arch.videos.formats import CONTAINERS, is_video

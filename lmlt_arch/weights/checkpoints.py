@@ -12,8 +12,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from lmlt_arch.common.errors import UserError, first_line, suggestion
-from lmlt_arch.common.files import first_few
+from lmlt_arch.common.errors import UserError, first_few, first_line, suggestion
 from lmlt_arch.families.family import VARIANT_KEY, StateDict
 from lmlt_arch.weights.limits import check_limits
 
@@ -26,7 +25,7 @@ ADAPTED = "adapted"  # in `training`: what `basicsr adapt` started from
 class Checkpoint:
     path: Path
     state: StateDict
-    key: str  # that the weights came from
+    key: str | None  # that the weights came from, or None for a bare state dict
     network_g: dict[str, Any] | None  # as it was trained. Older files, and other people's, lack it
     training: dict[str, Any]
 
@@ -99,7 +98,7 @@ def read_checkpoint(path: Path, key: str | None = None) -> Checkpoint:
     if not all(tensor.isfinite().all() for tensor in state.values()):
         raise UserError(f"{path} holds weights that are not finite.")
     recorded = network_g if isinstance(network_g.get("type"), str) else None
-    return Checkpoint(path, state, key or "bare state dict", recorded, training)
+    return Checkpoint(path, state, key, recorded, training)
 
 
 def _take_data(content: dict[str, Any], name: str) -> dict[str, Any]:

@@ -1,49 +1,164 @@
-"""Rebuilding a network from its weights alone."""
+"""The one way from a name, a checkpoint or an option file to a network: `load_network`.
 
-from collections.abc import Mapping
+BasicSR takes seconds to import, so it is imported only for an option file or another network.
+"""
+
+import os
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
 
-from lmlt_arch.common.errors import UserError
-from lmlt_arch.families import FAMILIES, recognise
+from lmlt_arch.common.errors import UserError, error_context
+from lmlt_arch.config.option_file import forced_keys, read_option_file
+from lmlt_arch.engine.geometry import any_size, geometry_of, measure
+from lmlt_arch.families import FAMILIES, is_family_name, recognise
 from lmlt_arch.families.family import StateDict
-from lmlt_arch.weights.checkpoints import Checkpoint, Fit
+from lmlt_arch.weights.checkpoints import ADAPTED, Checkpoint, Fit, read_checkpoint
+from lmlt_arch.weights.finding import trained_checkpoint, weights_file
+from lmlt_arch.weights.input_range import InputRange
 from lmlt_arch.weights.limits import MAX_PARAMETERS, TooLarge, within_limits
+from lmlt_arch.weights.run_records import (
+    copied_options,
+    latest_weights,
+    models_folder,
+    normalization_in,
+    training_record,
+)
 
-SUFFIX = "_lmlt_arch"  # under this second name ours are registered where a fork owns the first
 _SLACK = 10**7  # parameters, so that a file which only lacks some is told which
 _ADVICE = "If it is another network's, pass its option file with -opt (opt= in Python)."
 
 
-def names_a_family(network_g: Mapping[str, Any]) -> bool:
-    return any(network_g["type"] in (f.name, f.name + SUFFIX) for f in FAMILIES)
+@dataclass(frozen=True)
+class Loaded:
+    """A network in eval mode, frozen, ready for images of any size, and not on the fast path."""
+
+    label: str
+    network: nn.Module
+    network_g: dict[str, Any] | None = None  # None where the weights alone describe the network
+    training: dict[str, Any] = field(default_factory=dict)  # what is known of its run
+
+    @property
+    def scale(self) -> int:
+        return geometry_of(self.network).scale
+
+    @property
+    def channels(self) -> int:
+        return geometry_of(self.network).channels
 
 
-def is_ours(checkpoint: Checkpoint) -> bool:
-    """Whether the weights alone say what it is. A subclass may have the same keys."""
-    return checkpoint.network_g is None or names_a_family(checkpoint.network_g)
+def load_network(
+    weights: str | os.PathLike[str] | None,
+    option_file: str | os.PathLike[str] | None = None,
+    forced: Sequence[str] = (),
+    trained: bool = True,
+) -> Loaded:
+    """Loads a checkpoint or a named network.
+
+    With an option file, its `network_g` decides, and `weights` replace the file's own. If
+    `trained` is false, the file's network keeps its random weights.
+    """
+    path = None if weights is None else weights_file(weights)
+    with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random state alone
+        if option_file is not None:
+            name, network, network_g, training = _from_options(
+                Path(option_file), forced, path, trained
+            )
+        elif path is not None:
+            name, network, network_g, training = _from_checkpoint(read_checkpoint(path))
+        else:
+            raise UserError("Name a checkpoint with --weights, or an option file with -opt.")
+    with error_context(option_file or path):
+        InputRange.read(training).attach(network.eval().requires_grad_(False))
+    network_g = None if network_g and is_family_name(network_g["type"]) else network_g
+    return Loaded(
+        f"{name} (adapted)" if ADAPTED in training else name, network, network_g, training
+    )
 
 
-def build(state: StateDict, source: object) -> nn.Module:
-    """The network that these weights belong to, holding them. `source` names them in errors."""
-    family = recognise(state)
-    if family is None:
+def from_state_dict(state: StateDict, source: object) -> nn.Module:
+    """Builds one of our networks at the sizes that its weights show. Errors name `source`."""
+    if (family := recognise(state)) is None:
         names = " nor ".join(known.name for known in FAMILIES)
         raise UserError(f"{source} holds neither {names} weights. {_ADVICE}")
     # The sizes are read off a few shapes, which may describe far more than the file holds.
     limit = min(sum(tensor.numel() for tensor in state.values()) + _SLACK, MAX_PARAMETERS)
     try:
-        # Loading leaves the caller's random state alone.
         with torch.random.fork_rng(devices=[]), within_limits(f"The network of {source}", limit):
             network = family.network(**family.read_options(state))
     except TooLarge:
         raise
     except (KeyError, TypeError, ValueError) as error:
-        raise UserError(f"{source} is not a whole {family.name}: {error}. {_ADVICE}") from None
+        raise UserError(f"{source} is not a complete {family.name}: {error}. {_ADVICE}") from None
     fit = Fit.of(network, state)
     if fit.gaps:
-        raise UserError(f"{source} is not a whole {family.name}. Weights {fit.gaps}. {_ADVICE}")
+        raise UserError(f"{source} is not a complete {family.name}. Weights {fit.gaps}. {_ADVICE}")
     network.load_state_dict(fit.matching)
     return network.eval().requires_grad_(False)
+
+
+_Parts = tuple[str, nn.Module, dict[str, Any] | None, dict[str, Any]]  # as in `Loaded`
+
+
+def _from_checkpoint(checkpoint: Checkpoint) -> _Parts:
+    path, recorded, name = checkpoint.path, checkpoint.network_g, checkpoint.path.stem
+    if path.parent.name == "models":
+        name = f"{path.absolute().parent.parent.name} {name}".removesuffix(" net_g_latest")
+    if recorded and not is_family_name(recorded["type"]):
+        from lmlt_arch.weights.building import build_network
+
+        with error_context(f"{path} holds the weights of {recorded['type']}"):
+            network = build_network(recorded)
+            fit = Fit.of(network, checkpoint.state)
+            if fit.gaps:
+                raise UserError(f"They do not fit its code as that is now. Weights {fit.gaps}.")
+            network.load_state_dict(fit.matching)
+            any_size(network, measure(network, recorded))
+    else:
+        network = from_state_dict(checkpoint.state, path)
+        # A subclass has the same keys. Without a record, only the run's option file can tell.
+        named = None if recorded else (copied_options(path) or {}).get("network_g", {}).get("type")
+        if named and not is_family_name(named):
+            print(
+                f"Warning: these weights run as {type(network).__name__}, but the option file in "
+                f"{path.parent.parent} names {named}. To run that, pass it with -opt.",
+                file=sys.stderr,
+            )
+    return name, network, recorded, training_record(checkpoint)
+
+
+def _from_options(file: Path, forced: Sequence[str], named: Path | None, trained: bool) -> _Parts:
+    from lmlt_arch.config.schema import NetworkOptions, validate
+    from lmlt_arch.weights.building import build_network, check_scale, check_weights
+
+    written, keys, notes, training = read_option_file(file, forced), forced_keys(forced), [], {}
+    with error_context(file):
+        options = validate(NetworkOptions, written | {"name": written.get("name") or file.stem})
+        network = build_network(options.network_g)
+        geometry = check_scale(network, options)
+        if trained:
+            datasets = written.get("datasets")
+            is_training_file = isinstance(datasets, dict) and bool(datasets.get("train"))
+            has_start = options.path.pretrain_network_g and "path:pretrain_network_g" not in keys
+            if is_training_file and has_start and not named:
+                is_training_file = latest_weights(models_folder(options.name)) is not None
+                if not is_training_file:
+                    notes.append(
+                        f"{options.name} is not trained yet. These are its starting weights."
+                    )
+            checkpoint = trained_checkpoint(options, is_training_file, keys, notes, named)
+            check_weights(network, checkpoint, options, notes)
+            network.load_state_dict(Fit.of(network, checkpoint.state).matching)
+            training = training_record(checkpoint)
+            if not named:
+                print(f"{file} takes {checkpoint.path}.", file=sys.stderr)
+        if not InputRange.read(training).normalizes:
+            training |= normalization_in(written)
+    for note in notes:
+        print(f"Warning: {note}", file=sys.stderr)
+    return options.name, any_size(network, geometry), options.network_g.for_basicsr(), training

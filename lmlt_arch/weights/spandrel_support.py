@@ -1,7 +1,6 @@
 """The networks as spandrel architectures. Importing this needs spandrel."""
 
 import functools
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +10,11 @@ from torch import nn
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.engine.fast_path import accelerate
 from lmlt_arch.engine.geometry import geometry_of
-from lmlt_arch.families import FAMILIES, recognise
+from lmlt_arch.families import FAMILIES, is_family_name, recognise
 from lmlt_arch.families.family import Family, StateDict
 from lmlt_arch.weights.checkpoints import read_checkpoint
 from lmlt_arch.weights.input_range import InputRange
-from lmlt_arch.weights.loading import build, is_ours
+from lmlt_arch.weights.loading import from_state_dict, load_network
 
 _TAGS = {"dim": "dim", "n_blocks": "nb"}
 
@@ -26,7 +25,8 @@ class _Architecture(spandrel.Architecture[Any]):
         self.family = family
 
     def load(self, state_dict: StateDict) -> spandrel.ImageModelDescriptor[Any]:
-        network, options = build(state_dict, "The checkpoint"), self.family.read_options(state_dict)
+        network = from_state_dict(state_dict, "The checkpoint")
+        options = self.family.read_options(state_dict)
         tags = [f"{options[key]}{tag}" for key, tag in _TAGS.items() if key in options]
         return self.descriptor(network, state_dict, tags)
 
@@ -50,7 +50,7 @@ class _Architecture(spandrel.Architecture[Any]):
 
 
 @functools.cache
-def register(load_network: Callable[[Path], nn.Module]) -> None:
+def register() -> None:
     supports = (spandrel.ArchSupport.from_architecture(_Architecture(f)) for f in FAMILIES)
     spandrel.MAIN_REGISTRY.add(*supports, ignore_duplicates=True)
     upstream = spandrel.ModelLoader.load_from_file
@@ -61,25 +61,25 @@ def register(load_network: Callable[[Path], nn.Module]) -> None:
         try:
             found = upstream(loader, path)
         except UserError:  # it has one of our networks' keys, but other layers
-            if subclass := _subclass(Path(path), load_network):
+            if subclass := _subclass(Path(path)):
                 return subclass.to(loader.device)
             raise
         ours = isinstance(found.architecture, _Architecture)
-        subclass = _subclass(Path(path), load_network) if ours else None
+        subclass = _subclass(Path(path)) if ours else None
         return subclass.to(loader.device) if subclass else found
 
     spandrel.ModelLoader.load_from_file = load_from_file
 
 
-def _subclass(path: Path, load_network: Callable[[Path], nn.Module]) -> Any:
+def _subclass(path: Path) -> Any:
+    """Returns a descriptor if the checkpoint records a subclass or a normalization."""
     try:
         checkpoint = read_checkpoint(path)
     except UserError:  # in a wrapping that only spandrel knows, so it is no file of ours
         return None
-    family = recognise(checkpoint.state)
-    if family is None or (
-        is_ours(checkpoint) and not InputRange.read(checkpoint.training).normalizes
-    ):
+    family, recorded = recognise(checkpoint.state), checkpoint.network_g
+    is_subclass = recorded and not is_family_name(recorded["type"])
+    if family is None or not (is_subclass or InputRange.read(checkpoint.training).normalizes):
         return None
-    network = load_network(path)
+    network = load_network(path).network
     return _Architecture(family).descriptor(network, network.state_dict(), [type(network).__name__])

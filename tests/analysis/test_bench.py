@@ -9,8 +9,10 @@ from helpers import checkpoint, train_file
 
 from lmlt_arch import LMLT, ESCANet
 from lmlt_arch.analysis.bench import contest, recipe
+from lmlt_arch.config.schema import Component
 from lmlt_arch.engine.cpu import training
-from lmlt_arch.training.plan import Request, planned
+from lmlt_arch.training import Request
+from lmlt_arch.training.plan import planned
 
 
 def rows(basicsr, network, *flags):
@@ -110,10 +112,10 @@ def test_loss_scaling_and_dropout_do_not_spoil_the_comparison(data, basicsr, in_
 
 
 def test_a_card_is_offered_every_combination(data, monkeypatch):
-    with planned(Request(Path(train_file(data, **LEVELS))), Path()) as plan:
-        opt = plan.opt | {"num_gpu": 1}
+    with planned(Request(Path(train_file(data, **LEVELS)))) as plan:
+        plan.num_gpu = 1
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: True)
     monkeypatch.setattr("lmlt_arch.engine.training.unsupported_reason", lambda device: None)
-    assert len({tuple(way.values()) for way in recipe.combinations(opt, ())}) == 3 * 2 * 2
-    opt["network_g"] = {"type": "ESCANet", "dim": 8}
-    assert {way["kernel"] for way in recipe.combinations(opt, ())} == {"torch"}
+    assert len({tuple(way.values()) for way in recipe.combinations(plan, ())}) == 3 * 2 * 2
+    plan.options.network_g = Component(type="ESCANet", dim=8)
+    assert {way["kernel"] for way in recipe.combinations(plan, ())} == {"torch"}

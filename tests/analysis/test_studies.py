@@ -14,13 +14,12 @@ from training.test_training import EDSR, SWINIR
 from lmlt_arch import LMLT, ESCANet, upscale
 from lmlt_arch.analysis import features, lam, profile_figures
 from lmlt_arch.analysis.figures import Patch
-from lmlt_arch.analysis.models import Model
 from lmlt_arch.analysis.profile import profile
-from lmlt_arch.config.components import build_network
 from lmlt_arch.data.bicubic import downscale
 from lmlt_arch.recipes.table import RECIPES
+from lmlt_arch.weights.building import build_network
 from lmlt_arch.weights.cost import multiply_adds
-from lmlt_arch.weights.rebuilding import load_network
+from lmlt_arch.weights.loading import Loaded, load_network
 
 
 @pytest.fixture
@@ -147,7 +146,7 @@ def test_lam_is_finite_on_a_flat_patch_and_the_index_spans_its_range():
 
 
 def test_feature_maps_come_per_level_without_the_padding():
-    maps = features.feature_maps(Model("", LMLT(8, 2)), torch.rand(1, 3, 40, 72), block=1)
+    maps = features.feature_maps(Loaded("", LMLT(8, 2)), torch.rand(1, 3, 40, 72), block=1)
     assert {name: values.shape for name, values in maps.items()} == {
         "Level 3": (5, 9),
         "Level 2": (10, 18),
@@ -201,7 +200,7 @@ def test_features_draws_both_networks(image, basicsr, saved_figures):
     files = [checkpoint(kind(8, 1, scale=2), f"{kind.__name__}.pth") for kind in (LMLT, ESCANet)]
     basicsr("features", image, "--weights", *files, "--downscale", "--label", "a", "b")
     drawn, small = dict(panels(*saved_figures)), downscale(pixels_of(image), 2)
-    network = load_network(Path(files[1]))
+    network = load_network(files[1]).network
     features_in = network.head(torch.from_numpy(small / np.float32(255)).permute(2, 0, 1)[None])
     assert gap(drawn["SEM output"], network.unimix[0].se_block(features_in)[0].mean(0)) < 1e-5
     assert np.array_equal(drawn["Input"], small) and drawn["Level 1"].shape == (8, 10)

@@ -5,9 +5,9 @@ from torch.nn import functional as F
 
 import lmlt_arch
 from lmlt_arch import LMLT, ESCANet
-from lmlt_arch.config.components import build_network
 from lmlt_arch.recipes.papers import identify, paper_scores
 from lmlt_arch.recipes.table import RECIPES
+from lmlt_arch.weights.building import build_network
 from lmlt_arch.weights.cost import count_parameters
 
 COUNTS = {

@@ -10,10 +10,10 @@ from test_layout import imported
 
 import lmlt_arch
 from lmlt_arch import LMLT, ESCANet, FFTLoss
-from lmlt_arch.config.components import build_network
 from lmlt_arch.recipes.table import RECIPES
+from lmlt_arch.weights.building import build_network
 from lmlt_arch.weights.cost import count_parameters, multiply_adds, paper_input
-from lmlt_arch.weights.rebuilding import load_network
+from lmlt_arch.weights.loading import load_network
 
 SMALL = {
     "LMLT": lambda: LMLT(8, 2, scale=3),
@@ -61,7 +61,7 @@ def test_multiply_adds_are_the_papers(name, billions):
 def test_golden_outputs(name, reference):
     arrays = np.load(reference / "golden" / f"{name}.npz")
     weights = reference / ("golden" if "wide" in name else "weights") / f"{name}.pth"
-    images, network = torch.from_numpy(arrays["input"]), load_network(weights)
+    images, network = torch.from_numpy(arrays["input"]), load_network(weights).network
     # The authors crop before LMLT's last convolution, which we do only in training.
     inner = np.s_[..., : -network.scale, : -network.scale] if "LMLT" in name else ...
     for output in (network(images), lmlt_arch.load(weights)(images), answer_key(network, images)):
@@ -72,7 +72,7 @@ def test_golden_outputs(name, reference):
 @pytest.mark.parametrize("name", GOLDEN[:3])
 def test_flat_white_has_no_dark_edge(name, reference, monkeypatch):
     weights, white = reference / "weights" / f"{name}.pth", torch.ones(1, 3, 45, 70)
-    network = load_network(weights)
+    network = load_network(weights).network
     outputs = [network(white), answer_key(network, white), lmlt_arch.load(weights)(white)]
     monkeypatch.setenv("LMLT_ARCH_KERNEL", "off")
     for output in (*outputs, lmlt_arch.load(weights)(white)):

@@ -169,7 +169,7 @@ def test_a_fault_shows_their_traceback(old, new, custom, data, basicsr):
 def test_a_file_that_their_code_misses_in_mid_run_shows_it_too(custom, data, basicsr):
     custom(NETWORK + THE_REST.replace("* 0.9", "* (current_iter < 3 or open('gone.npy'))"))
     text = basicsr.refuses("train", "-opt", train_file(data, **EVERYTHING))
-    assert "open('gone.npy')" in text and "step 2 is saved" in text
+    assert "open('gone.npy')" in text and "iteration 2 is saved" in text
 
 
 def test_init_makes_the_folder_and_keeps_an_edited_note(basicsr):

@@ -3,6 +3,7 @@ import random
 import shutil
 import subprocess
 import threading
+import time
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
@@ -14,10 +15,10 @@ from forked import Forked
 from helpers import BASICSR, checkpoint, tree
 
 import lmlt_arch
-from lmlt_arch.common.files import PARTIAL_PREFIX
-from lmlt_arch.common.locks import held
-from lmlt_arch.data import transfer
-from lmlt_arch.data.sources import DATA, WEIGHTS
+from lmlt_arch.common import transfer
+from lmlt_arch.common.files import PARTIAL_PREFIX, file_lock
+from lmlt_arch.data.download import DATA
+from lmlt_arch.weights.names import WEIGHTS
 
 PIECE = 1 << 16
 
@@ -62,7 +63,7 @@ class Unreliable(SimpleHTTPRequestHandler):
 @pytest.fixture
 def server(workspace, monkeypatch):
     handler = partial(Unreliable, directory=workspace / "mirror")
-    monkeypatch.setattr(transfer, "PAUSES", (0, 0))
+    monkeypatch.setattr(transfer, "RETRY", transfer.RETRY.new(total=1, backoff_factor=0))
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         server.faults, server.starts, server.takes_ranges = [], [], True
         server.retry_after = None
@@ -184,8 +185,9 @@ def test_the_next_run_goes_on_where_one_gave_up(spoiled, flickr, server, basicsr
     if spoiled:
         part.write_bytes(bytes(8 * PIECE))
     server.starts.clear()
+    whole = Path("mirror/Flickr2K.tar").stat().st_size
     basicsr("download", "Flickr2K")
-    assert downloaded() == flickr and server.starts == [8 * PIECE, *[0] * spoiled]
+    assert downloaded() == flickr and server.starts == [8 * PIECE, *([whole, 0] if spoiled else [])]
 
 
 @pytest.mark.parametrize(
@@ -211,9 +213,11 @@ def test_an_error_page_or_a_short_reply_loses_no_byte(fault, takes_ranges, flick
 
 def test_a_busy_server_gets_the_pause_that_it_asks_for(flickr, server, basicsr, monkeypatch):
     pauses = []
-    monkeypatch.setattr(transfer.time, "sleep", pauses.append)
+    monkeypatch.setattr(time, "sleep", pauses.append)
     server.faults, server.retry_after = [{"status": 429}], "7200"
-    assert "pause of 7,200 s" in basicsr.refuses("download", "Flickr2K") and not pauses
+    basicsr("download", "Flickr2K")
+    assert pauses == [600]
+    shutil.rmtree("datasets"), pauses.clear()
     server.faults, server.retry_after = [{"status": 503}], "42"
     basicsr("download", "Flickr2K")
     assert pauses == [42] and downloaded() == flickr
@@ -221,10 +225,10 @@ def test_a_busy_server_gets_the_pause_that_it_asks_for(flickr, server, basicsr, 
 
 def test_a_kill_while_unpacking_leaves_nothing_after_the_next_run(flickr, server, basicsr):
     prelude = f"""
-import os, shutil
-from lmlt_arch.data.sources import DATA, Source
+import os, tarfile
+from lmlt_arch.data.download import DATA, Archive
 DATA["Flickr2K"] = {DATA["Flickr2K"]!r}
-shutil.copyfileobj = lambda *_: os._exit(9)
+tarfile.copyfileobj = lambda *_: os._exit(9)
 """
     with Forked("download", "Flickr2K", prelude=prelude) as run:
         run.finish()
@@ -269,14 +273,16 @@ def test_processes_that_want_the_same_weights_fetch_them_once(reference, mirror,
 
 def test_processes_that_want_the_same_data_fetch_it_once(flickr, server):
     prelude = f"""
-from lmlt_arch.data.sources import DATA, Source
+from lmlt_arch.data.download import DATA, Archive
 DATA["Flickr2K"] = {DATA["Flickr2K"]!r}
-import os
-lock = os.lockf
-os.lockf = lambda *arguments: print("waiting", flush=True) or lock(*arguments)
+from lmlt_arch.common import download
+lock = download.file_lock
+download.file_lock = lambda *a, **k: print("waiting", flush=True) or lock(*a, **k)
 """
     with ExitStack() as stack:
-        with held(Path("datasets/.download-Flickr2K.tar")):  # until each has found no data
+        with file_lock(
+            Path("datasets/.download-Flickr2K.tar.lock")
+        ):  # until each has found no data
             runs = [
                 stack.enter_context(Forked("download", "Flickr2K", prelude=prelude))
                 for _ in range(3)

@@ -5,7 +5,7 @@ import yaml
 from helpers import REPOSITORY, logged, logged_steps, train_file, tree
 
 from lmlt_arch.config.option_file import read_option_file
-from lmlt_arch.config.schema import validated
+from lmlt_arch.config.schema import Options, validate
 
 SHIPPED = REPOSITORY / "options"
 
@@ -20,7 +20,7 @@ def test_the_shipped_files_are_the_tables(basicsr):
 def test_they_are_plain_yaml_and_valid():
     for path in SHIPPED.rglob("*.yml"):
         assert yaml.safe_load(path.read_text()) == read_option_file(path)
-        assert validated(read_option_file(path))["name"] == path.stem.partition("_")[2]
+        assert validate(Options, read_option_file(path)).name == path.stem.partition("_")[2]
 
 
 @pytest.mark.parametrize(

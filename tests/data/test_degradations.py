@@ -28,13 +28,14 @@ from PIL import Image
 from lmlt_arch import ESCANet
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.config.degradation import PRESETS, DegradationOptions
-from lmlt_arch.data.augmentation import varied
+from lmlt_arch.data.augmentation import vary_colours
 from lmlt_arch.data.bicubic import _shrink_rows, downscale
 from lmlt_arch.data.degradations import DegradedPair
 from lmlt_arch.data.degraded_dataset import DegradedDataset, seeded
 from lmlt_arch.losses.luma_loss import LumaRMSELoss
-from lmlt_arch.training.dry_run import next_batch
-from lmlt_arch.training.plan import Request, planned
+from lmlt_arch.training import Request
+from lmlt_arch.training.dry_run import first_batch
+from lmlt_arch.training.plan import planned
 
 
 def damaged(gt, scale=2, seed=0, **damage):
@@ -91,7 +92,7 @@ def test_the_quick_reduction_is_the_exact_one(scale):
 def test_recolouring_shuffles_and_inverts_the_channels():
     patch = np.full((2, 2, 3), (1, 2, 3), np.uint8)
     with seeded(0):
-        seen = {tuple(varied(patch, 1, 0)[0, 0]) for _ in range(200)}
+        seen = {tuple(vary_colours(patch, 1, 0)[0, 0]) for _ in range(200)}
     assert seen == {*permutations((1, 2, 3)), *permutations((254, 253, 252))}
 
 
@@ -99,9 +100,9 @@ def test_contrast_rises_alike_at_both_depths():
     patch = photo(24, 24) // 4 + 96
     for seed in range(20):
         with seeded(seed):
-            hard = varied(patch, 0, 1)
+            hard = vary_colours(patch, 0, 1)
         with seeded(seed):
-            deep = varied(patch.astype(np.uint16) * 257, 0, 1)
+            deep = vary_colours(patch.astype(np.uint16) * 257, 0, 1)
         assert np.abs(deep / 257 - hard).max() < 0.51
         assert np.all(hard.std((0, 1)) > 1.4 * patch.std((0, 1)))
 
@@ -114,7 +115,7 @@ def test_variety_changes_the_pair_as_one_and_only_in_training():
         assert np.array_equal(drawn.gt, pixels) == (phase == "val")
         assert np.array_equal(drawn.pixels, downscale(drawn.gt, 2))
     before = random.getstate()
-    assert varied(pixels, 0, 0) is pixels and random.getstate() == before
+    assert vary_colours(pixels, 0, 0) is pixels and random.getstate() == before
 
 
 def test_a_set_built_by_hand_takes_what_a_run_does(monkeypatch):
@@ -123,7 +124,7 @@ def test_a_set_built_by_hand_takes_what_a_run_does(monkeypatch):
     keys = {"phase": "train", "scale": 2, "gt_size": 16, "use_flip": False}
     photos = DegradedDataset(section("", **keys) | {"dataroot_gt": Path("~/photos")})
     assert photos.opt["use_hflip"] is False and photos[0]["gt"].shape == (3, 16, 16)
-    for gt_size, cause in ((None, "is required"), (15, "no multiple")):
+    for gt_size, cause in ((None, "is required"), (15, "not a multiple")):
         with pytest.raises(UserError, match=cause):
             DegradedDataset(section("photos", **keys | {"gt_size": gt_size}))
 
@@ -219,8 +220,8 @@ def test_a_teacher_may_see_the_clean_input(data, basicsr):
     taught["network_g"] = {"type": "LMLT", "dim": 8, "n_blocks": 1, "scale": 2}
     file = photo_file(data, noise, train__teacher_input="clean", **taught)
     assert logged(basicsr("train", "-opt", file), "l_l1")[0] > 0.03
-    with planned(Request(Path(file)), Path()) as plan:
-        batch = next_batch(plan, torch.device("cpu"))
+    with planned(Request(Path(file))) as plan:
+        batch = first_batch(plan, torch.device("cpu"))
     gt, clean = ((batch[k][1] * 255).round().byte().permute(1, 2, 0) for k in ("gt", "lq_clean"))
     assert np.array_equal(downscale(gt.numpy(), 2), clean)
     paired = train_file(data, train__teacher_input="clean", **taught)
@@ -245,8 +246,8 @@ def test_a_validation_set_is_fixed_and_can_be_written(data, basicsr):
 def test_the_sheet_shows_the_runs_first_pairs(data, basicsr):
     file = photo_file(data)
     basicsr("damage", "-opt", file, "-o", "pairs.png", "--pairs", 2)
-    with planned(Request(Path(file)), Path()) as plan:
-        batch = next_batch(plan, torch.device("cpu"))
+    with planned(Request(Path(file))) as plan:
+        batch = first_batch(plan, torch.device("cpu"))
     sheet = pixels_of("pairs.png")[8:264]
     for key, shown in (("lq", sheet[::16, 544:800:16]), ("gt", sheet[::8, 802:1058:8])):
         assert gap(batch[key][1].permute(1, 2, 0) * 255, shown.copy()) < 1e-3
@@ -269,7 +270,7 @@ def test_the_sheet_shows_the_runs_first_pairs(data, basicsr):
         ("gt_zom=1", "Did you mean gt_zoom?"),
         ("gt_contrast=2", "gt_contrast"),
         ("gt_size=~", "gt_size: this key is required"),
-        ("gt_size=33", "no multiple"),
+        ("gt_size=33", "not a multiple"),
         ("dataroot_lq=.", "makes its own inputs"),
         ("dataroot_gt=.", "no images"),
         ("dataroot_gt=absent", "no folder"),

@@ -1,5 +1,6 @@
 """What differs on GPUs. Cards that are not here are mocked."""
 
+import shutil
 import threading
 from pathlib import Path
 from unittest.mock import Mock
@@ -25,7 +26,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from lmlt_arch import LMLT, ESCANet, load
 from lmlt_arch.analysis.bench.plain import Plain
 from lmlt_arch.analysis.timing import alternate
-from lmlt_arch.engine import missing_gpu as gpus
+from lmlt_arch.config.schema import Options
 from lmlt_arch.engine import placing
 from lmlt_arch.engine.cpu import native
 from lmlt_arch.engine.pytorch_backends import Strips, WholeImage
@@ -34,15 +35,15 @@ from lmlt_arch.engine.tf32 import without_tf32
 from lmlt_arch.families.escanet import strips as escanet_strips
 from lmlt_arch.families.lmlt import strips
 from lmlt_arch.models import base_model
-from lmlt_arch.training import launch
-from lmlt_arch.training.plan import Request, planned
+from lmlt_arch.training import Request, job
+from lmlt_arch.training.plan import planned
 
 
 @pytest.fixture
 def eight_gpus(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 8)
-    monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "Card")
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "H200")
 
 
 def shipped_plan(data, *forced):
@@ -53,31 +54,35 @@ def shipped_plan(data, *forced):
         "datasets:train:dataset_enlarge_ratio=99",
     ]
     file = REPOSITORY / "options/train_LMLT_Tiny_x2.yml"
-    with planned(Request(file, forced=[*roots, *small, *forced]), Path()) as plan:
+    with planned(Request(file, forced=[*roots, *small, *forced])) as plan:
         return plan
 
 
 def test_the_shipped_batch_is_64_on_eight_cards_and_another_is_announced(data, eight_gpus):
     plan = shipped_plan(data)
     assert (
-        plan.statement == "Training on 1 GPU (Card) of this machine's 8, with a total batch of 64."
+        plan.describe_devices()
+        == "Training on 1 GPU (H200) of this machine's 8, with a total batch of 64."
     )
     assert plan.batch == 64 and not plan.notes
     plan = shipped_plan(data, "num_gpu=auto")
-    assert "total batch of 64 (8 x 8)" in plan.statement and plan.batch == 64
+    assert "total batch of 64 (8 x 8)" in plan.describe_devices() and plan.batch == 64
     plan = shipped_plan(data, "num_gpu=auto", "datasets:train:batch_size_per_gpu=64")
-    assert "total batch of 512 (8 x 64)" in plan.statement and "write batch_size" in plan.notes[0]
+    assert (
+        "total batch of 512 (8 x 64)" in plan.describe_devices()
+        and "write batch_size" in plan.notes[0]
+    )
     with pytest.raises(ValueError, match="64 cannot be divided among 3"):
         shipped_plan(data, "num_gpu=3")
     files = list((REPOSITORY / "options").rglob("train_*.yml"))
     assert files and all("\nnum_gpu: 1 " in file.read_text() for file in files)
 
 
-def test_num_gpu_2_takes_two_cards(monkeypatch):
-    monkeypatch.setattr(base_model, "DataParallel", wrapper := Mock())
-    model = base_model.SafeModel({"num_gpu": 2, "dist": False, "is_train": True, "rank": 0})
-    model.model_to_device(Mock())
-    assert wrapper.call_args.args[1] == [0, 1]
+def test_num_gpu_2_takes_two_of_eight_gpus(data, eight_gpus, monkeypatch):
+    monkeypatch.setattr(base_model, "DataParallel", lambda network, gpus: gpus)
+    model = base_model.BaseModel((plan := shipped_plan(data, "num_gpu=2")).for_basicsr())
+    model.run_config = plan
+    assert model.model_to_device(Mock()) == [0, 1]
 
 
 @pytest.mark.parametrize(
@@ -86,10 +91,8 @@ def test_num_gpu_2_takes_two_cards(monkeypatch):
     + [(True, None, "driver is too old")],
 )
 def test_a_card_that_cannot_be_used_is_explained(built, visible, cause, data, basicsr, monkeypatch):
-    Path("pci/0").mkdir(parents=True)
-    Path("pci/0/vendor").write_text("0x10de\n"), Path("pci/0/class").write_text("0x030200\n")
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    monkeypatch.setattr(gpus, "PCI_DEVICES", Path("pci"))
+    monkeypatch.setattr(shutil, "which", lambda name: name == "nvidia-smi")
     monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: built)
     monkeypatch.setattr(torch.cuda, "init", Mock(side_effect=RuntimeError("The driver is too old")))
     if visible is None:
@@ -266,14 +269,17 @@ def test_auto_takes_an_apple_gpu_only_where_it_computes_as_the_cpu(fault, monkey
 
 
 def test_gloo_stands_in_where_torch_has_no_nccl(eight_gpus, monkeypatch, capsys):
-    job = {"RANK": "0", "WORLD_SIZE": "1", "MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
-    for name, value in (job | {"MASTER_PORT": str(free_port())}).items():
+    variables = {
+        "RANK": "0",
+        "WORLD_SIZE": "1",
+        "MASTER_ADDR": "127.0.0.1",
+        "GLOO_SOCKET_IFNAME": "lo",
+    }
+    for name, value in (variables | {"MASTER_PORT": str(free_port())}).items():
         monkeypatch.setenv(name, value)
     monkeypatch.setattr(torch.distributed, "is_nccl_available", lambda: False)
     monkeypatch.setattr(torch.cuda, "set_device", Mock())
-    with launch.joined(
-        Request(Path(), launcher="pytorch"), {"num_gpu": 1, "dist_params": {"backend": "nccl"}}
-    ):
+    with job.joined(Request(Path(), launcher="pytorch"), Options.model_construct()):
         assert torch.distributed.get_backend() == "gloo"
     assert "no NCCL" in capsys.readouterr().err
 

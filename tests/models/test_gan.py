@@ -1,6 +1,5 @@
 """`SRGANModel` on our step, and BasicSR's Real-ESRGAN models."""
 
-import copy
 from pathlib import Path
 
 import pytest
@@ -9,9 +8,9 @@ from basicsr.models.srgan_model import SRGANModel
 from forked import two_ranks
 from helpers import gap, logged, on, saved, train_file, weight_gap
 
-from lmlt_arch.models.assembly import assemble
-from lmlt_arch.training import pool
-from lmlt_arch.training.plan import Request, planned
+from lmlt_arch.models import build_model
+from lmlt_arch.training import Request, pool
+from lmlt_arch.training.plan import planned
 
 LMLT = {"type": "LMLT", "dim": 8, "n_blocks": 1, "scale": 2}
 GAN = {
@@ -42,8 +41,8 @@ def go_back_to(step):
 @pytest.mark.parametrize("turns", [{}, {"train__net_d_iters": 2, "train__net_d_init_iters": 2}])
 def test_the_step_is_upstreams(turns, data):
     file = train_file(data, train__fft_opt=None, train__ema_decay=0, **GAN | turns)
-    with planned(Request(Path(file)), Path()) as plan:
-        ours, theirs = assemble(plan.opt), SRGANModel(copy.deepcopy(plan.opt))
+    with planned(Request(Path(file))) as plan:
+        ours, theirs = build_model(plan), SRGANModel(plan.for_basicsr())
     for name in ("net_g", "net_d"):
         getattr(theirs, name).load_state_dict(getattr(ours, name).state_dict())
     for step in range(1, 6):

@@ -23,8 +23,8 @@ from training.test_training import EDSR, SWINIR
 
 import lmlt_arch
 from lmlt_arch import LMLT, ESCANet
-from lmlt_arch.config.components import build_network
-from lmlt_arch.models.sr_model import TunedSRModel
+from lmlt_arch.models.sr_model import SRModel
+from lmlt_arch.weights.building import build_network
 
 NO_SINGLE = {"train__pixel_opt": None, "train__fft_opt": None}
 
@@ -32,13 +32,13 @@ NO_SINGLE = {"train__pixel_opt": None, "train__fft_opt": None}
 @pytest.fixture
 def last_step(monkeypatch):
     """The batch of the last step, and the output that it started from."""
-    seen, step = {}, TunedSRModel.optimize_parameters
+    seen, step = {}, SRModel.optimize_parameters
 
     def watched(model, current_iter):
         seen.update(lq=model.lq, gt=model.gt, output=model.net_g(model.lq).detach())
         step(model, current_iter)
 
-    monkeypatch.setattr(TunedSRModel, "optimize_parameters", watched)
+    monkeypatch.setattr(SRModel, "optimize_parameters", watched)
     return seen
 
 
@@ -232,7 +232,7 @@ def test_a_training_file_tests_its_own_run(data, basicsr):
     shutil.rmtree("datasets/benchmark/Set14/LR_bicubic/X2")
     for name in ("latest", "8"):
         Path(f"experiments/run/models/net_g_{name}.pth").unlink()
-    assert "of step 4 of 8" in basicsr("test", "-opt", "experiments/run/train.yml")
+    assert "of iteration 4 of 8" in basicsr("test", "-opt", "experiments/run/train.yml")
     scores = scores_of()["scores"]
     assert list(scores) == ["Set5", "Own"] and scores["Own"].keys() == {"psnr", "ssim"}
     assert scores["Own"]["psnr"] == pytest.approx(logged(log, "# psnr")[0], abs=1e-4)

@@ -21,8 +21,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from lmlt_arch.archs.escanet_arch import CoarseGrid, ESCANet
 from lmlt_arch.archs.lmlt_arch import pool
-from lmlt_arch.models.sr_model import TunedSRModel
-from lmlt_arch.training.between_iterations import Feed
+from lmlt_arch.models.sr_model import SRModel
+from lmlt_arch.training.between_iterations import BetweenIterations
 
 LMLT = {"type": "LMLT", "dim": 36, "n_blocks": 1, "scale": 2}
 QUIET = {"logger__print_freq": 6, "logger__save_checkpoint_freq": 99, "val__val_freq": 99}
@@ -58,17 +58,17 @@ class Copies(TorchFunctionMode):
 
 def watch_steps(patch):
     """What each step reads, from the request for its batch to the request for the next."""
-    reads, by_step, usual = Reads(), {}, Feed.next
+    reads, by_step, usual = Reads(), {}, BetweenIterations.next_batch
     copies = Copies(reads.found)
 
-    def watched(feed):
-        by_step.setdefault(feed.step, []).extend(reads.found)
+    def watched(between):
+        by_step.setdefault(between.done, []).extend(reads.found)
         reads.found.clear()
-        if feed.model.device.type == "cuda":  # there, torch itself can tell
-            torch.cuda.set_sync_debug_mode("error" if SETTLED <= feed.step < 5 else "default")
-        return usual(feed)
+        if between.model.device.type == "cuda":  # there, torch itself can tell
+            torch.cuda.set_sync_debug_mode("error" if SETTLED <= between.done < 5 else "default")
+        return usual(between)
 
-    patch(Feed, "next", watched)
+    patch(BetweenIterations, "next_batch", watched)
     return reads, copies, by_step
 
 
@@ -93,9 +93,10 @@ WATCHED = """
 from models import test_step
 reads, copies, by_step = test_step.watch_steps(setattr)
 reads.__enter__(), copies.__enter__()
-from lmlt_arch.training.job import Job
-finish = Job.finish
-Job.finish = lambda job: print("read", [by_step[step] for step in (3, 4, 5)]) or finish(job)
+destroy = test_step.torch.distributed.destroy_process_group
+def report():
+    print("read", [by_step[step] for step in (3, 4, 5)], flush=True), destroy()
+test_step.torch.distributed.destroy_process_group = report
 """
 
 
@@ -117,7 +118,7 @@ def test_nor_under_ddp(data):
 def test_an_unseen_nan_reaches_no_weight_and_no_file(
     changes, next_read, data, basicsr, monkeypatch, device
 ):
-    step, weights = TunedSRModel.optimize_parameters, {}
+    step, weights = SRModel.optimize_parameters, {}
 
     def poisoned(model, current_iter):
         if current_iter == 2:
@@ -125,9 +126,9 @@ def test_an_unseen_nan_reaches_no_weight_and_no_file(
         step(model, current_iter)
         weights[current_iter] = torch.cat([p.detach().flatten() for p in model.net_g.parameters()])
 
-    monkeypatch.setattr(TunedSRModel, "optimize_parameters", poisoned)
+    monkeypatch.setattr(SRModel, "optimize_parameters", poisoned)
     file = train_file(data, **QUIET | {next_read: 4}, **on(device), **changes)
-    assert "is not finite (nan) at step 2" in basicsr.refuses("train", "-opt", file)
+    assert "is not finite (nan) at iteration 2" in basicsr.refuses("train", "-opt", file)
     assert torch.equal(weights[4], weights[1]) and 5 not in weights
     assert not list(Path("experiments/run").glob("*/*"))
 

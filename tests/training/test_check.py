@@ -22,9 +22,8 @@ from helpers import (
 
 from lmlt_arch import LMLT, ESCANet
 from lmlt_arch.data import stores
-from lmlt_arch.training import dry_run as trial
-from lmlt_arch.training import run as replacements
-from lmlt_arch.training.plan import Request, planned
+from lmlt_arch.training import Request, dry_run
+from lmlt_arch.training.plan import planned
 
 REFUSALS = {
     "train:total_itr=5": "Did you mean total_iter?",
@@ -51,9 +50,9 @@ REFUSALS = {
     "val:metrics:psnr:test_y_chanel=true": "Did you mean test_y_channel?",
     "val:metrics:psnr:crop_border=30": "val.metrics.psnr",
     "val:val_freq=~": "val.val_freq",
-    "scale=4": "upscaling_factor enlarges by 2",
+    "scale=4": "upscaling_factor upscales by 2",
     "datasets:train:gt_size=128": "larger than every image",
-    "datasets:train:gt_size=33": "no multiple of scale",
+    "datasets:train:gt_size=33": "not a multiple of scale",
     "datasets:train:batch_size_per_gpu=9": "fewer than a batch of 9",
     "datasets:val:filename_tmpl={}": "filename_tmpl",
     "datasets:val:dataroot_gt=.": "no images",
@@ -65,7 +64,7 @@ REFUSALS = {
     "datasets:train:color=y": "one channel",
     "datasets:val:color=y": "one channel",
     "datasets:train:mean=[0.5, 0.5]": "one for each of 3 channels",
-    "datasets:val:mean=[0.5, 0.5]": "A trial validation on datasets.val failed",
+    "datasets:val:mean=[0.5, 0.5]": "The dry run's validation on datasets.val failed",
     "datasets:train:std=[1, 0, 1]": "datasets.train.std",
     "datasets:train:std=[1e-44]": "l_pix is not finite",
     "train:scheduler={type: MultiStepLR, milestones: [100,000, 200,000]}": "not 100,000",
@@ -102,24 +101,24 @@ def test_check_reports_and_writes_nothing(data, basicsr, workspace):
     assert [path.name for path in workspace.iterdir()] == ["train.yml"]
 
 
-def test_the_trial_finds_what_only_a_step_shows_and_changes_no_result(data, basicsr, monkeypatch):
+def test_the_dry_run_finds_what_only_a_step_shows_and_changes_no_result(data, basicsr, monkeypatch):
     grey = {"type": "EDSR", "num_in_ch": 3, "num_out_ch": 3, "num_feat": 4, "upscale": 2}
     file = train_file(data, network_g=grey | {"num_block": 1}, datasets__train__color="y")
-    assert "A trial step failed" in basicsr.refuses("check", "-opt", file)
+    assert "training step failed" in basicsr.refuses("check", "-opt", file)
     file = scoring_file(data, checkpoint(ESCANet(8, 1, 2)), datasets__test_1__mean=[0, 0])
-    assert "A trial validation" in basicsr.refuses("test", "-opt", file)
+    assert "dry run's validation" in basicsr.refuses("test", "-opt", file)
     assert not Path("results").exists()
 
     basicsr("train", "-opt", train_file(data, train__total_iter=4))
     basicsr("train", "-opt", train_file(data), "--auto_resume")
-    monkeypatch.setattr(replacements, "try_out", lambda plan: None)
+    monkeypatch.setattr(dry_run, "dry_run", lambda plan: None)
     basicsr("train", "-opt", train_file(data, name="untried"))
     assert weight_gap(saved(), saved("untried")) == 0
 
 
 def test_a_step_that_the_system_would_kill_is_refused(data, basicsr, monkeypatch):
     file = train_file(data, datasets__train__batch_size_per_gpu=8)
-    monkeypatch.setattr(trial, "host_memory_bytes", lambda: 1e6)
+    monkeypatch.setattr(dry_run, "host_memory_bytes", lambda: 1e6)
     assert "train.micro_batch_size" in basicsr.refuses("check", "-opt", file)
     assert "ready" in basicsr("check", "-opt", file, "--force_yml", "train:micro_batch_size=5")
 
@@ -183,7 +182,7 @@ def own(data, workspace):
 
 
 def held_out(root, **changes):
-    with planned(Request(Path(train_file(root, **changes))), Path()) as plan:
+    with planned(Request(Path(train_file(root, **changes)))) as plan:
         return plan.datasets["val"], plan.notes
 
 

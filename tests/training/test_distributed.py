@@ -14,13 +14,13 @@ LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
 RECORDER = """
 import os, sys, torch
 from lmlt_arch.cli import main
-from lmlt_arch.models.sr_model import TunedSRModel
-step, seen = TunedSRModel.optimize_parameters, []
+from lmlt_arch.models.sr_model import SRModel
+step, seen = SRModel.optimize_parameters, []
 def recorded(model, current_iter):
     step(model, current_iter)
     seen.append(model.lq)
     torch.save({"seen": seen, "params": model.net_g.module.state_dict()}, os.environ["RANK"])
-TunedSRModel.optimize_parameters = recorded
+SRModel.optimize_parameters = recorded
 sys.exit(main())
 """
 

@@ -23,8 +23,8 @@ from helpers import (
 from models.test_gan import real_esrnet
 
 import lmlt_arch
-from lmlt_arch.plugin.registration import look_up
-from lmlt_arch.training import launch
+from lmlt_arch.config.components import look_up
+from lmlt_arch.training import job
 
 
 def test_a_real_esrgan_set_is_checked_file_by_file(data, basicsr):
@@ -78,7 +78,7 @@ def test_validation_pads_as_upscale_does(data, basicsr):
 def test_an_interactive_slurm_shell_does_not_wait(data, basicsr, monkeypatch):
     shell = {"SLURM_STEP_NUM_TASKS": "4", "SLURM_PROCID": "0", "MASTER_ADDR": "127.0.0.1"}
     monkeypatch.setattr(os, "environ", os.environ | shell | {"MASTER_PORT": str(free_port())})
-    monkeypatch.setattr(launch, "SLURM_START", timedelta(seconds=0.2))
+    monkeypatch.setattr(job, "SLURM_START", timedelta(seconds=0.2))
     file = train_file(data, steps=1)
     assert "ready to train" in basicsr("check", "-opt", file)
     text = basicsr.refuses("train", "-opt", file)

@@ -10,7 +10,7 @@ import torch
 from forked import Forked, two_ranks
 from helpers import logged_steps, saved, scoring_file, train_file, tree, weight_gap
 
-from lmlt_arch.models.sr_model import TunedSRModel
+from lmlt_arch.models.sr_model import SRModel
 
 STATES = Path("experiments/run/training_states")
 RARE = {"steps": 100_000, "logger__save_checkpoint_freq": 100_000, "val__val_freq": 100_000}
@@ -33,24 +33,24 @@ def test_a_live_run_keeps_its_folder_and_its_lock_dies_with_it(data, basicsr):
         run.read_until("l_pix")
         for words in (["train"], ["train", "--auto_resume"], ["check"]):
             assert "Another run is using" in basicsr.refuses(*words, "-opt", file)
-        assert [path.name for path in Path("experiments").iterdir()] == ["run"]
+        assert [path.name for path in Path("experiments").glob("r*")] == ["run"]
         (worker,) = children(run.pid)
         os.kill(worker, signal.SIGSTOP)  # it outlives the run
         os.kill(run.pid, signal.SIGKILL)
         run.process.join()
         basicsr("train", "-opt", train_file(data, steps=1))
-    assert not list(Path("experiments").rglob(".lock"))
+    assert not list(Path("experiments").rglob("*.lock"))
 
 
 def test_of_runs_that_start_together_one_gets_the_folder(data):
     together = """
 import os, time, pathlib
-from lmlt_arch.training import run as replacements
+from lmlt_arch.training import dry_run
 def wait(plan):
     pathlib.Path(f"{os.getpid()}.ready").touch()
     while len(list(pathlib.Path().glob("*.ready"))) < 3:
         time.sleep(0.001)
-replacements.try_out = wait
+dry_run.dry_run = wait
 """
     Path("experiments/run/models").mkdir(parents=True)
     Path("experiments/run/models/old.pth").touch()
@@ -91,7 +91,7 @@ def gpu_is_full():
     + [(gpu_is_full, "GPU")],
 )
 def test_running_out_of_memory_saves_the_step_before(exhaust, place, data, basicsr, monkeypatch):
-    step = TunedSRModel.optimize_parameters
+    step = SRModel.optimize_parameters
 
     def greedy(model, current_iter):
         if current_iter == 7:
@@ -99,9 +99,9 @@ def test_running_out_of_memory_saves_the_step_before(exhaust, place, data, basic
         step(model, current_iter)
 
     with monkeypatch.context() as patch:
-        patch.setattr(TunedSRModel, "optimize_parameters", greedy)
+        patch.setattr(SRModel, "optimize_parameters", greedy)
         text = basicsr.refuses("train", "-opt", train_file(data))
-    assert f"{place} ran out of memory" in text and "step 6 is saved" in text
+    assert f"{place} ran out of memory" in text and "iteration 6 is saved" in text
     assert_goes_on_exactly(basicsr, 6)
 
 
@@ -109,12 +109,12 @@ def test_running_out_of_memory_saves_the_step_before(exhaust, place, data, basic
 def test_a_fault_in_code_keeps_its_traceback_and_never_saves_half_an_update(
     method, last, data, basicsr, monkeypatch
 ):
-    usual = getattr(TunedSRModel, method)
+    usual = getattr(SRModel, method)
 
     def faulty(model, *arguments):
         return 1 / 0 if model.current_iter == 6 else usual(model, *arguments)
 
-    monkeypatch.setattr(TunedSRModel, method, faulty)
+    monkeypatch.setattr(SRModel, method, faulty)
     with pytest.raises(ZeroDivisionError):
         basicsr("train", "-opt", train_file(data, val__val_freq=3))
     assert max(int(path.stem) for path in STATES.iterdir()) == last
@@ -148,11 +148,11 @@ FAULT = """
 import os, signal, time, torch
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.training import job
-from lmlt_arch.models.sr_model import TunedSRModel
+from lmlt_arch.models.sr_model import SRModel
 job.NOTICE_SECONDS = 1
 torch.distributed.destroy_process_group = lambda: time.sleep(999)  # as under NCCL
 kind, method, rank = os.environ["FAULT"].split()
-usual = getattr(TunedSRModel, method)
+usual = getattr(SRModel, method)
 def faulty(model, *arguments):
     if model.current_iter == 6 and os.environ["RANK"] == rank:
         if kind == "kill":
@@ -161,7 +161,7 @@ def faulty(model, *arguments):
     if model.current_iter == 6 and kind == "stuck":
         time.sleep(999)  # as a GPU would, in an exchange that never ends
     return usual(model, *arguments)
-setattr(TunedSRModel, method, faulty)
+setattr(SRModel, method, faulty)
 """
 
 
@@ -211,7 +211,7 @@ def test_two_cards_fail_together_and_go_on(data, device):
         pytest.skip("NCCL needs two cards")
     file = train_file(data, num_gpu=int(device.type == "cuda"))
     for rank in two_ranks("train", "-opt", file, prelude=FAULT, FAULT="memory feed_data 0"):
-        assert "step 5 is saved" in rank.finish() and rank.returncode == 1
+        assert "iteration 5 is saved" in rank.finish() and rank.returncode == 1
     first, second = two_ranks("train", "-opt", file, "--auto_resume")
     assert logged_steps(first.finish() + second.finish()) == [6, 7, 8]
     assert first.returncode == second.returncode == 0

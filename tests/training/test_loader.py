@@ -26,9 +26,9 @@ from helpers import (
 
 from lmlt_arch.data.paired_dataset import PairedDataset
 from lmlt_arch.data.stores import Database
-from lmlt_arch.training import waiting
+from lmlt_arch.training import Request, between_iterations
 from lmlt_arch.training.loader import batches_from, sampler_for, training_loader
-from lmlt_arch.training.plan import Request, planned
+from lmlt_arch.training.plan import planned
 
 CPU = torch.device("cpu")
 
@@ -37,7 +37,7 @@ def plan_for(root, lmdb=True, scale=2, **changes):
     section = {f"datasets__train__{k}": v for k, v in pairs(root, scale=scale, lmdb=lmdb).items()}
     section |= {f"datasets__train__{key}": value for key, value in changes.items()}
     sizes = {"scale": scale, "network_g__upscaling_factor": scale, "datasets__val": None}
-    with planned(Request(Path(train_file(root, **section, **sizes))), Path()) as plan:
+    with planned(Request(Path(train_file(root, **section, **sizes)))) as plan:
         return plan
 
 
@@ -48,7 +48,7 @@ def drawn(plan, steps, device=CPU):
 
 def as_basicsr_cuts(dataset, index, seed):
     big, small = dataset.paths[index]
-    gt, lq = dataset.gt_store.read(big).rgb(), dataset.inputs.read(small).rgb()
+    gt, lq = dataset.store.read(big).rgb(), dataset.lq_store.read(small).rgb()
     gt = gt[: len(lq) * dataset.scale, : lq.shape[1] * dataset.scale]
     random.seed(seed)
     crops = paired_random_crop(gt, lq, dataset.opt["gt_size"], dataset.scale)
@@ -133,10 +133,10 @@ def test_a_batch_larger_than_dev_shm_arrives(mean, data):
 def test_the_log_says_when_a_run_waits_and_its_advice_works(data, basicsr, monkeypatch):
     folders = {f"datasets__train__{key}": value for key, value in pairs(data).items()}
     file, read = train_file(data, val__val_freq=99, **folders), PairedDataset.__getitem__
-    monkeypatch.setattr(waiting, "FIRST_SECONDS", 0.3)
+    monkeypatch.setattr(between_iterations, "FIRST_WAIT", 0.3)
     with monkeypatch.context() as patch:
         patch.setattr(PairedDataset, "__getitem__", lambda *a: time.sleep(0.05) or read(*a))
-        patch.setattr(waiting, "SHARE", 0.001)
+        patch.setattr(between_iterations, "WAITING_SHARE", 0.001)
         (warning,) = (x for x in basicsr("train", "-opt", file).splitlines() if "for data" in x)
     basicsr(*warning.split("`")[-2].replace("DIR", "fast").split()[1:])
     log = basicsr("train", "-opt", train_file(Path("fast"), name="fast", datasets__val=None))

@@ -78,14 +78,14 @@ def test_a_torn_save_falls_back_to_the_newest_whole_one(victim, data, basicsr):
     torn.write_bytes(torn.read_bytes()[:2000])
     (STATES / "best.state").touch()
     log = basicsr("train", "-opt", file, "--auto_resume")
-    assert logged_steps(log) == [9, 10, 11, 12] and "Passing over 12.state" in log
+    assert logged_steps(log) == [9, 10, 11, 12] and "Skipping 12.state" in log
     assert weight_gap(saved(), unbroken) == 0
 
 
 def test_with_no_whole_state_nothing_is_thrown_away(data, basicsr):
     basicsr("train", "-opt", train_file(data, steps=4))
     (STATES / "4.state").write_bytes(b"")
-    assert "No state is whole" in basicsr.refuses("train", "-opt", "train.yml", "--auto_resume")
+    assert "cannot be resumed" in basicsr.refuses("train", "-opt", "train.yml", "--auto_resume")
     assert [path.name for path in Path("experiments").iterdir()] == ["run"]
 
 
@@ -103,7 +103,7 @@ def test_going_back_to_a_state_sets_the_later_ones_aside(still_named, data, basi
     basicsr("train", "-opt", file)
     abandoned = {path.name: content for path, content in tree(STATES.parent).items()}
     back = [f"path:resume_state={STATES}/2.state", "train:optim_g:lr=1e-4"]
-    assert "up to step 12" in basicsr("check", "-opt", file, "--force_yml", *back)
+    assert "move to its folder" in basicsr("check", "-opt", file, "--force_yml", *back)
     basicsr("train", "-opt", file, "--force_yml", *back, "train:total_iter=6")
     again = ("train", "-opt", file, "--auto_resume", "--force_yml")
     log = basicsr(*again, *back[not still_named :], "train:total_iter=8")

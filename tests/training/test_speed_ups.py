@@ -10,7 +10,8 @@ from helpers import REPOSITORY, logged_steps, on, saved, train_file, weight_gap
 from lmlt_arch import LMLT, ESCANet
 from lmlt_arch.archs.lmlt_arch import WindowAttention
 from lmlt_arch.config.option_file import read_option_file
-from lmlt_arch.config.schema import validated
+from lmlt_arch.config.run_config import RunConfig
+from lmlt_arch.config.schema import Options, validate
 from lmlt_arch.engine import training
 from lmlt_arch.engine.cpu import training as cpu_training
 from lmlt_arch.engine.gpu.attention import TritonAttention
@@ -21,24 +22,26 @@ LEVELS = {"network_g": {"type": "LMLT", "dim": 8, "n_blocks": 1, "scale": 2}}
 SHORT = {"steps": 2, "datasets__val": None}
 
 
-def shipped(name="LMLT_Large_x2", *forced, **changes):
-    options = read_option_file(REPOSITORY / f"options/train_{name}.yml", forced)
-    return validated(options) | {"dist": False} | changes
+def shipped(name="LMLT_Large_x2", *forced, num_gpu=1):
+    options = validate(Options, read_option_file(REPOSITORY / f"options/train_{name}.yml", forced))
+    return RunConfig(options=options, is_train=True, num_gpu=num_gpu, geometry=None)
 
 
-def test_auto_compiles_long_runs_of_our_networks_on_cuda():
-    settings = [shipped()["train"][key] for key in ("precision", "compile", "kernel")]
-    assert settings == ["float32", "auto", "auto"]
-    for options in (shipped(), shipped("ESCANet_Base_x4"), shipped(num_gpu=8, dist=True)):
-        assert speed_ups.worth_compiling(options) is True
+def test_auto_compiles_long_runs_of_our_networks_on_cuda(monkeypatch):
+    train = shipped().options.train
+    assert (train.precision, train.compile, train.kernel) == ("float32", "auto", "auto")
+    assert speed_ups.worth_compiling(shipped()) is True
+    assert speed_ups.worth_compiling(shipped("ESCANet_Base_x4")) is True
     others = [
         shipped(num_gpu=0),
         shipped(num_gpu=2),
-        shipped(network_g={"type": "EDSR"}),
+        shipped("LMLT_Large_x2", "network_g:type=EDSR"),
         shipped("LMLT_Tiny_photo_gan_x4"),
         shipped("LMLT_Large_x2", "train:total_iter=1000"),
     ]
     assert [speed_ups.worth_compiling(options) for options in others] == [False] * 5
+    monkeypatch.setattr(RunConfig, "is_distributed", True)
+    assert speed_ups.worth_compiling(shipped(num_gpu=8))
 
 
 def test_auto_takes_the_triton_kernel_on_a_gpu_that_can_run_it(monkeypatch):
@@ -159,7 +162,8 @@ def test_a_users_network_is_checked_too(middle, precision, custom, data, basicsr
 
 
 ONE_RANK_FAILS = """
-import os, torch, test_speed_ups
+import os, torch
+from training import test_speed_ups
 from lmlt_arch.training import speed_ups
 speed_ups.worth_compiling = lambda opt: True
 torch.compile = test_speed_ups.compile_with("wrong" if os.environ["RANK"] == "1" else None)

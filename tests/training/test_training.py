@@ -27,7 +27,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import lmlt_arch
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.data.paired_dataset import PairedDataset
-from lmlt_arch.models.sr_model import TunedSRModel
+from lmlt_arch.models.sr_model import SRModel
 from lmlt_arch.training.sampler import IterationSampler
 
 
@@ -45,7 +45,9 @@ def test_exactly_total_iter_steps_are_taken_saved_and_scored(data, basicsr):
 
 
 def test_every_pass_sees_each_image_once_with_new_crops():
-    draws = list(IterationSampler(images=6, batch=4, rank=0, world_size=1, seed=1, steps=range(6)))
+    draws = list(
+        IterationSampler(images=6, batch=4, rank=0, world_size=1, seed=1, iterations=range(6))
+    )
     passes = [[index for index, _ in draws[i : i + 6]] for i in range(0, 24, 6)]
     assert all(sorted(order) == list(range(6)) for order in passes) and passes[0] != passes[1]
     assert len({seed for _, seed in draws}) == 24
@@ -93,7 +95,7 @@ def test_warm_up_reaches_the_rate_under_multistep(data, basicsr):
 def test_divergence_stops_the_run_with_the_last_checkpoint_intact(
     fault, data, basicsr, monkeypatch
 ):
-    step = TunedSRModel.optimize_parameters
+    step = SRModel.optimize_parameters
 
     def poisoned(model, current_iter):
         if (fault, current_iter) == ("loss", 6):
@@ -102,9 +104,9 @@ def test_divergence_stops_the_run_with_the_last_checkpoint_intact(
         if (fault, current_iter) == ("weights", 8):
             model.net_g.head.bias.data[0] = torch.inf
 
-    monkeypatch.setattr(TunedSRModel, "optimize_parameters", poisoned)
+    monkeypatch.setattr(SRModel, "optimize_parameters", poisoned)
     text = basicsr.refuses("train", "-opt", train_file(data))
-    assert "not finite" in text and "step 4 is intact" in text
+    assert "not finite" in text and "iteration 4 is intact" in text
     assert names("models") == {"net_g_4.pth", "net_g_best.pth"}
     assert lmlt_arch.load("experiments/run/models/net_g_4.pth").scale == 2
 
@@ -242,7 +244,7 @@ def test_stock_architectures_train_and_test(model, network, data, basicsr):
     )
     assert logged(basicsr("test", "-opt", file), "# psnr") == logged(log, "# psnr")[-1:]
     assert json.loads(Path("results/run/scores.json").read_text())["multiply_adds"] > 0
-    assert "enlarges by 4" in basicsr.refuses(
+    assert "upscales by 4" in basicsr.refuses(
         "check", "-opt", file, "--force_yml", "network_g:upscale=4"
     )
 

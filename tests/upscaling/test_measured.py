@@ -26,7 +26,7 @@ from helpers import (
 from PIL import Image
 
 import lmlt_arch
-from lmlt_arch.data import base_dataset as stored_set
+from lmlt_arch.data import base_dataset
 from lmlt_arch.data.bicubic import downscale
 from lmlt_arch.upscaling import measured
 
@@ -135,7 +135,7 @@ def sets(basicsr, **whites):
 
 def test_one_bright_image_outside_the_sample_sets_the_white_level(basicsr, monkeypatch):
     sets(basicsr, mixed=[1000, 16000, 1000])
-    monkeypatch.setattr(stored_set, "DECODED_FOR_TRAINING", 1)
+    monkeypatch.setattr(base_dataset, "DECODED_FOR_TRAINING", 1)
     basicsr("train", "-opt", train_file(Path("mixed"), steps=1))
     assert saved()["training"]["white_level"] == 16383
 

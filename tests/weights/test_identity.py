@@ -30,10 +30,10 @@ from training.test_training import EDSR, SWINIR
 import lmlt_arch
 from lmlt_arch import LMLT
 from lmlt_arch.archs.lmlt_arch import WindowAttention
-from lmlt_arch.config.components import build_network
 from lmlt_arch.engine.fast_path import accelerate
 from lmlt_arch.engine.structure import replaced_class
 from lmlt_arch.engine.training import ready_for_training
+from lmlt_arch.weights.building import build_network
 
 CODE = """
     class Mixer(nn.Conv2d):

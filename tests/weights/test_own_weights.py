@@ -24,7 +24,7 @@ from torchvision.models import vgg
 
 import lmlt_arch
 from lmlt_arch.data.bicubic import bicubic_upscale
-from lmlt_arch.data.sources import WEIGHTS_FOLDER
+from lmlt_arch.weights.names import WEIGHTS_FOLDER
 
 OPTIONS = REPOSITORY / "options"
 
@@ -81,7 +81,7 @@ def test_upscale_needs_no_weights(basicsr):
     assert lmlt_arch.upscale(Image.open(file)).size == (120, 80) and not Path("cache").exists()
     assert "2 or 4" in basicsr.refuses("upscale", file, "-o", "x.png", "--scale", 3)
     other = ("--weights", checkpoint(lmlt_arch.LMLT(8, 1)), "--scale", 2)
-    assert "enlarges by 4" in basicsr.refuses("upscale", file, "-o", "x.png", *other)
+    assert "upscales by 4" in basicsr.refuses("upscale", file, "-o", "x.png", *other)
 
 
 @pytest.mark.parametrize(("scale", "least"), [(2, 37.95), (4, 32.30)])

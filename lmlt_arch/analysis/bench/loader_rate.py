@@ -22,12 +22,11 @@ DECODED_IMAGES = 16
 
 def patches_per_second(plan: Plan, seconds: float = SECONDS) -> float:
     """Up to float32 batches on the run's device."""
-    device = torch.device("cuda" if plan.opt["num_gpu"] else "cpu")
-    steps = range(max(plan.opt["train"]["total_iter"], 20))
-    loader = training_loader(plan, sampler_for(plan, steps))
-    with batches_from(loader, device) as batches:
+    iterations = range(max(plan.options.train.total_iter, 20))
+    loader = training_loader(plan, sampler_for(plan, iterations))
+    with batches_from(loader, plan.device) as batches:
         next(batches)  # starting the workers is not part of the rate
-        return plan.batch * _rate(batches, seconds, device)
+        return plan.batch * _rate(batches, seconds, plan.device)
 
 
 def decodes_per_second(plan: Plan, seconds: float = SECONDS / 5) -> float | None:
@@ -37,13 +36,13 @@ def decodes_per_second(plan: Plan, seconds: float = SECONDS / 5) -> float | None
         return None
     pairs = []
     for key, _ in dataset.paths[:: len(dataset) // DECODED_IMAGES + 1]:
-        photo = dataset.gt_store.read(key).in_8_bits().rgb()
+        photo = dataset.store.read(key).in_8_bits().rgb()
         top, left = (max(side - TILE, 0) // 2 for side in photo.shape[:2])
         tile = photo[top : top + TILE, left : left + TILE]
         tile = np.pad(tile, [(0, TILE - side) for side in tile.shape[:2]] + [(0, 0)], "symmetric")
         pairs.append([Entry.png(key, image).content for image in (tile, downscale(tile, 2))])
     decoded = ([read_image(png) for png in pair] for pair in itertools.cycle(pairs))
-    limited = itertools.islice(decoded, plan.opt["train"]["total_iter"])
+    limited = itertools.islice(decoded, plan.options.train.total_iter)
     return _rate(limited, seconds, torch.device("cpu"))
 
 

@@ -15,6 +15,7 @@ from lmlt_arch.analysis.bench import COMPILE, ONNXRUNTIME, OPENVINO
 from lmlt_arch.analysis.bench.plain import Plain
 from lmlt_arch.common.errors import UserError, require
 from lmlt_arch.engine.devices import PRECISIONS
+from lmlt_arch.engine.geometry import Geometry, any_size
 from lmlt_arch.weights.export import to_onnx
 
 Runner = Callable[[], Tensor]
@@ -84,3 +85,13 @@ PEERS: dict[str, Callable[[Plain, Tensor, str], Runner]] = {
 
 def installed() -> list[str]:
     return [name for name in PEERS if name == COMPILE or importlib.util.find_spec(name)]
+
+
+def swinir_light(scale: int, channels: int) -> torch.nn.Module:
+    """Builds the network that the LMLT paper compares its speed with."""
+    from lmlt_arch.weights.building import build_network  # it imports BasicSR
+
+    sizes = {"window_size": 8, "depths": [6] * 4, "embed_dim": 60, "num_heads": [6] * 4}
+    sizes |= {"type": "SwinIR", "mlp_ratio": 2, "upsampler": "pixelshuffledirect"}
+    network = build_network(sizes | {"upscale": scale, "in_chans": channels})
+    return any_size(network.eval().requires_grad_(False), Geometry(channels, scale, multiple=8))

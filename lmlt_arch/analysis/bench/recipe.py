@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Collection, Iterator
 from concurrent.futures.process import BrokenProcessPool
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import torch
@@ -12,16 +12,16 @@ import torch
 from lmlt_arch.analysis.bench import step
 from lmlt_arch.analysis.bench.memory import in_fresh_process
 from lmlt_arch.common.errors import UserError, cause_of
-from lmlt_arch.config.components import build_network
-from lmlt_arch.config.option_file import Options
+from lmlt_arch.config.run_config import RunConfig
 from lmlt_arch.engine.gradients import Gradients, gradient_error
 from lmlt_arch.engine.training import kernels_for
 from lmlt_arch.families import family_of_class
-from lmlt_arch.models.assembly import takes_our_step
-from lmlt_arch.training.dry_run import next_batch
-from lmlt_arch.training.failures import explained
+from lmlt_arch.models import has_plain_step
+from lmlt_arch.training.dry_run import first_batch
+from lmlt_arch.training.failures import explain_failure
 from lmlt_arch.training.plan import Plan
 from lmlt_arch.training.speed_ups import worth_compiling
+from lmlt_arch.weights.building import build_network
 
 BASIC = {"precision": "float32", "compile": False, "kernel": "torch"}
 TOLERANCE = {"float32": 0.02, "float16": 0.1, "bfloat16": 0.1}  # float32 may be TF32 on a GPU
@@ -35,17 +35,16 @@ class Way:
     failure: str | None = None
 
 
-def combinations(opt: Options, held: Collection[str]) -> list[dict[str, Any]]:
-    """The keys in `held` keep the values that `opt` gives them."""
-    device = torch.device("cuda" if opt["num_gpu"] else "cpu")
-    precisions = ["float32", "bfloat16"]
+def combinations(config: RunConfig, held: Collection[str]) -> list[dict[str, Any]]:
+    """Lists the values of the three keys to try. Those in `held` keep the file's value."""
+    device, precisions = config.device, ["float32", "bfloat16"]
     if device.type == "cuda":  # a CPU only emulates float16, and an older card bfloat16
         native = torch.cuda.is_bf16_supported(including_emulation=False)
         precisions = ["float32", *["bfloat16"] * native, "float16"]
-    network = build_network(opt["network_g"])
+    network = build_network(config.options.network_g)
 
     def choices(key: str, free: list[Any]) -> list[Any]:
-        return [opt["train"][key]] if key in held else free
+        return [getattr(config.options.train, key)] if key in held else free
 
     pairs = itertools.product(choices("compile", [False, True]), choices("precision", precisions))
     return [
@@ -56,22 +55,24 @@ def combinations(opt: Options, held: Collection[str]) -> list[dict[str, Any]]:
 
 
 def try_ways(plan: Plan, held: Collection[str], rounds: int) -> Iterator[Way]:
-    """On one device, with one device's share of the batch."""
-    if not takes_our_step(plan.opt["model_type"]):
-        raise UserError(f"{plan.opt['model_type']} has its own step, which this cannot time.")
-    opt: Options = plan.opt | {"num_gpu": min(plan.opt["num_gpu"], 1)}
-    if plan.compile_is_auto:
-        opt["train"] = opt["train"] | {"compile": worth_compiling(opt)}
-    patches, threads = opt["datasets"]["train"]["batch_size_per_gpu"], torch.get_num_threads()
-    drawn = next_batch(plan, torch.device("cpu"))
+    """Times each combination on one device, with one device's share of the batch."""
+    train, threads = plan.options.train, torch.get_num_threads()
+    if not has_plain_step(plan.options.model_type):
+        raise UserError(f"{plan.options.model_type} has its own step, which this cannot time.")
+    drawn, patches = first_batch(plan, torch.device("cpu")), plan.batch_per_device
     batch = {key: value[:patches].numpy() for key, value in drawn.items() if torch.is_tensor(value)}
+    plan = replace(plan, num_gpu=min(plan.num_gpu, 1))
+    if train.compile == "auto":
+        train.compile = worth_compiling(plan)
 
-    def with_options(options: dict[str, Any]) -> Options:
-        return opt | {"train": opt["train"] | BASIC | options}
+    def with_options(changes: dict[str, Any]) -> RunConfig:
+        config = RunConfig(**{each.name: getattr(plan, each.name) for each in fields(RunConfig)})
+        changed = {"train_or_none": train.model_copy(update=BASIC | changes)}
+        return replace(config, options=plan.options.model_copy(update=changed))
 
-    # In parts, so that there is an answer on a card that float32 does not fit.
-    parts = {"micro_batch_size": min(opt["train"]["micro_batch_size"] or 8, 8)}
-    network = build_network(opt["network_g"])
+    # In micro-batches, so that there is a reference on a GPU that float32 does not fit.
+    parts = {"micro_batch_size": min(train.micro_batch_size or 8, 8)}
+    network = build_network(plan.options.network_g)
     family = family_of_class(type(network))
     try:
         right = in_fresh_process(step.answer, with_options(parts if family else {}), batch, threads)
@@ -81,7 +82,7 @@ def try_ways(plan: Plan, held: Collection[str], rounds: int) -> Iterator[Way]:
     has_plain = bool(family and family.plain and family.is_published(network))
     plain: list[dict[str, Any]] = [{}] if has_plain else []
     wrong: list[dict[str, Any]] = []
-    for options in plain + combinations(opt, held):
+    for options in plain + combinations(plan, held):
         way, arguments = Way(options), (with_options(options), batch, threads, rounds, not options)
         try:
             way.timing, found = in_fresh_process(step.measure, *arguments)
@@ -110,4 +111,4 @@ def winner(ways: list[Way]) -> Way | None:
 def _cause(error: Exception) -> str:
     if isinstance(error, BrokenProcessPool):
         return "Its process was killed, or crashed. The system kills one when memory runs out."
-    return explained(error, training=True) or cause_of(error)
+    return explain_failure(error, is_train=True) or cause_of(error)

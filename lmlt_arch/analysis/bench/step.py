@@ -14,13 +14,13 @@ from torch import Tensor
 from lmlt_arch.analysis.bench.memory import Peak
 from lmlt_arch.analysis.bench.plain import Plain
 from lmlt_arch.analysis.timing import clock
-from lmlt_arch.config.components import OPTIMIZERS
-from lmlt_arch.config.option_file import Options
+from lmlt_arch.config.run_config import RunConfig
 from lmlt_arch.engine.tf32 import without_tf32
 from lmlt_arch.families.layers import Array
-from lmlt_arch.models.assembly import assemble
-from lmlt_arch.models.objective import objective
-from lmlt_arch.models.sr_model import TunedSRModel
+from lmlt_arch.models import build_model
+from lmlt_arch.models.sr_model import SRModel, forward_losses
+from lmlt_arch.optimizers import OPTIMIZERS
+from lmlt_arch.plugin.patches import real_esrgan_on_cpu
 from lmlt_arch.training.logs import silenced
 from lmlt_arch.training.speed_ups import GRAPH_CALLS, draws_at_random
 
@@ -38,25 +38,25 @@ class Timing:
     start_seconds: float  # of the steps before those, which include compiling
 
 
-def answer(opt: Options, batch: dict[str, Array], threads: int) -> Gradients:
+def answer(config: RunConfig, batch: dict[str, Array], threads: int) -> Gradients:
     """In true float32, where a run would let cuDNN use TF32."""
     with silenced(), without_tf32():
-        model = _model(opt, batch, threads)
+        model = _model(config, batch, threads)
         return _gradients(model, stepped=False)
 
 
 def measure(
-    opt: Options, batch: dict[str, Array], threads: int, rounds: int, plain: bool
+    config: RunConfig, batch: dict[str, Array], threads: int, rounds: int, plain: bool
 ) -> tuple[Timing, Gradients | None]:
     """The rate is zero, so that every way has the same weights to the end."""
     warnings.filterwarnings("ignore", "Torchinductor does not support code generation for complex")
     torch.backends.cudnn.benchmark = True  # as BasicSR sets it
-    peak = Peak(torch.device("cuda" if opt["num_gpu"] else "cpu"))
+    peak = Peak(config.device)
     with silenced():
-        model = _model(opt, batch, threads)
+        model = _model(config, batch, threads)
         step = _authors_step(model) if plain else lambda: model.optimize_parameters(1)
-        warm_up = [_seconds(step, 1, model) for _ in range(GRAPH_CALLS if opt["num_gpu"] else 1)]
-        steps = max(round(ROUND_SECONDS / _seconds(step, 1, model)), 1) if opt["num_gpu"] else 1
+        warm_up = [_seconds(step, 1, model) for _ in range(GRAPH_CALLS if config.num_gpu else 1)]
+        steps = max(round(ROUND_SECONDS / _seconds(step, 1, model)), 1) if config.num_gpu else 1
         times = [_seconds(step, steps, model) for _ in range(rounds)]
         median = statistics.median(times)
         spread = (max(times) - min(times)) / median
@@ -64,37 +64,35 @@ def measure(
         return timing, None if plain else _gradients(model, stepped=True)
 
 
-def _model(opt: Options, batch: dict[str, Array], threads: int) -> TunedSRModel:
+def _model(config: RunConfig, batch: dict[str, Array], threads: int) -> SRModel:
     torch.set_num_threads(threads)
     for seed in (random.seed, np.random.seed, torch.manual_seed):  # a model may damage its batch
-        seed(opt["manual_seed"])
-    model = cast(TunedSRModel, assemble(opt))
+        seed(config.seed)
+    with real_esrgan_on_cpu(config):
+        model = cast(SRModel, build_model(config))
+        model.feed_data({key: torch.from_numpy(pixels) for key, pixels in batch.items()})
     for group in model.optimizer_g.param_groups:
         group["lr"] = 0.0
-    model.feed_data({key: torch.from_numpy(pixels) for key, pixels in batch.items()})
     return model
 
 
-def _seconds(step: Callable[[], None], count: int, model: TunedSRModel) -> float:
+def _seconds(step: Callable[[], None], count: int, model: SRModel) -> float:
     start = clock(model.device)
     for _ in range(count):
         step()
     return (clock(model.device) - start) / count
 
 
-def _authors_step(model: TunedSRModel) -> Callable[[], None]:
+def _authors_step(model: SRModel) -> Callable[[], None]:
     """The plain network in stock BasicSR's step: no fused optimiser, and each loss is read."""
-    network, settings = Plain(model.net_g), model.opt["train"]["optim_g"] | {"lr": 0.0}
-    kind = OPTIMIZERS[type(model.optimizer_g).__name__]
-    optimizer = kind(network.parameters(), **settings)
+    network, section = Plain(model.net_g), model.run_config.options.train.optim_g
+    optimizer = OPTIMIZERS[section.type](network.parameters(), **section.extra | {"lr": 0.0})
     criteria = model.step_criteria()
 
     def step() -> None:
         optimizer.zero_grad()
-        for part in model.tuned_step_parts():
-            lq, gt = model.lq[part], model.gt[part]
-            taught, share = model.teacher_outputs(part), len(lq) / len(model.lq)
-            losses = objective(network, criteria, lq, gt, taught, share, torch.float32)
+        for batch in model.micro_batches():
+            losses = forward_losses(network, criteria, batch, torch.float32)
             cast(Tensor, sum(losses.values())).backward()
         optimizer.step()
         for loss in losses.values():
@@ -105,7 +103,7 @@ def _authors_step(model: TunedSRModel) -> Callable[[], None]:
     return step
 
 
-def _gradients(model: TunedSRModel, stepped: bool) -> Gradients:
+def _gradients(model: SRModel, stepped: bool) -> Gradients:
     """Those that the optimiser was last given."""
     if draws_at_random(model.net_g, model.lq):  # the compiler draws other masks
         model.net_g.eval()

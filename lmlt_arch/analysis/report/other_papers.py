@@ -9,7 +9,7 @@ from pathlib import Path
 
 from lmlt_arch.analysis.report.rows import HEADS, PAPER, Row, Scores, data_sets, metrics
 from lmlt_arch.common.errors import UserError, error_context
-from lmlt_arch.metrics.directions import DIRECTIONS
+from lmlt_arch.metrics import DIRECTIONS
 from lmlt_arch.recipes.table import BENCHMARKS
 
 MAX_BYTES = 1 << 20

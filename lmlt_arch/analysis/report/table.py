@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tabulate import tabulate
 
 from lmlt_arch.analysis.report.rows import HEADS, Row, data_sets, metrics, one_line
-from lmlt_arch.metrics.directions import DIRECTIONS
+from lmlt_arch.metrics import DIRECTIONS
 
 _LATEX = {
     **{mark: f"\\{mark}" for mark in "&%$#_{}"},

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from lmlt_arch.common.errors import first_line
-from lmlt_arch.common.log import LOG
+from lmlt_arch.engine import LOG
 
 # A graph keeps the memory of its call. These limits hold for all the graphs of a cache together.
 MAX_SHAPES, MAX_PIXELS = 4, 1 << 19

@@ -13,8 +13,8 @@ from PIL.ExifTags import Base
 from lmlt_arch.images import colour
 from lmlt_arch.images.decoders import Decoder, Header
 from lmlt_arch.images.formats import PNG_SIGNATURE
-from lmlt_arch.images.raster import SIDEWAYS, Pixels, Raster, upright
-from lmlt_arch.images.tags import INCH, Resolution, Tags, resolution_in
+from lmlt_arch.images.raster import INCH, SIDEWAYS, Pixels, Raster, Resolution, upright
+from lmlt_arch.images.tags import Tags, resolution_in
 
 PILLOW_FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP")
 UNSUPPORTED_VALUES = "32-bit, floating-point and signed values are not supported. Use 8 or 16 bits."

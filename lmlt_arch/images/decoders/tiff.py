@@ -13,8 +13,17 @@ from lmlt_arch.images.colour import profile_of_exif, sdr_profile
 from lmlt_arch.images.decoders import Decoder, Header
 from lmlt_arch.images.decoders.everyday import UNSUPPORTED_VALUES, from_pil, profile_of
 from lmlt_arch.images.geo import GEO_TAGS, is_well_formed
-from lmlt_arch.images.raster import SIDEWAYS, Raster, at_full_range, upright, with_straight_alpha
-from lmlt_arch.images.tags import CENTIMETRE, DESCRIPTIVE, NO_UNIT, Resolution, Tags, resolution_in
+from lmlt_arch.images.raster import (
+    CENTIMETRE,
+    NO_UNIT,
+    SIDEWAYS,
+    Raster,
+    Resolution,
+    at_full_range,
+    upright,
+    with_straight_alpha,
+)
+from lmlt_arch.images.tags import DESCRIPTIVE, Tags, resolution_in
 
 _COLOURS: dict[int, int] = {
     PHOTOMETRIC.MINISWHITE: 1,

@@ -1,14 +1,12 @@
-"""Real-ESRGAN's data sets, which would meet a missing or misfit file only during the run."""
+"""Checks BasicSR's Real-ESRGAN data sets, which would meet a bad file only during the run."""
 
 import os
 import tempfile
-from collections.abc import Callable
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
-from lmlt_arch.common.errors import UserError
-from lmlt_arch.common.files import first_few
-from lmlt_arch.config.option_file import Options
+from lmlt_arch.common.errors import UserError, first_few
 from lmlt_arch.data.lists import listed_keys, listed_lines
 from lmlt_arch.data.stores import Folder, Header, lmdb_headers
 from lmlt_arch.images.formats import is_image
@@ -16,19 +14,19 @@ from lmlt_arch.images.formats import is_image
 REALESRGAN_SETS = ("RealESRGANDataset", "RealESRGANPairedDataset")
 
 
-def build_realesrgan_set(build: Callable[[Options], Any], section: Options) -> Any:
+def build_realesrgan_set(kind: type, section: dict[str, Any]) -> Any:
     in_lmdb, listed = section["io_backend"]["type"] == "lmdb", section.get("meta_info")
-    if section["meta_info_file"]:
+    if "meta_info_file" in section:
         raise UserError(f"{section['type']} ignores meta_info_file. Name the list as meta_info.")
     with tempfile.TemporaryDirectory() as folder:
         changes = {}
         if listed and not in_lmdb:  # it would take a comment or an empty line for a file's name
-            root = Path(section["dataroot_gt"] or "")
+            root = Path(section.get("dataroot_gt", ""))
             lines = listed_lines(Path(listed), lambda line: (root / line.split(", ")[0]).is_file())
             changes["meta_info"] = os.path.join(folder, "list.txt")
             Path(changes["meta_info"]).write_text("\n".join(lines))
-        dataset = build(section | changes)
-    roots = [Path(section[key]) for key in ("dataroot_gt", "dataroot_lq") if section[key]]
+        dataset = kind(deepcopy(section) | changes)
+    roots = [Path(section[key]) for key in ("dataroot_gt", "dataroot_lq") if key in section]
     if listed and in_lmdb:  # it would take the whole LMDB
         wanted = set(listed_keys(roots[0], Path(listed)))
         dataset.paths = [entry for entry in dataset.paths if _keys(entry)[0] in wanted]
@@ -54,12 +52,12 @@ def _headers(entries: list[list[str]]) -> dict[str, Header | None]:
     return {file: Folder(Path()).header(file) for file in files if is_image(Path(file).name)}
 
 
-def _check_pair(names: list[str], gt: Header, lq: Header, section: Options) -> None:
+def _check_pair(names: list[str], gt: Header, lq: Header, section: dict[str, Any]) -> None:
     scale = section["scale"]
     if gt[:2] != (lq.height * scale, lq.width * scale):
         raise UserError(
             f"scale is {scale}, but {names[0]} is {gt.width}x{gt.height} "
             f"and its input {names[1]} is {lq.width}x{lq.height}."
         )
-    if section["phase"] == "train" and min(gt[:2]) < (section["gt_size"] or 0):
+    if section["phase"] == "train" and min(gt[:2]) < section.get("gt_size", 0):
         raise UserError(f"gt_size {section['gt_size']} is larger than {names[0]}.")

@@ -1,0 +1,82 @@
+"""Checks the `train` section and the batch size."""
+
+import importlib.util
+from collections.abc import Sized
+
+from lmlt_arch.common.errors import UserError, error_context
+from lmlt_arch.common.memory import host_memory_bytes
+from lmlt_arch.config.components import check_loss, check_optimization
+from lmlt_arch.config.run_config import RunConfig
+from lmlt_arch.config.schema import DEGRADED_SET, KNOWN_MODELS
+from lmlt_arch.models.criteria import LOSS_KEYS, load_teacher, logged_names
+from lmlt_arch.recipes.table import BATCH
+
+MAX_BATCH = 65_536
+
+
+def check_options(config: RunConfig, notes: list[str]) -> None:
+    options, section, devices = config.options, config.options.datasets["train"], config.devices
+    check_optimization(options.train, notes)
+    _check_losses(config)
+    if options.scored_sets and not options.val.val_freq:
+        raise UserError("val.val_freq: this key is required, as there is a validation set.")
+    if options.logger.wandb.project and not options.logger.use_tb_logger:
+        raise UserError("logger.wandb: it mirrors TensorBoard, so set logger.use_tb_logger.")
+    if options.logger.wandb.project and importlib.util.find_spec("wandb") is None:
+        raise UserError("logger.wandb: the package is missing. Run: pip install wandb")
+    if section.batch_size_per_gpu == BATCH and devices > 1:
+        notes.append(
+            f"The total batch is {BATCH * devices:,}. For the published {BATCH}, write "
+            "batch_size in place of batch_size_per_gpu."
+        )
+    if not section.batch_size_per_gpu:
+        if not section.batch_size:
+            raise UserError("datasets.train: batch_size or batch_size_per_gpu is required.")
+        if section.batch_size % devices:
+            raise UserError(
+                f"datasets.train.batch_size: {section.batch_size:,} cannot be divided among "
+                f"{devices} devices. Change either number."
+            )
+
+
+def _check_losses(config: RunConfig) -> None:
+    options, train, student = config.options, config.options.train, config.geometry
+    losses = {key: section for key in LOSS_KEYS if (section := getattr(train, key))}
+    losses |= {f"losses.{index}": entry for index, entry in enumerate(train.losses or ())}
+    logged_names(train)
+    for key, section in losses.items():
+        check_loss(section, f"train.{key}")
+        if key not in LOSS_KEYS and section.teacher:
+            with error_context(f"train.{key}.teacher"):
+                teacher = load_teacher(section.teacher)
+                if student and (teacher.channels, teacher.scale) != student[:2]:
+                    raise UserError(
+                        f"It upscales {teacher.channels} channels by {teacher.scale}, "
+                        f"and network_g {student.channels} by {student.scale}."
+                    )
+    if train.teacher_input and not train.teachers:
+        raise UserError("train.teacher_input: no entry of train.losses has a teacher.")
+    if train.teacher_input and options.datasets["train"].type != DEGRADED_SET:
+        raise UserError(f"train.teacher_input: only a {DEGRADED_SET} knows the clean input.")
+    if options.model_type in KNOWN_MODELS and not losses:
+        raise UserError(f"train: there is no loss. Set one of {', '.join(LOSS_KEYS)}, losses.")
+
+
+def check_batch(config: RunConfig, dataset: Sized, notes: list[str]) -> None:
+    section, batch = config.options.datasets["train"], config.batch
+    needed = batch * (section.gt_size or 0) ** 2 * 3 * 4
+    if batch > MAX_BATCH or needed > host_memory_bytes() / 4:  # a loader holds several batches
+        raise UserError(
+            f"datasets.train: a batch of {batch:,} patches is too large. The "
+            f"limits are {MAX_BATCH:,}, and a quarter of this machine's memory."
+        )
+    if len(dataset) * section.dataset_enlarge_ratio < (total := batch * config.world_size):
+        usable = f"{(images := getattr(dataset, 'images', len(dataset)))} usable images"
+        if images != len(dataset):
+            usable += f", which count as {len(dataset)} by their area,"
+        raise UserError(
+            f"datasets.train: its {usable} are fewer than a batch of {total}. Lower the batch "
+            "size, or raise dataset_enlarge_ratio to repeat them."
+        )
+    if config.num_gpu > 1 and not config.is_distributed:
+        notes.append("One process drives several GPUs slowly. Start one for each, with torchrun.")
