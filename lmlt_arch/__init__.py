@@ -1,4 +1,4 @@
-"""LMLT and ESCANet for BasicSR, which has them and `FFTLoss` in its registries once it is imported.
+"""LMLT and ESCANet for BasicSR. Importing this package adds them to BasicSR's registries.
 
 The names in `__all__` and `lmlt_arch.cli.main` are the public interface. The rest may change.
 """

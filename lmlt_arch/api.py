@@ -28,7 +28,7 @@ def load(
     precision: str = AUTO,
     opt: str | os.PathLike[str] | None = None,
 ) -> FastModel:
-    """A checkpoint's network on the fast path, for float32 in 0 to 1 of shape (N, C, H, W).
+    """Loads a network onto the fast path. It takes float32 in 0 to 1, of shape (N, C, H, W).
 
     `path` is a checkpoint, or a published name such as "LMLT_Tiny_x4", which is downloaded once.
     `device` may be "auto". `precision` is "float32", "bfloat16", "float16" or "auto", which is
@@ -68,7 +68,7 @@ def upscale(
     max_pixels: int = MAX_PIXELS,
     white_level: int | None = None,
 ) -> Any:
-    """Enlarges a PIL image, an array or a tensor into one of its kind, and a file into a PIL image.
+    """Upscales a PIL image, an array, a tensor or a file. A file gives a PIL image.
 
     Arrays are (H, W) or (H, W, C), and tensors (C, H, W) or (N, C, H, W). The channels are grey or
     RGB, then alpha if any, as uint8, uint16, or floats in 0 to 1. `weights` is what `load` takes,

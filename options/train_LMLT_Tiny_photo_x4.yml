@@ -1,7 +1,7 @@
 name: LMLT_Tiny_photo_x4
 model_type: SRModel
 scale: 4
-num_gpu: 1  # for each process. Several cards are started with torchrun
+num_gpu: 1  # for each process. Several GPUs are started with torchrun
 manual_seed: 10
 
 datasets:
@@ -50,7 +50,7 @@ train:
   optim_g: {type: SOAP, lr: !!float 1.6e-3}
   pixel_opt: {type: L1Loss, loss_weight: 0.25}
   fft_opt: {type: FFTLoss, loss_weight: 0.0125}
-  # What the published weights make of the undamaged input: a few photos then unlearn little.
+  # What the published weights make of the clean input, so that a few photos unlearn little.
   teacher_input: clean
   losses:
     - {type: L1Loss, name: taught, teacher: experiments/pretrained_models/LMLT_Tiny_x4.pth}

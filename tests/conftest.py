@@ -85,7 +85,7 @@ def programs():
 
 @pytest.fixture
 def device():
-    """For the tests that `make gpu-test` takes to a card. Without one they run on the CPU."""
+    """For the tests that `make gpu-test` takes to a GPU. Without one they run on the CPU."""
     return torch.device("cuda", 0) if os.environ["CUDA_VISIBLE_DEVICES"] else torch.device("cpu")
 
 

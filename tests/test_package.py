@@ -103,7 +103,7 @@ def test_tensorboard_serves_a_run(data, basicsr):
     assert b"losses/l_freq" in tags
 
 
-def test_a_script_with_stock_srmodel_gets_the_fft_loss_too(data):
+def test_a_script_with_upstream_srmodel_gets_the_fft_loss_too(data):
     file = train_file(data, train__optim_g={"type": "Adam", "lr": 0.1})
     batch = {"lq": torch.rand(1, 3, 8, 8), "gt": torch.rand(1, 3, 16, 16)}
     with planned(Request(Path(file))) as plan:

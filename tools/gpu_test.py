@@ -32,7 +32,7 @@ class Part(NamedTuple):
 
 
 def parts(device: torch.device) -> list[Part]:
-    """The most telling come first. On the CPU they are cut down to a rehearsal."""
+    """Lists the parts, with the most telling first. On the CPU they are cut down to a dry run."""
     on_gpu = device.type == "cuda"
     gpus = os.environ.get(
         "CUDA_VISIBLE_DEVICES", ",".join(map(str, range(torch.cuda.device_count())))
@@ -40,7 +40,7 @@ def parts(device: torch.device) -> list[Part]:
     tests = (
         f"pytest {shlex.quote(str(REPOSITORY / 'tests'))} -m gpu -q --tb=short -p no:cacheprovider"
     )
-    tests += f" -n {min(os.cpu_count() or 1, 4)}" * bool(importlib.util.find_spec("xdist"))
+    tests += f" -n {min(os.cpu_count() or 1, 4)}" if importlib.util.find_spec("xdist") else ""
     inference = "lmlt_arch bench --against plain"
     inference += " --rounds 15" if on_gpu else " --size 64x64 --model LMLT_Tiny_x4 ESCANet_Base_x4"
     large, forced = "options/train_LMLT_Large_x2.yml", "--force_yml datasets:val=~"
@@ -61,7 +61,7 @@ def parts(device: torch.device) -> list[Part]:
 
 
 def attempt(part: Part, folder: Path, seconds: float) -> tuple[str, str]:
-    """How it ended, and what it printed."""
+    """Runs one part, and returns how it ended and what it printed."""
     if seconds <= 0:
         return "not started, for lack of time", ""
     command = [sys.executable, "-u", "-m", *shlex.split(part.command)]
@@ -106,18 +106,18 @@ def main() -> None:
     parser.add_argument("--rehearse", action="store_true", help="without a GPU, at small sizes")
     parser.add_argument("--only", default="", metavar="WORD", help="the parts with it in the title")
     arguments = parser.parse_args()
-    rehearsal = arguments.rehearse
-    if rehearsal:
+    on_cpu_only = arguments.rehearse
+    if on_cpu_only:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     elif not torch.cuda.is_available():
         sys.exit(f"This needs a GPU: {why_no_gpu() or 'this machine shows none'}.")
-    device = torch.device("cpu" if rehearsal else "cuda")
+    device = torch.device("cpu" if on_cpu_only else "cuda")
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "photos").mkdir()
         for name in ("astronaut", "chelsea", "coffee", "rocket"):
             photo = Image.fromarray(getattr(skimage.data, name)())
             photo.resize((2040, 1356)).save(Path(folder, "photos", f"{name}.png"), compress_level=1)
-        heading = "A rehearsal without a GPU: " * rehearsal + machine(device)
+        heading = f"A dry run without a GPU: {machine(device)}" if on_cpu_only else machine(device)
         wanted = [part for part in parts(device) if arguments.only in part.title]
         passed = write_report(heading, wanted, Path(folder), SECONDS)
     print(f"Wrote {REPORT}.")

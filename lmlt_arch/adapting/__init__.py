@@ -1,1 +1,1 @@
-"""A trained network at another scale, or with more blocks, without training."""
+"""Gives a trained network another scale, or more blocks, without training."""

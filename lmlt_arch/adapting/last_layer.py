@@ -1,4 +1,4 @@
-"""The last convolution for a scale, by reweighted least squares.
+"""Solves for the last convolution at a new scale, by reweighted least squares.
 
 Bicubic reduction blurs alike at every scale, in pixels of the input, so one body serves them all.
 """
@@ -29,7 +29,7 @@ PIXELS_PER_UNKNOWN = 10  # with fewer, the layer would learn the photos by heart
 
 
 class LastLayer:
-    """`fit` takes one pass over the photos, and leaves `network` with the best layer so far."""
+    """Each call of `fit` is one pass over the photos, and improves `network`'s last layer."""
 
     def __init__(self, family: Family[Any], trained: nn.Module, scale: int) -> None:
         self.scale, self.cell, self.passes = scale, family.cell, 0

@@ -1,4 +1,4 @@
-"""A network of other sizes, around the weights of a trained one."""
+"""Builds a network of other sizes around the weights of a trained one."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ MAX_BLOCKS = 128
 
 
 def resized(family: Family[Any], network: nn.Module, **sizes: int) -> nn.Module:
-    """With every weight of `network` that still fits."""
+    """Returns a network with these sizes that has every weight of `network` that still fits."""
     state = network.state_dict()
     with torch.random.fork_rng(devices=[]):
         other = family.network(**family.read_options(state) | sizes)
@@ -22,7 +22,7 @@ def resized(family: Family[Any], network: nn.Module, **sizes: int) -> nn.Module:
 
 
 def deepened(family: Family[Any], network: nn.Module, count: int) -> nn.Module:
-    """Spread evenly, each new block is a copy of the one before it that adds nothing yet."""
+    """Adds blocks at even intervals. Each copies the one before it, and at first adds nothing."""
     blocks = family.blocks(network)
     if not len(blocks) <= count <= MAX_BLOCKS:
         raise UserError(f"--blocks must be from its own {len(blocks)} to {MAX_BLOCKS}.")

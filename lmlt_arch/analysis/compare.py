@@ -1,4 +1,4 @@
-"""The usual qualitative figure: full images with a box, and enlarged crops with their scores."""
+"""Draws the usual qualitative figure: full images with a box, and crops with their scores."""
 
 import math
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ class Comparison:
 
 
 def draw(comparisons: list[Comparison]) -> Any:
-    """One below the other, with the same models in each."""
+    """Draws the comparisons one below the other."""
     count = len(comparisons[0].results) + 1
     rows = 1 if count < 4 else 2
     columns = math.ceil(count / rows)

@@ -1,4 +1,4 @@
-"""A block's feature maps, branch by branch and merged."""
+"""Records and draws the feature maps of one block."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
@@ -21,7 +21,7 @@ from lmlt_arch.weights.loading import Loaded
 
 
 def _blocks(network: nn.Module) -> Sequence[nn.Module]:
-    """Of someone else's network: the largest list of modules that are all of one class."""
+    """Returns the blocks. In another network, they are the largest list of modules of one class."""
     if family := family_of(network):
         with suppress(AttributeError, TypeError):
             return family.blocks(network)
@@ -33,7 +33,7 @@ def _blocks(network: nn.Module) -> Sequence[nn.Module]:
 
 
 def _taps(model: Loaded, index: int) -> dict[str, nn.Module]:
-    """The modules whose outputs are drawn, by caption."""
+    """Returns the modules whose outputs are drawn, by their caption."""
     blocks = _blocks(model.network)
     if not 0 <= index < len(blocks):
         raise UserError(f"{model.label} has blocks 0 to {len(blocks) - 1}, so no block {index}.")
@@ -48,7 +48,7 @@ def _taps(model: Loaded, index: int) -> dict[str, nn.Module]:
 
 @torch.no_grad()
 def feature_maps(model: Loaded, batch: Tensor, block: int) -> dict[str, Pixels]:
-    """Means over the channels, each at its own resolution and without the padding."""
+    """Returns each output's mean over its channels, at its own resolution, without the padding."""
     family, (h, w) = family_of(model.network), batch.shape[-2:]
     cell = max(family.cell if family else 1, geometry_of(model.network).multiple)
     padded = [side + -side % cell for side in (h, w)]

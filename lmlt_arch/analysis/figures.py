@@ -1,4 +1,4 @@
-"""What the figures share: patches, and the drawing itself."""
+"""Helpers that all figures share."""
 
 import io
 from collections.abc import Iterable
@@ -44,7 +44,7 @@ class Patch:
 
 
 def check_target(path: Path, force: bool, inputs: Iterable[Path] = ()) -> None:
-    """Called before long work, so that none is lost."""
+    """Refuses a figure's path before the long work starts."""
     require("matplotlib", "figures")
     if path.suffix.lower() not in FORMATS:
         raise UserError(f"{path}: a figure's name must end in one of {', '.join(FORMATS)}.")
@@ -64,7 +64,7 @@ def new_figure(width: float, height: float) -> Any:
 
 
 def visible(pixels: Any, like: Any = None) -> Any:
-    """As 8-bit RGB. 16 bits seldom fill their range, so the brightest of `like` becomes white."""
+    """Returns 8-bit RGB. For 16 bits, the brightest value of `like` becomes white."""
     if pixels.itemsize > 1:
         brightest = max(int((pixels if like is None else like).max()), 1)
         pixels = (pixels * (255 / brightest)).round().clip(0, 255).astype("uint8")

@@ -19,7 +19,7 @@ FAINTEST = 1e-4  # on a linear scale, all but the patch itself would be white
 
 
 def blurred(image: Pixels, step: int) -> Tensor:
-    """The path's point `step` of STEPS, from (H, W, 3) in 0 to 1 to float64 (1, 3, H, W)."""
+    """Returns point `step` of the path from a blurred image to the sharp one, as (1, 3, H, W)."""
     sigma = SIGMA * (1 - step / STEPS) + 1e-5
     taps = np.exp(-0.5 * ((np.arange(KERNEL_SIDE) - KERNEL_SIDE // 2) / sigma) ** 2)
     taps /= taps.sum()
@@ -28,7 +28,7 @@ def blurred(image: Pixels, step: int) -> Tensor:
 
 
 def detector(output: Tensor, patch: Patch) -> Tensor:
-    """How much edge the patch holds."""
+    """Measures how much edge the patch holds."""
     pixels = output[(..., *patch.slices)]
     corner = pixels[..., :-1, :-1]
     across, down = pixels[..., :-1, 1:] - corner, pixels[..., 1:, :-1] - corner
@@ -36,7 +36,7 @@ def detector(output: Tensor, patch: Patch) -> Tensor:
 
 
 def attribute(network: nn.Module, image: Pixels, patch: Patch, label: str = "") -> Pixels:
-    """The signed attribution, (H, W). It sums to about the detector's rise along the path."""
+    """Returns the signed attribution as (H, W). It sums to about the rise of the detector."""
     weight, grey = next(network.parameters()), image_channels(network) == 1
     total, before = torch.zeros(image.shape[:2], dtype=torch.float64), blurred(image, 0)
     for step in tqdm(range(1, STEPS + 1), desc=label, unit="step", leave=False, disable=None):

@@ -1,4 +1,4 @@
-"""The models that a study sets side by side."""
+"""Helpers for the networks that a study sets side by side."""
 
 from torch import nn
 
@@ -19,7 +19,7 @@ def untrained(name: str) -> Loaded:
 
 
 def is_own_module(module: nn.Module) -> bool:
-    """Whether its class is the researcher's."""
+    """Whether the module's class is the user's, and not a library's."""
     return type(module).__module__.partition(".")[0] not in ("torch", "basicsr", "lmlt_arch")
 
 

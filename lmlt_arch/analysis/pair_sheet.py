@@ -38,7 +38,7 @@ def dataset_of(file: Path, forced: Sequence[str], key: str | None) -> tuple[Degr
 
 
 def sheet(dataset: DegradedDataset, seed: int, count: int, path: Path) -> bytes:
-    """An image of pairs, encoded for `path`. Of a training set, they are the run's first."""
+    """Returns an image of pairs, encoded for `path`. For a training set, they are the first."""
     if path.resolve().parent == dataset.store.root.resolve():
         raise UserError(f"{path} would lie among the photos. Use another -o.")
     draws = list(IterationSampler(len(dataset), count, 0, 1, seed, range(1)))
@@ -54,13 +54,13 @@ def sheet(dataset: DegradedDataset, seed: int, count: int, path: Path) -> bytes:
         upscaled = drawn.pixels.repeat(s, axis=0).repeat(s, axis=1)
         page.paste(_middle(upscaled), (left, top))
         page.paste(_middle(drawn.gt), (left + SIDE + GAP // 4, top))
-        caption = textwrap.fill(", ".join(drawn.story) or "clean", 90)
+        caption = textwrap.fill(", ".join(drawn.applied) or "clean", 90)
         ImageDraw.Draw(page).text((left, top + SIDE + 2), caption, "black", font_size=12, spacing=1)
     return encode_image(Raster(np.asarray(page)), path)
 
 
 def _middle(pixels: Pixels) -> Image.Image:
-    """Enlarged by a whole number, since resampling would hide the damage."""
+    """Returns the centre of an image. It repeats pixels, as resampling would hide the artefacts."""
     top, left = (max(side - SIDE, 0) // 2 for side in pixels.shape[:2])
     shown = Raster(pixels[top : top + SIDE, left : left + SIDE]).in_8_bits().to_pil()
     zoom = SIDE // max(shown.size)

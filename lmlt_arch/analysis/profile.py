@@ -1,4 +1,4 @@
-"""Where a network spends its parameters, arithmetic, time and memory."""
+"""Measures where a network spends its parameters, arithmetic, time and memory."""
 
 import re
 import statistics
@@ -73,7 +73,7 @@ class LiveTensors(TorchDispatchMode):
 
 
 def _find_parts(network: nn.Module) -> list[Part]:
-    """The network, its children, its blocks' children, and each module that is not torch's."""
+    """Lists the network, its children, its blocks' children, and modules that are not torch's."""
     family, in_blocks = family_of(network), set()
     with suppress(AttributeError, TypeError):  # a subclass may keep its blocks elsewhere
         blocks = family.blocks(network) if family and not family_of_class(type(network)) else ()
@@ -98,7 +98,7 @@ def _find_parts(network: nn.Module) -> list[Part]:
 def _metered(
     parts: list[Part], meter: Callable[[], float], active: list[Part]
 ) -> Iterator[list[float]]:
-    """How far `meter` moves inside each part. `active` holds those that are running."""
+    """Sums how far `meter` moves inside each part. `active` holds the parts that are running."""
     totals = [0.0] * len(parts)
 
     def move(index: int, entering: bool) -> None:

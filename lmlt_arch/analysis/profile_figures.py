@@ -1,4 +1,4 @@
-"""Memory along the forward pass, and ESAB's cost beside that of full self-attention."""
+"""Draws memory along the forward pass, and ESAB's cost beside that of full self-attention."""
 
 import itertools
 import statistics
@@ -49,7 +49,7 @@ def _self_attention(x: Tensor) -> Tensor:
 
 @torch.no_grad()
 def attention_costs(device: torch.device, repeats: int) -> dict[str, list[tuple[int, float, int]]]:
-    """Pixels, seconds and peak bytes, at 64 channels. Full attention soon outgrows memory."""
+    """Measures pixels, seconds and peak bytes at 64 channels, for ESAB and full attention."""
     cases = [("ESAB", ESAB(), side) for side in (32, 48, 64, 96, 128, 192, 256, 384, 512)]
     costs: dict[str, list[tuple[int, float, int]]] = {}
     full = [("Full self-attention", _self_attention, side) for side in (32, 48, 64, 96)]
@@ -64,7 +64,7 @@ def attention_costs(device: torch.device, repeats: int) -> dict[str, list[tuple[
 
 
 def slope(pixels: Any, cost: Any) -> float:
-    """The power of the pixel count that the cost grows with."""
+    """Returns the power of the pixel count that the cost grows with."""
     return float(np.polyfit(np.log(pixels), np.log(cost), 1)[0])
 
 

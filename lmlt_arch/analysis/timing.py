@@ -1,4 +1,4 @@
-"""Timing on a machine whose speed drifts."""
+"""Timing that holds up on a machine whose speed drifts."""
 
 import time
 from collections.abc import Callable, Mapping
@@ -18,7 +18,7 @@ def clock(device: torch.device) -> float:
 def alternate(
     contenders: Mapping[str, Callable[[], object]], rounds: int, device: torch.device
 ) -> dict[str, list[float]]:
-    """Seconds per call. Warm contenders take turns, so that drift falls on all alike."""
+    """Returns each call's seconds. The contenders take turns, so that drift affects all alike."""
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, call in contenders.items():

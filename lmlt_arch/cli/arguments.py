@@ -21,7 +21,7 @@ def white_level(text: str) -> int:
 
 
 def size(text: str) -> tuple[int, int]:
-    """WIDTHxHEIGHT, as (height, width)."""
+    """Parses WIDTHxHEIGHT into (height, width)."""
     width, cross, height = text.lower().partition("x")
     if not cross:
         raise ArgumentTypeError(f"write {text} as WIDTHxHEIGHT, like 320x180")

@@ -1,4 +1,4 @@
-"""Draw enlarged crops of bicubic, each model and the truth, with their scores."""
+"""Draw upscaled crops of bicubic, each model and the ground truth, with their scores."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -22,7 +22,7 @@ def configure(parser: ArgumentParser) -> None:
         nargs="+",
         type=Path,
         metavar="IMAGE",
-        help="truths: the models get their bicubic reductions. Repeat --patch for each",
+        help="ground truth, whose bicubic reduction the models get. Repeat --patch for each",
     )
     add_figure(parser, "compare.png", MAX_PIXELS)
     add_patch(parser, action="append")
@@ -48,7 +48,7 @@ def run(args: Namespace) -> None:
     pairs = zip(args.images, corners, strict=True)
     comparisons = [_unscored(args, file, corner, chosen, scale) for file, corner in pairs]
     for comparison in comparisons:
-        _score(comparison, chosen, scale, f"{comparison.title}, " * (count > 1))
+        _score(comparison, chosen, scale, f"{comparison.title}, " if count > 1 else "")
     save(compare.draw(comparisons), args.out, args.force)
     print(f"Wrote {args.out}.")
 

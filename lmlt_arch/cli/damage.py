@@ -15,7 +15,7 @@ def configure(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("-opt", type=Path, required=True, metavar="FILE", help="one with a DamagedPhotoDataset")
     add("-o", "--out", type=Path, required=True, help="an image, or a new folder for a whole set")
-    add("--set", metavar="KEY", help="under `datasets` (default: the first that is damaged)")
+    add("--set", metavar="KEY", help="under `datasets` (default: the first that is corrupt)")
     add("--pairs", type=positive, default=24, metavar="N", help="on the sheet (default: 24)")
     add_force(parser)
     add_forced(parser)
@@ -37,7 +37,7 @@ def run(args: Namespace) -> None:
         write_atomically(
             args.out, pair_sheet.sheet(dataset, seed, args.pairs, args.out), args.force
         )
-        print(f"Wrote {args.out}. Each pair shows the input, enlarged, and then its truth.")
+        print(f"Wrote {args.out}. Each pair shows the input, upscaled, and then its ground truth.")
     else:
         pair_sheet.write_set(dataset, args.out)
         print(f"Wrote {len(dataset):,} pairs to {args.out}, in HR and LR.")

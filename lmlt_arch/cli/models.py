@@ -1,4 +1,4 @@
-"""How the study commands are told their models and their image."""
+"""The flags through which the study commands get their networks and their image."""
 
 from argparse import ArgumentParser, Namespace
 from dataclasses import replace
@@ -71,12 +71,12 @@ def add_patch(parser: ArgumentParser, action: str = "store") -> None:
 def add_input(parser: ArgumentParser) -> None:
     parser.add_argument("image", type=Path, help="the network's input")
     parser.add_argument(
-        "--downscale", action="store_true", help="IMAGE is a truth: shrink it first"
+        "--downscale", action="store_true", help="IMAGE is the ground truth: shrink it first"
     )
 
 
 def read_input(args: Namespace, file: Path, shrink: int = 1) -> "Pixels":
-    """RGB, at its depth. The limit applies to what is left after shrinking."""
+    """Reads an image as RGB at its own depth. --max-pixels applies to it after shrinking."""
     from lmlt_arch.data.bicubic import downscale
     from lmlt_arch.images.depth import at_white_level
     from lmlt_arch.images.reading import read_image

@@ -1,4 +1,4 @@
-"""Make truth images and their standard bicubic inputs from photos, or convert your own pairs."""
+"""Make a data set from photos, with standard bicubic inputs, or convert your own pairs."""
 
 import sys
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
@@ -31,7 +31,7 @@ def configure(parser: ArgumentParser) -> None:
         "--lmdb", action="store_true", help="write LMDBs, the fast form for training"
     )
     parser.add_argument(
-        "--tiles", action="store_true", help="write LMDBs of PNG sub-images, for stock loaders"
+        "--tiles", action="store_true", help="write LMDBs of PNG sub-images, for upstream loaders"
     )
     parser.add_argument(
         "--inputs",
@@ -79,7 +79,7 @@ def run(args: Namespace) -> int:
 
     with pillow_limit(args.max_pixels):
         outcome = _write(args)
-    for line in outcome.passed_over:
+    for line in outcome.skipped_notes:
         print(line, file=sys.stderr)
     for note, files in outcome.notes.items():
         print(f"{note}: {first_few(files)}")

@@ -1,4 +1,4 @@
-"""`basicsr` as a process of its own, which may do what `main` may not do to a host program."""
+"""Runs `basicsr` as a process. It changes global settings, which `main` leaves alone."""
 
 import gc
 import os

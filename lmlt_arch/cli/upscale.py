@@ -1,4 +1,4 @@
-"""Enlarge photos, folders of them, and videos."""
+"""Upscale photos, folders of them, and videos."""
 
 import math
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
@@ -18,10 +18,10 @@ from lmlt_arch.cli.arguments import (
     require_network,
     white_level,
 )
-from lmlt_arch.cli.console import Console
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.engine import AUTO
 from lmlt_arch.images.formats import DEFAULT_QUALITY, FORMATS, MAX_PIXELS, format_of
+from lmlt_arch.upscaling.console import Console
 from lmlt_arch.upscaling.options import UpscaleOptions
 from lmlt_arch.upscaling.targets import SAME_FORMAT, Naming, plan_outputs
 from lmlt_arch.videos.formats import CODECS, VIDEO_QUALITY, is_video
@@ -106,7 +106,7 @@ def run(args: Namespace) -> int:
         require_network(args)
     elif args.scale not in (None, *PHOTO):
         raise UserError(
-            f"The photo weights enlarge by 2 or 4. Use --outscale {args.scale}, or give --weights."
+            f"The photo weights upscale by 2 or 4. Use --outscale {args.scale}, or give --weights."
         )
     naming = Naming(args.format, args.suffix)
     plan = plan_outputs(args.inputs, args.out, naming, args.skip_existing, args.force)
@@ -126,7 +126,7 @@ def run(args: Namespace) -> int:
     total = len(plan.targets) + len(plan.refusals) + plan.skipped
     videos = [is_video(source) for source in args.inputs]
     kind = "videos" if all(videos) else "files" if any(videos) else "images"
-    skipped = f" Skipped {plan.skipped:,} that had an output." * bool(plan.skipped)
+    skipped = f" Skipped {plan.skipped:,} that had an output." if plan.skipped else ""
     console.say(f"Wrote {console.written:,} of {total:,} {kind} to {args.out}.{skipped}")
     return 1 if console.failures else 0
 
@@ -141,7 +141,7 @@ def _check_flags_apply(args: Namespace, targets: list[Path]) -> None:
 
 
 def _models(args: Namespace, console: Console) -> "ModelFor":
-    """Faults in the weights or the device end the command, so the first are loaded here."""
+    """Returns a function that loads networks. A bad file or device is refused here, up front."""
     from lmlt_arch.engine.devices import pick_device
 
     pick_device(args.device)
@@ -167,12 +167,12 @@ def _load(args: Namespace, console: Console, weights: str | None) -> "nn.Module"
     loaded = load_network(weights, args.opt, args.force_yml)
     scale = loaded.scale
     if args.scale not in (None, scale):
-        raise UserError(f"--scale is {args.scale}, but {loaded.label} enlarges by {scale}.")
+        raise UserError(f"--scale is {args.scale}, but {loaded.label} upscales by {scale}.")
     model = accelerate(placed(loaded.network, args.device), args.precision)
-    apart = ", each channel on its own" * (image_channels(model) == 1)
+    apart = ", each channel on its own" if image_channels(model) == 1 else ""
     console.say(f"Weights: {loaded.label}.")
     path = model.describe(eight_bits=True)
     if path != model.describe():
         path += ", or in float32 for more than 8 bits"
-    console.say(f"Enlarging by {scale} with {path}{apart}.")
+    console.say(f"Upscaling by {scale} with {path}{apart}.")
     return model

@@ -1,1 +1,1 @@
-"""Errors and atomic files: what every layer above needs."""
+"""What every other folder needs: errors, files, downloads, signals and the user's code."""

@@ -1,4 +1,4 @@
-"""Importing the user's own Python: the workspace's custom/ folder, and what --import names."""
+"""Imports the user's own Python: the workspace's custom/ folder, and what --import names."""
 
 import importlib
 import importlib.util
@@ -34,14 +34,14 @@ _may_import_workspace = ContextVar("may_import_workspace", default=False)
 
 
 def workspace_files(folder: Path = Path(PACKAGE)) -> list[Path]:
-    """Editors and macOS leave hidden copies."""
+    """Lists the Python files, without the hidden copies that editors and macOS leave."""
     found = sorted(path for path in folder.rglob("*.py") if path.is_file())
     return [p for p in found if not any(s.startswith(".") for s in p.relative_to(folder).parts)]
 
 
 @contextmanager
 def workspace_imports_allowed() -> Iterator[None]:
-    """For commands. A library call must not run what happens to lie in the working directory."""
+    """Lets a command import custom/. A library call must not run files that it merely finds."""
     token = _may_import_workspace.set(True)
     try:
         yield
@@ -64,7 +64,7 @@ def import_workspace(name: str) -> bool:
 
 
 def files_that_define(name: str) -> list[Path]:
-    """Files in custom/ that define this name, where a command may look. They are only read."""
+    """Lists the files in custom/ that define this name, without importing them."""
     if not _may_import_workspace.get():
         return []
     pattern = re.compile(rf"^(class|def) +{re.escape(name)}\b".encode(), re.M)
@@ -129,7 +129,7 @@ def _open_package(folder: Path) -> None:
 
 
 class _Siblings:
-    """`import blocks` means custom/blocks.py where nothing else has that name."""
+    """Makes `import blocks` mean custom/blocks.py, if nothing else has that name."""
 
     def find_spec(self, name: str, path: Sequence[str] | None, _: Any = None) -> ModuleSpec | None:
         folders = getattr(sys.modules.get(PACKAGE), "__path__", ())

@@ -1,4 +1,4 @@
-"""Writing that leaves either the whole result or nothing, and replaces no file unasked."""
+"""Writes files so that each is complete or absent, and none is replaced without --force."""
 
 import os
 import shutil
@@ -62,7 +62,7 @@ def clear_leftovers(folder: Path) -> None:
 
 @contextmanager
 def staging(folder: Path) -> Iterator[Path]:
-    """A scratch folder on the same file system as `folder`, so that a rename publishes from it."""
+    """Yields a scratch folder inside `folder`, so that a rename can publish its content."""
     clear_leftovers(folder)
     with _partial(folder) as scratch:
         scratch.mkdir()
@@ -71,7 +71,7 @@ def staging(folder: Path) -> Iterator[Path]:
 
 @contextmanager
 def atomic(path: Path, replace: bool = True) -> Iterator[Path]:
-    """A path to write to, which becomes `path` once it is whole and on disk."""
+    """Yields a path to write to, which becomes `path` once it is complete and on disk."""
     try:
         with _partial(path.parent) as draft:
             yield draft
@@ -100,7 +100,7 @@ def refuse_existing(paths: Iterable[Path], force: bool, advice: str = "") -> Non
 def check_outputs(
     paths: Iterable[Path | None], force: bool, inputs: Iterable[Path] = (), advice: str = ""
 ) -> None:
-    """Called before a command's work. Even with `force`, no output may replace an input."""
+    """Refuses outputs before the work starts. Even with `force`, none may replace an input."""
     outputs = [path for path in paths if path is not None]
     originals = {_identity(path) for path in inputs if path.exists()}
     if lost := [str(path) for path in outputs if path.exists() and _identity(path) in originals]:
@@ -119,7 +119,7 @@ def _identity(path: Path) -> tuple[int, int]:
 
 
 def _check_writable(folder: Path) -> None:
-    """Tries the nearest part of `folder` that exists."""
+    """Tries to write into the nearest part of `folder` that exists."""
     existing = next(place for place in (folder, *folder.parents) if os.path.lexists(place))
     try:
         with _partial(existing) as probe:
@@ -137,7 +137,7 @@ def check_space(folder: Path, needed: int, what: str) -> None:
 
 
 def write_texts(texts: dict[Path, str], *, force: bool, dry_run: bool = False) -> list[Path]:
-    """Write the files that differ, and return them. One edited file stops all, unless forced."""
+    """Writes and returns the files that differ. Without `force`, one edited file stops all."""
     changed = [p for p in texts if not p.exists() or p.read_bytes() != texts[p].encode()]
     refuse_existing(changed, force)
     for path in [] if dry_run else changed:
@@ -146,13 +146,13 @@ def write_texts(texts: dict[Path, str], *, force: bool, dry_run: bool = False) -
 
 
 class Names:
-    """Hands out each name once. Some file systems ignore case, so this does."""
+    """Hands out each name once. It ignores case, as some file systems do."""
 
     def __init__(self) -> None:
         self.copies: dict[str, int] = {}  # of each name that is taken: the last number tried
 
     def claim(self, wanted: str) -> str:
-        """`wanted`, or else `wanted_2` and so on."""
+        """Returns `wanted`, or if that is taken, `wanted_2` and so on."""
         name, key = wanted, wanted.casefold()
         while name.casefold() in self.copies:
             self.copies[key] += 1

@@ -1,4 +1,4 @@
-"""The host's memory, and running out of it."""
+"""Tells how much memory the host has, and recognises errors from running out of it."""
 
 import errno
 import math
@@ -15,7 +15,7 @@ _EXHAUSTED = re.compile(
 
 
 def host_memory_bytes() -> float:
-    """What the machine has, or the container if that is less. Infinite where it is not told."""
+    """Returns the memory of the machine or its container, or infinity if that is unknown."""
     limits = [math.inf]
     with suppress(AttributeError, ValueError):
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))

@@ -1,4 +1,4 @@
-"""Handling a signal for a while."""
+"""Installs signal handlers for a while."""
 
 import signal
 import threading
@@ -15,7 +15,7 @@ STOP_SIGNALS: list[int] = [getattr(signal, name) for name in _NAMES if hasattr(s
 def handling(
     number: int, handler: Callable[[int, FrameType | None], object] | signal.Handlers
 ) -> Iterator[None]:
-    """Outside the main thread, signals are the host program's business."""
+    """Handles a signal inside the block. Outside the main thread, it does nothing."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
@@ -27,6 +27,6 @@ def handling(
 
 
 def stop_signals() -> list[int]:
-    """Those that are ours to handle: `nohup`, and a host's own use of the others, stay in force."""
+    """Lists the signals to handle. It leaves out those that `nohup` or a host program has set."""
     unclaimed = (n for n in STOP_SIGNALS[2:] if signal.getsignal(n) == signal.SIG_DFL)
     return [*STOP_SIGNALS[:2], *unclaimed]

@@ -111,10 +111,10 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 
 
-def _laid_over(preset: Any, changes: Any) -> Any:
+def _merged(preset: Any, changes: Any) -> Any:
     if not (isinstance(preset, dict) and isinstance(changes, dict)):
         return changes
-    return preset | {key: _laid_over(preset.get(key), value) for key, value in changes.items()}
+    return preset | {key: _merged(preset.get(key), value) for key, value in changes.items()}
 
 
 class DegradationOptions(Round):
@@ -131,7 +131,7 @@ class DegradationOptions(Round):
             return data
         if name not in PRESETS:
             raise ValueError(f"there is no preset {name}. {suggestion(name, PRESETS)}")
-        return _laid_over(PRESETS[name], data)
+        return _merged(PRESETS[name], data)
 
 
 class DegradedDatasetOptions(DatasetOptions):

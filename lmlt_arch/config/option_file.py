@@ -1,4 +1,4 @@
-"""Option files and `--force_yml`, read as plain data."""
+"""Reads option files and `--force_yml` as plain data, which cannot run code."""
 
 import json
 import re
@@ -56,7 +56,7 @@ def _parse(content: bytes | str, where: object) -> Any:
 
 
 def _unshared(value: Any, budget: Any, where: object, depth: int = 0) -> Any:
-    """A copy without aliases, so that forcing one key changes one key."""
+    """Returns a copy without YAML's aliases, so that forcing one key changes only that key."""
     if next(budget, None) is None or depth > 20:
         raise UserError(f"{where} nests too deeply, or holds more than {MAX_VALUES:,} values.")
     if isinstance(value, dict):
@@ -113,7 +113,7 @@ def _force(options: Values, entry: str) -> None:
 
 
 def as_data(options: Values) -> Values:
-    """Of the types that every safe reader takes. YAML has dates and sets too."""
+    """Returns a copy that has only JSON's types. YAML also has dates and sets."""
     return json.loads(json.dumps(options, default=str, skipkeys=True))
 
 

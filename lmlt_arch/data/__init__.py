@@ -1,1 +1,1 @@
-"""Downloading and preparing data sets, and the forms that they are stored in."""
+"""The data sets of a run, and downloading and preparing their files."""

@@ -46,7 +46,7 @@ class BaseDataset(Dataset[Any]):
         # These images decide which entries there are. They are the ground truth, if the set has it.
         root = options.dataroot_lq if isinstance(self, SingleDataset) else options.dataroot_gt
         self.store = open_storage(Path(root or ""))
-        self.notes = self.store.passed_over()  # on what was left out or changed
+        self.notes = self.store.skipped_notes()  # on what was left out or changed
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -117,7 +117,7 @@ class BaseDataset(Dataset[Any]):
             return max((peak for found in pool.map(peaks, entries) for peak in found), default=None)
 
     def _draw_by_area(self, sizes: dict[Any, Header]) -> None:
-        """Repeats each entry as often as it has sub-images, so that all parts are equally likely."""
+        """Repeats each entry as often as it has sub-images, so all its parts are equally likely."""
         draws = {entry: math.ceil(h * w / STEP**2) for entry, (h, w, *_) in sizes.items()}
         self.paths = [entry for entry in sizes for _ in range(draws[entry])]
 

@@ -1,4 +1,4 @@
-"""The standard bicubic inputs: MATLAB's `imresize` on 8 or 16 bits."""
+"""Makes the standard bicubic inputs, as MATLAB's `imresize` does on 8 or 16 bits."""
 
 import numpy as np
 from PIL import Image
@@ -51,7 +51,7 @@ def trim(image: Pixels, multiple: int) -> Pixels:
 
 
 def downscale(image: Pixels, scale: int) -> Pixels:
-    """(H, W, C) to (H // scale, W // scale, C). It rounds after each axis, as MATLAB does."""
+    """Reduces (H, W, C) by `scale`. It rounds after each axis, as MATLAB does."""
     image = trim(image, scale)
     if image.dtype == np.uint8 and scale in (2, 4) and image.size:
         return _shrink_quickly(image, scale)
@@ -61,7 +61,7 @@ def downscale(image: Pixels, scale: int) -> Pixels:
 
 
 def bicubic_upscale(image: Pixels, scale: int) -> Pixels:
-    """The baseline that a network has to beat. Pillow's cubic is MATLAB's."""
+    """Returns the bicubic baseline. Pillow's cubic filter is the same as MATLAB's."""
     size = (image.shape[1] * scale, image.shape[0] * scale)
     planes = np.moveaxis(image if image.itemsize == 1 else image.astype(np.float32), 2, 0)
     upscaled = [Image.fromarray(plane).resize(size, Image.Resampling.BICUBIC) for plane in planes]

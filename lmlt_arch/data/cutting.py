@@ -1,4 +1,4 @@
-"""From one photo to its entries in the truth and in each set of inputs."""
+"""Turns one photo into its entries in the ground truth and in each set of inputs."""
 
 import math
 from dataclasses import dataclass
@@ -31,7 +31,7 @@ class Conversion:
     white_level: int = FULL_RANGE  # 16-bit values are stretched from it
 
     def apply(self, image: Raster) -> tuple[Pixels, list[str]]:
-        """The pixels to store, and what was done to them."""
+        """Returns the pixels to store, and notes on what was done to them."""
         notes = [OVER_WHITE] if image.transparent else []
         notes += [NO_PROFILE] if image.profile else []
         if image.white > 255 and self.white_level < FULL_RANGE:
@@ -45,11 +45,11 @@ class Conversion:
 def convert(
     file: Path, name: str, places: dict[str, int], form: Form, conversion: Conversion
 ) -> Converted:
-    """`places` gives the scale of each part that is wanted."""
+    """Returns a photo's entries. `places` gives the scale of each part of the set to write."""
     gt, notes = conversion.apply(read_image(file, max_pixels=conversion.max_pixels))
-    notes += [FIRST_ONLY] * read_header(file).has_further_images
+    notes += [FIRST_ONLY] if read_header(file).has_further_images else []
     scales = places.values()
-    # One truth LMDB serves every scale, so its pictures start and end on their common multiple.
+    # One ground-truth LMDB serves every scale, so sides are cut to their common multiple.
     multiple = math.lcm(*scales) if form.is_lmdb else max(scales)
     if min(gt.shape[:2]) < multiple:
         raise UserError(f"Cannot use {file}: a side is under {multiple} pixels.")

@@ -1,4 +1,4 @@
-"""From a truth to a damaged input. Every draw is of the generators that BasicSR's functions use.
+"""Degrades ground truth into an input. It draws from the same generators as BasicSR does.
 
 Pixels are (H, W, 3) of 8 or 16 bits throughout, so each step rounds as a saved file would.
 """
@@ -29,7 +29,7 @@ AnyStep = TypeVar("AnyStep", bound=Step)
 _METHODS = {"area": cv2.INTER_AREA, "linear": cv2.INTER_LINEAR, "cubic": cv2.INTER_CUBIC}
 _IRREGULAR = ("aniso", "generalized_iso", "generalized_aniso", "plateau_iso", "plateau_aniso")
 _IRREGULAR_ODDS = (25, 12, 3, 12, 3)  # Real-ESRGAN's
-LARGEST_ZOOM = 1.5  # of the truth, on the way
+LARGEST_ZOOM = 1.5  # of the ground truth, on the way
 MACROBLOCK = 16
 
 
@@ -42,19 +42,19 @@ def _drawn(step: AnyStep | None) -> TypeGuard[AnyStep]:
 
 
 class DegradedPair:
-    """One draw. `pixels` is the input, and `story` what was done to it."""
+    """One random pair. `pixels` is the input, and `applied` lists what was done to it."""
 
     def __init__(
-        self, gt: Pixels, scale: int, damage: DegradationOptions, grey: bool = False
+        self, gt: Pixels, scale: int, options: DegradationOptions, grey: bool = False
     ) -> None:
         self.gt, self.pixels, self.scale, self.grey = gt, gt, scale, grey
         self.size = (gt.shape[1] // scale, gt.shape[0] // scale)
-        self.story: list[str] = []
+        self.applied: list[str] = []
         self._clean: Pixels | None = None
-        spared = _happens(damage.clean)
-        if damage.earlier and not spared:
-            self._round(damage.earlier, last=False)
-        self._round(Round() if spared else damage, last=True)
+        spared = _happens(options.clean)
+        if options.earlier and not spared:
+            self._round(options.earlier, last=False)
+        self._round(Round() if spared else options, last=True)
 
     @property
     def clean(self) -> Pixels:
@@ -82,7 +82,7 @@ class DegradedPair:
             cutoff, side = random.uniform(*steps.ringing.cutoff), random.randrange(7, 22, 2)
             kernel = degradations.circular_lowpass_kernel(cutoff * math.pi, side)
             self.pixels = cv2.filter2D(self.pixels, -1, kernel)
-            self.story.append(f"ringing {cutoff:.2f}")
+            self.applied.append(f"ringing {cutoff:.2f}")
         for compression in (steps.jpeg, steps.webp):
             if _drawn(compression):
                 self._compress(compression)
@@ -103,33 +103,33 @@ class DegradedPair:
                 (1, 2),
             )
             self.pixels = cv2.filter2D(self.pixels, -1, kernel)
-            self.story.append("irregular blur")
+            self.applied.append("irregular blur")
         else:
             sigma = random.uniform(low, high)
             self.pixels = cv2.GaussianBlur(self.pixels, (0, 0), sigma)
-            self.story.append(f"blur {sigma / zoom:.2f}")
+            self.applied.append(f"blur {sigma / zoom:.2f}")
 
     def _resize(self, factor: float) -> None:
         width, height = (max(round(side * factor), 1) for side in self.size)
         if self.pixels.shape[:2] != (height, width):
             method = random.choice(list(_METHODS))
             self.pixels = cv2.resize(self.pixels, (width, height), interpolation=_METHODS[method])
-            self.story.append(f"{method} to {factor:.2g}")
+            self.applied.append(f"{method} to {factor:.2g}")
 
     def _add_noise(self, settings: Noise) -> None:
         white, sigma = Raster(self.pixels).white, random.uniform(*settings.sigma)
         values = self.pixels.astype(np.float32) / white
         grey, shot = _happens(settings.grey) or self.grey, _happens(settings.shot)
-        if shot:  # BasicSR's strength depends on how many levels the picture has
+        if shot:  # BasicSR's strength depends on how many levels the image has
             noise = degradations.generate_poisson_noise(values, 1, grey)
             noise *= sigma / 255 / (noise.std() or 1)
         else:
             noise = degradations.generate_gaussian_noise(values, sigma, grey)
         self.pixels = ((values + noise).clip(0, 1) * white).round().astype(self.pixels.dtype)
-        self.story.append(f"{'grey ' * grey}{'shot ' * shot}noise {sigma:.1f}")
+        self.applied.append(f"{'grey ' * grey}{'shot ' * shot}noise {sigma:.1f}")
 
     def _compress(self, settings: Compression) -> None:
-        """Not BasicSR's `add_jpg_compression`, which knows one sampling of colour and no WebP."""
+        """Applies JPEG or WebP. BasicSR's `add_jpg_compression` has no 4:4:4 and no WebP."""
         quality = random.randint(*settings.quality)
         name, flags = "WebP", [cv2.IMWRITE_WEBP_QUALITY, quality]
         if isinstance(settings, Jpeg):
@@ -147,4 +147,4 @@ class DegradedPair:
             raise UserError(f"{name} cannot hold {padded.shape[1]}x{padded.shape[0]} pixels.")
         levels = cv2.cvtColor(decoded[top:, left:], cv2.COLOR_BGR2RGB).astype(self.pixels.dtype)
         self.pixels = levels * (Raster(self.pixels).white // 255)
-        self.story.append(f"{name} {quality}")
+        self.applied.append(f"{name} {quality}")

@@ -1,4 +1,4 @@
-"""A user's list of the images that belong to a set."""
+"""Reads a user's list of the images that belong to a set."""
 
 import os
 import re
@@ -12,7 +12,7 @@ from lmlt_arch.data.stores import INDEX_LINE, is_lmdb, lmdb_headers, read_lines
 
 
 def listed_lines(path: Path, is_name: Callable[[str], bool]) -> list[str]:
-    """The lines without comments, which start at a #. A file's own name may hold one."""
+    """Returns the lines without their comments. A # inside the name of a file starts none."""
     lines = (line.strip() for line in read_lines(path))
     lines = (
         line if "#" not in line or is_name(line) else re.sub(r"(^|\s+)#.*", "", line)
@@ -22,7 +22,7 @@ def listed_lines(path: Path, is_name: Callable[[str], bool]) -> list[str]:
 
 
 def listed_keys(root: Path, path: Path) -> list[str]:
-    """The keys, in the folder or LMDB `root`, of the images that the list names, in its order."""
+    """Returns the keys in the folder or LMDB `root` that the list names, in the list's order."""
     find = _finder(root)
     names = map(_name_in, listed_lines(path, lambda line: bool(find(_name_in(line)))))
     found = {name: find(name) for name in names}
@@ -32,7 +32,7 @@ def listed_keys(root: Path, path: Path) -> list[str]:
 
 
 def _name_in(line: str) -> str:
-    """BasicSR's lists give each image's shape after its name."""
+    """Returns the name on a line. BasicSR's lists give each image's shape after it."""
     return match[1] if (match := INDEX_LINE.fullmatch(line)) else line
 
 

@@ -1,4 +1,4 @@
-"""From a user's own pairs to the fast form, with every pixel as it is."""
+"""Converts a user's own pairs to uncompressed LMDBs, with every pixel unchanged."""
 
 import math
 from collections import Counter
@@ -24,7 +24,7 @@ from lmlt_arch.data.stores import Entry, Storage, open_storage
 from lmlt_arch.images.raster import Raster
 from lmlt_arch.images.reading import check_size
 
-Inputs = dict[int, tuple[Storage, dict[str, str]]]  # by scale, with the key for each truth
+Inputs = dict[int, tuple[Storage, dict[str, str]]]  # by scale, with the key for each ground truth
 
 
 def convert_pairs(
@@ -36,7 +36,7 @@ def convert_pairs(
     force: bool,
     max_pixels: int,
 ) -> Outcome:
-    """Each of `inputs` is a folder or an LMDB at one scale, which its sizes tell."""
+    """Converts the pairs. Each of `inputs` is a folder or LMDB, whose sizes tell its scale."""
     for root in (gt, *inputs):
         if not root.is_dir():
             raise UserError(f"There is no folder {root}.")
@@ -56,7 +56,7 @@ def convert_pairs(
     places = [gt_subfolder(True), *(lq_subfolder(scale, True) for scale in sorted(found))]
     outcome, taken = Outcome([out / part for part in places]), Names()
     for storage in (gt_store, *(storage for storage, _ in found.values())):
-        outcome.passed_over += storage.passed_over()
+        outcome.skipped_notes += storage.skipped_notes()
     check_parts([gt, *inputs], outcome.outputs, force)
     check_no_stale_inputs(out, places, as_lmdb=True)
     jobs: Jobs = {
@@ -70,14 +70,14 @@ def convert_pairs(
 
 
 def _template(gt_store: Storage, inputs: Storage) -> str:
-    """The truth's own name, or that name with `x2` and so on: whichever fits more."""
+    """Guesses `filename_tmpl`: the ground truth's own name, or that with `x2` and so on."""
     stems, present = (set(map(each.stem, each.keys())) for each in (gt_store, inputs))
     endings = ["", *(f"x{scale}" for scale in SCALES)]
     return "{}" + max(endings, key=lambda ending: len({s + ending for s in stems} & present))
 
 
 def _scale(gt_store: Storage, inputs: Storage, partners: dict[str, str]) -> int:
-    """That of most of the first pairs. One that differs is reported when it is reached."""
+    """Returns the most common scale of the first pairs. A pair that differs is reported later."""
     scales: Counter[int] = Counter()
     failure = None
     for key, name in list(partners.items())[:15]:
@@ -91,7 +91,7 @@ def _scale(gt_store: Storage, inputs: Storage, partners: dict[str, str]) -> int:
     if scale not in SCALES:
         raise UserError(
             f"The images in {gt_store.root} must be 1 to {SCALES[-1]} times as large as those in "
-            f"{inputs.root}. Name the truth first, and its inputs after --inputs."
+            f"{inputs.root}. Name the ground truth first, and its inputs after --inputs."
         )
     return scale
 
@@ -118,5 +118,5 @@ def _convert(gt_store: Storage, key: str, name: str, inputs: Inputs, max_pixels:
         pixels = small.opaque()[: kept.shape[0] // scale, : kept.shape[1] // scale]
         entries[lq_subfolder(scale, True)] = [Entry.raw(name, pixels)]
         transparent |= small.transparent
-    more = gt_store.header(key).has_further_images
-    return entries, [OVER_WHITE] * transparent + [FIRST_ONLY] * more
+    notes = [OVER_WHITE] if transparent else []
+    return entries, notes + ([FIRST_ONLY] if gt_store.header(key).has_further_images else [])

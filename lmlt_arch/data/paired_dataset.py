@@ -25,7 +25,7 @@ class PairedDataset(BaseDataset):
         super().__init__(options, key, scale, channels)
         gt_store, lq_store = self.store, open_storage(Path(options.dataroot_lq or ""))
         self.lq_store, self.is_raw = lq_store, gt_store.is_raw and lq_store.is_raw
-        self.notes += lq_store.passed_over() if lq_store.root != gt_store.root else []
+        self.notes += lq_store.skipped_notes() if lq_store.root != gt_store.root else []
         if isinstance(gt_store, Database) != isinstance(lq_store, Database):
             raise UserError(f"Of {gt_store.root} and {lq_store.root}, only one is an LMDB.")
         keys = self._listed_keys()

@@ -53,7 +53,7 @@ def mismatch(gt: Pixels, lq: Pixels, scale: int) -> str | None:
     if reach < 2 or big[::scale, ::scale][reach:-reach, reach:-reach].std() < FLAT:
         return None
 
-    # The correlation at each shift, in truth pixels.
+    # The correlation at each shift, in ground-truth pixels.
     fits = np.empty(((2 * reach + 1) * scale,) * 2)
     for y, x in itertools.product(range(scale), repeat=2):
         reduced = big[y::scale, x::scale]

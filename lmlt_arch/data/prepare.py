@@ -1,4 +1,4 @@
-"""From photos to a set of truth images and their standard bicubic inputs."""
+"""Turns photos into a set of ground-truth images and their standard bicubic inputs."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -34,18 +34,18 @@ def prepare(
     keep_depth: bool = True,
     max_pixels: int = MAX_PREPARED_PIXELS,
 ) -> Outcome:
-    """The set appears whole or not at all. Unreadable files are left out and reported."""
+    """Writes the set completely or not at all. Unreadable files are left out and reported."""
     form = (Form.TILES if tiles else Form.RAW) if as_lmdb else Form.FOLDERS
-    # Where the truth is already in its place, only its inputs are made.
+    # Where the ground truth is already in its place, only its inputs are made.
     in_place = {real(source) for source in sources} == {real(out / gt_subfolder(as_lmdb))}
-    # Otherwise, inputs at other scales would be left beside a truth that is no longer theirs.
+    # Otherwise, inputs at other scales would no longer match the ground truth.
     others = set() if in_place else scales_in(out, as_lmdb) - {1, *scales}
     wanted = {} if in_place else {gt_subfolder(as_lmdb): 1}
     wanted |= {lq_subfolder(s, as_lmdb): s for s in sorted({*scales, *others})}
     places = list(wanted)
     outcome = Outcome([out / part for part in places])
     if others:
-        outcome.notes["Made again, to match the new truth"] = [
+        outcome.notes["Made again, to match the new ground truth"] = [
             str(out / lq_subfolder(s, as_lmdb)) for s in sorted(others)
         ]
     check_parts(sources, outcome.outputs, force)
@@ -57,7 +57,7 @@ def prepare(
     renamed = {file: name for file, name in names.items() if name != file.stem and not as_lmdb}
     if renamed and in_place:
         raise UserError(
-            f"{first_few(list(map(str, renamed)))}: another truth has the same name, so their inputs "
+            f"{first_few(renamed)}: another image has the same name, so their inputs "
             "would be mixed up. Rename them, or use another --out."
         )
     if renamed:
@@ -76,14 +76,14 @@ def prepare(
 
 
 def _find(sources: list[Path], out: Path, outcome: Outcome) -> list[Path]:
-    """A set that was prepared inside a source folder is not more photos."""
+    """Finds the photos, and leaves out a set that was prepared inside a source folder."""
     files: dict[Path, Path] = {}
     reduced: dict[Path, None] = {}
     gt, inputs = real(out / GT_FOLDER), real(out / LQ_FOLDER)
     for source in sources:
         may_hold_gt = not real(source).is_relative_to(gt)
         try:
-            found = find_images(source, outcome.passed_over)
+            found = find_images(source, outcome.skipped_notes)
         except NotAnImage as error:
             outcome.failures.append(str(error))
             continue
@@ -92,7 +92,8 @@ def _find(sources: list[Path], out: Path, outcome: Outcome) -> list[Path]:
             if may_hold_gt and original.is_relative_to(gt):
                 if out / GT_FOLDER in outcome.outputs:
                     raise UserError(
-                        f"{out / GT_FOLDER} lies in {source} and would be replaced. Use another --out."
+                        f"{out / GT_FOLDER} lies in {source} and would be replaced. "
+                        "Use another --out."
                     )
             elif LQ_FOLDER in folders:
                 reduced[source.joinpath(*folders[: folders.index(LQ_FOLDER) + 1])] = None
@@ -100,14 +101,14 @@ def _find(sources: list[Path], out: Path, outcome: Outcome) -> list[Path]:
                 reduced[file.parent] = None  # reached through a link
             else:
                 files.setdefault(original, file)
-    outcome.passed_over += [f"Passed over {folder}: it holds reduced inputs." for folder in reduced]
+    outcome.skipped_notes += [f"Skipped {folder}: it holds reduced inputs." for folder in reduced]
     if not files:
-        raise none_found(sources, outcome.passed_over + outcome.failures)
+        raise none_found(sources, outcome.skipped_notes + outcome.failures)
     return list(files.values())
 
 
 def _white_level(files: Iterable[Path], max_pixels: int) -> int:
-    """One for the whole set, so that a dark image stays darker than the others."""
+    """Returns one white level for the whole set, so that a dark image stays the darker one."""
     level = white_level_for(0)
     for file in files:
         with suppress(UserError):  # it is reported when its turn comes

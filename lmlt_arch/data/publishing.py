@@ -1,4 +1,4 @@
-"""Writing a set so that it appears whole or not at all."""
+"""Writes a set so that it appears completely or not at all."""
 
 import os
 import re
@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from lmlt_arch.common.errors import UserError, first_few, first_line
 from lmlt_arch.common.files import refuse_existing, staging
-from lmlt_arch.common.pipeline import ahead, background
+from lmlt_arch.common.threads import ahead, background
 from lmlt_arch.data.layout import SCALES, gt_subfolder, lq_subfolder
 from lmlt_arch.data.stores import Entry, FolderStore, LmdbStore
 from lmlt_arch.images.finding import real
@@ -29,12 +29,12 @@ class Outcome:
     outputs: list[Path]
     written: int = 0
     failures: list[str] = field(default_factory=list)
-    passed_over: list[str] = field(default_factory=list)
+    skipped_notes: list[str] = field(default_factory=list)
     notes: dict[str, list[str]] = field(default_factory=dict)  # what was done, and to which files
 
 
 def lmdb_key(stem: str) -> str:
-    """Stock BasicSR cuts a key at its first dot or space, and reads only ASCII."""
+    """Returns a key for upstream BasicSR, which reads only ASCII and cuts at a dot or a space."""
     return re.sub(r"[^A-Za-z0-9_-]", "_", stem)
 
 
@@ -52,11 +52,13 @@ def check_parts(sources: list[Path], outputs: list[Path], force: bool) -> None:
 def check_no_stale_inputs(out: Path, places: list[str], as_lmdb: bool) -> None:
     present = (lq_subfolder(scale, as_lmdb) for scale in sorted(scales_in(out, as_lmdb)))
     if stale := [str(out / part) for part in present if part not in places]:
-        raise UserError(f"{first_few(stale)} would not match the new truth. Use another --out.")
+        raise UserError(
+            f"{first_few(stale)} would not match the new ground truth. Use another --out."
+        )
 
 
 def write_set(jobs: Jobs, out: Path, places: list[str], as_lmdb: bool, outcome: Outcome) -> None:
-    """A job that fails is left out and reported."""
+    """Runs the jobs and publishes their entries. A job that fails is left out and reported."""
     try:
         before = scales_in(out, as_lmdb)
         with staging(out) as scratch:
@@ -93,7 +95,7 @@ def _write(jobs: Jobs, paths: dict[str, Path], as_lmdb: bool, outcome: Outcome) 
 
 
 def _publish(scratch: Path, out: Path, places: list[str]) -> None:
-    """All the old parts leave before a new one comes, so even a kill cannot mix two sets."""
+    """Moves the set into place. All old parts leave first, so even a kill cannot mix two sets."""
     old = [part for part in places if os.path.lexists(out / part)]
     for part in old:
         with suppress(OSError):  # a link that leads nowhere, or a file system without modes

@@ -1,4 +1,4 @@
-"""The fast form of a picture: binary PPM or PGM, which OpenCV decodes and we crop as it lies."""
+"""Uncompressed images as binary PPM or PGM. OpenCV decodes them, and we crop them in place."""
 
 import re
 
@@ -22,10 +22,10 @@ def holds(content: memoryview) -> bool:
 
 
 def view(content: memoryview) -> Pixels:
-    """(H, W, 1 or 3) in the same memory. 16 bits are big-endian."""
+    """Returns the pixels as (H, W, 1 or 3) without copying them. 16 bits are big-endian."""
     header = _HEADER.match(content)
     if header is None:
-        raise ValueError("its header is damaged")
+        raise ValueError("its header is corrupt")
     kind, width, height, white = map(int, header.groups())
     values = np.frombuffer(content, _TYPES[white], offset=header.end())
     return values.reshape(height, width, 1 if kind == 5 else 3)

@@ -1,4 +1,4 @@
-"""The two forms of a data set, read and written: a folder of images, and BasicSR's LMDB layout.
+"""Reads and writes both forms of a data set: a folder of images, and BasicSR's LMDB.
 
 Both tell sizes without decoding.
 """
@@ -44,7 +44,7 @@ def read_lines(path: Path) -> list[str]:
 
 
 def read_index(path: Path) -> dict[str, Header | None]:
-    """The file names in an LMDB's meta_info.txt, with their sizes where it gives them."""
+    """Returns the file names in an LMDB's meta_info.txt, with their sizes where it gives them."""
     matches = filter(None, (INDEX_LINE.fullmatch(line.strip()) for line in read_lines(path)))
     return {m[1]: Header(int(m[2]), int(m[3]), m[4] == "4") if m[2] else None for m in matches}
 
@@ -54,7 +54,7 @@ def is_lmdb(root: Path) -> bool:
 
 
 def lmdb_headers(root: Path) -> dict[str, Header | None]:
-    """By key. This does not open the database, which a process can do only once."""
+    """Returns the sizes by key, without opening the database, which a process can do only once."""
     return {_key_of(name): size for name, size in read_index(root / "meta_info.txt").items()}
 
 
@@ -71,8 +71,8 @@ class Folder:
     def keys(self) -> list[str]:
         return sorted(name for name in os.listdir(self.root) if is_image(name))
 
-    def passed_over(self) -> list[str]:
-        """A note on the other files, if there are any."""
+    def skipped_notes(self) -> list[str]:
+        """Returns a note on the files that are not images, if there are any."""
         with os.scandir(self.root) as entries:
             files = sorted(e.name for e in entries if e.is_file() and not e.name.startswith("."))
         return not_images([self.locate(name) for name in files if not is_image(name)])
@@ -139,7 +139,7 @@ class Database:
     def keys(self) -> list[str]:
         return sorted(self.headers)
 
-    def passed_over(self) -> list[str]:
+    def skipped_notes(self) -> list[str]:
         return []
 
     def stem(self, key: str) -> str:
@@ -149,7 +149,7 @@ class Database:
         return os.path.join(self.root, self.names[key] if self.is_raw else f"{key}.png")
 
     def content(self, key: str) -> memoryview:
-        """It outlives its transaction, as nothing writes to the map."""
+        """Returns an entry's bytes. They outlive the transaction, as nothing writes to the map."""
         with self._environment().begin(buffers=True) as transaction:
             content = transaction.get(key.encode())
         if content is None:
@@ -163,7 +163,7 @@ class Database:
         return Raster(pixels.astype(pixels.dtype.newbyteorder("=")))
 
     def opaque(self, key: str) -> Pixels:
-        """In the raw form this copies nothing, and 16 bits are big-endian."""
+        """Returns the pixels without alpha. Uncompressed ones are a big-endian view."""
         if not self.is_raw:
             return self.read(key).opaque()
         if (self.identity, key) not in _mapped:

@@ -1,4 +1,4 @@
-"""What the fast path asks of a back end."""
+"""The interface that every back end of the fast path implements."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -42,7 +42,7 @@ class Backend(ABC):
 
     @property
     def precision(self) -> str:
-        """The one that it computes in, which is float32 where the wanted one is not available."""
+        """The precision that it computes in. It is float32 if the wanted one is not available."""
         return self.wanted if self.found.device.type == "cuda" else "float32"
 
     @abstractmethod
@@ -50,14 +50,14 @@ class Backend(ABC):
 
     @abstractmethod
     def write_into(self, images: Tensor, canvas: Canvas) -> None:
-        """As `run`, for one image, and where it can without holding all of the output in floats."""
+        """Writes one image's result into the canvas, if it can without holding it as floats."""
 
     def run_probe(self, images: Tensor) -> Tensor:
-        """As `run`, for the small input that it is checked on."""
+        """Runs the small input on which the back end is checked."""
         return self.run(images)
 
     def describe(self) -> str:
-        """For the log, where it follows "with"."""
+        """Returns its name, device and precision, for the log."""
         return f"{self.name} on {self.found.device}, {in_precision(self.wanted, self.precision)}"
 
 
@@ -70,7 +70,7 @@ class StripBackend(Backend):
 
     @abstractmethod
     def strips(self, images: Tensor) -> Iterator[Tensor]:
-        """The output from the top. It may be one strip."""
+        """Yields the output in strips from the top. There may be just one."""
 
     @property
     def autocast_precision(self) -> str:

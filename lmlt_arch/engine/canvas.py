@@ -1,4 +1,4 @@
-"""Where an enlarged picture goes as it is computed, in the type that it will be stored in."""
+"""The array into which an upscaled image is written as it is computed, in its final type."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ class Canvas:
     progress: Progress | None = None
 
     def write(self, strips: Iterable[Tensor]) -> None:
-        """Takes the network's output, from the top, and may overwrite it."""
+        """Rounds the network's output into the array, from the top. It may overwrite the strips."""
         (height, width, channels), top = self.pixels.shape, 0
         for strip in strips:
             for band in strip.flatten(0, 1).split(max(_BAND_PIXELS // width, 1), dim=1):

@@ -1,10 +1,12 @@
-"""Devices, and the arithmetic on them."""
+"""Picks a device, and sets the precision of the arithmetic on it."""
 
 import os
 import shutil
+import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import torch
 from torch import nn
@@ -12,14 +14,15 @@ from torch import nn
 from lmlt_arch.common.errors import UserError, first_line
 from lmlt_arch.common.memory import is_out_of_memory
 from lmlt_arch.engine import PRECISION_NAMES
-from lmlt_arch.engine.tf32 import without_tf32
 
+# The switches belong to the process, and `DataParallel` calls from a thread for each GPU.
+_lock, _users, _undo = threading.Lock(), 0, ExitStack()
 PRECISIONS: dict[str, torch.dtype] = {name: getattr(torch, name) for name in PRECISION_NAMES}
 
 
 @contextmanager
 def arithmetic(device: torch.device, precision: str) -> Iterator[None]:
-    """On CUDA: half precision where asked for, and otherwise true float32, not TF32."""
+    """On CUDA, selects half precision if that is asked for, and otherwise float32 without TF32."""
     if device.type != "cuda":
         yield
         return
@@ -52,7 +55,7 @@ def pick_device(name: str | torch.device) -> torch.device:
 
 @contextmanager
 def in_eval_mode(network: nn.Module) -> Iterator[None]:
-    """Afterwards it restores the mode of each module, which `network.train()` would not do."""
+    """Switches to eval mode, and afterwards restores the mode of each module on its own."""
     modes = {module: module.training for module in network.modules()}
     network.eval()
     try:
@@ -80,3 +83,40 @@ def why_no_gpu() -> str | None:
     if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         return f"CUDA_VISIBLE_DEVICES is '{visible}', and {cause}"
     return f"{cause}. Check the driver with nvidia-smi. A container needs --gpus"
+
+
+@contextmanager
+def without_tf32() -> Iterator[None]:
+    global _users
+    with _lock:
+        if _users == 0:
+            _switch_off()
+        _users += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _users -= 1
+            if _users == 0:
+                _undo.close()
+
+
+def _switch_off() -> None:
+    cudnn: Any = torch.backends.cudnn
+    if hasattr(cudnn, "conv"):  # the older switches raise once a host has set one of these
+        for switch in (cudnn.conv, torch.backends.cuda.matmul):
+            if switch.fp32_precision == "tf32":
+                switch.fp32_precision = "ieee"
+                _undo.callback(_back_to_tf32, switch)
+    else:
+        for switch in (cudnn, torch.backends.cuda.matmul):
+            if switch.allow_tf32:
+                switch.allow_tf32 = False
+                _undo.callback(setattr, switch, "allow_tf32", True)
+
+
+def _back_to_tf32(switch: Any) -> None:
+    """Restores a switch. One that followed the host's general setting follows it again."""
+    switch.fp32_precision = "none"
+    if switch.fp32_precision != "tf32":
+        switch.fp32_precision = "tf32"

@@ -1,4 +1,4 @@
-"""The fast path: the first back end that is right for a network, or else its own forward."""
+"""The fast path. It runs the first back end that suits a network, or else its own forward."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -29,7 +29,7 @@ Choice = tuple[type[Backend], str, torch.device]  # a back end, a precision and 
 
 @dataclass
 class _Examined:
-    """What holds for as long as the snapshot does."""
+    """What is known of a network, which holds for as long as the snapshot is current."""
 
     found: Unmodified
     snapshot: Snapshot
@@ -62,11 +62,11 @@ class FastPath(ForwardOverride):
             return self.own_forward(x, *more, **settings)
 
     def backend_for(self, images: Tensor, eight_bits: bool) -> Backend | None:
-        """The back end for these images, or None if the network's own forward must run."""
+        """Returns the back end for these images, or None if the network's own forward must run."""
         return self._choose(self._found(), images, eight_bits) if _is_unobserved(images) else None
 
     def describe(self, eight_bits: bool = False) -> str:
-        """Which path inference takes now, for the log."""
+        """Says which path inference takes now, for the log."""
         found = self._found()
         if backend := self._choose(found, None, eight_bits):
             return backend.describe()
@@ -103,7 +103,7 @@ class FastPath(ForwardOverride):
     def _choose(
         self, found: Unmodified | Modified, images: Tensor | None, eight_bits: bool
     ) -> Backend | None:
-        """Without images it chooses for a typical call, and compiles nothing."""
+        """Picks the back end. Without images, it picks for a typical call and compiles nothing."""
         if isinstance(found, Modified):
             return None
         precision, first_call = self.precision, not self.called
@@ -115,12 +115,12 @@ class FastPath(ForwardOverride):
         for kind in BACKENDS:
             if kind.covers(found) and kind.takes(found, images, first_call):
                 check = images is not None or not kind.compiles
-                if backend := self._usable(found, (kind, precision, found.device), check):
+                if backend := self._checked_backend(found, (kind, precision, found.device), check):
                     return backend
         return None
 
-    def _usable(self, found: Unmodified, choice: Choice, check: bool) -> Backend | None:
-        """Builds a back end once, and checks it once. The log tells why one is passed over."""
+    def _checked_backend(self, found: Unmodified, choice: Choice, check: bool) -> Backend | None:
+        """Builds a back end once, and checks it once. The log tells why one is skipped."""
         (kind, precision, device), faults = choice, self.faults
         backends = cast(_Examined, self.examined).backends
         if faults.get(choice) is None:
@@ -158,7 +158,7 @@ class FastPath(ForwardOverride):
         return super().attributes() | {"describe": self.describe, "_apply": self.apply}
 
     def apply(self, *arguments: Any, **settings: Any) -> nn.Module:
-        """`to()` comes through here. A model that leaves a GPU must let go of its graphs."""
+        """Handles `to()` and the like, so that a model which leaves a GPU frees its graphs."""
         network = type(self.network)._apply(self.network, *arguments, **settings)
         self._forget_if_changed()
         return network
@@ -171,7 +171,7 @@ class FastPath(ForwardOverride):
         return override
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy examines its own network."""
+        """Leaves out what is known of the network, so that a copy examines its own."""
         return vars(self) | {"examined": None, "faults": {}, "called": False}
 
 
@@ -181,7 +181,7 @@ class FastModel(nn.Module):
     scale: int
 
     def describe(self, eight_bits: bool = False) -> str:
-        """Which path inference takes now. `eight_bits` asks about `upscale` to 8 bits."""
+        """Says which path inference takes now. `eight_bits` asks about `upscale` to 8 bits."""
         raise NotImplementedError
 
 

@@ -1,4 +1,4 @@
-"""What any network takes and gives, as found by trying it."""
+"""Finds a network's channels, scale and required multiple of the input size, by running it."""
 
 from typing import Any, NamedTuple
 
@@ -20,7 +20,7 @@ class Geometry(NamedTuple):
 
 
 def geometry_of(network: nn.Module) -> Geometry:
-    """Of a family's network, or one from `any_size`. Any other is taken for RGB."""
+    """Returns what is known of the network's geometry. An unknown network is taken for RGB."""
     if known := vars(network).get(_KEY):
         return known
     channels = _first_channels(network) if family_of(network) else 3
@@ -32,7 +32,7 @@ def _first_channels(network: nn.Module) -> int:
 
 
 def measure(network: nn.Module, section: dict[str, Any], side: int | None = None) -> Geometry:
-    """`section` is its `network_g`, and `side` that of an input which it is known to take."""
+    """Runs the network to find its geometry. `side` is that of an input that it surely takes."""
     if family_of_class(type(network)):
         return geometry_of(network)
     window = section.get("window_size")
@@ -42,7 +42,7 @@ def measure(network: nn.Module, section: dict[str, Any], side: int | None = None
     with as_user_error(f"network_g cannot take an input of {side}x{side}"):
         channels, shape = _first_that_fits(network.eval(), declared, side)
     if shape[-1] % side or shape[-2] != shape[-1]:
-        raise UserError(f"network_g enlarges by {shape[-1] / side:g}, which is no whole scale.")
+        raise UserError(f"network_g upscales by {shape[-1] / side:g}, which is no whole scale.")
     scale = shape[-1] // side
 
     def takes(multiple: int) -> bool:
@@ -87,7 +87,7 @@ def mirror_to_multiple(x: Tensor, multiple: int) -> Tensor:
 
 
 class _Padded(ForwardOverride):
-    """SwinIR takes only whole windows. BasicSR pads for it in the model class, not the network."""
+    """Pads the input to the multiple that a network such as SwinIR needs, and crops the output."""
 
     def __call__(self, x: Tensor) -> Tensor:
         (h, w), (_, scale, multiple) = x.shape[-2:], geometry_of(self.network)
@@ -95,7 +95,7 @@ class _Padded(ForwardOverride):
 
 
 def any_size(network: nn.Module, geometry: Geometry) -> nn.Module:
-    """Makes the network, in place, know its geometry and take images of any size."""
+    """Records the geometry on the network, and makes it take images of any size."""
     if not family_of_class(type(network)):
         vars(network)[_KEY] = geometry
         if geometry.multiple > 1:

@@ -7,10 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
-from lmlt_arch.engine.devices import in_eval_mode
+from lmlt_arch.engine.devices import in_eval_mode, without_tf32
 from lmlt_arch.engine.replacements import Replacements, with_classes
 from lmlt_arch.engine.structure import replaced_class
-from lmlt_arch.engine.tf32 import without_tf32
 
 Gradients = Mapping[str, Tensor]
 

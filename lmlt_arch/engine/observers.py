@@ -1,4 +1,4 @@
-"""What would notice if a network's modules and operators were not called one by one."""
+"""Detects hooks, tracers and modes that need a network's operators to be called one by one."""
 
 from collections.abc import Iterable
 from operator import attrgetter
@@ -12,7 +12,7 @@ from torch.utils._device import DeviceContext
 
 
 def operators_are_observed() -> bool:
-    """By a tracer, a compiler, a transform such as `vmap`, or a mode such as `FlopCounterMode`."""
+    """Whether a tracer, a compiler, `vmap` or a mode such as `FlopCounterMode` is active."""
     if torch.compiler.is_compiling() or torch.jit.is_tracing():
         return True
     return (

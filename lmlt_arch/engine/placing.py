@@ -1,4 +1,4 @@
-"""Putting a network on the device that is to run it."""
+"""Moves a network to the device that is to run it."""
 
 import copy
 import warnings
@@ -17,7 +17,7 @@ _TOLERANCE = 0.1 / 255
 
 
 def placed(network: nn.Module, name: str | torch.device) -> nn.Module:
-    """Without CUDA, "auto" takes an Apple GPU, if this network computes there as on the CPU."""
+    """Moves the network. Without CUDA, "auto" takes an Apple GPU if it gives the CPU's result."""
     device = pick_device(name)
     if name != "auto" or device.type != "cpu" or not torch.backends.mps.is_available():
         return network.to(device)

@@ -11,7 +11,7 @@ from lmlt_arch.engine.backend import StripBackend
 from lmlt_arch.engine.cpu import native
 from lmlt_arch.engine.devices import arithmetic
 from lmlt_arch.engine.gpu import graphs
-from lmlt_arch.engine.replacements import shallow_copy_with, unrounded_ends
+from lmlt_arch.engine.replacements import float32_ends, shallow_copy_with
 from lmlt_arch.engine.structure import Unmodified
 from lmlt_arch.families.family import Striping
 
@@ -55,14 +55,14 @@ class Strips(StripBackend):
 
 
 class WholeImage(StripBackend):
-    """The family's own forward, at the precision that was asked for."""
+    """Runs the family's own forward, at the precision that was asked for."""
 
     name = "the PyTorch path"
     probe_shape = (1, 43, 53)
 
     def __init__(self, found: Unmodified, precision: str) -> None:
         super().__init__(found, precision)
-        ends = unrounded_ends(found.family, found.network)
+        ends = float32_ends(found.family, found.network)
         self.network = shallow_copy_with(found.network, ends)
 
     @staticmethod

@@ -1,4 +1,4 @@
-"""Classes that take a module's place and compute the same."""
+"""Swaps the classes of modules for others that compute the same."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -13,7 +13,7 @@ from lmlt_arch.families.shallow_copy import shallow_copy
 Replacements = Mapping[nn.Module, type[nn.Module]]
 
 
-class UnroundedConv(nn.Conv2d):
+class Float32Conv(nn.Conv2d):
     REPLACES = nn.Conv2d
 
     def forward(self, input: Tensor) -> Tensor:
@@ -21,14 +21,14 @@ class UnroundedConv(nn.Conv2d):
             return super().forward(input.to(self.weight.dtype))
 
 
-def unrounded_ends(family: Family[Any], network: nn.Module) -> Replacements:
-    """Keeps the pixels and the residual stream out of autocast: it has fewer digits than they."""
+def float32_ends(family: Family[Any], network: nn.Module) -> Replacements:
+    """Keeps the first and last convolution out of autocast, which has too few digits for pixels."""
     try:
         layers = family.float32_layers(network)
     except (AttributeError, LookupError, TypeError):  # a subclass has other ends
         convolutions = [layer for layer in network.modules() if isinstance(layer, nn.Conv2d)]
         layers = convolutions[:1] + convolutions[-1:]
-    return {layer: UnroundedConv for layer in layers if type(layer) is nn.Conv2d}
+    return {layer: Float32Conv for layer in layers if type(layer) is nn.Conv2d}
 
 
 def set_classes(replacements: Replacements) -> None:
@@ -38,7 +38,7 @@ def set_classes(replacements: Replacements) -> None:
 
 @contextmanager
 def with_classes(replacements: Replacements) -> Iterator[None]:
-    """In the network itself, whose own code may keep things on its modules."""
+    """Swaps the classes inside the block, in the network itself and not in a copy."""
     before = {module: type(module) for module in replacements}
     set_classes(replacements)
     try:
@@ -48,7 +48,7 @@ def with_classes(replacements: Replacements) -> Iterator[None]:
 
 
 def shallow_copy_with(module: nn.Module, replacements: Replacements) -> nn.Module:
-    """A copy with the same weights. The network keeps its own modules, for its own forward."""
+    """Returns a copy with these classes that shares the weights. The original is not changed."""
     children = {
         name: child if child is None else shallow_copy_with(child, replacements)
         for name, child in module._modules.items()

@@ -37,7 +37,7 @@ class Snapshot:
         self.addresses = list(map(Tensor.data_ptr, weights))  # `share_memory_` moves aliases too
 
     def is_current(self) -> bool:
-        """Each comparison loops in C, and passes over an unchanged object without looking at it."""
+        """Each comparison loops in C, and skips an unchanged object without looking at it."""
         try:
             return (
                 self.namespaces == self.copies

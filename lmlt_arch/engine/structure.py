@@ -1,4 +1,4 @@
-"""Whether a network is, module for module and setting for setting, one that its family builds.
+"""Checks that a network has exactly the modules and settings that its family builds.
 
 It is held against a new network of the sizes that its weights show, so no list of the edits that
 matter has to be kept. Whether its code is still ours is for probe.py to find.
@@ -40,7 +40,7 @@ class Unmodified:
         return self.weights[0].dtype
 
     def padded_pixels(self, images: Tensor) -> int:
-        """How many pixels the network works on, once it has padded these images to whole cells."""
+        """Returns the number of pixels once the images are padded to whole cells."""
         (n, _, h, w), cell = images.shape, self.family.cell
         return n * (h + -h % cell) * (w + -w % cell)
 
@@ -60,12 +60,12 @@ class _Pattern:
 
 
 def replaced_class(module: nn.Module) -> type[nn.Module]:
-    """A class of ours that computes the same as another names it. Its subclasses do not."""
+    """Returns the class that the module's own class `REPLACES`, or else that class itself."""
     return vars(type(module)).get("REPLACES", type(module))
 
 
 def examine(network: nn.Module, overridden: Collection[str] = ()) -> Unmodified | Modified:
-    """`overridden` names the methods of its top level that the caller itself has replaced."""
+    """Checks the network. `overridden` names the methods that the caller itself has replaced."""
     if (family := family_of_class(type(network))) is None:
         return Modified(f"{type(network).__name__} is not a network of this package")
     modules = dict(network.named_modules(remove_duplicate=False))
@@ -118,7 +118,7 @@ def _children(module: nn.Module) -> list[str]:
 
 
 def _parameters(module: nn.Module) -> dict[str, Any]:
-    """A replica that `DataParallel` makes keeps its weights apart."""
+    """Returns the parameters, including those that a `DataParallel` replica keeps elsewhere."""
     former = vars(module).get("_former_parameters")
     return {**module._parameters, **former} if former else module._parameters
 

@@ -13,7 +13,7 @@ from lmlt_arch.common.errors import UserError
 from lmlt_arch.engine.cpu.training import kernel_replacements
 from lmlt_arch.engine.gpu.attention import MAX_CHANNELS, TritonAttention, fits
 from lmlt_arch.engine.gpu.support import unsupported_reason
-from lmlt_arch.engine.replacements import Replacements, set_classes, unrounded_ends
+from lmlt_arch.engine.replacements import Replacements, float32_ends, set_classes
 from lmlt_arch.families import family_of
 
 
@@ -29,7 +29,7 @@ def why_not_triton(network: nn.Module, device: torch.device) -> str | None:
 def kernels_for(
     network: nn.Module, device: torch.device, precision: str, compiled: bool
 ) -> list[str]:
-    """The values of `train.kernel` that differ in effect."""
+    """Lists the values of `train.kernel` that make a difference for this network."""
     if device.type == "cuda":
         return ["torch"] if why_not_triton(network, device) else ["torch", "triton"]
     differs = precision == "float32" and not compiled and kernel_replacements(network)
@@ -37,7 +37,7 @@ def kernels_for(
 
 
 def ready_for_training(network: nn.Module, precision: str, kernel: str) -> Replacements:
-    """Works in place, and returns the layers that got a kernel. The parameters stay as they are."""
+    """Swaps in kernels and float32 layers, and returns the layers that got a kernel."""
     device = next(network.parameters(), torch.empty(0)).device
     kernels: Replacements = {}
     if kernel == "triton" or (kernel == "auto" and device.type == "cuda"):
@@ -50,7 +50,7 @@ def ready_for_training(network: nn.Module, precision: str, kernel: str) -> Repla
         kernels = kernel_replacements(network)
     set_classes(kernels)
     if precision != "float32" and (family := family_of(network)):
-        set_classes(unrounded_ends(family, network))
+        set_classes(float32_ends(family, network))
     return kernels
 
 

@@ -1,6 +1,7 @@
 """All that the rest of the package needs to know of a network."""
 
 import json
+import math
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -41,7 +42,7 @@ class Striping(Generic[N]):
 
 @dataclass(frozen=True, eq=False)
 class Family(Generic[N]):
-    """The network takes `upscaling_factor`, and has it as `scale`. Three fields are required."""
+    """Describes one network, which takes `upscaling_factor` and keeps it as `scale`."""
 
     network: type[N]
     recognises: Callable[[StateDict], bool]
@@ -81,13 +82,13 @@ class Family(Generic[N]):
         return network.get_submodule(self.last_layer)
 
     def read_switches(self, state: StateDict) -> dict[str, Any]:
-        """Every switch, as these weights were trained."""
+        """Returns the value of every switch with which these weights were trained."""
         stored = state.get(VARIANT_KEY)
         changed = {} if stored is None else json.loads(bytes(stored.int().tolist()))
         return self.variant._field_defaults | changed
 
     def read_options(self, state: StateDict) -> dict[str, Any]:
-        """The `network_g` options, less `type`."""
+        """Returns the `network_g` options of these weights, without `type`."""
         return self.read_sizes(state) | self.read_switches(state)
 
     def switches(self, network: nn.Module) -> dict[str, Any]:
@@ -99,3 +100,19 @@ class Family(Generic[N]):
 
 def scale_of(network: nn.Module) -> int:
     return vars(network)["scale"]
+
+
+def trunk_sizes(state: StateDict, first: str, blocks: str, last: str) -> dict[str, int]:
+    """Returns the sizes of a trunk: a first convolution, numbered blocks and a last convolution."""
+    dim, channels = state[f"{first}.weight"].shape[:2]
+    return {
+        "dim": dim,
+        "in_chans": channels,
+        "n_blocks": len({key.split(".")[1] for key in state if key.startswith(f"{blocks}.")}),
+        "upscaling_factor": math.isqrt(len(state[f"{last}.weight"]) // channels),
+    }
+
+
+def ratio(hidden: int, dim: int) -> float:
+    """Returns a ratio that gives `hidden` back after a network rounds it down."""
+    return hidden / dim if int(dim * (hidden / dim)) == hidden else (hidden + 0.5) / dim

@@ -1,4 +1,4 @@
-"""The layers that a family describes itself in for the fused kernel, in float64."""
+"""The layers, in float64, through which a family describes itself to the fused kernel."""
 
 from typing import Any, NamedTuple
 
@@ -34,7 +34,7 @@ Layer = Dense | Convolution | Depthwise | Norm | Array  # an array is handed ove
 
 
 def read(layer: nn.Module) -> tuple[Array, Array]:
-    """Copies of the weight, with a row for each output, and of the bias."""
+    """Returns copies of the weight, with a row for each output, and of the bias."""
     weight, bias = (
         getattr(layer, name).detach().numpy().astype(np.float64) for name in ("weight", "bias")
     )

@@ -1,4 +1,4 @@
-"""A copy of one module that shares its weights."""
+"""Copies one module without copying its weights."""
 
 from collections.abc import Mapping
 

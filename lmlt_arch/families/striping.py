@@ -1,4 +1,4 @@
-"""What families build their strips from.
+"""Helpers for running a network in horizontal strips.
 
 Every strip is computed from exactly the pixels that the whole image would give it: no seams.
 """
@@ -30,15 +30,18 @@ def with_neighbours(
 
 
 def shallow(first: Operator, images: Tensor, rows: int) -> Iterator[Tensor]:
-    return (out for _, out in with_neighbours(_unrounded(first, images), images.split(rows, dim=2)))
+    return (
+        out
+        for _, out in with_neighbours(_without_autocast(first, images), images.split(rows, dim=2))
+    )
 
 
 def output_strips(
     last: Operator, strips: Iterable[Tensor], images: Tensor, scale: int
 ) -> Iterator[Tensor]:
-    return (out for _, out in with_neighbours(_unrounded(last, images), strips, scale))
+    return (out for _, out in with_neighbours(_without_autocast(last, images), strips, scale))
 
 
-def _unrounded(layer: Operator, images: Tensor) -> Operator:
-    """Half precision has too few digits for the pixels, on the way in and out."""
+def _without_autocast(layer: Operator, images: Tensor) -> Operator:
+    """Keeps a layer out of autocast, since half precision has too few digits for pixels."""
     return torch.autocast(images.device.type, enabled=False)(layer)

@@ -1,1 +1,1 @@
-"""Image files to pixels and back."""
+"""Finds, reads and writes image files."""

@@ -1,4 +1,4 @@
-"""The ways in which a file states its colours, each as the ICC profile that says the same."""
+"""Turns each way in which a file can state its colours into an ICC profile."""
 
 import functools
 import re
@@ -49,13 +49,13 @@ def sdr_profile(profile: bytes | None) -> bytes | None:
 
 
 def profile_of_code_points(primaries: int, transfer: int, grey: bool) -> bytes | None:
-    """For PNG's cICP, and the nclx of HEIC and AVIF. None stands for sRGB."""
+    """Returns the profile for PNG's cICP, or for the nclx of HEIC and AVIF. None means sRGB."""
     refuse_hdr(transfer)
     return _profile(_PRIMARIES.get(primaries, _SRGB), _GAMMAS.get(transfer), grey)
 
 
 def profile_of_png(info: dict[Any, Any], grey: bool) -> bytes | None:
-    """For the chunks gAMA and cHRM, over which an sRGB chunk takes precedence."""
+    """Returns the profile for the chunks gAMA and cHRM. An sRGB chunk overrules them."""
     exponent, chromaticities = info.get("gamma"), info.get("chromaticity")
     if "srgb" in info:
         return None
@@ -67,7 +67,7 @@ def profile_of_png(info: dict[Any, Any], grey: bool) -> bytes | None:
 
 
 def profile_of_exif(exif: Image.Exif) -> bytes | None:
-    """Cameras mark Adobe RGB by the index R03, and embed no profile."""
+    """Returns Adobe RGB's profile if the EXIF marks it, as cameras do in place of embedding it."""
     capture = exif.get_ifd(IFD.Exif)
     index = exif.get_ifd(IFD.Interop).get(Interop.InteropIndex) if IFD.Interop in capture else None
     space = capture.get(Base.ColorSpace)
@@ -77,7 +77,7 @@ def profile_of_exif(exif: Image.Exif) -> bytes | None:
 
 @functools.lru_cache(maxsize=16)
 def _profile(chromaticities: Chromaticities, gamma: float | None, grey: bool) -> bytes | None:
-    """A `gamma` of None is sRGB's curve."""
+    """Builds an ICC profile. A `gamma` of None stands for sRGB's curve."""
     if gamma is None and (grey or np.allclose(chromaticities, _SRGB, atol=0.002)):
         return None
     white, *primaries = ([x, y, 1.0] for x, y in np.reshape(chromaticities, (4, 2)).tolist())
@@ -94,7 +94,7 @@ def is_grey_profile(profile: bytes) -> bool:
 
 
 def in_srgb(image: Raster) -> Raster:
-    """Applies the picture's profile to its pixels, for a format that cannot hold the profile."""
+    """Applies the image's profile to its pixels, for a format that cannot hold the profile."""
     if image.profile is None:
         return image
     colour, srgb = image.colour, imagecodecs.cms_profile("srgb")

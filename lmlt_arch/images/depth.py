@@ -10,7 +10,7 @@ _WHITE_LEVELS = tuple(2**bits - 1 for bits in (8, 10, 12, 14, 16))
 
 
 def white_level_for(brightest: float, expected: int | None = None) -> int:
-    """`expected` if it about holds this value, or else the lowest usual level that does."""
+    """Returns `expected` if it roughly holds this value, or else the lowest level that does."""
     if expected and brightest <= expected * OVERSHOOT:
         return expected
     return next(level for level in _WHITE_LEVELS if brightest <= level)

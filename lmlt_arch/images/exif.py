@@ -1,4 +1,4 @@
-"""EXIF's directories as bytes, with the types that the standard gives their values."""
+"""Encodes EXIF's directories, with the types that the standard gives their values."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -15,7 +15,7 @@ _SIGNED = (Base.ShutterSpeedValue, Base.BrightnessValue, Base.ExposureBiasValue)
 
 
 def directory_bytes(entries: Entries, group: int | None, offset: int, head: bytes = _HEAD) -> bytes:
-    """Pillow guesses a type from the value, and strict readers pass over a wrong one."""
+    """Encodes one directory. Pillow would guess the types, and strict readers skip wrong ones."""
     directory = ImageFileDirectory_v2(head, group=group)
     for tag, value in entries.items():
         if group == IFD.Exif and isinstance(value, bytes) and not isinstance(value, _Text):
@@ -31,7 +31,7 @@ def directory_bytes(entries: Entries, group: int | None, offset: int, head: byte
 
 
 def exif_bytes(first: Entries, others: dict[int, Entries]) -> bytes:
-    """`others` go by the tag that points to each."""
+    """Encodes a whole EXIF block. `others` are directories, by the tag that points to each."""
     pointers, tail = dict.fromkeys(others, 0), b""
     end_of_first = len(_HEAD) + len(directory_bytes(first | pointers, None, len(_HEAD)))
     for tag, entries in others.items():
@@ -41,11 +41,11 @@ def exif_bytes(first: Entries, others: dict[int, Entries]) -> bytes:
 
 
 class _Text(bytes):
-    """Pillow reads text as Latin-1, and would write all that is not ASCII as "?"."""
+    """Marks text that is not ASCII, which Pillow would otherwise write as question marks."""
 
 
 def writable(entries: Mapping[int, Any], group: int | None = None) -> Entries:
-    """Cameras write values of the wrong type, which Pillow reads but cannot write."""
+    """Returns the entries that Pillow can write. Cameras store some with the wrong type."""
     kept = {}
     for tag, value in entries.items():
         with suppress(Exception):

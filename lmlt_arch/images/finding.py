@@ -1,4 +1,4 @@
-"""Finding the image files under a folder."""
+"""Finds the image files under a folder."""
 
 import os
 from collections import deque
@@ -7,26 +7,26 @@ from pathlib import Path
 from lmlt_arch.common.errors import UserError, first_few
 from lmlt_arch.images.formats import READ_NAMES, is_image
 
-_NAMED = 20  # of the files that are passed over in one folder tree
+_NAMED = 20  # of the files that are skipped in one folder tree
 
 
 class NotAnImage(UserError):
-    """Of a file that was asked for by name."""
+    """A file that the user named does not have the suffix of an image."""
 
 
 def real(path: Path) -> Path:
-    """Unlike `Path.resolve`, this does not fail on a loop of links."""
+    """Resolves links. Unlike `Path.resolve`, it does not fail on a loop."""
     return Path(os.path.realpath(path))
 
 
 def find_images(source: Path, notes: list[str]) -> list[Path]:
-    """The file itself, or the pictures anywhere under a folder, in a fixed order.
+    """Returns the file itself, or the images anywhere under a folder, in a fixed order.
 
     Hidden folders hold thumbnails, editors' copies and unfinished output, so they are not read.
-    Links to folders are followed. `notes` tells what else was passed over.
+    Links to folders are followed. `notes` tells what else was skipped.
     """
     if not source.exists():
-        cause = " It is a link that loops, or leads nowhere." * source.is_symlink()
+        cause = " It is a link that loops, or leads nowhere." if source.is_symlink() else ""
         raise UserError(f"There is no file or folder {source}.{cause}")
     if not source.is_dir():
         if not is_image(f"named{source.suffix}"):
@@ -40,8 +40,8 @@ def find_images(source: Path, notes: list[str]) -> list[Path]:
     folders = deque([source])  # links wait at the back, so that a folder goes by its own name
     while folders:
         folder = folders.popleft()
-        if (place := real(folder)) in seen or _holds_the_way_to(folder, source):
-            notes.append(f"Passed over {folder}: {_why_not(folder, seen)}.")
+        if (place := real(folder)) in seen or _is_link_to_ancestor(folder, source):
+            notes.append(f"Skipped {folder}: {_skip_reason(folder, seen)}.")
             continue
         seen[place] = folder
         for path in _listed(folder, notes):
@@ -52,7 +52,7 @@ def find_images(source: Path, notes: list[str]) -> list[Path]:
             elif is_image(path.name):
                 found.append(path)
             elif not os.path.exists(path):
-                notes.append(f"Passed over {path}: the link loops, or leads nowhere.")
+                notes.append(f"Skipped {path}: the link loops, or leads nowhere.")
             else:
                 others.append(path)
     notes += not_images([str(path) for path in sorted(others)])
@@ -60,9 +60,9 @@ def find_images(source: Path, notes: list[str]) -> list[Path]:
 
 
 def not_images(names: list[str]) -> list[str]:
-    """A note that counts and names them, if there are any."""
+    """Returns a note that counts and names these skipped files, if there are any."""
     count = f"{len(names):,} files that are" if len(names) > 1 else "1 file that is"
-    return [f"Passed over {count} not {READ_NAMES}: {first_few(names, _NAMED)}."] * bool(names)
+    return [f"Skipped {count} not {READ_NAMES}: {first_few(names, _NAMED)}."] if names else []
 
 
 def none_found(sources: list[Path], notes: list[str]) -> UserError:
@@ -75,16 +75,16 @@ def _listed(folder: Path, notes: list[str]) -> list[Path]:
     try:
         return sorted(folder.iterdir())
     except PermissionError:
-        notes.append(f"Passed over {folder}: there is no permission to read it.")
+        notes.append(f"Skipped {folder}: there is no permission to read it.")
         return []
 
 
-def _holds_the_way_to(folder: Path, source: Path) -> bool:
+def _is_link_to_ancestor(folder: Path, source: Path) -> bool:
     way = folder.parents[: len(folder.parts) - len(source.parts)]
     return folder.is_symlink() and any(real(step).is_relative_to(real(folder)) for step in way)
 
 
-def _why_not(folder: Path, seen: dict[Path, Path]) -> str:
+def _skip_reason(folder: Path, seen: dict[Path, Path]) -> str:
     earlier = seen.get(real(folder))
     if earlier and not folder.is_relative_to(earlier):
         return f"it is the same folder as {earlier}"

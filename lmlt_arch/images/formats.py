@@ -11,7 +11,7 @@ DEFAULT_QUALITY = 95
 
 @dataclass(frozen=True)
 class Format:
-    """One that is written, and what it can hold."""
+    """A format that we write, and what it can hold."""
 
     name: str
     suffixes: tuple[str, ...]  # the first is the one that we give
@@ -47,15 +47,15 @@ READ_NAMES = "JPEG, PNG, HEIC, AVIF, WebP, GIF, BMP or TIFF"
 
 
 def format_of(path: Path) -> Format | None:
-    """The one that a file of this name is written in."""
+    """Returns the format in which a file of this name is written, if we write it."""
     return _WRITTEN.get(path.suffix.lower())
 
 
 def is_image(name: str) -> bool:
-    """Hidden files are not: macOS leaves `._photo.png` beside a photo on other file systems."""
+    """Whether we read this file. Hidden ones, such as macOS's `._photo.png`, do not count."""
     return name.lower().endswith(_READ) and not name.startswith(".")
 
 
 def has_image_suffix(path: Path) -> bool:
-    """Of any format, whether we know how to read it or not."""
+    """Whether the suffix is that of any image format, including those that we cannot read."""
     return path.suffix.lower() in (*_READ, *_OTHER_IMAGES)

@@ -1,4 +1,4 @@
-"""A GeoTIFF's place on the map."""
+"""Keeps a GeoTIFF's place on the map when it is resized."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ _PIXEL_IS_POINT = [1025, 0, 1, 2]  # the key which says that coordinates count f
 
 
 def resized_geo(tags: GeoTags, across: float, down: float) -> GeoTags:
-    """The tags with which the resized image covers the same ground."""
+    """Returns the tags with which the resized image covers the same ground."""
     resized, factors = dict(tags), np.array([across, down])
     from_centres = _PIXEL_IS_POINT in np.reshape(tags.get(_KEYS, ()), (-1, 4)).tolist()
     shift = (factors - 1) / 2 * from_centres  # a new coordinate is old * factor + shift

@@ -1,4 +1,4 @@
-"""OpenCV, or the reason why it cannot be imported. Take `cv2` from here."""
+"""Imports OpenCV, or explains which system library it lacks. Take `cv2` from here."""
 
 from lmlt_arch.common.errors import MissingLibrary
 

@@ -1,4 +1,4 @@
-"""The one form that every image takes here."""
+"""`Raster`, the one form that every decoded image takes here."""
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -15,7 +15,7 @@ _ORIENTATIONS = {2: (1, 0), 3: (0, 2), 4: (1, 2), 5: (1, 1), 6: (0, 3), 7: (1, 3
 SIDEWAYS = (5, 6, 7, 8)
 NO_UNIT, INCH, CENTIMETRE = 1, 2, 3  # as ResolutionUnit has them
 UNITS_PER_INCH = {INCH: 1.0, CENTIMETRE: 2.54}
-_FINEST = 2**28  # pixels to the unit: enlarged, it must still fit 32 bits
+_FINEST = 2**28  # pixels to the unit: upscaled, it must still fit 32 bits
 
 
 def upright(pixels: Pixels, orientation: int) -> Pixels:
@@ -24,7 +24,7 @@ def upright(pixels: Pixels, orientation: int) -> Pixels:
 
 
 def at_full_range(values: Pixels, bits: int) -> Pixels:
-    """Values of 1 to 16 bits as (H, W, C) of uint8 or uint16, whose largest value is white."""
+    """Stretches values of 1 to 16 bits over the range of uint8 or uint16, as (H, W, C)."""
     dtype = np.uint8 if bits <= 8 else np.uint16
     if bits not in (8, 16):
         levels = np.linspace(0, np.iinfo(dtype).max, 2**bits).round().astype(dtype)
@@ -44,7 +44,7 @@ def as_rgb(pixels: Pixels) -> Pixels:
 
 
 def is_grey(pixels: Pixels) -> bool:
-    """Of one channel, or of three that are equal."""
+    """Whether the image has one channel, or three that are equal."""
     samples = (pixels[::16, ::16], pixels)  # the first settles most photos at once
     return all((each[..., 1:] == each[..., :1]).all() for each in samples)
 
@@ -65,7 +65,7 @@ class Resolution:
         return None
 
     def resized(self, old: tuple[int, ...], new: tuple[int, ...]) -> "Resolution":
-        """Each starts with a height and a width."""
+        """Returns the resolution after resizing. Both shapes start with a height and a width."""
         return replace(self, x=self.x * new[1] / old[1], y=self.y * new[0] / old[0])
 
     @property
@@ -99,7 +99,7 @@ class Raster:
         return self.has_alpha and bool((self.pixels[..., -1] < self.white).any())
 
     def opaque(self) -> Pixels:
-        """Grey or RGB at the same depth, with transparent parts laid over white."""
+        """Returns grey or RGB at the same depth, with transparent parts laid over white."""
         colour = self.colour
         if self.transparent:
             cover = self.pixels[..., -1:] / self.white

@@ -1,4 +1,4 @@
-"""Reading image files as people really save them. Their content picks the decoder, not a suffix."""
+"""Reads image files. The content of a file picks its decoder, whatever its suffix is."""
 
 import io
 from collections.abc import Iterator
@@ -11,9 +11,9 @@ from PIL import Image, UnidentifiedImageError
 from lmlt_arch.common.errors import UserError, first_line
 from lmlt_arch.common.memory import is_out_of_memory
 from lmlt_arch.images.decoders import Decoder, Header
-from lmlt_arch.images.decoders.everyday import Everyday
-from lmlt_arch.images.decoders.heif import Avif, Heic
-from lmlt_arch.images.decoders.tiff import Tiff
+from lmlt_arch.images.decoders.heif import AvifDecoder, HeicDecoder
+from lmlt_arch.images.decoders.pillow import PillowDecoder
+from lmlt_arch.images.decoders.tiff import TiffDecoder
 from lmlt_arch.images.formats import READ_NAMES
 from lmlt_arch.images.raster import Raster
 from lmlt_arch.images.tags import Tags
@@ -23,17 +23,17 @@ def _decoder(file: IO[bytes]) -> Decoder:
     start = file.read(8)
     file.seek(0)
     if start.startswith((b"II", b"MM")):
-        return Tiff(file)
+        return TiffDecoder(file)
     if start.endswith(b"ftyp"):
         with suppress(UnidentifiedImageError):
-            return Avif(file)
-        return Heic(file)
-    return Everyday(file)
+            return AvifDecoder(file)
+        return HeicDecoder(file)
+    return PillowDecoder(file)
 
 
 @contextmanager
 def _decoding(source: Path | bytes, name: object = None) -> Iterator[Decoder]:
-    """Whatever fails inside is blamed on the file."""
+    """Yields the file's decoder, and turns any failure into a UserError that names the file."""
     try:
         with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
             yield _decoder(file)
@@ -41,7 +41,7 @@ def _decoding(source: Path | bytes, name: object = None) -> Iterator[Decoder]:
         raise
     except UnidentifiedImageError:
         raise UserError(f"Cannot read {name or source}: not a {READ_NAMES} image.") from None
-    except Exception as error:  # decoders report damage in many ways
+    except Exception as error:  # decoders report corruption in many ways
         if is_out_of_memory(error):
             raise
         raise UserError(f"Cannot read {name or source}: {first_line(error)}") from None
@@ -58,7 +58,7 @@ def read_tags(path: Path) -> Tags:
 
 
 def read_image(source: Path | bytes, name: object = None, max_pixels: int | None = None) -> Raster:
-    """One, whatever else the file holds."""
+    """Returns the first image of a file, whatever else it holds."""
     with _decoding(source, name) as decoder:
         _check_frame(decoder, 0, max_pixels, name or source)
         return decoder.still()
@@ -93,7 +93,7 @@ def check_size(
     width: int, height: int, max_pixels: int | None, name: object, frames: int = 1
 ) -> None:
     if max_pixels is not None and frames * width * height > max_pixels:
-        count = f"{frames:,} frames of " * (frames > 1)
+        count = f"{frames:,} frames of " if frames > 1 else ""
         raise UserError(
             f"{name} has {count}{width}x{height} pixels, past the limit of {max_pixels:,}. "
             "--max-pixels (max_pixels in Python) raises it."

@@ -1,4 +1,4 @@
-"""What a file says about its picture: EXIF, XMP, IPTC, text, and the size of a pixel."""
+"""The metadata of an image file: EXIF, XMP, IPTC, text and resolution."""
 
 import re
 from collections.abc import Mapping
@@ -69,11 +69,11 @@ class Tags:
         )
 
     def stripped(self) -> "Tags":
-        """Only what tells a viewer to show the image as a panorama."""
+        """Returns only the tags that tell a viewer to show the image as a panorama."""
         return Tags(xmp=panorama_xmp(self.xmp))
 
-    def held_by(self, format_: Format) -> "Tags":
-        """What that format can hold. The rest is added to `dropped`."""
+    def limited_to(self, format_: Format) -> "Tags":
+        """Returns the tags that this format can hold, and adds the others to `dropped`."""
         room = _JPEG_SEGMENT if format_.name == "JPEG" else float("inf")
         text = {
             key: value
@@ -103,7 +103,7 @@ class Tags:
         return replace(kept, general=self._rights() | self.general, dropped=[*self.dropped, loss])
 
     def _rights(self) -> Entries:
-        """The author and copyright of the IPTC record or the text, as EXIF has them."""
+        """Returns the author and the copyright of the IPTC record or the text, as EXIF entries."""
         stated = {Base.Artist: self.text.get("Author"), Base.Copyright: self.text.get("Copyright")}
         rights = {tag: value.encode() for tag, value in stated.items() if value}
         for tag, number in _IPTC_RIGHTS.items():
@@ -112,7 +112,7 @@ class Tags:
         return writable({tag: value.decode("latin-1") for tag, value in rights.items()})
 
     def resized(self, old: tuple[int, int], new: tuple[int, int]) -> "Tags":
-        """For the same print size. Sizes are (height, width)."""
+        """Returns the tags that keep the print size after resizing. Sizes are (height, width)."""
         across, down = new[1] / old[1], new[0] / old[0]
         capture, resolution = dict(self.capture), self.resolution
         for tag, side in zip((Base.ExifImageHeight, Base.ExifImageWidth), new, strict=True):
@@ -132,7 +132,7 @@ class Tags:
         return {int(tag): entries for tag, entries in both.items() if entries}
 
     def exif(self) -> bytes:
-        """Empty if there is nothing to say."""
+        """Encodes the EXIF block. It is empty if there is nothing to record."""
         entries = dict(self.general)
         if (size := self.resolution) and (dpi := size.dpi):
             x, y, unit = (*dpi, INCH) if size.unit == NO_UNIT else (size.x, size.y, size.unit)

@@ -1,4 +1,4 @@
-"""Encoding pictures, with their depth, alpha, colour profile, tags and timing."""
+"""Encodes images with their depth, alpha, colour profile, metadata and timing."""
 
 import io
 import struct
@@ -24,7 +24,7 @@ _MAX_DPI = {"JPEG": 65_535, "PNG": 5e7, "BMP": 5e7}  # a micrograph may pass it,
 
 
 @dataclass(frozen=True)
-class Saving:
+class WriteOptions:
     format: Format
     quality: int = DEFAULT_QUALITY
     tags: Tags = field(default_factory=Tags)
@@ -33,68 +33,70 @@ class Saving:
     lossless: bool = False  # for WebP
 
 
-def write_images(images: Iterable[Raster], file: IO[bytes], saving: Saving) -> None:
-    """Several need a format that holds them. Only TIFF takes them one at a time."""
-    if saving.format.pages:
-        return write_tiff(images, file, saving.frames, saving.tags)
-    images = map(partial(_with_colours_for, saving.format), images)
-    if saving.frames > 1:
-        return _write_animation(images, file, saving)
+def write_images(images: Iterable[Raster], file: IO[bytes], write_options: WriteOptions) -> None:
+    """Writes one image, an animation or a stack. A stack is never in memory all at once."""
+    if write_options.format.pages:
+        return write_tiff(images, file, write_options.frames, write_options.tags)
+    images = map(partial(_with_colours_for, write_options.format), images)
+    if write_options.frames > 1:
+        return _write_animation(images, file, write_options)
     (image,) = images
-    if saving.format.name == "PNG":
-        return _write_png(image, file, saving)
-    if saving.format.name == "JPEG":
-        return _write_jpeg(image, file, saving)
-    settings, pil_image = _settings(saving, image.profile), _for_pillow(image)
+    if write_options.format.name == "PNG":
+        return _write_png(image, file, write_options)
+    if write_options.format.name == "JPEG":
+        return _write_jpeg(image, file, write_options)
+    settings, pil_image = _settings(write_options, image.profile), _for_pillow(image)
     del image  # it may be half a gigabyte
     pil_image.save(file, **settings)
 
 
 def _with_colours_for(format_: Format, image: Raster) -> Raster:
-    """BMP and GIF hold no profile, and a grey one does not fit the RGB of WebP and AVIF."""
+    """Converts the image to sRGB if the format cannot hold its profile."""
     is_grey = image.profile and is_grey_profile(image.profile)
     misfits = is_grey and format_.name in ("WebP", "AVIF")
     return in_srgb(image) if misfits or not format_.exif else image
 
 
 def encode_image(image: Raster, path: Path) -> bytes:
-    """In the format that the suffix names."""
+    """Encodes the image in the format that the suffix names."""
     if (format_ := format_of(path)) is None:
         raise UserError(f"Cannot write {path}: use one of the suffixes {', '.join(FORMATS)}.")
-    write_images([image], file := io.BytesIO(), Saving(format_))
+    write_images([image], file := io.BytesIO(), WriteOptions(format_))
     return file.getvalue()
 
 
 def encode_png(image: Raster, compression: int = 1, **tuning: Any) -> bytes:
-    """The pixels alone."""
+    """Encodes the pixels as a PNG without any metadata."""
     pixels = np.ascontiguousarray(image.pixels, image.pixels.dtype.newbyteorder("="))
     pixels = pixels[..., 0] if pixels.shape[2] == 1 else pixels  # that axis may have any stride
     return bytes(imagecodecs.png_encode(pixels, level=compression, **tuning))
 
 
-def _write_png(image: Raster, file: IO[bytes], saving: Saving) -> None:
-    codes = imagecodecs.PNG  # an enlarged picture is smooth, so these are faster and no larger
+def _write_png(image: Raster, file: IO[bytes], write_options: WriteOptions) -> None:
+    codes = imagecodecs.PNG  # an upscaled image is smooth, so these are faster and no larger
     png = memoryview(encode_png(image, filter=codes.FILTER.UP, strategy=codes.STRATEGY.RLE))
-    start = _start(saving, image.profile, _PNG_HEADER)
+    start = _start(write_options, image.profile, _PNG_HEADER)
     file.writelines([png[:_PNG_HEADER], start[_PNG_HEADER:], png[_PNG_HEADER:]])
 
 
-def _write_jpeg(image: Raster, file: IO[bytes], saving: Saving) -> None:
+def _write_jpeg(image: Raster, file: IO[bytes], write_options: WriteOptions) -> None:
     pixels = np.ascontiguousarray(image.in_8_bits().opaque())
-    jpeg = memoryview(imagecodecs.jpeg8_encode(pixels, saving.quality, subsampling="444"))
-    file.writelines([_start(saving, image.profile, _JFIF_HEADER), jpeg[_JFIF_HEADER:]])
+    jpeg = memoryview(imagecodecs.jpeg8_encode(pixels, write_options.quality, subsampling="444"))
+    file.writelines([_start(write_options, image.profile, _JFIF_HEADER), jpeg[_JFIF_HEADER:]])
 
 
-def _start(saving: Saving, profile: bytes | None, header: int) -> bytes:
+def _start(write_options: WriteOptions, profile: bytes | None, header: int) -> bytes:
     """The header and the metadata that Pillow gives one pixel. imagecodecs writes no metadata,
-    and Pillow would copy a large picture, and round one of 16 bits."""
+    and Pillow would copy a large image, and round one of 16 bits."""
     dot, full, bare = Image.new("L", (1, 1)), io.BytesIO(), io.BytesIO()
-    dot.save(full, **_settings(saving, profile))
-    dot.save(bare, **_settings(Saving(saving.format, saving.quality), None))
+    dot.save(full, **_settings(write_options, profile))
+    dot.save(bare, **_settings(WriteOptions(write_options.format, write_options.quality), None))
     return full.getvalue()[: header + full.tell() - bare.tell()]
 
 
-def _write_animation(images: Iterable[Raster], file: IO[bytes], saving: Saving) -> None:
+def _write_animation(
+    images: Iterable[Raster], file: IO[bytes], write_options: WriteOptions
+) -> None:
     frames, durations, profile = [], [], None
     for image in images:
         frames.append(_for_pillow(image))
@@ -102,10 +104,10 @@ def _write_animation(images: Iterable[Raster], file: IO[bytes], saving: Saving) 
         profile = image.profile
     if len({frame.mode for frame in frames}) > 1:
         frames = [frame.convert("RGBA") for frame in frames]
-    settings: dict[str, Any] = _settings(saving, profile) | {"loop": saving.plays}
+    settings: dict[str, Any] = _settings(write_options, profile) | {"loop": write_options.plays}
     tick = 1
-    if saving.format.name == "GIF":  # it counts repeats, and a frame is drawn over the last
-        settings |= {"loop": None if saving.plays == 1 else max(saving.plays - 1, 0)}
+    if write_options.format.name == "GIF":  # it counts repeats, and a frame is drawn over the last
+        settings |= {"loop": None if write_options.plays == 1 else max(write_options.plays - 1, 0)}
         settings |= {"disposal": 2 if frames[0].has_transparency_data else 1}
         tick = 10
     ends = (np.cumsum([0, *durations]) / tick).round().astype(int) * tick  # so that none drifts
@@ -121,14 +123,18 @@ def _for_pillow(image: Raster) -> Image.Image:
     return image.to_pil()
 
 
-def _settings(saving: Saving, profile: bytes | None) -> dict[str, Any]:
-    name, tags, resolution = saving.format.name, saving.tags, saving.tags.resolution
+def _settings(write_options: WriteOptions, profile: bytes | None) -> dict[str, Any]:
+    name, tags, resolution = (
+        write_options.format.name,
+        write_options.tags,
+        write_options.tags.resolution,
+    )
     settings: dict[str, Any] = {"format": name, "icc_profile": profile, "exif": tags.exif()}
     if resolution and (dpi := resolution.dpi) and max(dpi) <= _MAX_DPI.get(name, 0):
         settings["dpi"] = dpi
-    if saving.format.lossy:
-        settings |= {"quality": saving.quality, "subsampling": "4:4:4", "xmp": tags.xmp}
-    if saving.lossless:
+    if write_options.format.lossy:
+        settings |= {"quality": write_options.quality, "subsampling": "4:4:4", "xmp": tags.xmp}
+    if write_options.lossless:
         settings |= {"lossless": True, "quality": 50}  # there, quality is the encoder's effort
     if "Comment" in tags.text:
         settings["comment"] = tags.text["Comment"].encode()
@@ -144,7 +150,7 @@ def _settings(saving: Saving, profile: bytes | None) -> dict[str, Any]:
 
 
 def _iptc_segment(record: bytes) -> bytes:
-    """JPEG keeps the record as one of Photoshop's resources, which Pillow does not write."""
+    """Builds the JPEG segment for an IPTC record, which Pillow does not write."""
     resource = b"8BIM\x04\x04\0\0" + struct.pack(">I", len(record)) + record
     content = b"Photoshop 3.0\0" + resource + b"\0" * (len(record) % 2)
     return b"\xff\xed" + struct.pack(">H", len(content) + 2) + content

@@ -1,4 +1,4 @@
-"""TIFF files of any number of pages, with their EXIF."""
+"""Writes TIFF files of any number of pages, with their EXIF."""
 
 import io
 import struct
@@ -68,7 +68,7 @@ def _first_page(tags: Tags) -> dict[str, Any]:
 
 
 def _append(file: IO[bytes], directories: dict[int, Entries]) -> None:
-    """tifffile refuses to write EXIF's pointers, so it wrote stand-ins, each one number lower."""
+    """Appends EXIF's directories. tifffile refuses their tags, so each was written one lower."""
     file.seek(0)
     head = file.read(16)
     file.seek(0)

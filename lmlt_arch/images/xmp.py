@@ -1,4 +1,4 @@
-"""The part of a file's XMP that still holds once its pixels have changed."""
+"""Keeps the part of a file's XMP that is still true once its pixels have changed."""
 
 import io
 from collections.abc import Iterator
@@ -26,7 +26,7 @@ for _prefix, _uri in (_KEPT | {"x": "adobe:ns:meta/"}).items():
 
 
 def _properties(root: ElementTree.Element) -> Iterator[ElementTree.Element]:
-    """XMP may write a property as an attribute or as an element."""
+    """Yields each property as an element. XMP may also write one as an attribute."""
     for rdf in root.iter(f"{{{_RDF}}}RDF"):
         for description in rdf:
             for name, value in description.attrib.items():
@@ -46,7 +46,7 @@ def _packet(properties: list[ElementTree.Element]) -> bytes:
 
 
 def kept_xmp(packet: bytes) -> tuple[bytes, list[str]]:
-    """Rights, descriptions and panorama tags as a new packet, and what was dropped, in words."""
+    """Returns a packet of the rights, descriptions and panorama tags, and names what it drops."""
     if not (packet := packet.strip(b"\0 \r\n")):
         return b"", []
     try:
@@ -74,13 +74,13 @@ def _is_of_panorama(element: ElementTree.Element) -> bool:
 
 
 def panorama_xmp(packet: bytes) -> bytes:
-    """Only the panorama's tags, without their dates."""
+    """Returns a packet of only the panorama's tags, without their dates."""
     panorama = filter(_is_of_panorama, _parsed(packet))
     return _packet([element for element in panorama if not element.tag.endswith("Date")])
 
 
 def resized_xmp(packet: bytes, across: float, down: float) -> bytes:
-    """A panorama's tags count pixels, so they grow with the image."""
+    """Scales the panorama tags that count pixels."""
     properties = _parsed(packet)
     for element in filter(_is_of_panorama, properties):
         if element.tag.endswith("Pixels"):

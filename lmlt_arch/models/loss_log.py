@@ -1,4 +1,4 @@
-"""The losses of recent iterations. They stay on their device, since reading one waits for the GPU."""
+"""The losses of recent iterations. They stay on the device, as reading one waits for the GPU."""
 
 import functools
 import math

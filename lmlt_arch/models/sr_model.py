@@ -108,7 +108,7 @@ class SRModel(ValidatingModel):
             yield MicroBatch(lq, self.gt[part], outputs, len(lq) / total, part.stop >= total)
 
     def _sync_gradients_if(self, sync: bool, network: nn.Module) -> AbstractContextManager[None]:
-        """Under DDP, the ranks exchange gradients only in the last backward pass of an iteration."""
+        """Under DDP, the ranks exchange gradients only in the last backward pass."""
         is_parallel = isinstance(network, DistributedDataParallel)
         return network.no_sync() if is_parallel and not sync else nullcontext()  # type: ignore[operator]
 

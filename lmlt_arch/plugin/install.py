@@ -1,4 +1,4 @@
-"""Putting the networks, and what their recipes need, into someone else's BasicSR."""
+"""`basicsr install`, which copies the networks and their loss into a fork of BasicSR."""
 
 import re
 from dataclasses import dataclass, field

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def run_pipeline(plan: "Plan") -> "Run":
-    """Calls BasicSR's `train_pipeline` or `test_pipeline`, with our parts in place for that call."""
+    """Calls BasicSR's `train_pipeline` or `test_pipeline`, with our parts in their places."""
     from lmlt_arch.training.dry_run import dry_run
     from lmlt_arch.training.run import Run
 

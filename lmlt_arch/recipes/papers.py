@@ -1,4 +1,4 @@
-"""Which recipe a network is, and what its paper prints for it."""
+"""Identifies which recipe a network is, and gives the scores that its paper prints."""
 
 import csv
 from importlib import resources
@@ -12,7 +12,7 @@ from lmlt_arch.recipes.table import RECIPES
 
 
 def identify(network: nn.Module) -> str | None:
-    """The name of the recipe that builds this network, whatever the run was called."""
+    """Returns the name of the recipe that builds this network, whatever the run was called."""
     found = examine(network)
     if not isinstance(found, Unmodified):
         return None
@@ -34,7 +34,7 @@ def _code_is_published(found: Unmodified) -> bool:
 
 
 def paper_scores(recipe: str | None) -> dict[str, dict[str, float]]:
-    """PSNR and SSIM by benchmark, as the paper prints them. Empty where it has none."""
+    """Returns the paper's PSNR and SSIM by benchmark, or nothing if the paper has none."""
     table = resources.files("lmlt_arch.recipes").joinpath("papers.csv").read_text(encoding="ascii")
     for row in csv.DictReader(table.splitlines()):
         if row.pop("recipe") == recipe:

@@ -17,7 +17,7 @@ DEGRADATIONS = {
 
 
 def photo_files() -> dict[Path, str]:
-    """By path under options/."""
+    """Returns the text of each file, by its path under options/."""
     files = {}
     for recipe in PHOTO_RECIPES.values():
         gan = Recipe(recipe.name.replace("_x", "_gan_x"), recipe.scale, recipe.settings)
@@ -95,7 +95,7 @@ train:
   optim_g: {{type: SOAP, lr: !!float 1.6e-3}}
   pixel_opt: {{type: L1Loss, loss_weight: 0.25}}
   fft_opt: {{type: FFTLoss, loss_weight: 0.0125}}
-  # What the published weights make of the undamaged input: a few photos then unlearn little.
+  # What the published weights make of the clean input, so that a few photos unlearn little.
   teacher_input: clean
   losses:
     - {{type: L1Loss, name: taught, teacher: {published}}}

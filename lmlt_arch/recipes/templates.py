@@ -1,4 +1,4 @@
-"""Recipes written out as plain, self-contained BasicSR option files."""
+"""Writes recipes out as plain, self-contained BasicSR option files."""
 
 import json
 from collections.abc import Iterable
@@ -8,12 +8,12 @@ from typing import Any
 from lmlt_arch.recipes.table import BATCH, BENCHMARKS, FFT_WEIGHT, FINAL_RATE, PREPARE_DIV2K, Recipe
 from lmlt_arch.weights.names import BODIES
 
-ONE_GPU = "1  # for each process. Several cards are started with torchrun"
+ONE_GPU = "1  # for each process. Several GPUs are started with torchrun"
 DIVIDED = "# in total: it is divided among the GPUs"
 
 
 def option_files(recipes: Iterable[Recipe], fork_loss: str | None = None) -> dict[Path, str]:
-    """By path under options/. With `fork_loss`, that one loss holds the FFT term too."""
+    """Returns each file's text by its path. A `fork_loss` holds both terms of the recipe."""
     files = {}
     for recipe in recipes:
         folder = Path("ablations" if recipe.ablation else "")
@@ -68,7 +68,9 @@ def _train(recipe: Recipe, fork_loss: str | None) -> str:
     if fork_loss:
         gpus = "1  # without a GPU, a fork needs 0"
         batch = f"batch_size_per_gpu: {BATCH}  # divide it by the number of GPUs, if you take more"
-        ratio = BATCH  # a stock epoch drops its last part of a batch, and the run then ends early
+        ratio = (
+            BATCH  # an unmodified epoch drops its last part of a batch, and the run then ends early
+        )
         losses = f"  pixel_opt: {{type: {fork_loss}, loss_weight: 1.0, fft_weight: {weight}}}"
     return f"""\
 {head_text(recipe, gpus)}

@@ -127,7 +127,8 @@ def build_datasets(config: RunConfig, notes: list[str]) -> dict[str, Any]:
                 needed = 2 * metric.extra["crop_border"] + window
                 if dataset.shortest_side < needed:
                     raise UserError(
-                        f"val.metrics.{name} needs sides of {needed} pixels; datasets.{key} has less."
+                        f"val.metrics.{name} needs sides of {needed} pixels; "
+                        f"datasets.{key} has less."
                     )
     return datasets
 

@@ -62,7 +62,7 @@ def silenced() -> Iterator[None]:
 
 
 def quiet_helper_threads(cleanup: ExitStack) -> None:
-    """TensorBoard's and the loader's threads hand an I/O error to the main one, which reports it."""
+    """Hides I/O errors in TensorBoard's and the loader's threads. The main one reports them."""
     usual = threading.excepthook
 
     def hook(failure: Any) -> None:

@@ -1,4 +1,4 @@
-"""Turns a command line into a checked plan. All that can be refused is, before a file is written."""
+"""Turns a command line into a checked plan. Every refusal comes before any file is written."""
 
 import math
 import os
@@ -115,8 +115,8 @@ def _make_plan(request: Request, written: Values, options: Options, job: Job) ->
         plan.resume = find_resume(plan, request.auto_resume, notes)
     if plan.abandons_states:
         notes.append(
-            f"{plan.folder} has states after iteration {plan.start_iter:,}. They move to its folder "
-            "abandoned_DATE, with their weights."
+            f"{plan.folder} has states after iteration {plan.start_iter:,}. They move to its "
+            "folder abandoned_DATE, with their weights."
         )
     _find_files(plan, network)
     input_range = _build_datasets(plan)

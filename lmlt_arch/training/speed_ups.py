@@ -16,11 +16,10 @@ from torch.utils.checkpoint import checkpoint
 
 from lmlt_arch.common.errors import UserError, root_cause
 from lmlt_arch.config.components import look_up
-from lmlt_arch.engine.devices import in_eval_mode, is_out_of_gpu_or_host_memory
+from lmlt_arch.engine.devices import in_eval_mode, is_out_of_gpu_or_host_memory, without_tf32
 from lmlt_arch.engine.gradients import LAYER_TOLERANCE, Gradients, gradient_error, kernel_error
 from lmlt_arch.engine.replacements import set_classes, with_classes
 from lmlt_arch.engine.structure import replaced_class
-from lmlt_arch.engine.tf32 import without_tf32
 from lmlt_arch.engine.training import CompiledLosses
 from lmlt_arch.families import family_of_class
 from lmlt_arch.models import has_plain_step
@@ -119,7 +118,7 @@ def _compiler_fault(
 
 
 def _in_parts(network: nn.Module, *arguments: Any) -> Losses:
-    """Does what `forward_losses` does, but keeps the activations of only a few patches at a time."""
+    """Does what `forward_losses` does, but keeps the activations of a few patches at a time."""
     if any(isinstance(module, _BatchNorm) for module in network.modules()):
         return forward_losses(network, *arguments)
 

@@ -1,1 +1,1 @@
-"""Pixels and files in, larger ones out."""
+"""Upscales arrays, image files and videos."""

@@ -1,4 +1,4 @@
-"""What the user asked of each output."""
+"""The flags of `upscale` that apply to each output."""
 
 from dataclasses import dataclass
 
@@ -22,7 +22,7 @@ class UpscaleOptions:
     max_pixels: int = MAX_PIXELS
 
     def factor(self, height: float, width: float) -> float | None:
-        """None leaves it to the network."""
+        """Returns the wanted factor for an image of this size, or None for the network's own."""
         limits = [self.width and self.width / width, self.height and self.height / height]
         return min(filter(None, limits), default=self.outscale)
 
@@ -37,5 +37,5 @@ class UpscaleOptions:
 
     def stretch_note(self, height: float, width: float, scale: int) -> list[str]:
         factor = self.factor(height, width) or scale
-        note = f"the network enlarges by {scale}, and the rest of {factor:.3g} is plain resizing"
-        return [note] * (factor > scale)
+        note = f"the network upscales by {scale}, and the rest of {factor:.3g} is plain resizing"
+        return [note] if factor > scale else []

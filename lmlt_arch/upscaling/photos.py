@@ -1,4 +1,4 @@
-"""One image file: what its header settles, and then its frames."""
+"""Upscales one image file, which may be an animation or a stack."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -15,7 +15,7 @@ from lmlt_arch.images.decoders import Header
 from lmlt_arch.images.formats import DEFAULT_QUALITY, FORMATS, Format, format_of
 from lmlt_arch.images.raster import Raster
 from lmlt_arch.images.reading import check_size, read_frames, read_header, read_tags
-from lmlt_arch.images.writing import Saving
+from lmlt_arch.images.writing import WriteOptions
 from lmlt_arch.upscaling.images import upscale_image
 from lmlt_arch.upscaling.options import Size, UpscaleOptions
 from lmlt_arch.upscaling.pixels import resized
@@ -45,14 +45,16 @@ class PhotoJob:
     def read(self) -> Iterator[Raster]:
         return islice(read_frames(self.source, self.options.max_pixels), self.frames)
 
-    def saving(self, first: Raster) -> Saving:
+    def write_options(self, first: Raster) -> WriteOptions:
         old = first.pixels.shape[0], first.pixels.shape[1]
         tags = read_tags(self.source).resized(old, self._size(first))
-        tags = (tags.stripped() if self.options.strip else tags).held_by(self.format)
+        tags = (tags.stripped() if self.options.strip else tags).limited_to(self.format)
         quality = self.options.quality or DEFAULT_QUALITY
         lossless = self.header.lossless_webp and self.format.name == "WebP"
         lossless = lossless and not self.options.quality
-        return Saving(self.format, quality, tags, self.frames, self.header.plays or 0, lossless)
+        return WriteOptions(
+            self.format, quality, tags, self.frames, self.header.plays or 0, lossless
+        )
 
     def upscale(self, images: Iterable[Raster], progress: Progress) -> Iterator[Raster]:
         for index, image in enumerate(images):
@@ -78,7 +80,7 @@ class PhotoJob:
 
 
 def photo_job(source: Path, target: Path, options: UpscaleOptions, model_for: ModelFor) -> PhotoJob:
-    """Refuses all that can be known before the network runs."""
+    """Plans one file from its header, and refuses what can be known before the network runs."""
     header, format_ = read_header(source), format_of(target) or FORMATS["png"]
     animated, sides = header.plays is not None, (header.height, header.width)
     frames = header.frames if (format_.animations if animated else format_.pages) else 1

@@ -1,4 +1,4 @@
-"""Enlarging the pixels of one picture."""
+"""Upscales the pixels of one image."""
 
 from collections.abc import Callable
 from typing import Any
@@ -19,7 +19,7 @@ _BAND = 512
 
 
 def as_batch(pixels: Pixels, channels: int = 3, device: torch.device | None = None) -> Tensor:
-    """(H, W, 1 or 3) to float32 (1, 3, H, W) in 0 to 1. For one channel, each is an image."""
+    """Converts (H, W, C) to a float32 batch in 0 to 1. A grey network gets each channel apart."""
     if device and device.type != "cpu" and pixels.dtype == np.uint8:  # a GPU converts faster
         planes = torch.tensor(np.ascontiguousarray(pixels), device=device).permute(2, 0, 1).float()
     else:
@@ -30,7 +30,7 @@ def as_batch(pixels: Pixels, channels: int = 3, device: torch.device | None = No
 
 def image_channels(model: nn.Module) -> int:
     if (channels := geometry_of(model).channels) not in (1, 3):
-        raise UserError(f"This network takes {channels} channels, and a picture has one or three.")
+        raise UserError(f"This network takes {channels} channels, and an image has one or three.")
     return channels
 
 
@@ -42,7 +42,7 @@ def _white(dtype: np.dtype[Any]) -> int:
 def upscale_pixels(
     model: nn.Module, pixels: Pixels, ensemble: bool = False, progress: Progress | None = None
 ) -> Pixels:
-    """(H, W, 1 to 4) to the same channels and type."""
+    """Upscales (H, W, 1 to 4), and keeps its channels and type."""
     (height, width, channels), has_alpha = pixels.shape, pixels.shape[2] in (2, 4)
     colour = fill_transparent(pixels)
     weight = next(model.parameters())
@@ -68,7 +68,7 @@ def upscale_pixels(
 
 
 def resized(pixels: Pixels, size: tuple[int, int]) -> Pixels:
-    """By Lanczos, to (height, width). Pillow's, unlike OpenCV's, does not alias as it shrinks."""
+    """Resizes to (height, width) with Pillow's Lanczos. OpenCV's would alias as it shrinks."""
     if pixels.shape[:2] == size:
         return pixels
     result = np.empty((*size, pixels.shape[2]), pixels.dtype)
@@ -91,7 +91,7 @@ def _lanczos(plane: Pixels, height: int, width: int) -> Pixels:
 
 
 def fill_transparent(pixels: Pixels) -> Pixels:
-    """The colour channels, with each clear pixel in the nearest visible colour.
+    """Returns the colour channels, with each transparent pixel in the nearest visible colour.
 
     A clear pixel's own colour is often black, and would leak into its neighbours.
     """
@@ -110,7 +110,7 @@ def fill_transparent(pixels: Pixels) -> Pixels:
 def self_ensemble(
     model: Callable[[Tensor], Tensor], batch: Tensor, progress: Progress | None = None
 ) -> Tensor:
-    """The mean over the eight flips and turns."""
+    """Returns the mean of the outputs over the eight flips and rotations."""
     total = model(batch.clone())  # a network may work on its input in place
     for case in range(1, 8):
         if progress:

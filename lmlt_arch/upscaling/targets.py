@@ -1,4 +1,4 @@
-"""Where each upscaled file goes."""
+"""Decides where each upscaled file goes."""
 
 import os
 from collections import defaultdict
@@ -76,11 +76,11 @@ def plan_outputs(
 
 
 def _find(source: Path, plan: Plan) -> list[Path]:
-    """A video takes long, so one is taken only by name."""
+    """Lists the files to upscale. A video takes long, so it is taken only if it is named."""
     if is_video(source) and source.is_file():
         return [source]
     if os.path.isdir(source) and (video := next(filter(is_video, source.glob("*")), None)):
-        plan.notes.append(f"To enlarge a video such as {video}, name it.")
+        plan.notes.append(f"To upscale a video such as {video}, name it.")
     try:
         return find_images(source, plan.notes)
     except NotAnImage as error:
@@ -111,7 +111,7 @@ def _in_folder(
                 folders.setdefault(file, top / below)
     earlier += _earlier_outputs(folders, naming, set(inputs), skip_existing)
     if earlier:
-        plan.notes.append(f"Passed over as earlier outputs: {first_few(list(map(str, earlier)))}.")
+        plan.notes.append(f"Skipped as earlier outputs: {first_few(list(map(str, earlier)))}.")
     for file in earlier:
         folders.pop(file, None)
     return _distinct_outputs(folders, naming, plan)
@@ -120,7 +120,7 @@ def _in_folder(
 def _earlier_outputs(
     folders: dict[Path, Path], naming: Naming, named: set[Path], skip_existing: bool
 ) -> list[Path]:
-    """The files that were found where the output of another input goes, in any format."""
+    """Lists the files that were found where the output of another input goes, in any format."""
     places = {folder: real(folder) for folder in {*folders.values(), *(f.parent for f in folders)}}
     owners = defaultdict(set)
     for file, folder in folders.items():

@@ -1,4 +1,4 @@
-"""Enlarging what a program holds: a path, a PIL image, an array or a tensor."""
+"""Upscales what a program passes in: a path, a PIL image, an array or a tensor."""
 
 import os
 import warnings
@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.images.decoders import Header
-from lmlt_arch.images.decoders.everyday import from_pil, profile_of
+from lmlt_arch.images.decoders.pillow import from_pil, profile_of
 from lmlt_arch.images.depth import FULL_RANGE
 from lmlt_arch.images.raster import Pixels, Raster
 from lmlt_arch.images.reading import check_size, read_header, read_image
@@ -74,7 +74,7 @@ def _as_arrays(images: Tensor) -> Pixels:
 def _read_for_pillow(path: Path, header: Header, max_pixels: int) -> Raster:
     image, lost = read_image(path, max_pixels=max_pixels), []
     if header.has_further_images:
-        lost.append("only its first picture")
+        lost.append("only its first image")
     if image.white > 255 and image.pixels.shape[2] > 1:
         if header.measured and (image.colour % 257).any():  # 8 bits hold the multiples of 257
             raise UserError(

@@ -1,4 +1,4 @@
-"""One video: what its header settles, and then its frames, a few at a time."""
+"""Upscales one video, a few frames at a time."""
 
 import io
 from collections import Counter, deque
@@ -15,7 +15,7 @@ from torch import nn
 
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.common.files import atomic
-from lmlt_arch.common.pipeline import ahead
+from lmlt_arch.common.threads import ahead
 from lmlt_arch.engine.canvas import Progress
 from lmlt_arch.engine.geometry import geometry_of
 from lmlt_arch.images.reading import check_size
@@ -43,7 +43,7 @@ class VideoJob:
     notes: list[str]
 
     def run(self, progress: Progress) -> str | None:
-        """Returns what was wrong with the source. All that could be read of it is written."""
+        """Writes all that can be read of the source, and returns what was corrupt in it."""
         with (
             closing(Video(self.source)) as video,
             atomic(self.target, self.options.force) as draft,
@@ -53,8 +53,10 @@ class VideoJob:
             self._stream(video, writer, progress)
             writer.finish()
         progress(1)
-        lost = f"{writer.refused:,} pieces of its sound or subtitles were corrupt or out of order"
-        return " and ".join(video.faults + [lost] * bool(writer.refused)) or None
+        if writer.refused:
+            lost = f"{writer.refused:,} pieces of its sound or subtitles"
+            video.faults.append(f"{lost} were corrupt or out of order")
+        return " and ".join(video.faults) or None
 
     def _stream(self, video: Video, writer: VideoWriter, progress: Progress) -> None:
         """Decoding and encoding have a thread each, so that the network waits for neither."""
@@ -77,7 +79,7 @@ class VideoJob:
 
 
 def _batches(video: Video) -> Iterator[list[Any]]:
-    """Each frame, after the packets of sound and subtitles that came before it."""
+    """Yields each frame together with the packets of sound and subtitles that came before it."""
     batch = []
     for item in video:
         batch.append(item)
@@ -89,7 +91,7 @@ def _batches(video: Video) -> Iterator[list[Any]]:
 
 
 def video_job(source: Path, target: Path, options: UpscaleOptions, model_for: ModelFor) -> VideoJob:
-    """Refuses all that can be known before the network runs."""
+    """Plans one video from its header, and refuses what can be known before the network runs."""
     suffix = target.suffix.lower()
     muxer, codecs = CONTAINERS[suffix]
     if (codec := options.codec or codecs[0]) not in codecs:

@@ -1,1 +1,1 @@
-"""Video files to pixels and back. All but `formats` need PyAV, from the `video` extra."""
+"""Reads and writes video. All files here but `formats` need PyAV, from the `video` extra."""

@@ -1,4 +1,4 @@
-"""How a video's stored values are meant to be shown: colours, orientation and pixel shape."""
+"""Reads how a video is meant to be shown: its colours, orientation, crop and pixel shape."""
 
 import re
 import struct
@@ -72,13 +72,13 @@ class StreamProperties:
 
 
 def _margins(stream: Any) -> tuple[int, ...]:
-    """The left, right, top and bottom that the container crops, as a clean aperture does."""
+    """Returns how much the container crops on the left, right, top and bottom."""
     found = _CROP.search(summary_of(stream))
     return tuple(map(int, found.groups())) if found else (0, 0, 0, 0)
 
 
 def coding_of(frame: Any) -> tuple[int, int]:
-    """The matrix and the range. Where a file names none, players go by its size, and so do we."""
+    """Returns the colour matrix and range. If the file names none, they follow from its size."""
     if frame.format.is_rgb or frame.format.has_palette:
         return RGB, FULL
     matrix, name = frame.colorspace, frame.format.name
@@ -88,12 +88,12 @@ def coding_of(frame: Any) -> tuple[int, int]:
 
 
 def is_marked_interlaced(stream: Any) -> bool:
-    """A container may say so while the frames do not."""
+    """Whether the container marks the stream as interlaced. Its frames need not say so."""
     return bool(_FIELD_ORDER.match(summary_of(stream)))
 
 
 def unsupported_reason(frame: Any, marked_interlaced: bool) -> str | None:
-    """Why the network would spoil this frame."""
+    """Returns why the network would spoil this frame, or None."""
     dolby = _side_data(frame, "DOVI_METADATA") is not None
     hdr = "Dolby Vision" if dolby else HDR_TRANSFERS.get(frame.color_trc)
     if frame.color_trc == UNSPECIFIED and _side_data(frame, "MASTERING_DISPLAY_METADATA"):
@@ -106,7 +106,7 @@ def unsupported_reason(frame: Any, marked_interlaced: bool) -> str | None:
 
 
 def _side_data(frame: Any, kind: str) -> Any:
-    """`frame.side_data` would tie a cycle, which keeps the frame until the collector runs."""
+    """Returns side data. `frame.side_data` makes a reference cycle, which would keep the frame."""
     return av.sidedata.sidedata.SideDataContainer(frame).get(kind)
 
 

@@ -1,4 +1,4 @@
-"""PyAV, or the way to install it. Take `av` from here."""
+"""Imports PyAV, or says how to install it. Take `av` from here."""
 
 import re
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ EXACT = _LANCZOS | _FULL_CHROMA | _ACCURATE_ROUNDING
 
 
 def summary_of(stream: Any) -> str:
-    """FFmpeg's description of a stream, for what PyAV has no attribute for."""
+    """Returns FFmpeg's description of a stream, which has facts that PyAV does not expose."""
     before = av.logging.get_level()
     av.logging.set_level(av.logging.INFO)  # the description comes as log lines
     try:

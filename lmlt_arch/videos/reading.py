@@ -1,4 +1,4 @@
-"""A video as a stream of upright RGB frames, with the packets of its sound and subtitles."""
+"""Reads a video as upright RGB frames, with the packets of its sound and subtitles."""
 
 import sys
 from collections.abc import Iterator
@@ -30,7 +30,7 @@ class Frame:
 
 
 def _open(path: Path) -> Any:
-    """Absolute, or a name with a colon would be taken for a protocol."""
+    """Opens the absolute path, since FFmpeg would take a name with a colon for a protocol."""
     return av.open(str(path.absolute()), metadata_errors="replace")
 
 
@@ -39,7 +39,7 @@ def _is_video_stream(stream: Any) -> bool:
 
 
 class Video:
-    """Iterating it, once, gives frames and the other streams' packets in the file's order."""
+    """An open video. Iterating over it, once, gives frames and packets in the file's order."""
 
     def __init__(self, path: Path) -> None:
         self.path, self.faults = path, list[str]()
@@ -118,7 +118,8 @@ class Video:
         corrupt = 0
         for packet in packets:
             if packet.stream.type != "video":
-                yield from [packet] * bool(packet.size)
+                if packet.size:
+                    yield packet
                 continue
             if not packet.size and packet.pts is not None:
                 continue  # a repeat, which would flush the decoder
@@ -128,14 +129,14 @@ class Video:
                 frames, corrupt = [], corrupt + 1
             for frame in frames:
                 if reason := unsupported_reason(frame, self.marked_interlaced):
-                    raise UserError(f"Cannot enlarge {self.path}: {reason}.")
+                    raise UserError(f"Cannot upscale {self.path}: {reason}.")
                 corrupt += frame.is_corrupt
                 yield frame
         if corrupt:
             self.faults.append(f"{corrupt:,} of its frames could not be decoded whole")
 
     def _pixels(self, frame: Any, converter: Any) -> Pixels:
-        """All frames take the size of the first, as a player's window would give them."""
+        """Converts a frame to upright RGB at the size of the first, as a player would show it."""
         properties = self.properties
         frame.colorspace, range_ = coding_of(frame)
         rgb = converter.reformat(

@@ -1,4 +1,4 @@
-"""Sound and subtitles on their way into the output: copied, or converted if it cannot hold them."""
+"""Copies sound and subtitles into the output, or converts those that it cannot hold."""
 
 import io
 from contextlib import suppress
@@ -15,7 +15,7 @@ _JITTER_SECONDS = 0.05  # by which a container's coarse times may miss the count
 
 
 class Track:
-    """Copies its packets."""
+    """A track whose packets are copied unchanged."""
 
     def __init__(self, container: Any, original: Any) -> None:
         self.stream = container.add_stream_from_template(original)
@@ -83,7 +83,7 @@ class ConvertedSubtitles(Track):
 
 
 def add_track(container: Any, original: Any) -> Track | None:
-    """None for subtitles that are images, and that the container cannot hold."""
+    """Adds the track. It returns None for image subtitles that the container cannot hold."""
     if original.type == "attachment" or _can_hold(container.format.name, original):
         return Track(container, original)
     if original.type == "audio":
@@ -93,7 +93,7 @@ def add_track(container: Any, original: Any) -> Track | None:
 
 
 def _can_hold(muxer: str, original: Any) -> bool:
-    """Some muxers refuse a codec only when they write their header."""
+    """Tries to write a header, since some muxers refuse a codec only then."""
     with suppress(ValueError, av.FFmpegError), av.open(io.BytesIO(), "w", muxer) as container:
         container.add_stream_from_template(original)
         container.start_encoding()

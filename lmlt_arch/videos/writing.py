@@ -1,4 +1,4 @@
-"""Encoding frames beside the copied sound and subtitles of the video that they came from."""
+"""Encodes frames beside the sound and subtitles of the video that they came from."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ class Encoding:
 
 
 class VideoWriter:
-    """Opening it writes the header, so whatever the container cannot hold shows at once."""
+    """Writes a video. It writes the header at once, so an unsuitable container fails early."""
 
     def __init__(self, file: Path | IO[bytes], source: Video, encoding: Encoding) -> None:
         self.source, self.encoding, self.durations = source, encoding, dict[int, int]()
@@ -60,7 +60,7 @@ class VideoWriter:
         if self.muxer not in ("mp4", "mov"):
             return {}
         phones = any(key.startswith("com.") for key in tags)  # their keys are otherwise dropped
-        flags = "+faststart" * on_disk + "+use_metadata_tags" * phones
+        flags = ("+faststart" if on_disk else "") + ("+use_metadata_tags" if phones else "")
         # A late start is stored in this unit, which is otherwise a millisecond.
         return {"movie_timescale": "90000"} | ({"movflags": flags} if flags else {})
 
@@ -90,7 +90,7 @@ class VideoWriter:
         return stream
 
     def add(self, items: list[Any]) -> None:
-        """Frames, and packets of the copied streams."""
+        """Writes frames, and packets of the copied streams."""
         for item in items:
             if isinstance(item, Frame):
                 self._add_frame(item)
@@ -121,7 +121,7 @@ class VideoWriter:
         self._encode(frame)
 
     def _with_chroma_at_left(self, frame: Any) -> Any:
-        """Players expect it on the left one of two pixels. Only a filter can ask for that."""
+        """Sites chroma on the left pixel, as players expect. Only a filter can ask for that."""
         if self.chroma_siting is None:
             self.chroma_siting = graph = av.filter.Graph()
             source = graph.add_buffer(template=frame, time_base=self.source.stream.time_base)

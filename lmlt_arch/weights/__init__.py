@@ -1,1 +1,1 @@
-"""Reading, recognising and exporting checkpoints."""
+"""Finds, loads and exports networks. loading.py is the entry point."""

@@ -1,4 +1,4 @@
-"""Reading checkpoints, in every wrapping, without running code from them."""
+"""Reads checkpoints in every usual wrapping, without running code from them."""
 
 import io
 import json
@@ -31,7 +31,7 @@ class Checkpoint:
 
 
 def read_file(path: Path) -> dict[str, Any]:
-    """The content of a checkpoint or a training state."""
+    """Returns the content of a checkpoint or a training state."""
     if not path.is_file():
         raise UserError(f"There is no file {path}.")
     try:
@@ -46,9 +46,9 @@ def read_file(path: Path) -> dict[str, Any]:
         raise UserError(
             f"{path} is not a checkpoint of plain tensors. Pickled code is never loaded."
         ) from None
-    except Exception as error:  # damage can surface as nearly any exception
+    except Exception as error:  # corruption can surface as nearly any exception
         cause = first_line(error).partition(". ")[0]
-        raise UserError(f"{path} is damaged, or is not a checkpoint ({cause}).") from None
+        raise UserError(f"{path} is corrupt, or is not a checkpoint ({cause}).") from None
     if not isinstance(content, dict):
         raise UserError(f"{path} holds a {type(content).__name__}, not a checkpoint.")
     return content
@@ -66,7 +66,7 @@ def _read_safetensors(path: Path) -> dict[str, Any]:
 def encode_checkpoint(
     state: StateDict, path: Path, training: dict[str, Any], network_g: dict[str, Any] | None = None
 ) -> bytes:
-    """In the format that the suffix names. BasicSR looks under one key or the other."""
+    """Encodes as .pth or .safetensors. A .pth has the weights under both of BasicSR's keys."""
     state = {key: tensor.cpu().contiguous().clone() for key, tensor in state.items()}
     data = {k: v for k, v in ((NETWORK_KEY, network_g), (TRAINING_KEY, training)) if v}
     if path.suffix.lower() == ".safetensors":
@@ -77,7 +77,7 @@ def encode_checkpoint(
 
 
 def read_checkpoint(path: Path, key: str | None = None) -> Checkpoint:
-    """With the weights under `key`, or else under the first of `KEYS`."""
+    """Reads the weights under `key`, or else under the first of `KEYS` that the file has."""
     content = read_file(path)
     network_g, training = (_take_data(content, name) for name in (NETWORK_KEY, TRAINING_KEY))
     sets = [str(name) for name, value in content.items() if isinstance(value, dict)]
@@ -102,7 +102,7 @@ def read_checkpoint(path: Path, key: str | None = None) -> Checkpoint:
 
 
 def _take_data(content: dict[str, Any], name: str) -> dict[str, Any]:
-    """Someone else's file may keep weights under that name."""
+    """Removes and returns our record of that name, unless the entry holds someone's weights."""
     entry = content.get(name)
     is_data = isinstance(entry, dict) and not any(map(torch.is_tensor, entry.values()))
     return content.pop(name) if is_data else {}
@@ -130,7 +130,7 @@ class Fit:
 
     @property
     def gaps(self) -> str:
-        """Empty when the fit is whole."""
+        """Describes what does not fit. It is empty if everything does."""
         kinds = {
             "not in the file": self.missing,
             "of another shape": self.misshapen,

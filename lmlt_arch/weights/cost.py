@@ -1,4 +1,4 @@
-"""A network's size and arithmetic, counted as the papers count them."""
+"""Counts a network's parameters and multiply-adds as the papers do."""
 
 import copy
 import math
@@ -17,7 +17,7 @@ from lmlt_arch.families import family_of, family_of_class
 
 
 def paper_input(scale: int) -> tuple[int, int]:
-    """The height and width that give a 1280x720 output."""
+    """Returns the height and width of the input that gives a 1280x720 output."""
     return math.ceil(720 / scale), math.ceil(1280 / scale)
 
 
@@ -31,7 +31,7 @@ def _attention_flops(q: Any, k: Any, v: Any, *_: Any, **__: Any) -> int:
 
 @contextmanager
 def counting() -> Iterator[FlopCounterMode]:
-    """Torch's counter misses its own fused attention on the CPU, and in `MultiheadAttention`."""
+    """Counts FLOPs, including the fused attention that torch's own counter misses."""
     missed = {torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: _attention_flops}
     with ExitStack() as stack:
         stack.callback(mha.set_fastpath_enabled, mha.get_fastpath_enabled())
@@ -40,7 +40,7 @@ def counting() -> Iterator[FlopCounterMode]:
 
 
 def multiply_adds(network: nn.Module, height: int, width: int) -> int:
-    """Of convolutions and matrix products, for one image. Only shapes are computed."""
+    """Counts the multiply-adds of convolutions and matrix products, from shapes alone."""
     # The meta device is quicker, but other networks keep tensors that would not move to it.
     device = "meta" if family_of_class(type(network)) else "cpu"
     network = copy.deepcopy(network).to(device).eval().requires_grad_(False)

@@ -1,4 +1,4 @@
-"""Writing a network for other runtimes."""
+"""Exports a network to ONNX, and checks the result in ONNX Runtime."""
 
 import copy
 import logging
@@ -50,7 +50,7 @@ def to_onnx(module: nn.Module, example: Tensor, dynamic: bool) -> bytes:
 
 
 def export_onnx(network: nn.Module, size: tuple[int, int] | None) -> tuple[bytes, str]:
-    """The model for one image of `size`, or for any, and how closely ONNX Runtime agrees."""
+    """Returns the model, for one `size` or for any, and how closely ONNX Runtime agrees."""
     require("onnxruntime", "onnx")
     if size:
         model, gaps = _export(network, (1, *size), [(1, *size)])

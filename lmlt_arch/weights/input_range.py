@@ -1,4 +1,4 @@
-"""How a network's images were scaled in training, and doing the same once it is loaded."""
+"""Records how a network's images were scaled in training, and does the same in inference."""
 
 import math
 from collections.abc import Mapping
@@ -23,7 +23,7 @@ class InputRange:
 
     @classmethod
     def read(cls, source: Mapping[str, Any]) -> "InputRange":
-        """From a data set's options, or from a checkpoint's `training` entry."""
+        """Reads it from a data set's options, or from a checkpoint's `training` entry."""
         mean, std, white = (source.get(key) for key in ("mean", "std", "white_level"))
         is_level = white is None or (isinstance(white, int) and 0 < white <= FULL_RANGE)
         if not (_are_above(mean, -math.inf) and _are_above(std, 0) and is_level):

@@ -1,4 +1,4 @@
-"""The largest network that is built, from an option file or from a checkpoint."""
+"""Limits the size of a network that is built from an option file or a checkpoint."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""The networks as spandrel architectures. Importing this needs spandrel."""
+"""Registers the networks as spandrel architectures. Importing this needs spandrel."""
 
 import functools
 from pathlib import Path
@@ -57,7 +57,7 @@ def register() -> None:
 
     @functools.wraps(upstream)
     def load_from_file(loader: Any, path: str | Path) -> Any:
-        """An architecture is shown only the weights, and a subclass may have the same keys."""
+        """Also reads the checkpoint's record, since a subclass may have the same keys."""
         try:
             found = upstream(loader, path)
         except UserError:  # it has one of our networks' keys, but other layers

@@ -2,7 +2,7 @@
 name: ESCANet_Base_no_esab_x4
 model_type: SRModel
 scale: 4
-num_gpu: 1  # for each process. Several cards are started with torchrun
+num_gpu: 1  # for each process. Several GPUs are started with torchrun
 manual_seed: 10
 
 datasets:

@@ -2,7 +2,7 @@
 name: LMLT_Tiny_levels1_x3
 model_type: SRModel
 scale: 3
-num_gpu: 1  # for each process. Several cards are started with torchrun
+num_gpu: 1  # for each process. Several GPUs are started with torchrun
 manual_seed: 10
 
 datasets:

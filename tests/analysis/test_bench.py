@@ -8,7 +8,7 @@ import torch
 from helpers import checkpoint, train_file
 
 from lmlt_arch import LMLT, ESCANet
-from lmlt_arch.analysis.bench import contest, recipe
+from lmlt_arch.analysis.bench import networks, recipe
 from lmlt_arch.config.schema import Component
 from lmlt_arch.engine.cpu import training
 from lmlt_arch.training import Request
@@ -33,7 +33,7 @@ def test_the_real_peers_compute_the_same_network(kind, basicsr):
 
 def test_the_figures_are_medians_spreads_and_their_time_over_ours(basicsr, monkeypatch):
     times = {"lmlt-arch": [2.0, 9.0, 1.0], "plain": [6.0, 7.0, 8.0], "limit": [1.0]}
-    monkeypatch.setattr(contest, "alternate", lambda *_: times)
+    monkeypatch.setattr(networks, "alternate", lambda *_: times)
     table = rows(basicsr, LMLT(8, 1), "--size", "9x9", "--no-memory", "--against", "plain")
     assert (table["lmlt-arch"]["seconds"], table["lmlt-arch"]["spread"]) == (2, 4)
     assert (table["plain"]["seconds"], table["plain"]["ratio"]) == (7, 3.5)
@@ -93,12 +93,12 @@ def test_a_way_with_wrong_gradients_never_wins(data, basicsr, in_this_process, m
 
 
 def test_half_precisions_wider_limit_hides_no_fault(data, basicsr, in_this_process, monkeypatch):
-    right = recipe.step.answer
+    right = recipe.step.reference_gradients
 
     def five_percent_off(*arguments):
         return {name: 1.05 * gradient for name, gradient in right(*arguments).items()}
 
-    monkeypatch.setattr(recipe.step, "answer", five_percent_off)
+    monkeypatch.setattr(recipe.step, "reference_gradients", five_percent_off)
     command = ("bench", "--train", "-opt", train_file(data, **LEVELS), *EAGER)
     text = basicsr.refuses(*command, "train:kernel=torch")
     assert "Refused: Its gradients are wrong in float32" in text and "No combination" in text
@@ -111,7 +111,7 @@ def test_loss_scaling_and_dropout_do_not_spoil_the_comparison(data, basicsr, in_
     assert "--train" in basicsr.refuses("bench", "-opt", file)
 
 
-def test_a_card_is_offered_every_combination(data, monkeypatch):
+def test_a_gpu_is_offered_every_combination(data, monkeypatch):
     with planned(Request(Path(train_file(data, **LEVELS)))) as plan:
         plan.num_gpu = 1
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: True)

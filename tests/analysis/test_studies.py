@@ -36,7 +36,7 @@ def saved_figures(monkeypatch):
 
 
 def panels(figure):
-    """Each captioned picture, as (caption, values)."""
+    """Each captioned image, as (caption, values)."""
     shown = [axes for axes in figure.axes if axes.images]
     return [(axes.get_xlabel(), np.asarray(axes.images[0].get_array())) for axes in shown]
 

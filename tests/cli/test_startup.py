@@ -53,7 +53,7 @@ print("Slow:", {"basicsr", "torchvision", "torch._dynamo", "pydantic", "sympy"} 
 """
 
 
-def test_loading_and_enlarging_do_not_import_basicsr():
+def test_loading_and_upscaling_do_not_import_basicsr():
     checkpoint(upscaler()), save_image(photo(9, 9), "in.png")
     assert "Slow: set()" in python(WITHOUT_BASICSR)
 
@@ -116,7 +116,7 @@ print("Unchanged:", state() == before)
 """
 
 
-def test_importing_and_enlarging_leave_the_host_as_it_was():
+def test_importing_and_upscaling_leave_the_host_as_it_was():
     checkpoint(upscaler())
     assert "Unchanged: True" in python(HOST)
 

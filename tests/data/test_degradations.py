@@ -130,7 +130,7 @@ def test_a_set_built_by_hand_takes_what_a_run_does(monkeypatch):
 
 
 @pytest.mark.parametrize("scale", [1, 2, 3, 4])
-def test_an_undamaged_input_is_the_standard_one(scale):
+def test_an_undegraded_input_is_the_standard_one(scale):
     gt = photo(48, 60)
     for damage in ({}, {"preset": "real_esrgan", "clean": 1}):
         assert np.array_equal(damaged(gt, scale, **damage).pixels, downscale(gt, scale))
@@ -156,7 +156,7 @@ def test_noise_has_its_sigma_in_8_bit_levels(kind, depth):
     assert (np.ptp(noise, axis=2).max() < 1.1) == ("grey" in kind)
 
 
-def test_blur_is_in_input_pixels_and_nothing_shifts_the_picture():
+def test_blur_is_in_input_pixels_and_nothing_shifts_the_image():
     def centre_and_spread(pixels):
         weights = pixels[..., 0].sum(0) / pixels[..., 0].sum()
         centre = weights @ np.arange(len(weights))
@@ -177,11 +177,11 @@ def test_blur_is_in_input_pixels_and_nothing_shifts_the_picture():
 
 def test_probabilities_and_changes_to_a_preset():
     keys = {"preset": "mild", "clean": 0.5, "jpeg": {"probability": 0.4}, "noise": None}
-    stories = [" ".join(damaged(photo(8, 8), seed=seed, **keys).story) for seed in range(600)]
-    qualities = [int(story.split()[1]) for story in stories if story.startswith("JPEG")]
+    stories = [" ".join(damaged(photo(8, 8), seed=seed, **keys).applied) for seed in range(600)]
+    qualities = [int(applied.split()[1]) for applied in stories if applied.startswith("JPEG")]
     assert len(qualities) / 600 == pytest.approx(0.2, abs=0.05)
     assert [min(qualities), max(qualities)] == PRESETS["mild"]["jpeg"]["quality"]
-    assert not any("noise" in story for story in stories)
+    assert not any("noise" in applied for applied in stories)
 
 
 def test_the_luma_loss_is_each_patchs_error_in_y():

@@ -25,7 +25,7 @@ def damaged(small):
 
 
 @pytest.mark.parametrize("scale", [1, 2, 3, 4])
-def test_damage_passes_and_a_shift_of_one_pixel_does_not(scale):
+def test_degradation_passes_and_a_shift_of_one_pixel_does_not(scale):
     for photo, other in zip(PHOTOS, [*PHOTOS[1:], PHOTOS[0]], strict=True):
         gt = trim(photo, scale)
         small = downscale(gt, scale)
@@ -45,7 +45,7 @@ def test_flat_and_tiny_pairs_tell_nothing():
         assert mismatch(noise.repeat(2, 0).repeat(2, 1), noise, 2) is None
 
 
-def test_check_warns_of_a_truth_that_was_cut_for_another_scale(basicsr):
+def test_check_warns_of_a_ground_truth_that_was_cut_for_another_scale(basicsr):
     save_image(cv2.resize(PHOTOS[2], (742, 502)), "photo.png")
     for scale in (2, 4):
         basicsr("prepare", "photo.png", "--out", f"x{scale}", "--scale", scale, "--tiles")

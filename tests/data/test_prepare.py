@@ -30,7 +30,7 @@ def test_inputs_are_the_standard_ones_bit_for_bit(folder, reference, basicsr):
 
 
 @pytest.mark.parametrize(("form", "entries"), [("--lmdb", 4), ("--tiles", 3 + 8)])
-def test_lmdb_holds_aligned_pictures_that_stock_basicsr_reads(form, entries, workspace, basicsr):
+def test_lmdb_holds_aligned_images_that_upstream_basicsr_reads(form, entries, workspace, basicsr):
     large = photo(500, 1000)
     save_image(np.zeros((24, 24, 3), np.uint8), "in/0 flat.first.png")
     save_image(large, "in/large.png")
@@ -83,7 +83,7 @@ def test_unreadable_files_are_named_and_the_rest_are_prepared(basicsr):
     save_image(photo(2, 40), "in/thin.png")
     text = basicsr.refuses("prepare", "in", "--out", "out")
     assert "cut.png" in text and "thin.png" in text and "._" not in text
-    assert "Passed over 1 file" in text and "Thumbs.db" in text
+    assert "Skipped 1 file" in text and "Thumbs.db" in text
     assert {path.name for path in tree("out")} == {f"good{s}.png" for s in ("", "x2", "x3", "x4")}
 
 
@@ -136,7 +136,7 @@ def entries(path):
 
 
 @pytest.mark.parametrize("lmdb", [False, True])
-def test_a_new_truth_brings_new_inputs_at_every_scale(lmdb, basicsr):
+def test_a_new_ground_truth_brings_new_inputs_at_every_scale(lmdb, basicsr):
     command = ("prepare", "in", *["--lmdb"] * lmdb, "--out")
     save_image(photo(502, 742, seed=0 if lmdb else 1), "in/a.png")
     basicsr(*command, "set", "--scale", 2)
@@ -213,7 +213,7 @@ def test_hidden_folders_and_reduced_inputs_are_not_read_and_links_are(basicsr):
     text = basicsr("prepare", "in", "--out", "out", "--scale", 2)
     assert sorted(path.name for path in Path("out/HR").iterdir()) == ["linked.png", "own.png"]
     for name in ("z/up", "top", "self", "gone", "more/back"):
-        assert f"Passed over in/{name}: the link loops" in text
+        assert f"Skipped in/{name}: the link loops" in text
     assert "in/alias: it is the same folder as in/z" in text and "in/set/LR_bicubic: it" in text
 
     assert "loops" in basicsr.refuses("prepare", "in/self", "--out", "other")
@@ -222,7 +222,7 @@ def test_hidden_folders_and_reduced_inputs_are_not_read_and_links_are(basicsr):
     assert "Wrote 1 images" in basicsr("prepare", "in/.ipynb_checkpoints", "--out", "named")
 
 
-def test_truths_in_place_that_share_a_name_are_refused(basicsr):
+def test_ground_truth_images_in_place_that_share_a_name_are_refused(basicsr):
     for seed, name in enumerate(("set/HR/a/x.png", "set/HR/x.png")):
         save_image(photo(12, 12, seed=seed), name)
     assert "same name" in basicsr.refuses("prepare", "set/HR", "--out", "set")

@@ -94,7 +94,7 @@ def test_prepare_keeps_every_level_in_every_form(slides, basicsr):
 
 
 @pytest.mark.parametrize(("kind", "scale"), [("LMLT", 2), ("ESCANet", 1), ("LMLT", 8)])
-def test_one_channel_trains_resumes_and_enlarges(kind, scale, slides, basicsr):
+def test_one_channel_trains_resumes_and_upscales(kind, scale, slides, basicsr):
     sets = {f"datasets__train__{k}": v for k, v in pairs(slides, "T", scale, True).items()}
     sets |= {
         "datasets__val": pairs(slides, "Held", scale),

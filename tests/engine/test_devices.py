@@ -1,4 +1,4 @@
-"""What differs on GPUs. Cards that are not here are mocked."""
+"""What differs on GPUs. GPUs that are not here are mocked."""
 
 import shutil
 import threading
@@ -29,9 +29,9 @@ from lmlt_arch.analysis.timing import alternate
 from lmlt_arch.config.schema import Options
 from lmlt_arch.engine import placing
 from lmlt_arch.engine.cpu import native
+from lmlt_arch.engine.devices import without_tf32
 from lmlt_arch.engine.pytorch_backends import Strips, WholeImage
 from lmlt_arch.engine.structure import examine
-from lmlt_arch.engine.tf32 import without_tf32
 from lmlt_arch.families.escanet import strips as escanet_strips
 from lmlt_arch.families.lmlt import strips
 from lmlt_arch.models import base_model
@@ -58,7 +58,7 @@ def shipped_plan(data, *forced):
         return plan
 
 
-def test_the_shipped_batch_is_64_on_eight_cards_and_another_is_announced(data, eight_gpus):
+def test_the_shipped_batch_is_64_on_eight_gpus_and_another_is_announced(data, eight_gpus):
     plan = shipped_plan(data)
     assert (
         plan.describe_devices()
@@ -90,7 +90,7 @@ def test_num_gpu_2_takes_two_of_eight_gpus(data, eight_gpus, monkeypatch):
     [(False, None, "built without CUDA"), (True, "", "CUDA_VISIBLE_DEVICES is ''")]
     + [(True, None, "driver is too old")],
 )
-def test_a_card_that_cannot_be_used_is_explained(built, visible, cause, data, basicsr, monkeypatch):
+def test_a_gpu_that_cannot_be_used_is_explained(built, visible, cause, data, basicsr, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(shutil, "which", lambda name: name == "nvidia-smi")
     monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: built)
@@ -154,7 +154,7 @@ def test_tf32_stays_off_until_the_last_thread_is_done():
 )
 def test_a_replica_of_data_parallel_keeps_the_fast_path(network, device, monkeypatch):
     model, images = load(checkpoint(network), device=device), torch.rand(2, 3, 9, 9, device=device)
-    if device.type == "cpu":  # torch's own replication, less the copy to other cards
+    if device.type == "cpu":  # torch's own replication, less the copy to other GPUs
         copies = lambda tensors, *_, **__: [[tensor.detach().clone() for tensor in tensors]]  # noqa: E731
         monkeypatch.setitem(
             torch.nn.parallel.replicate.__globals__, "_broadcast_coalesced_reshape", copies

@@ -12,9 +12,9 @@ from torch._subclasses import FakeTensorMode
 from lmlt_arch import LMLT
 from lmlt_arch.analysis.bench.plain import Plain
 from lmlt_arch.archs.lmlt_arch import Variant, WindowAttention
+from lmlt_arch.engine.devices import without_tf32
 from lmlt_arch.engine.gpu import attention
 from lmlt_arch.engine.gpu.support import unsupported_reason
-from lmlt_arch.engine.tf32 import without_tf32
 from lmlt_arch.engine.training import ready_for_training
 from lmlt_arch.families.lmlt import plain
 

@@ -73,7 +73,7 @@ def test_a_third_family_works_in_every_kind_of_command(data):
         "install fork",
     ]
     log = python(USE, *commands, env=environment)
-    assert "Enlarging by 2 with the PyTorch path" in log and "spandrel: Shuffler" in log
+    assert "Upscaling by 2 with the PyTorch path" in log and "spandrel: Shuffler" in log
     assert pixels_of("large.png").shape == (96, 120, 3)
     assert (
         '"recipe": "Shuffler_Base_x2"' in Path("results/Shuffler_Base_x2/scores.json").read_text()

@@ -58,7 +58,7 @@ def test_a_mixed_folder_is_read_whole_and_the_rest_is_named(reference, upscale, 
     trained = basicsr("train", "-opt", file)
     assert "not used: three_frames.gif" in trained
     for text in (upscaled, prepared, trained):
-        assert "Passed over 2 files" in text and "in/notes.txt, in/raw.cr2." in text
+        assert "Skipped 2 files" in text and "in/notes.txt, in/raw.cr2." in text
 
     for words in (["upscale", "-o", "named"], ["prepare", "--out", "named"]):
         assert "Cannot read in/raw.cr2" in basicsr.refuses(*words, "in/raw.cr2", "in/plain.jpg")

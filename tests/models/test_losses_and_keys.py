@@ -103,7 +103,9 @@ def test_losses_of_several_terms_and_those_that_cannot_train(custom, data, basic
 
 
 @pytest.mark.parametrize("by_options", [False, True])
-def test_a_teachers_output_takes_the_place_of_the_truth(by_options, data, basicsr, last_step):
+def test_a_teachers_output_takes_the_place_of_the_ground_truth(
+    by_options, data, basicsr, last_step
+):
     teacher = scrambled(build_network(dict(EDSR)) if by_options else LMLT(8, 1, scale=2))
     source = checkpoint(teacher)
     source = scoring_file(data, source, network_g=EDSR) if by_options else source

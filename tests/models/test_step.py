@@ -168,7 +168,7 @@ def test_under_ddp_the_network_and_its_losses_are_one_graph(data):
 
 
 def test_compiled_training_matches_resumes_and_saves_plain_keys(data, basicsr, device):
-    """On a card, with CUDA graphs and the Triton kernel."""
+    """On a GPU, with CUDA graphs and the Triton kernel."""
     eager = on(device) | ({"network_g": LMLT} if device.type == "cuda" else {})
     right = basicsr("train", "-opt", train_file(data, name="eager", **eager))
     kernel = "triton" if device.type == "cuda" else "auto"

@@ -17,4 +17,4 @@ def test_the_demo_shows_progress_and_logs_the_rest(data, capsys):
         "$ basicsr train -opt train.yml" in demo.LOG.read_text() and "l_pix" in demo.LOG.read_text()
     )
     with pytest.raises(SystemExit, match=r"(?s)no file or folder absent.*demo\.log"):
-        demo.basicsr("Enlarging", "upscale", "absent", "-o", "out", "--weights", "net.pth")
+        demo.basicsr("Upscaling", "upscale", "absent", "-o", "out", "--weights", "net.pth")

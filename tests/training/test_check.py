@@ -186,7 +186,7 @@ def held_out(root, **changes):
         return plan.datasets["val"], plan.notes
 
 
-def test_stray_files_are_passed_over_and_the_order_is_fixed(own):
+def test_stray_files_are_skipped_and_the_order_is_fixed(own):
     for name in ("HR/Thumbs.db", "HR/._0.png", "HR/notes.txt", "LR_bicubic/X2/.DS_Store"):
         (own / name).write_bytes(b"\0")
     dataset, _ = held_out(own)

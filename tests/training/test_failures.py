@@ -206,9 +206,9 @@ def test_a_refusal_or_a_signal_on_one_rank_reaches_the_other(data):
     assert [int(path.stem) for path in STATES.iterdir()] == logged_steps(first.text)[-1:]
 
 
-def test_two_cards_fail_together_and_go_on(data, device):
+def test_two_gpus_fail_together_and_go_on(data, device):
     if device.type == "cuda" and torch.cuda.device_count() < 2:
-        pytest.skip("NCCL needs two cards")
+        pytest.skip("NCCL needs two GPUs")
     file = train_file(data, num_gpu=int(device.type == "cuda"))
     for rank in two_ranks("train", "-opt", file, prelude=FAULT, FAULT="memory feed_data 0"):
         assert "iteration 5 is saved" in rank.finish() and rank.returncode == 1

@@ -175,11 +175,11 @@ def test_pairs_that_do_not_fit_are_named_and_nothing_is_lost(basicsr):
     same_size = ("prepare", "gt", "--inputs", "gt", "--force", "--out")
     assert "would not match" in basicsr.refuses(*same_size, "set") and tree("set") == before
     swapped = ("prepare", "set/LR_bicubic_X2.lmdb", "--inputs", "set/HR.lmdb", "--out", "other")
-    assert "truth first" in basicsr.refuses(*swapped)
+    assert "ground truth first" in basicsr.refuses(*swapped)
     assert "LR_bicubic_X1.lmdb" in basicsr(*same_size, "restoring")
 
 
-def test_a_damaged_raw_picture_is_named(data, basicsr):
+def test_a_corrupt_raw_image_is_named(data, basicsr):
     root = Path(shutil.copytree(data, "own"))
     database = root / "HR.lmdb/data.mdb"
     database.write_bytes(database.read_bytes().replace(b"P6\n60 52", b"P6\n60 53", 1))

@@ -148,7 +148,7 @@ def test_the_best_score_survives_a_resume(data, basicsr):
     assert saved(step="best")["best"]["iter"] == 4
 
 
-# Stock BasicSR, but for the two calls with which it puts a state on a GPU.
+# Upstream BasicSR, but for the two calls with which it puts a state on a GPU.
 UPSTREAM = """
 import os, torch, lmlt_arch
 from basicsr.train import train_pipeline
@@ -158,7 +158,7 @@ train_pipeline(os.getcwd())
 """
 
 
-def test_states_pass_between_stock_basicsr_and_us(data, basicsr):
+def test_states_pass_between_upstream_basicsr_and_us(data, basicsr):
     schedule = {"type": "MultiStepLR", "milestones": [6, 10], "gamma": 0.5}
     file = train_file(data, steps=12, train__fft_opt=None, train__scheduler=schedule)
     upstream = (sys.executable, "-c", UPSTREAM, "-opt", file, "--auto_resume", "--force_yml")

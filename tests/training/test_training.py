@@ -235,7 +235,7 @@ SWINIR |= {"embed_dim": 12, "num_heads": [2], "upsampler": "pixelshuffledirect"}
 
 
 @pytest.mark.parametrize(("model", "network"), [("SRModel", EDSR), ("SwinIRModel", SWINIR)])
-def test_stock_architectures_train_and_test(model, network, data, basicsr):
+def test_upstream_architectures_train_and_test(model, network, data, basicsr):
     upstream = {"model_type": model, "network_g": network}
     log = basicsr("train", "-opt", train_file(data, train__optim_g__type="AdamW", **upstream))
     assert len(logged(log, "l_freq")) == 8

@@ -28,7 +28,7 @@ from PIL import Image
 import lmlt_arch
 from lmlt_arch.data import base_dataset
 from lmlt_arch.data.bicubic import downscale
-from lmlt_arch.upscaling import measured
+from lmlt_arch.upscaling import images as measured
 
 
 def cell_means(large, scale):

@@ -27,7 +27,7 @@ TAGGED = ["png", "jpg", "webp", "avif", "tif"]
 
 @pytest.fixture
 def upscales(monkeypatch):
-    """The shape of each picture that reached the network."""
+    """The shape of each image that reached the network."""
     shapes, real = [], photos.upscale_image
 
     def recording(model, pixels, *rest, **settings):
@@ -165,7 +165,7 @@ def test_exif_has_the_standards_types_and_outranks_a_default_resolution(upscale)
         assert struct.pack("<HHI", tag, kind, 1) in content
 
 
-def test_damaged_exif_never_costs_the_picture(upscale):
+def test_corrupt_exif_never_costs_the_image(upscale):
     with Image.open(camera_photo("whole.jpg")) as image:
         whole = image.info["exif"]
     exif = Image.Exif()
@@ -339,7 +339,7 @@ def test_a_lack_of_memory_loses_one_file(module, step, allocate, upscale, monkey
 
     monkeypatch.setattr(module, step, greedy)
     text = upscale(*(save_image(PHOTO, f"{name}.png") for name in "abc"), "-o", "out", status=1)
-    assert "not enough memory to enlarge b.png" in text
+    assert "not enough memory to upscale b.png" in text
     assert set(tree("out")) == {Path("out/a.png"), Path("out/c.png")}
 
 
@@ -369,7 +369,7 @@ def test_python_takes_a_path_or_a_tensor(weights, reference):
         with pytest.raises(ValueError, match="Expected"):
             lmlt_arch.upscale(bad, model)
     for name, lost in (
-        ("three_frames.gif", "first picture"),
+        ("three_frames.gif", "first image"),
         ("planar_lzw_16.tif", "8 of its bits"),
     ):
         with pytest.warns(UserWarning, match=lost):

@@ -239,7 +239,7 @@ def test_what_cannot_be_done_is_refused_before_any_frame(upscale, monkeypatch):
 def test_a_video_is_replaced_only_by_force(upscale):
     ffmpeg(f"{BARS} a.avi a.mp4 b.avi b.mkv")
     upscale("a.avi", "a.mp4", "-o", ".", "--suffix", "_2x")
-    assert re.search("To enlarge a video such as .*, name it", upscale(".", "-o", "out", status=1))
+    assert re.search("To upscale a video such as .*, name it", upscale(".", "-o", "out", status=1))
     assert "b.mkv would be overwritten" in upscale("b.avi", "-o", ".", status=1)
     assert stream_of("b.mkv")["width"] == 64
     upscale("b.avi", "-o", ".", "--force")
@@ -332,7 +332,7 @@ def test_a_video_that_is_cut_short_is_written_and_reported(upscale):
         whole = Path(f"whole.{suffix}").read_bytes()
         Path(f"cut.{suffix}").write_bytes(whole[: len(whole) // 2])
         text = upscale(f"cut.{suffix}", "-o", "out.mp4", "--force", status=1)
-        assert re.search(r"is damaged: .*ends at .* of 6\.0", text) and len(times("out.mp4")) > 10
+        assert re.search(r"is corrupt: .*ends at .* of 6\.0", text) and len(times("out.mp4")) > 10
 
 
 def test_theoras_empty_packets_do_not_end_it(upscale):
@@ -356,7 +356,7 @@ def test_sound_that_was_trimmed_away_does_not_play(suffix, reference, upscale):
     assert len(samples(out)) / 48000 == pytest.approx(2.4, abs=0.03) and times(out)[0] < 0.02
 
 
-def test_a_clock_that_goes_back_is_never_passed_over(upscale):
+def test_a_clock_that_goes_back_is_never_skipped(upscale):
     source = "-f lavfi -i testsrc2=s=64x48:r=10:d=3 -f lavfi -i sine=d=3 -c:a aac"
     ffmpeg(f"{source} a.ts -c:a aac -output_ts_offset 2.5 overlapping.ts")
     for name, cause in (("a.ts", "clock starts again"), ("overlapping.ts", "out of order")):
@@ -391,11 +391,11 @@ def test_an_interruption_leaves_nothing_under_the_final_name(number, weights):
 import itertools, os, signal
 from lmlt_arch.upscaling import videos
 signal.signal(signal.SIGINT, signal.default_int_handler)
-frames, enlarge = itertools.count(), videos.upscale_image
+frames, upscale = itertools.count(), videos.upscale_image
 def until_stopped(*arguments):
     if next(frames) == 40:
         os.kill(os.getpid(), {int(number)})
-    return enlarge(*arguments)
+    return upscale(*arguments)
 videos.upscale_image = until_stopped
 """
     with Forked(

@@ -1,4 +1,4 @@
-"""How fast a run's loader delivers, with no network to wait for."""
+"""Measures how fast a run's loader delivers when there is no network to wait for."""
 
 import itertools
 import time
@@ -21,7 +21,7 @@ DECODED_IMAGES = 16
 
 
 def patches_per_second(plan: Plan, seconds: float = SECONDS) -> float:
-    """Up to float32 batches on the run's device."""
+    """Returns the rate at which patches arrive on the run's device, as float32."""
     iterations = range(max(plan.options.train.total_iter, 20))
     loader = training_loader(plan, sampler_for(plan, iterations))
     with batches_from(loader, plan.device) as batches:
@@ -30,7 +30,7 @@ def patches_per_second(plan: Plan, seconds: float = SECONDS) -> float:
 
 
 def decodes_per_second(plan: Plan, seconds: float = SECONDS / 5) -> float | None:
-    """The yardstick: one core decoding a 480x480 PNG of this set's pixels, and its x2 input."""
+    """Returns a baseline: how often one core decodes a 480x480 PNG with its x2 input."""
     dataset = plan.datasets["train"]
     if not isinstance(dataset, PairedDataset):
         return None

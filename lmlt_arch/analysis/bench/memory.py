@@ -1,4 +1,4 @@
-"""Peak memory and the first call's delay, measured in a process that has done nothing else."""
+"""Measures peak memory and the time of the first call, in a fresh process."""
 
 import copy
 import multiprocessing
@@ -45,7 +45,7 @@ class Peak:
         self.before = _resident("VmRSS") if device.type == "cpu" and _STATUS.exists() else None
 
     def bytes(self, reserved: bool = False) -> int | None:
-        """None: not Linux or CUDA. A CUDA graph's memory shows only as `reserved`."""
+        """Returns None except on Linux or CUDA. A CUDA graph's memory counts only as `reserved`."""
         if self.device.type == "cuda":
             read = torch.cuda.max_memory_reserved if reserved else torch.cuda.max_memory_allocated
             return read(self.device)

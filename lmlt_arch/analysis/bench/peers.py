@@ -1,4 +1,4 @@
-"""The plain network under other runtimes, each compiled for one shape at its best settings."""
+"""Runs the plain network under other runtimes, each compiled for one shape at its best."""
 
 import importlib.util
 import sys
@@ -16,6 +16,7 @@ from lmlt_arch.analysis.bench.plain import Plain
 from lmlt_arch.common.errors import UserError, require
 from lmlt_arch.engine.devices import PRECISIONS
 from lmlt_arch.engine.geometry import Geometry, any_size
+from lmlt_arch.weights.building import build_network
 from lmlt_arch.weights.export import to_onnx
 
 Runner = Callable[[], Tensor]
@@ -89,8 +90,6 @@ def installed() -> list[str]:
 
 def swinir_light(scale: int, channels: int) -> torch.nn.Module:
     """Builds the network that the LMLT paper compares its speed with."""
-    from lmlt_arch.weights.building import build_network  # it imports BasicSR
-
     sizes = {"window_size": 8, "depths": [6] * 4, "embed_dim": 60, "num_heads": [6] * 4}
     sizes |= {"type": "SwinIR", "mlp_ratio": 2, "upsampler": "pixelshuffledirect"}
     network = build_network(sizes | {"upscale": scale, "in_chans": channels})

@@ -10,7 +10,7 @@ from lmlt_arch.families import family_of_class
 
 
 class Plain(nn.Module):
-    """Runs a network's weights the plain way. For `exporting`, with only what ONNX has.
+    """Runs a network's weights the plain way. With `exporting`, it uses only ONNX's operators.
 
     What no paper of ours describes, such as a variant or a subclass, runs its own forward.
     """

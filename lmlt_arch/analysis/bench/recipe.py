@@ -1,4 +1,4 @@
-"""A recipe under each combination of precision, compilation and kernel, on the user's device."""
+"""Times a recipe under each combination of precision, compilation and kernel."""
 
 import itertools
 import math
@@ -28,7 +28,7 @@ TOLERANCE = {"float32": 0.02, "float16": 0.1, "bfloat16": 0.1}  # float32 may be
 
 
 @dataclass
-class Way:
+class Candidate:
     options: dict[str, Any] = field(default_factory=dict)  # none for the plain network
     timing: step.Timing | None = None
     gradient_error: float | None = None
@@ -38,9 +38,9 @@ class Way:
 def combinations(config: RunConfig, held: Collection[str]) -> list[dict[str, Any]]:
     """Lists the values of the three keys to try. Those in `held` keep the file's value."""
     device, precisions = config.device, ["float32", "bfloat16"]
-    if device.type == "cuda":  # a CPU only emulates float16, and an older card bfloat16
+    if device.type == "cuda":  # a CPU only emulates float16, and an older GPU bfloat16
         native = torch.cuda.is_bf16_supported(including_emulation=False)
-        precisions = ["float32", *["bfloat16"] * native, "float16"]
+        precisions = ["float32", "bfloat16", "float16"] if native else ["float32", "float16"]
     network = build_network(config.options.network_g)
 
     def choices(key: str, free: list[Any]) -> list[Any]:
@@ -54,7 +54,7 @@ def combinations(config: RunConfig, held: Collection[str]) -> list[dict[str, Any
     ]
 
 
-def try_ways(plan: Plan, held: Collection[str], rounds: int) -> Iterator[Way]:
+def time_candidates(plan: Plan, held: Collection[str], rounds: int) -> Iterator[Candidate]:
     """Times each combination on one device, with one device's share of the batch."""
     train, threads = plan.options.train, torch.get_num_threads()
     if not has_plain_step(plan.options.model_type):
@@ -75,7 +75,9 @@ def try_ways(plan: Plan, held: Collection[str], rounds: int) -> Iterator[Way]:
     network = build_network(plan.options.network_g)
     family = family_of_class(type(network))
     try:
-        right = in_fresh_process(step.answer, with_options(parts if family else {}), batch, threads)
+        right = in_fresh_process(
+            step.reference_gradients, with_options(parts if family else {}), batch, threads
+        )
     except Exception as error:
         raise UserError(f"The float32 step failed. {_cause(error)}") from None
 
@@ -83,29 +85,36 @@ def try_ways(plan: Plan, held: Collection[str], rounds: int) -> Iterator[Way]:
     plain: list[dict[str, Any]] = [{}] if has_plain else []
     wrong: list[dict[str, Any]] = []
     for options in plain + combinations(plan, held):
-        way, arguments = Way(options), (with_options(options), batch, threads, rounds, not options)
+        candidate, arguments = (
+            Candidate(options),
+            (with_options(options), batch, threads, rounds, not options),
+        )
         try:
-            way.timing, found = in_fresh_process(step.measure, *arguments)
+            candidate.timing, found = in_fresh_process(step.measure, *arguments)
         except Exception as error:  # one way's failure should not cost the whole table
-            way.failure = _cause(error)
+            candidate.failure = _cause(error)
         else:
             if found is not None:
-                way.gradient_error = gradient_error(_tensors(found), _tensors(right))
-                if way.gradient_error > (limit := TOLERANCE[options["precision"]]):
-                    way.failure = f"Its gradients are further than {limit} from float32's."
+                candidate.gradient_error = gradient_error(_tensors(found), _tensors(right))
+                if candidate.gradient_error > (limit := TOLERANCE[options["precision"]]):
+                    candidate.failure = f"Its gradients are further than {limit} from float32's."
                     wrong.append(options)
                 elif options | {"precision": "float32"} in wrong:  # rounding would hide that fault
-                    way.failure = "Its gradients are wrong in float32."
-        yield way
+                    candidate.failure = "Its gradients are wrong in float32."
+        yield candidate
 
 
 def _tensors(gradients: step.Gradients) -> Gradients:
     return {name: torch.from_numpy(array) for name, array in gradients.items()}
 
 
-def winner(ways: list[Way]) -> Way | None:
-    sound = [way for way in ways if way.options and not way.failure]
-    return min(sound, key=lambda way: way.timing.seconds if way.timing else math.inf, default=None)
+def winner(candidates: list[Candidate]) -> Candidate | None:
+    sound = [candidate for candidate in candidates if candidate.options and not candidate.failure]
+    return min(
+        sound,
+        key=lambda candidate: candidate.timing.seconds if candidate.timing else math.inf,
+        default=None,
+    )
 
 
 def _cause(error: Exception) -> str:

@@ -1,4 +1,4 @@
-"""One way of taking a recipe's training step, timed in a process that does nothing else."""
+"""Times a recipe's training step under one combination of options, in a fresh process."""
 
 import random
 import statistics
@@ -15,7 +15,7 @@ from lmlt_arch.analysis.bench.memory import Peak
 from lmlt_arch.analysis.bench.plain import Plain
 from lmlt_arch.analysis.timing import clock
 from lmlt_arch.config.run_config import RunConfig
-from lmlt_arch.engine.tf32 import without_tf32
+from lmlt_arch.engine.devices import without_tf32
 from lmlt_arch.families.layers import Array
 from lmlt_arch.models import build_model
 from lmlt_arch.models.sr_model import SRModel, forward_losses
@@ -38,8 +38,8 @@ class Timing:
     start_seconds: float  # of the steps before those, which include compiling
 
 
-def answer(config: RunConfig, batch: dict[str, Array], threads: int) -> Gradients:
-    """In true float32, where a run would let cuDNN use TF32."""
+def reference_gradients(config: RunConfig, batch: dict[str, Array], threads: int) -> Gradients:
+    """Returns the reference gradients, in true float32 without TF32."""
     with silenced(), without_tf32():
         model = _model(config, batch, threads)
         return _gradients(model, stepped=False)
@@ -48,7 +48,7 @@ def answer(config: RunConfig, batch: dict[str, Array], threads: int) -> Gradient
 def measure(
     config: RunConfig, batch: dict[str, Array], threads: int, rounds: int, plain: bool
 ) -> tuple[Timing, Gradients | None]:
-    """The rate is zero, so that every way has the same weights to the end."""
+    """Times the step. The learning rate is zero, so all combinations keep the same weights."""
     warnings.filterwarnings("ignore", "Torchinductor does not support code generation for complex")
     torch.backends.cudnn.benchmark = True  # as BasicSR sets it
     peak = Peak(config.device)
@@ -66,7 +66,7 @@ def measure(
 
 def _model(config: RunConfig, batch: dict[str, Array], threads: int) -> SRModel:
     torch.set_num_threads(threads)
-    for seed in (random.seed, np.random.seed, torch.manual_seed):  # a model may damage its batch
+    for seed in (random.seed, np.random.seed, torch.manual_seed):  # a model may degrade its batch
         seed(config.seed)
     with real_esrgan_on_cpu(config):
         model = cast(SRModel, build_model(config))
@@ -84,7 +84,7 @@ def _seconds(step: Callable[[], None], count: int, model: SRModel) -> float:
 
 
 def _authors_step(model: SRModel) -> Callable[[], None]:
-    """The plain network in stock BasicSR's step: no fused optimiser, and each loss is read."""
+    """Returns upstream BasicSR's step: the plain network, no fused optimizer, each loss read."""
     network, section = Plain(model.net_g), model.run_config.options.train.optim_g
     optimizer = OPTIMIZERS[section.type](network.parameters(), **section.extra | {"lr": 0.0})
     criteria = model.step_criteria()
@@ -104,7 +104,7 @@ def _authors_step(model: SRModel) -> Callable[[], None]:
 
 
 def _gradients(model: SRModel, stepped: bool) -> Gradients:
-    """Those that the optimiser was last given."""
+    """Returns the gradients that the optimizer was last given."""
     if draws_at_random(model.net_g, model.lq):  # the compiler draws other masks
         model.net_g.eval()
         stepped = False

@@ -1,15 +1,24 @@
-"""The benchmarks' results as text."""
+"""Formats the results of the benchmarks."""
 
 import platform
 import re
 import statistics
 from pathlib import Path
+from typing import Any
 
 import torch
 from tabulate import tabulate
 
 from lmlt_arch.analysis.bench import OURS
-from lmlt_arch.analysis.bench.contest import Cell
+from lmlt_arch.analysis.bench.networks import Result
+from lmlt_arch.analysis.bench.recipe import Candidate
+from lmlt_arch.analysis.bench.step import Timing
+
+_LINE = "{:<10}{:<9}{:<8}{:>10}{:>8}{:>10}{:>9}{:>9}{:>10}{:>16}"
+HEAD = _LINE.format(
+    *("precision", "compile", "kernel", "ms", "Spread", "Speed-up"),
+    *("Peak GB", "Start s", "Hours", "Gradient error"),
+)
 
 
 def machine(device: torch.device) -> str:
@@ -23,7 +32,7 @@ def machine(device: torch.device) -> str:
     return f"{name}, {torch.get_num_threads()} threads, torch {torch.__version__}"
 
 
-def cell_table(cell: Cell) -> str:
+def result_table(result: Result) -> str:
     def shown(value: float | None, unit: float, style: str) -> str:
         return "" if value is None else format(value * unit, style)
 
@@ -37,17 +46,57 @@ def cell_table(cell: Cell) -> str:
             shown(row.first_call_seconds, 1e3, ",.0f"),
             shown(row.difference, 1, ".1e"),
         ]
-        for name, row in cell.rows.items()
+        for name, row in result.rows.items()
     ]
     heads = ["", "ms", "Spread", "Over ours", "Peak MB", "First call ms", "Off plain by"]
     table = tabulate(rows, heads, disable_numparse=True, colalign=("left", *["right"] * 6))
-    skipped = (f"Skipped {name}: {reason}" for name, reason in cell.skipped.items())
-    return "\n".join([f"Ours is {cell.path}.", table, *skipped])
+    skipped = (f"Skipped {name}: {reason}" for name, reason in result.skipped.items())
+    return "\n".join([f"Ours is {result.path}.", table, *skipped])
 
 
-def summary(cells: list[Cell]) -> str:
+def summary(results: list[Result]) -> str:
     lines = ["Their time over ours, as a geometric mean and at its lowest:"]
-    for name in (name for name in cells[0].rows if name != OURS):
-        ratios = [cell.rows[name].ratio for cell in cells if name in cell.rows]
+    for name in (name for name in results[0].rows if name != OURS):
+        ratios = [result.rows[name].ratio for result in results if name in result.rows]
         lines.append(f"  {name}: {statistics.geometric_mean(ratios):.2f}, {min(ratios):.2f}")
     return "\n".join(lines)
+
+
+def hours(timing: Timing, steps: int) -> float:
+    return (timing.start_seconds + timing.seconds * steps) / 3600
+
+
+def line(candidate: Candidate, before: list[Candidate], steps: int) -> str:
+    """Returns a row of the table. Its speed-up is over the first combination that ran."""
+    names = [_spelled(value) for value in candidate.options.values()] or ["plain", "", ""]
+    if candidate.timing is None:
+        return _LINE.format(*names, *[""] * 7).rstrip() + f"  Failed: {candidate.failure}"
+    timing, first = (
+        candidate.timing,
+        next(each.timing for each in (*before, candidate) if each.timing),
+    )
+    figures = [
+        f"{timing.seconds * 1e3:,.1f}",
+        f"{timing.spread:.0%}",
+        f"{first.seconds / timing.seconds:.2f}",
+        f"{timing.peak_bytes / 1e9:.1f}" if timing.peak_bytes else "",
+        f"{timing.start_seconds:,.0f}",
+        f"{hours(timing, steps):,.1f}",
+        "" if candidate.gradient_error is None else f"{candidate.gradient_error:.1e}",
+    ]
+    row = _LINE.format(*names, *figures).rstrip()
+    return f"{row}  Refused: {candidate.failure}" if candidate.failure else row
+
+
+def conclusion(options: dict[str, Any], timing: Timing, steps: int) -> str:
+    forced = " ".join(f"train:{key}={_spelled(value)}" for key, value in options.items())
+    memory = f" and {timing.peak_bytes / 1e9:.1f} GB" if timing.peak_bytes else ""
+    return (
+        f"The fastest with right gradients:\n  --force_yml {forced}\n"
+        f"{steps:,} iterations then take {hours(timing, steps):,.1f} hours{memory}, "
+        "without validation and saving."
+    )
+
+
+def _spelled(value: object) -> str:
+    return str(value).lower()

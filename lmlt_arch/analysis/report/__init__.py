@@ -1,1 +1,41 @@
-"""From finished tests to a table and a plot."""
+"""`basicsr report`, which turns finished tests into a table and a plot."""
+
+import re
+from dataclasses import dataclass, field
+
+Scores = dict[str, dict[str, float]]  # by data set, then by metric
+
+HEADS = ["Model", "Scale", "Source", "Params (K)", "Mult-adds (G)"]  # the scores follow
+MEASURED, ADAPTED, PAPER = "measured", "adapted", "paper"
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    scale: int
+    source: str
+    parameters: float | None
+    multiply_adds: float | None
+    scores: Scores
+    spreads: Scores = field(default_factory=dict)  # standard deviations, over seeds
+    lower_is_better: frozenset[str] = frozenset()
+    ours: bool = False  # measured here
+
+    def psnr(self, dataset: str) -> tuple[float, float] | None:
+        """Returns the PSNR on that data set and its standard deviation."""
+        for metric, value in self.scores.get(dataset, {}).items():
+            if "psnr" in metric.lower():
+                return value, self.spreads.get(dataset, {}).get(metric, 0)
+        return None
+
+
+def data_sets(rows: list[Row]) -> list[str]:
+    return list(dict.fromkeys(name for row in rows for name in row.scores))
+
+
+def metrics(rows: list[Row]) -> list[str]:
+    return list(dict.fromkeys(m for row in rows for scores in row.scores.values() for m in scores))
+
+
+def one_line(text: str) -> str:
+    return re.sub(r"[\s\x00-\x1f\x7f]+", " ", text).strip()

@@ -1,4 +1,4 @@
-"""Other papers' figures, from a CSV file as a spreadsheet or `report` itself saves it."""
+"""Reads other papers' figures from a CSV file that a spreadsheet or `report` has saved."""
 
 import csv
 import io
@@ -7,7 +7,7 @@ import sys
 import unicodedata
 from pathlib import Path
 
-from lmlt_arch.analysis.report.rows import HEADS, PAPER, Row, Scores, data_sets, metrics
+from lmlt_arch.analysis.report import HEADS, PAPER, Row, Scores, data_sets, metrics
 from lmlt_arch.common.errors import UserError, error_context
 from lmlt_arch.metrics import DIRECTIONS
 from lmlt_arch.recipes.table import BENCHMARKS
@@ -25,7 +25,7 @@ Line = tuple[int, list[str]]  # its number in the file, and its cells
 
 
 def read_papers(path: Path, measured: list[Row]) -> list[Row]:
-    """Sets and metrics take the spelling that the measured rows give them."""
+    """Returns the file's rows. Sets and metrics are spelled as in the `measured` rows."""
     if not path.is_file() or path.stat().st_size > MAX_BYTES:
         raise UserError(f"--papers: {path} is no file, or is larger than 1 MB.")
     try:
@@ -49,7 +49,7 @@ def _key(head: str) -> str:
 
 
 def _table(text: str) -> tuple[str, list[str], list[Line]]:
-    """The delimiter, the headings and the lines below them. Those above are a title."""
+    """Returns the delimiter, the headings and the lines below them, and skips any title above."""
     for delimiter in ",;\t":
         lines, fault = [], None
         reader = csv.reader(
@@ -74,7 +74,7 @@ def _table(text: str) -> tuple[str, list[str], list[Line]]:
 def _columns(
     heads: list[str], body: list[Line], measured: list[Row], path: Path
 ) -> dict[str, Column]:
-    """The columns of scores, by their key. Further ones are named and passed over."""
+    """Returns the columns of scores by their key, and tells the user which others are skipped."""
     keys, columns, further = list(map(_key, heads)), {}, []
     if twice := [head for head in heads if head and keys.count(_key(head)) > 1]:
         raise UserError(f"Two columns are headed {twice[0]}.")
@@ -92,7 +92,7 @@ def _columns(
 
 
 def _column(head: str, measured: list[Row], is_our_own: bool) -> Column | None:
-    """In our own output, a last word in capitals is a metric, whatever its name."""
+    """Parses a heading. In `report`'s own CSV, any last word in capitals is a metric."""
     sets = {name.lower(): name for name in (*BENCHMARKS, *data_sets(measured))}
     known = {name.lower(): name for name in (*DIRECTIONS, *metrics(measured))}
     if head.lower() in sets:
@@ -129,7 +129,7 @@ def _row(cells: dict[str, str], columns: dict[str, Column], delimiter: str) -> R
 
 
 def _cost(text: str, unit: float, delimiter: str) -> float | None:
-    """Where semicolons divide the cells, a point may group thousands, as a comma does elsewhere."""
+    """Parses a cost, and refuses a number such as 1,268 that could be thousands or decimals."""
     if re.fullmatch(rf"[1-9][0-9]{{0,2}}[,{'.' if delimiter == ';' else ''}][0-9]{{3}}", text):
         raise UserError(f"{text} may mean thousands or decimals. Write it like 1268 or 1.27.")
     value = _number(text)

@@ -1,4 +1,4 @@
-"""Quality against cost, beside the published sizes."""
+"""Plots PSNR against multiply-adds, beside the published sizes."""
 
 import itertools
 import math
@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from lmlt_arch.analysis.figures import ACCENT, new_figure
 from lmlt_arch.analysis.models import untrained
-from lmlt_arch.analysis.report.rows import PAPER, Row, data_sets, one_line
+from lmlt_arch.analysis.report import PAPER, Row, data_sets, one_line
 from lmlt_arch.common.errors import UserError, suggestion
 from lmlt_arch.recipes.papers import paper_scores
 from lmlt_arch.recipes.table import PUBLISHED
@@ -52,7 +52,7 @@ def _point(row: Row, dataset: str) -> _Point | None:
 
 
 def _draw(rows: list[Row], scales: list[int], dataset: str) -> Any:
-    """A panel for each scale, which grows with its number of labels."""
+    """Draws a panel for each scale. The panels grow with the number of labels."""
     panels = [[p for r in rows if r.scale == s and (p := _point(r, dataset))] for s in scales]
     growth = max(math.sqrt(max(map(len, panels)) / 10), 1)
     figure = new_figure(4.2 * growth * len(scales), 3.4 * growth)
@@ -85,7 +85,7 @@ def _draw(rows: list[Row], scales: list[int], dataset: str) -> Any:
 
 
 def _label(axes: Any, points: list[_Point], taken: list[Any]) -> None:
-    """Each takes the nearest place in the panel that covers no mark and no other label."""
+    """Puts each label at the nearest place that covers no mark and no other label."""
     from matplotlib.transforms import Bbox
 
     unit, frame = axes.figure.dpi / 72, axes.get_window_extent()
@@ -119,7 +119,7 @@ def _label(axes: Any, points: list[_Point], taken: list[Any]) -> None:
 
 
 def _places(width: float, height: float) -> Iterator[tuple[int, float, float]]:
-    """A label's lower left corner, from its mark, in ever wider rings."""
+    """Yields places for a label's lower left corner, in ever wider rings around its mark."""
     for ring in itertools.count():
         reach, count = GAP + STEP * ring, 8 + 4 * ring
         for turn in sorted(range(count), key=lambda turn: min(turn, count - turn)):

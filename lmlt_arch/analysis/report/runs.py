@@ -1,4 +1,4 @@
-"""Finding finished tests, and joining those that differ only in their seed."""
+"""Finds finished tests, and joins those that differ only in their seed."""
 
 import math
 import re
@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from lmlt_arch.analysis.report.rows import ADAPTED, MEASURED, PAPER, Row, Scores
+from lmlt_arch.analysis.report import ADAPTED, MEASURED, PAPER, Row, Scores
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.recipes.table import SCORES_FILE
 
@@ -38,7 +38,7 @@ def gather(folders: list[Path]) -> list[Run]:
 
 
 def _find(folder: Path) -> dict[Path, Run]:
-    """A test that a later one moved aside counts until that one has finished."""
+    """Finds the tests in a folder. An archived one counts until its successor has finished."""
     runs, superseded = {}, {}
     for file in sorted(folder.rglob(SCORES_FILE)):
         moved = {part for part in file.relative_to(folder).parts if _ARCHIVED.fullmatch(part)}
@@ -47,7 +47,7 @@ def _find(folder: Path) -> dict[Path, Run]:
         except ValidationError:
             if moved:
                 continue
-            raise UserError(f"{file} is damaged, or was not written by `basicsr test`.") from None
+            raise UserError(f"{file} is corrupt, or was not written by `basicsr test`.") from None
         if moved <= {run.name}:
             runs[file] = run
         elif moved == {file.parent.name} and _has_no_scores(file.parent.with_name(run.name)):
@@ -65,7 +65,7 @@ def _has_no_scores(folder: Path) -> bool:
 
 
 def _with_own_columns(run: Run) -> Run:
-    """Part of Set5 must not stand under Set5."""
+    """Renames sets such as a part of Set5, so that they do not stand in Set5's column."""
     names = {name: f"{name} ({remark})" for name, remark in run.nonstandard.items()}
     return replace(run, scores={names.get(name, name): each for name, each in run.scores.items()})
 
@@ -81,7 +81,7 @@ def rows_of(runs: list[Run], with_papers: bool) -> list[Row]:
 
 
 def _groups(runs: list[Run]) -> list[list[Run]]:
-    """A seed counts once in a group: its repeat is no further evidence."""
+    """Groups the runs of each experiment. A repeated seed starts a group of its own."""
     groups: list[list[Run]] = []
     for run in runs:
         alike = (g for g in groups if run.experiment and g[0].experiment == run.experiment)
@@ -102,14 +102,15 @@ def _joined(group: list[Run]) -> Row:
             means[name][metric] = mean = sum(values) / count
             if count > 1:
                 spreads[name][metric] = math.dist(values, [mean] * count) / math.sqrt(count - 1)
-    label = _shared_name([run.name.removesuffix("+" * run.self_ensemble) for run in group])
+    plus = "+" if first.self_ensemble else ""
+    label = _shared_name([run.name.removesuffix(plus) for run in group])
     source = ADAPTED if first.adapted else MEASURED
     if count > 1:
         source = f"mean of {count} seeds"
     if first.unfinished:
         source += ", unfinished: {iter} of {total_iter} iterations".format(**first.unfinished)
     return Row(
-        label + "+" * first.self_ensemble,
+        label + plus,
         first.scale,
         source,
         *(first.parameters, first.multiply_adds, means, spreads, first.lower_is_better),
@@ -118,7 +119,7 @@ def _joined(group: list[Run]) -> Row:
 
 
 def _shared_name(names: list[str]) -> str:
-    """The words that all have: mine_seed1_x2 and mine_seed2_x2 give mine_x2."""
+    """Returns the words that all names share: mine_seed1_x2 and mine_seed2_x2 give mine_x2."""
     if len(set(names)) == 1:
         return names[0]
     first, *others = (re.findall(r"[-_. ]*[^-_. ]+", name) for name in names)

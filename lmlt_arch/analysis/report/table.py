@@ -1,4 +1,4 @@
-"""The rows as Markdown, LaTeX or CSV."""
+"""Formats the rows as Markdown, LaTeX or CSV."""
 
 import csv
 import io
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from tabulate import tabulate
 
-from lmlt_arch.analysis.report.rows import HEADS, Row, data_sets, metrics, one_line
+from lmlt_arch.analysis.report import HEADS, Row, data_sets, metrics, one_line
 from lmlt_arch.metrics import DIRECTIONS
 
 _LATEX = {
@@ -54,8 +54,9 @@ def table(rows: list[Row], style: str) -> str:
         return tabulate(body, heads, "github", disable_numparse=True) + "\n"
     lines = [rf"\begin{{tabular}}{{lll{'r' * (len(heads) - 3)}}}", r"\toprule", _line(heads)]
     for index, cells in enumerate(body):
-        starts_a_scale = index == 0 or rows[index].scale != rows[index - 1].scale
-        lines += [r"\midrule"] * starts_a_scale + [_line(cells)]
+        if index == 0 or rows[index].scale != rows[index - 1].scale:
+            lines.append(r"\midrule")
+        lines.append(_line(cells))
     return "\n".join([*lines, r"\bottomrule", r"\end{tabular}"]) + "\n"
 
 
@@ -76,7 +77,7 @@ def _leading(row: Row, escape: Callable[[str], str], missing: str) -> list[str]:
 
 
 def _podium(rows: list[Row], scale: int, dataset: str, metric: str) -> list[str]:
-    """The two best figures at this scale, as printed, so that a tie shares its mark."""
+    """Returns the two best figures at this scale as printed, so that a tie shares its mark."""
     values = [row.scores.get(dataset, {}).get(metric) for row in rows if row.scale == scale]
     printed = [_figure(metric, v) for v in values if v is not None and not math.isnan(v)]
     lower = (
@@ -113,12 +114,12 @@ def _grid(rows: list[Row], sets: list[str], names: list[str], style: _Style) -> 
 
 
 def _not_a_formula(text: str) -> str:
-    """A spreadsheet would run it."""
+    """Escapes text that a spreadsheet would run as a formula."""
     return re.sub(r"^(?=[-=+@])", "'", text)
 
 
 def _csv(rows: list[Row], sets: list[str], names: list[str]) -> str:
-    """One number in each cell, so nothing is marked."""
+    """Formats the rows with one number in each cell, and no marks for the best."""
     kinds = ["", " sd"] if any(row.spreads for row in rows) else [""]
     columns = [(dataset, metric, kind) for dataset in sets for metric in names for kind in kinds]
 

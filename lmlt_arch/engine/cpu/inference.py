@@ -81,7 +81,7 @@ def _kernel() -> native.Kernel:
 
 
 def _for_three_channels(layers: Iterable[Layer], channels: int) -> list[Layer]:
-    """The kernel takes three. Those that a network lacks get weights of zero at both its ends."""
+    """Pads the first and last layer with zero weights, since the kernel takes three channels."""
     first, last, *body = cast(Iterable[Any], layers)
     inputs, outputs = (
         size // channels * (3 - channels) for size in (first.weight.shape[1], len(last.weight))

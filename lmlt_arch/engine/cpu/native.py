@@ -1,4 +1,4 @@
-"""Finding and calling the fused CPU kernel."""
+"""Finds and calls the fused CPU kernel."""
 
 import ctypes
 import functools
@@ -49,7 +49,7 @@ class Kernel:
         return self.build == BUILDS[-1]
 
     def call(self, entry: str, **fields: Any) -> None:
-        """`fields` are those of `_Request`, as contiguous arrays and sizes, and `progress`."""
+        """Calls an entry point. `fields` are those of `_Request`, and optionally `progress`."""
         progress = fields.pop("progress", None)
         values = dict(fields)
         if (canvas := fields.get("canvas")) is not None:
@@ -88,7 +88,7 @@ class Kernel:
 def _run_signal_handlers(
     raised: list[BaseException], progress: Callable[[float], None] | None
 ) -> Generator[int, float, None]:
-    """The kernel steps this now and then, since handlers run only while Python code does.
+    """Lets signal handlers run during a call: the kernel resumes this generator now and then.
 
     A function would not do: its handlers run on entry, before any `try`, and ctypes drops what
     they raise. A generator wakes inside its `try`.
@@ -108,14 +108,14 @@ def _run_signal_handlers(
 
 @functools.cache
 def version() -> int:
-    """A checksum of the kernel's source. setup.py builds the same one into each library."""
+    """Returns a checksum of the kernel's source. setup.py builds the same into each library."""
     sources = sorted([*FOLDER.glob("*.h"), *FOLDER.glob("*.cpp")])
     return zlib.crc32(b"".join(source.read_bytes() for source in sources))
 
 
 @functools.cache
 def _openmp() -> ctypes.c_void_p:
-    """The function that runs work on torch's threads, or null where torch does not show it."""
+    """Returns the function that runs work on torch's threads, or null if torch hides it."""
     if sys.platform == "win32":  # it has no table of all the process's symbols
         return ctypes.c_void_p()
     return ctypes.cast(getattr(ctypes.CDLL(None), "GOMP_parallel", 0), ctypes.c_void_p)
@@ -135,7 +135,7 @@ def _open(build: str) -> Kernel | None:
 
 @functools.cache
 def runnable() -> dict[str, Kernel]:
-    """The builds of this source that this processor can run, slowest first."""
+    """Returns the builds of this source that this processor can run, slowest first."""
     generic = _open(BUILDS[0])
     if generic is None:
         return {}
@@ -144,7 +144,7 @@ def runnable() -> dict[str, Kernel]:
 
 
 def chosen() -> Kernel | None:
-    """The fastest build, or the one that LMLT_ARCH_KERNEL names."""
+    """Returns the fastest build, or the one that LMLT_ARCH_KERNEL names."""
     choices: dict[str, Kernel | None] = {"off": None, **runnable()}
     name = os.environ.get("LMLT_ARCH_KERNEL")
     if not name or name == "triton":  # that one is the GPU's

@@ -1,4 +1,4 @@
-"""Layers as the one flat array that the fused kernel reads.
+"""Packs layers into the one flat array that the fused kernel reads.
 
 Each case here mirrors a constructor in kernel/*.h: the two must agree on the order.
 """
@@ -43,14 +43,14 @@ def _parts(layer: Layer, bfloat16: bool) -> tuple[ArrayLike, ...]:
 
 
 def _panels(matrix: Array) -> Array:
-    """(outputs, ...) to (panels, ..., PANEL)."""
+    """Reshapes (outputs, ...) to (panels, ..., PANEL), with zeros as padding."""
     padding = np.zeros((-len(matrix) % PANEL, *matrix.shape[1:]), matrix.dtype)
     padded = np.concatenate([matrix, padding])
     return np.moveaxis(padded.reshape(-1, PANEL, *matrix.shape[1:]), 1, -1)
 
 
 def taps_to_points() -> Array:
-    """(36, 9): from a 3x3 kernel to its values at Winograd's points."""
+    """Returns the (36, 9) matrix that takes a 3x3 kernel to its values at Winograd's points."""
     at_points = [
         np.array([1, p, p * p]) / math.prod(p - other for other in WINOGRAD_POINTS if other != p)
         for p in WINOGRAD_POINTS

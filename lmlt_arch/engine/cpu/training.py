@@ -1,4 +1,4 @@
-"""Faster ways to the same gradients, for a training step on the CPU."""
+"""Layers that compute the same gradients faster, for training on the CPU."""
 
 from typing import Any, cast
 
@@ -24,7 +24,7 @@ def _kernel_takes(*tensors: Tensor) -> bool:
 
 
 def _is_plain(layer: nn.Module, side: int) -> bool:
-    """A dense convolution with a bias, which keeps the size."""
+    """Whether it is an ordinary convolution of that side, with a bias, that keeps the size."""
     if not isinstance(layer, nn.Conv2d) or layer.bias is None:
         return False
     found = (layer.weight.shape[2:], layer.padding, layer.stride, layer.dilation)
@@ -37,7 +37,7 @@ def _packed(weight: Tensor, bias: Tensor) -> Array:
 
 
 def _call(entry: str, shape: tuple[int, ...], **fields: Any) -> Tensor:
-    """`shape` is the output's."""
+    """Calls the kernel, and returns its output of that `shape`."""
     kernel = cast(native.Kernel, native.chosen())
     output = torch.empty(shape, dtype=torch.float32)
     arrays = {k: v.detach().contiguous().numpy() for k, v in fields.items() if torch.is_tensor(v)}
@@ -86,7 +86,7 @@ class _Convolve(torch.autograd.Function):
 
 
 class _Attend(torch.autograd.Function):
-    """Computes the softmax again on the way back, which costs less than keeping it."""
+    """Attention that recomputes its softmax in the backward pass, which beats storing it."""
 
     @staticmethod
     def forward(ctx: Any, qkv: Tensor) -> Tensor:
@@ -104,7 +104,7 @@ class _Attend(torch.autograd.Function):
         return _call("attend_backward", qkv.shape, input=qkv, gradient=gradient, width=c)
 
 
-# Each stand-in looks at its settings on every call: the network may be edited after the swap.
+# Each replacement looks at its settings on every call: the network may be edited after the swap.
 class _WinogradConv(nn.Conv2d):
     REPLACES = nn.Conv2d
 
@@ -145,7 +145,7 @@ def _folds(layer: nn.Module) -> bool:
 
 
 def kernel_replacements(network: nn.Module) -> Replacements:
-    """For each layer that is still ours, in any network."""
+    """Returns a faster class for each layer that is still ours, in any network."""
     found: dict[nn.Module, type[nn.Module]] = {}
     for module in network.modules():
         inner = module._modules.get("ccm" if type(module) is CCM else "path_q")

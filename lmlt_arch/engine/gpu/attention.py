@@ -24,7 +24,7 @@ def fits(level: nn.Module) -> bool:
 
 
 class TritonAttention(WindowAttention):
-    """It looks at its layers on every call: the network may be edited after the swap."""
+    """Checks its layers on every call, since the network may be edited after the swap."""
 
     REPLACES = WindowAttention
 

@@ -19,7 +19,7 @@ def _dot(a: tl.tensor, b: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
 def _places(
     window: tl.tensor, down: tl.tensor, across: tl.tensor, strides: tl.tuple, P: tl.constexpr
 ) -> tl.tensor:
-    """The offsets of a window's tile in a tensor with these (N, C, H, W) strides."""
+    """Returns the offsets of a window's tile in a tensor with these (N, C, H, W) strides."""
     window, pixel = window.to(tl.int64), tl.arange(0, 64)[:, None]
     image, row, column = window // (down * across), window // across % down, window % across
     corner = image * strides[0] + row * 8 * strides[2] + column * 8 * strides[3]
@@ -35,7 +35,7 @@ def _row(pointer: tl.tensor, step: tl.constexpr, C: tl.constexpr, P: tl.constexp
 
 @triton.jit
 def _matrix(pointer: tl.tensor, C: tl.constexpr, P: tl.constexpr) -> tl.tensor:
-    """(outputs, inputs), as torch keeps it."""
+    """Loads a weight as (outputs, inputs), the way torch stores it."""
     output, channel = tl.arange(0, P)[:, None], tl.arange(0, P)[None, :]
     return tl.load(pointer + output * C + channel, (output < C) & (channel < C), 0.0)
 
@@ -54,7 +54,7 @@ def _linear(
 
 @triton.jit
 def _neighbours(tile: tl.tensor, tap: tl.tensor, P: tl.constexpr) -> tl.tensor:
-    """Each pixel's neighbour under one of a 3x3 filter's taps, or zero outside the window."""
+    """Returns each pixel's neighbour under one tap of a 3x3 filter, or zero outside the window."""
     pixel = tl.arange(0, 64)[:, None]
     row, column = pixel // 8 + (tap // 3 - 1), pixel % 8 + (tap % 3 - 1)
     inside = (row >= 0) & (row < 8) & (column >= 0) & (column < 8)
@@ -102,7 +102,7 @@ def forward(
     C: tl.constexpr,
     P: tl.constexpr,
 ) -> None:
-    """A program for each window. `down` and `across` count an image's windows."""
+    """Runs one program for each window. `down` and `across` count an image's windows."""
     DTYPE: tl.constexpr = output.dtype.element_ty
     window, real = tl.program_id(0), tl.arange(0, P)[None, :] < C
     x = tl.load(input + _places(window, down, across, input_strides, P), real, 0.0)

@@ -32,7 +32,7 @@ class TritonKernels(StripBackend):
 
     @staticmethod
     def covers(found: Unmodified) -> bool:
-        """The widths are those whose tiles fit a GPU's registers."""
+        """Accepts the published networks at the widths whose tiles fit a GPU's registers."""
         wanted = found.device.type == "cuda" and os.environ.get("LMLT_ARCH_KERNEL") != "off"
         network, options = found.network, found.options
         if not (wanted or is_demanded()) or found.dtype != torch.float32:
@@ -59,7 +59,7 @@ class TritonKernels(StripBackend):
 
     @property
     def precision(self) -> str:
-        """Triton's interpreter gets bfloat16 wrong."""
+        """The wanted precision, except bfloat16 in Triton's interpreter, which gets it wrong."""
         return self.wanted if self.wanted == "float16" else super().precision
 
     @property

@@ -1,4 +1,4 @@
-"""The kernels as operators of torch, which autograd, `torch.compile` and CUDA graphs can hold."""
+"""Wraps the kernels as torch operators, for autograd, `torch.compile` and CUDA graphs."""
 
 import math
 from typing import Any
@@ -19,7 +19,7 @@ def _channels_last(x: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def _windows(x: Tensor) -> tuple[int, int, int]:
-    """Images, and windows down and across each."""
+    """Returns the number of images, and of windows down and across each."""
     return len(x), x.shape[2] // WINDOW, x.shape[3] // WINDOW
 
 
@@ -27,7 +27,7 @@ def _windows(x: Tensor) -> tuple[int, int, int]:
 def window_attention(x: Tensor, weights: list[Tensor], dtype: torch.dtype) -> Tensor:
     """`weights` are the float32 weight and bias of qkv, of LePE and of the projection."""
     output, windows = _channels_last(x, dtype), _windows(x)
-    with torch.cuda.device_of(x):  # Triton launches on the current card
+    with torch.cuda.device_of(x):  # Triton launches on the current GPU
         kernels.forward[(math.prod(windows),)](
             *(x, x.stride(), output, output.stride()),
             *(weight.contiguous() for weight in weights),

@@ -1,4 +1,4 @@
-"""Where our Triton kernels can run."""
+"""Tells where our Triton kernels can run."""
 
 import functools
 import importlib
@@ -14,7 +14,7 @@ def is_interpreted(device: torch.device) -> bool:
 
 @functools.cache
 def unsupported_reason(device: torch.device) -> str | None:
-    """Why they cannot run on this device, or None. A missing C compiler shows only at a launch."""
+    """Returns why the kernels cannot run here, or None. A missing C compiler shows only later."""
     if not is_interpreted(device):
         if device.type != "cuda" or torch.version.hip:
             return "it needs an NVIDIA GPU"

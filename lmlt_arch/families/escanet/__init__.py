@@ -1,4 +1,4 @@
-"""ESCANet's record."""
+"""Describes ESCANet to the rest of the package."""
 
 from typing import Any
 
@@ -6,8 +6,7 @@ from torch import nn
 
 from lmlt_arch.archs.escanet_arch import CEM, SEM, Block, CoarseGrid, ESCANet, Variant
 from lmlt_arch.families.escanet import export, packing, plain, strips
-from lmlt_arch.families.family import Family, Packing, StateDict, Striping
-from lmlt_arch.families.sizes import ratio, trunk_sizes
+from lmlt_arch.families.family import Family, Packing, StateDict, Striping, ratio, trunk_sizes
 
 
 def _recognises(state: StateDict) -> bool:

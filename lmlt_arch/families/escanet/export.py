@@ -7,7 +7,7 @@ from lmlt_arch.archs.escanet_arch import POOLING, CoarseGrid
 
 
 class IndexedGrid(CoarseGrid):
-    """PyTorch's index rules spelled out: ONNX has no adaptive pooling, and resizes otherwise."""
+    """Spells out PyTorch's index rules. ONNX has no adaptive pooling, and resizes differently."""
 
     def pool(self, x: Tensor) -> Tensor:
         for axis in (2, 3):

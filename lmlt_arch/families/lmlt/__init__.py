@@ -1,13 +1,12 @@
-"""LMLT's record."""
+"""Describes LMLT to the rest of the package."""
 
 from typing import Any
 
 from torch import nn
 
 from lmlt_arch.archs.lmlt_arch import CCM, CELL, LHSB, LMLT, Block, Variant
-from lmlt_arch.families.family import Family, Packing, StateDict, Striping
+from lmlt_arch.families.family import Family, Packing, StateDict, Striping, ratio, trunk_sizes
 from lmlt_arch.families.lmlt import packing, plain, strips
-from lmlt_arch.families.sizes import ratio, trunk_sizes
 
 
 def _read_sizes(state: StateDict) -> dict[str, Any]:

@@ -56,6 +56,6 @@ class _FusedAttention(WindowAttention):
 
 
 def _fused(lhsb: LHSB) -> nn.Module:
-    """A copy with the same weights. The network keeps its own modules, for its own forward."""
+    """Returns a copy with fused attention that shares the weights. The original is not changed."""
     levels = nn.ModuleList(shallow_copy(level, _FusedAttention) for level in lhsb.mfr)
     return shallow_copy(lhsb, children={"mfr": levels})

@@ -28,12 +28,12 @@ class Decoder(Protocol):
     def header(self) -> Header: ...
 
     def size(self, index: int) -> tuple[int, int]:
-        """A frame's height and width, perhaps before it is turned upright."""
+        """Returns a frame's height and width, perhaps before it is turned upright."""
 
     def frame(self, index: int) -> Raster: ...
 
     def still(self) -> Raster:
-        """What a program that shows one picture would show."""
+        """Returns what a viewer without animation or pages would show."""
         return self.frame(0)
 
     def tags(self) -> Tags: ...

@@ -1,4 +1,4 @@
-"""HEIC and AVIF, which share a container, may have 10 or 12 bits, and may name their colours."""
+"""Decodes HEIC and AVIF, which share a container and may have 10 or 12 bits."""
 
 import re
 from contextlib import suppress
@@ -12,7 +12,7 @@ from PIL import Image
 
 from lmlt_arch.images.colour import profile_of_code_points, refuse_hdr, sdr_profile
 from lmlt_arch.images.decoders import Decoder, Header
-from lmlt_arch.images.decoders.everyday import Everyday
+from lmlt_arch.images.decoders.pillow import PillowDecoder
 from lmlt_arch.images.raster import Pixels, Raster, at_full_range, with_straight_alpha
 from lmlt_arch.images.tags import Tags, resolution_in
 
@@ -29,7 +29,7 @@ def _has_gain_map(content: bytes) -> bool:
 
 
 def _profile_of(content: bytes, info: dict[str, Any], grey: bool) -> bytes | None:
-    """The file's ICC profile, or one for its code points. HDR is refused."""
+    """Returns the file's ICC profile, or one for its code points. It refuses HDR."""
     stated = [(ord(primaries), ord(transfer)) for primaries, transfer in _NCLX.findall(content)]
     if _has_gain_map(content):  # the image is SDR, beside a box for what the map makes of it
         stated = []
@@ -52,8 +52,8 @@ def _unread_parts(content: bytes, info: dict[str, Any]) -> list[str]:
     return [name for name, present in parts.items() if present]
 
 
-class Heic(Decoder):
-    """libheif turns and crops the picture, so the orientation in its EXIF no longer applies."""
+class HeicDecoder(Decoder):
+    """libheif turns and crops the image, so the orientation in its EXIF no longer applies."""
 
     def __init__(self, file: IO[bytes]) -> None:
         file.seek(0)
@@ -64,7 +64,7 @@ class Heic(Decoder):
 
     def header(self) -> Header:
         (width, height), others = self.heif.size, len(self.heif) - 1
-        unread = (f"{others} of its {others + 1} pictures",) * bool(others)
+        unread = (f"{others} of its {others + 1} images",) if others else ()
         return Header(
             height, width, self.heif.has_alpha, unread=unread, deep=self.info["bit_depth"] > 8
         )
@@ -84,7 +84,7 @@ class Heic(Decoder):
         return replace(tags, dropped=tags.dropped + _unread_parts(self.content, self.info))
 
 
-class Avif(Everyday):
+class AvifDecoder(PillowDecoder):
     def __init__(self, file: IO[bytes]) -> None:
         super().__init__(file, ("AVIF",))
 

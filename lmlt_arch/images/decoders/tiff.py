@@ -1,4 +1,4 @@
-"""TIFF: grey and RGB of any depth, layout and compression by tifffile, and the rest by Pillow."""
+"""Decodes TIFF: grey and RGB with tifffile, and the other colour spaces with Pillow."""
 
 from dataclasses import replace
 from typing import IO, Any
@@ -11,7 +11,7 @@ from tifffile import EXTRASAMPLE, PHOTOMETRIC, SAMPLEFORMAT
 
 from lmlt_arch.images.colour import profile_of_exif, sdr_profile
 from lmlt_arch.images.decoders import Decoder, Header
-from lmlt_arch.images.decoders.everyday import UNSUPPORTED_VALUES, from_pil, profile_of
+from lmlt_arch.images.decoders.pillow import UNSUPPORTED_VALUES, from_pil, profile_of
 from lmlt_arch.images.geo import GEO_TAGS, is_well_formed
 from lmlt_arch.images.raster import (
     CENTIMETRE,
@@ -41,13 +41,13 @@ _KNOWN_TAGS = {*range(254, 285), *range(292, 301), *range(317, 348), *range(512,
 _KNOWN_TAGS |= {Base.XMLPacket, Base.IPTCNAA, Base.ExifOffset, Base.InterColorProfile, Base.GPSInfo}
 
 
-class Tiff(Decoder):
+class TiffDecoder(Decoder):
     def __init__(self, file: IO[bytes]) -> None:
         self.file = file
         self.tiff: Any = tifffile.TiffFile(file)
         every = _pages(self.tiff)
         if not every:
-            raise ValueError("it is cut short, or holds no picture")
+            raise ValueError("it is cut short, or holds no image")
         full = [page for page in every if not (page.is_reduced or page.is_mask)] or every
         if reason := _unsupported_reason(full[0]):
             raise ValueError(reason)
@@ -58,13 +58,14 @@ class Tiff(Decoder):
 
     def header(self) -> Header:
         first = self.pages[0]
-        unread = [f"{self.unreadable} of its pages, of other kinds"] * bool(self.unreadable)
+        unread = [f"{self.unreadable} of its pages, of other kinds"] if self.unreadable else []
         if bands := max(map(_other_bands, self.pages)):
-            unread.append(f"{bands} band{'s' * (bands > 1)} beside the colours and alpha")
+            unread.append(f"{bands} band{'s' if bands > 1 else ''} beside the colours and alpha")
         if self.tiff.is_imagej or self.tiff.is_stk:  # these may list only their first page
-            planes = self.tiff.series[0].size // first.size
-            unread += [f"{planes - len(self.pages)} unlisted planes"] * (planes > len(self.pages))
-        unread += ["its OME metadata, but for the size of a pixel"] * self.tiff.is_ome
+            unlisted = self.tiff.series[0].size // first.size - len(self.pages)
+            unread += [f"{unlisted} unlisted planes"] if unlisted > 0 else []
+        if self.tiff.is_ome:
+            unread.append("its OME metadata, except the size of a pixel")
         height, width = self.size(0)[:: -1 if _orientation(first) in SIDEWAYS else 1]
         alpha = any(_alpha_band(page) is not None for page in self.pages)
         deep = any(_bits(page) > 8 for page in self.pages)
@@ -120,7 +121,7 @@ class Tiff(Decoder):
         return replace(tags, geo=geo, dropped=tags.dropped + dropped)
 
     def _stored(self, code: int) -> bytes | None:
-        """A tag's value as bytes, whatever type it was written as."""
+        """Returns a tag's value as bytes, whatever type it was written as."""
         if (tag := self.pages[0].tags.get(code)) is None:
             return None
         self.file.seek(tag.valueoffset)
@@ -148,7 +149,7 @@ class Tiff(Decoder):
 def _pages(tiff: Any) -> list[Any]:
     by_offset = {}
     for page in tiff.pages:
-        if page.offset in by_offset:  # a damaged file's chain of pages may loop
+        if page.offset in by_offset:  # a corrupt file's chain of pages may loop
             break
         by_offset[page.offset] = page.aspage()
     return list(by_offset.values())
@@ -166,7 +167,7 @@ def _unsupported_reason(page: Any) -> str | None:
 
 
 def _bits(page: Any) -> int:
-    """tifffile widens bands of unequal depth, as in RGB 565, to 8 bits."""
+    """Returns the bits of a sample. tifffile widens unequal ones, as in RGB 565, to 8."""
     return page.bitspersample if isinstance(page.bitspersample, int) else 8
 
 

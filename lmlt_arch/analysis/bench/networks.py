@@ -1,4 +1,4 @@
-"""The fast path against the plain network, its peers and the machine's limit, in one run."""
+"""Times the fast path against the plain network and other runtimes, in one run."""
 
 import copy
 import statistics
@@ -36,7 +36,7 @@ class Row:
 
 
 @dataclass
-class Cell:
+class Result:
     path: str
     rows: dict[str, Row] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
@@ -51,7 +51,7 @@ def _rows(times: dict[str, list[float]]) -> dict[str, Row]:
 
 
 def _limit(device: torch.device, precision: str) -> tuple[Runner, int]:
-    """One large channels-last 3x3 convolution, and its multiply-adds."""
+    """Returns one large convolution as the machine's speed limit, with its multiply-adds."""
     channels, side = 192, 192 if device.type == "cpu" else 1024
     dtype = PRECISIONS[precision]
     x = torch.rand(1, side, side, channels, device=device, dtype=dtype).permute(0, 3, 1, 2)
@@ -68,14 +68,14 @@ def bench_inference(
     others: dict[str, nn.Module],
     rounds: int,
     with_memory: bool,
-) -> Cell:
-    """`against` names the plain network and peers. `others` are different networks to time."""
+) -> Result:
+    """Times inference. `against` names runtimes, and `others` are different networks to time."""
     ours = accelerate(copy.deepcopy(network), precision)
     modules = {OURS: ours} | ({PLAIN: Plain(network)} if PLAIN in against else {})
     runners: dict[str, Runner] = {name: eager(m, images, "float32") for name, m in modules.items()}
     for _ in range(SETTLING_CALLS if images.is_cuda else 0):
         ours(images)
-    cell = Cell(ours.describe())
+    result = Result(ours.describe())
     with arithmetic(images.device, "float32"):
         outputs = {name: run().cpu() for name, run in runners.items()}
         for name in (name for name in against if name in PEERS):
@@ -83,7 +83,7 @@ def bench_inference(
                 run = PEERS[name](Plain(network), images, precision)
                 outputs[name], runners[name] = run().cpu().clone(), run
             except Exception as error:  # one runtime's failure should not cost the whole table
-                cell.skipped[name] = first_line(error)
+                result.skipped[name] = first_line(error)
         expected = outputs.get(PLAIN)
         gaps = (
             {}
@@ -96,23 +96,23 @@ def bench_inference(
     # The plain network is timed as its authors run it, which on a GPU lets cuDNN use TF32.
     exact = arithmetic(images.device, "float32")
     runners = {name: run if name in (OURS, PLAIN) else exact(run) for name, run in runners.items()}
-    for name in (*others, LIMIT, *[PLAIN] * (images.is_cuda and PLAIN in runners)):
-        runners[name]()
+    for name in (*others, LIMIT, *([PLAIN] if images.is_cuda and PLAIN in runners else [])):
+        runners[name]()  # to warm up
     times = alternate(runners, rounds, images.device)
 
     share = len(images) * multiply_adds(network, *images.shape[-2:]) / convolution
-    cell.rows = _rows(times | {LIMIT: [seconds * share for seconds in times[LIMIT]]})
+    result.rows = _rows(times | {LIMIT: [seconds * share for seconds in times[LIMIT]]})
     for name, gap in gaps.items():
-        cell.rows[name].difference = None if name == PLAIN else gap
+        result.rows[name].difference = None if name == PLAIN else gap
     for name, module in modules.items() if with_memory else ():
         measured = footprint(module, images.shape, images.device)
-        cell.rows[name].peak_bytes = measured.peak_bytes
-        cell.rows[name].first_call_seconds = measured.first_call_seconds
-    return cell
+        result.rows[name].peak_bytes = measured.peak_bytes
+        result.rows[name].first_call_seconds = measured.first_call_seconds
+    return result
 
 
-def bench_training(network: nn.Module, images: Tensor, rounds: int) -> Cell:
-    """A float32 step: forward, both losses, backward and Adam."""
+def bench_training(network: nn.Module, images: Tensor, rounds: int) -> Result:
+    """Times a float32 training step with both losses and Adam."""
     gt = torch.rand_like(F.interpolate(images, scale_factor=geometry_of(network).scale))
 
     fft = FFTLoss(0.05)
@@ -133,7 +133,7 @@ def bench_training(network: nn.Module, images: Tensor, rounds: int) -> Cell:
     ours, plain = copy.deepcopy(network), Plain(copy.deepcopy(network))
     ready_for_training(ours, "float32", "auto")
     steps = {OURS: stepper(ours), PLAIN: stepper(plain)}
-    return Cell(
+    return Result(
         f"a float32 training step of batch {len(images)}",
         _rows(alternate(steps, rounds, images.device)),
     )

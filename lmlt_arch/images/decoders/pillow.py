@@ -1,4 +1,4 @@
-"""The formats that Pillow opens. Where it would lose bits, imagecodecs supplies the pixels."""
+"""Decodes the formats that Pillow opens. Where Pillow would lose bits, imagecodecs steps in."""
 
 import io
 import re
@@ -42,13 +42,13 @@ def from_pil(image: Image.Image, profile: bytes | None) -> Raster:
 
 
 def _is_grey(image: Image.Image) -> bool:
-    """Pillow opens 16-bit grey with alpha as RGBA."""
+    """Whether the file is grey. The mode does not tell: 16-bit grey with alpha opens as RGBA."""
     stored = getattr(getattr(image, "png", None), "im_rawmode", None) or image.mode
     return stored.partition(";")[0] in ("1", "L", "LA", "La", "I")
 
 
 def profile_of(image: Image.Image) -> bytes | None:
-    """The image's ICC profile, or one for the colours that it states in another way."""
+    """Returns the image's ICC profile, or one for the colours that it states in another way."""
     info, grey = image.info, _is_grey(image)
     if profile := colour.sdr_profile(info.get("icc_profile")):
         return profile
@@ -59,7 +59,7 @@ def profile_of(image: Image.Image) -> bytes | None:
 
 
 def _cicp_profile(file: IO[bytes], grey: bool) -> bytes | None:
-    """Pillow passes over this chunk, which takes precedence over all others on colour."""
+    """Reads PNG's cICP chunk, which Pillow skips although it overrules all others on colour."""
     file.seek(len(PNG_SIGNATURE))
     chunks = PngImagePlugin.ChunkStream(file)
     while (chunk := chunks.read())[0] not in (b"IDAT", b"IEND"):
@@ -75,12 +75,12 @@ def _cicp_profile(file: IO[bytes], grey: bool) -> bytes | None:
 
 
 def orientation_of(image: Image.Image) -> int:
-    """PNG's own `getexif` decodes the pixels, to see whether any EXIF follows them."""
+    """Returns the EXIF orientation. It avoids PNG's `getexif`, which would decode the pixels."""
     known = "exif" in image.info or image.format != "PNG" or not getattr(image, "tile", None)
     return image.getexif().get(Base.Orientation, 1) if known else 1
 
 
-class Everyday(Decoder):
+class PillowDecoder(Decoder):
     def __init__(self, file: IO[bytes], formats: tuple[str, ...] = PILLOW_FORMATS) -> None:
         self.file = file
         self.image: Any = Image.open(file, formats=formats)
@@ -95,12 +95,12 @@ class Everyday(Decoder):
     def header(self) -> Header:
         image = self.image
         width, height = image.size[:: -1 if orientation_of(image) in SIDEWAYS else 1]
-        # A JPEG's further pictures are previews and gain maps.
+        # A JPEG's further images are previews and gain maps.
         frames = 1 if image.format == "MPO" else getattr(image, "n_frames", 1) - self.first
         plays = image.info.get("loop", 0)
         if image.format == "GIF":  # it counts the repeats, and has no entry for none
             plays = plays + bool(plays) if "loop" in image.info else 1
-        unread = ("the low bits of an animation of over 8 bits",) * (frames > 1 and self._deep())
+        unread = ("the low bits of a deep animation",) if frames > 1 and self._deep() else ()
         return Header(
             *(height, width, image.has_transparency_data, frames, plays if frames > 1 else None),
             unread=unread,
@@ -110,7 +110,7 @@ class Everyday(Decoder):
         )
 
     def _first_webp_coding(self) -> bytes | None:
-        """Pillow does not tell. An image's chunk is named VP8L if it is lossless."""
+        """Returns b"L" if the WebP's first image is lossless, which Pillow does not tell."""
         chunk = re.search(rb"VP8([L ])", self._content())
         return chunk[1] if chunk else None
 
@@ -166,7 +166,7 @@ class Everyday(Decoder):
         return self.image.format == "PNG" and ";16" in str(self.image.png.im_rawmode)
 
     def _exact(self) -> Pixels | None:
-        """Pillow keeps 16 bits only of plain grey, and misses a colour key at any depth but 8."""
+        """Returns the pixels where Pillow would lose bits or miss a colour key, or else None."""
         keyed = "transparency" in self.image.info and self.image.mode != "P"
         if self.image.format == "PNG" and (keyed or self._deep()):
             return np.atleast_3d(imagecodecs.png_decode(self._content()))

@@ -1,4 +1,4 @@
-"""Running work ahead of its consumer, in bounded memory."""
+"""Runs work in threads ahead of its consumer, in bounded memory."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -12,7 +12,7 @@ Result = TypeVar("Result")
 
 @contextmanager
 def background(threads: int) -> Iterator[ThreadPoolExecutor]:
-    """A pool that is left without waiting: one large picture can take a thread many seconds."""
+    """Yields a pool that does not wait for its threads at the end, so that Ctrl-C is quick."""
     pool = ThreadPoolExecutor(threads)
     try:
         yield pool
@@ -23,7 +23,7 @@ def background(threads: int) -> Iterator[ThreadPoolExecutor]:
 def ahead(
     pool: ThreadPoolExecutor, work: Callable[[Item], Result], items: Iterable[Item], lead: int
 ) -> Iterator[Future[Result]]:
-    """Futures in the order of `items`, with `lead` more started than have been taken."""
+    """Yields futures in the order of `items`, and keeps `lead` further ones running."""
     started: deque[Future[Result]] = deque()
     for item in items:
         started.append(pool.submit(work, item))

@@ -1,4 +1,4 @@
-"""A long command's messages and progress. Its work goes on if nobody reads them."""
+"""Prints the messages and the progress of `upscale`, which goes on if nobody reads them."""
 
 import os
 import sys
@@ -8,7 +8,7 @@ from typing import Any, TextIO
 _BAR = "{percentage:3.0f}%|{bar}| {elapsed}<{remaining} {desc}"
 
 
-class _Unread:
+class _PipeSafeStream:
     """A stream whose pipe may close, as `| head` does."""
 
     def __init__(self, stream: TextIO) -> None:
@@ -28,7 +28,7 @@ class _Unread:
 
 class Console:
     def __init__(self) -> None:
-        self.out, self.errors = _Unread(sys.stdout), _Unread(sys.stderr)
+        self.out, self.errors = _PipeSafeStream(sys.stdout), _PipeSafeStream(sys.stderr)
         self.written = self.failures = self.begun = 0
         self.works: list[float] = []
         self.before = 0.0  # the work of the files ahead of this one
@@ -50,6 +50,7 @@ class Console:
         self.written += 1
 
     def expect(self, works: list[float]) -> None:
+        """Starts the progress bar. `works` says how long each file takes, in any one unit."""
         from tqdm import tqdm
 
         self.works = works
@@ -66,6 +67,7 @@ class Console:
         self.progress(0)
 
     def progress(self, done: float) -> None:
+        """`done` is the finished share of the file that was begun last."""
         reached = self.before + self.works[self.begun - 1] * min(done, 1)
         self.bar.update(max(min(reached, self.bar.total) - self.bar.n, 0))
 
