@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard lmlt_arch/engine/cpu/kernel/*.h lmlt_arch/engine/cpu/kernel/*.cpp)
 
-.PHONY: install demo test cross-test gpu-test lint options
+.PHONY: install demo test slow-test gpu-test lint options
 .SECONDARY:
 
 install: .venv/with-figures
@@ -11,10 +11,10 @@ demo: .venv/with-figures
 	@$(BIN)/python tools/demo.py
 
 test: .venv/with-dev
-	$(BIN)/python -m pytest -n 2 --dist worksteal
+	$(BIN)/python -m pytest -n 2 --dist worksteal -m "not slow"
 
-cross-test: .venv/with-dev
-	$(BIN)/python -m pytest -n 2 -m cross tests/engine/test_cross.py
+slow-test: .venv/with-dev
+	$(BIN)/python -m pytest -n 2 --dist worksteal -m slow
 
 gpu-test: .venv/with-dev
 	$(BIN)/python tools/gpu_test.py

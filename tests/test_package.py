@@ -117,3 +117,17 @@ def test_a_script_with_upstream_srmodel_gets_the_fft_loss_too(data):
     assert type(model).__module__ == "basicsr.models.sr_model"
     assert model.log_dict == {"l_pix": terms[0].item(), "l_freq": terms[1].item()}
     assert torch.equal(model.net_g.head.weight.grad, network.head.weight.grad)
+
+
+def test_every_link_in_the_manual_leads_somewhere():
+    def anchors(page):
+        headings = re.findall(r"(?m)^#+ (.*)", page.read_text())
+        return {re.sub(r"[^\w\- ]", "", text.lower()).replace(" ", "-") for text in headings}
+
+    broken = []
+    for page in (*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/*.md")):
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / file if file else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {file}#{anchor}")
+    assert broken == []

@@ -11,7 +11,7 @@ from lmlt_arch.common.registry import register
 
 @register
 class FFTLoss(nn.Module):
-    """L1 distance between the real and imaginary parts of two unnormalised 2-D spectra."""
+    """L1 distance between the real and imaginary parts of two unnormalized 2-D spectra."""
 
     def __init__(self, loss_weight: float = 1.0, reduction: str = "mean") -> None:
         super().__init__()

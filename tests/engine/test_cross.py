@@ -15,7 +15,7 @@ from helpers import REPOSITORY, process
 
 from lmlt_arch.engine.cpu import native
 
-pytestmark = pytest.mark.cross
+pytestmark = pytest.mark.slow
 ARM, MINGW = "aarch64-linux-gnu-g++", "x86_64-w64-mingw32-g++-posix"
 
 

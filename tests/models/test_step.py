@@ -133,7 +133,7 @@ def test_an_unseen_nan_reaches_no_weight_and_no_file(
     assert not list(Path("experiments/run").glob("*/*"))
 
 
-def test_the_optimiser_is_fused_unless_the_file_decides(data, basicsr):
+def test_the_optimizer_is_fused_unless_the_file_decides(data, basicsr):
     for name, fused, own in (("a", True, {}), ("b", None, {"train__optim_g__foreach": True})):
         basicsr("train", "-opt", train_file(data, name=name, **own))
         state = torch.load(f"experiments/{name}/training_states/8.state")

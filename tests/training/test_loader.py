@@ -90,12 +90,12 @@ def test_batches_are_basicsrs_bit_for_bit(lmdb, workers, flips, turns, own, devi
             assert np.array_equal(gt, right[0]) and np.array_equal(lq, right[1])
 
 
-def test_they_travel_as_bytes_and_normalised_ones_arrive_normalised(data):
+def test_they_travel_as_bytes_and_normalized_ones_arrive_normalized(data):
     plan = plan_for(data, num_worker_per_gpu=1)
     travelling = next(iter(training_loader(plan, sampler_for(plan, range(1)))))
     assert travelling["gt"].stored.dtype == travelling["lq"].stored.dtype == torch.uint8
-    (normalised,) = drawn(plan_for(data, num_worker_per_gpu=1, mean=[0.5], std=[0.25]), 1)
-    assert torch.equal(normalised["gt"], (drawn(plan, 1)[0]["gt"] - 0.5) / 0.25)
+    (normalized,) = drawn(plan_for(data, num_worker_per_gpu=1, mean=[0.5], std=[0.25]), 1)
+    assert torch.equal(normalized["gt"], (drawn(plan, 1)[0]["gt"] - 0.5) / 0.25)
 
 
 def test_every_part_of_every_photo_is_about_as_likely(basicsr):
