@@ -40,6 +40,7 @@ def interrupted(words):
     return logged_steps(command.text)
 
 
+@pytest.mark.slow
 def test_the_guide_goes_from_a_new_block_to_a_table():
     for index in range(4):
         save_image(photo(130, 140, seed=index), f"photos/train/{index}.png")

@@ -10,6 +10,7 @@ import urllib.request
 import zipfile
 from pathlib import Path
 
+import pytest
 import torch
 from basicsr.models import build_model
 from helpers import (
@@ -62,6 +63,7 @@ def test_the_docs_cover_every_command_and_option_key():
     } <= documented
 
 
+@pytest.mark.slow
 def test_a_wheel_built_without_a_compiler_trains_and_tests(data):
     ignored = shutil.ignore_patterns("*.so", "__pycache__")
     shutil.copytree(REPOSITORY / "lmlt_arch", "source/lmlt_arch", ignore=ignored)

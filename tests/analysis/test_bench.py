@@ -22,6 +22,7 @@ def rows(basicsr, network, *flags):
     return cell["rows"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [LMLT, ESCANet])
 def test_the_real_peers_compute_the_same_network(kind, basicsr):
     peers = ["openvino", "onnxruntime"]

@@ -237,6 +237,7 @@ def test_impossible_figures_are_refused(command, image, basicsr):
     assert "no block 3" in basicsr.refuses("features", image, "--weights", x2, "--block", 3)
 
 
+@pytest.mark.slow
 def test_report_gathers_runs_beside_the_paper(data, basicsr, saved_figures):
     assert "no finished test" in basicsr.refuses("report")
     tiny = RECIPES["LMLT_Tiny_no_gelu_x2"].network_g

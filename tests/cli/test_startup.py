@@ -88,11 +88,13 @@ concurrent.futures.ThreadPoolExecutor().submit(__import__, "basicsr.train").resu
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("start", ORDERS.values(), ids=ORDERS)
 def test_basicsr_has_our_parts_however_it_is_imported(start):
     assert "Taught by lmlt_arch" in python(start + JOINED)
 
 
+@pytest.mark.slow
 def test_a_fork_without_registries_still_imports():
     Path("basicsr/utils").mkdir(parents=True)
     Path("basicsr/__init__.py").write_text("print('The fork')")

@@ -54,6 +54,7 @@ EVERYTHING = MINE | {
 }
 
 
+@pytest.mark.slow
 def test_all_five_kinds_train_and_test_and_reach_spawned_workers(custom, data, basicsr):
     custom(NETWORK), custom(THE_REST, "custom/parts/datasets.py")
     file = train_file(data, **EVERYTHING)

@@ -263,6 +263,7 @@ def test_what_was_deleted_is_fetched_again_and_what_was_edited_stays(flickr, ser
     assert downloaded() == flickr and len(server.starts) == 3
 
 
+@pytest.mark.slow
 def test_processes_that_want_the_same_weights_fetch_them_once(reference, mirror, server):
     served = publish("LMLT_Tiny_x4", reference, mirror)
     runs = [subprocess.Popen([*BASICSR, "download", "LMLT_Tiny_x4"]) for _ in range(4)]

@@ -152,6 +152,7 @@ def test_colour_for_one_channel_is_luma_on_request_or_channel_by_channel(data, b
     assert np.array_equal(lmlt_arch.upscale(pixels, weights, ensemble=True)[..., 1], green)
 
 
+@pytest.mark.slow
 def test_one_channel_exports_and_is_studied(slides, basicsr):
     weights, images = checkpoint(network := scrambled(LMLT(**GREY))), torch.rand(1, 1, 9, 12)
     basicsr("export", "--weights", weights, "-o", "m.onnx", "--size", "12x9")

@@ -252,6 +252,7 @@ for kind in (lmlt_arch.LMLT, lmlt_arch.ESCANet):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("old", "new"),
     [
@@ -325,6 +326,7 @@ def test_a_copy_computes_with_its_own_weights():
         assert gap(other(IMAGES), expected + 1) < 1e-5 and torch.equal(model(IMAGES), expected)
 
 
+@pytest.mark.slow
 def test_a_loaded_model_can_be_traced_compiled_and_exported():
     model, network = copies(LMLT)
     programs = [

@@ -55,6 +55,7 @@ def poisoned_buffers():
     torch.use_deterministic_algorithms(False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", TOLERANCE, ids=str)
 @pytest.mark.parametrize("dim", [36, 60, 84])
 def test_every_published_width_on_a_random_size(dim, dtype, device):
@@ -65,6 +66,7 @@ def test_every_published_width_on_a_random_size(dim, dtype, device):
     assert error(network, shape, dtype, device) < TOLERANCE[dtype]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "shape", "max_pixels"),
     [
@@ -79,6 +81,7 @@ def test_cells_strips_and_images_join_without_seams(settings, shape, max_pixels,
     assert error(network, shape, torch.float32, device, max_pixels) < TOLERANCE[torch.float32]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", TOLERANCE, ids=str)
 def test_escanet_on_random_sizes(dtype, device):
     chance, side = random.Random(str(dtype)), 300 if device.type == "cuda" else 40
@@ -171,6 +174,7 @@ def builds_of(*cases):
     return [json.loads(line) for line in lines if line.startswith("{")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("capability", [80, 86, 90, 120])
 def test_they_compile_for_each_gpu(capability):
     sizes = ("LMLT_Tiny_x2", "LMLT_Base_x3", "LMLT_Large_x4", "ESCANet_Base_x4")
@@ -187,6 +191,7 @@ def test_they_compile_for_each_gpu(capability):
             assert build["spilled_bytes"] == 0, build
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("precision", "tolerance"), [("float32", 0.001), ("float16", 0.01)])
 @pytest.mark.parametrize(
     ("name", "psnr"), [("LMLT_Tiny_x4", 32.1873), ("ESCANet_Base_x3", 34.5002)]

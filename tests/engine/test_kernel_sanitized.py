@@ -37,6 +37,7 @@ def drive(*words, **fields):
     return driving.drive([*fixed, "./driver"], os.environ | SETTINGS, *words, **fields)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sanitizers", ["address,undefined", "thread"])
 def test_the_kernel_under_the_sanitizers(sanitizers, monkeypatch):
     build_driver(sanitizers)

@@ -64,6 +64,7 @@ def test_a_level_and_its_gradients(channels, dtype, device):
     assert max(map(distance, [output, *found], [expected, *wanted])) < TOLERANCE[dtype]
 
 
+@pytest.mark.slow
 def test_a_network_trains_on_the_float64_gradients(device):
     network, images = scrambled(LMLT(36, 1, scale=2)).requires_grad_(), torch.rand(1, 3, 50, 64)
     right = Plain(copy.deepcopy(network).double())

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import pytest
 from helpers import copy_of_the_package, pairs, pixels_of, python, replace_in
 
 ARCH = """
@@ -43,6 +44,7 @@ print("spandrel:", spandrel.ModelLoader().load_from_file("mine.safetensors").arc
 """
 
 
+@pytest.mark.slow
 def test_a_third_family_works_in_every_kind_of_command(data):
     package, environment = copy_of_the_package("checkout")
     (package / "archs/shuffler_arch.py").write_text(ARCH)

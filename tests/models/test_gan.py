@@ -69,6 +69,7 @@ def test_a_gan_has_our_keys_and_resumes(precision, data, basicsr, device):
         assert weight_gap(saved(), unbroken[0]) == weight_gap(discriminator(), unbroken[1]) == 0
 
 
+@pytest.mark.slow
 def test_parts_and_ranks_add_up_to_the_whole_batch(data, basicsr, custom):
     custom(DISCRIMINATOR)
     gan = GAN | SGD | {"network_d": {"type": "Judge"}, "steps": 3}
@@ -111,6 +112,7 @@ REAL_ESRGAN = GAN | {"model_type": "RealESRGANModel", "train__fft_opt": None}
 REAL_ESRGAN |= {f"{loss}_gt_usm": loss != "gan" for loss in ("l1", "percep", "gan")}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "steps", "stop"), [({}, 10, 8), (REAL_ESRGAN, 3, 1)], ids=["Net", "GAN"]
 )

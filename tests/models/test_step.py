@@ -153,6 +153,7 @@ torch.compile = lambda function, mode: usual(function, backend=counted, fullgrap
 """
 
 
+@pytest.mark.slow
 def test_under_ddp_the_network_and_its_losses_are_one_graph(data):
     wide = {"network_g__dim": 256, "train__optim_g": {"type": "SGD", "lr": 0.01}}  # two buckets
     checkpoint(ESCANet(8, 1, 2))
@@ -167,6 +168,7 @@ def test_under_ddp_the_network_and_its_losses_are_one_graph(data):
     assert weight_gap(saved(), saved("eager")) < 1e-5
 
 
+@pytest.mark.slow
 def test_compiled_training_matches_resumes_and_saves_plain_keys(data, basicsr, device):
     """On a GPU, with CUDA graphs and the Triton kernel."""
     eager = on(device) | ({"network_g": LMLT} if device.type == "cuda" else {})
@@ -206,6 +208,7 @@ def test_pooling_is_torchs_own_even_among_ties():
         assert all(map(torch.equal, *(pooling_gradients(p, x) for p in (our_pools, torch_pools))))
 
 
+@pytest.mark.slow
 def test_compiled_pooling_sends_gradients_to_the_right_pixels(device):
     """With H innermost, as the compiler lays out the features of LMLT's second block."""
     torch.manual_seed(0)

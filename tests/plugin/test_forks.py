@@ -57,6 +57,7 @@ def train_in_fork(package, recipe, data):
     )
 
 
+@pytest.mark.slow
 def test_a_copy_of_basicsr_that_owns_the_name_trains_and_tests_without_us(data, basicsr):
     (copy_of("basicsr") / "archs/lmlt_arch.py").write_text(OWN_LMLT)
     before = tree("fork")
@@ -74,6 +75,7 @@ def test_a_copy_of_basicsr_that_owns_the_name_trains_and_tests_without_us(data, 
     assert lmlt_arch.load(f"fork/{weights}").scale == 2
 
 
+@pytest.mark.slow
 def test_the_real_realesrgan_package_trains_without_us(data, basicsr):
     copy_of("realesrgan")
     assert "realesrgan/train.py" in basicsr("install", "fork")
@@ -81,6 +83,7 @@ def test_the_real_realesrgan_package_trains_without_us(data, basicsr):
     assert "Network [ESCANet]" in log and len(logged(log, "l_pix")) == 4
 
 
+@pytest.mark.slow
 def test_importing_us_in_a_fork_that_owns_the_names_leaves_ours_reachable():
     archs = copy_of("basicsr") / "archs"
     (archs / "lmlt_arch.py").write_text(OWN_LMLT)

@@ -5,6 +5,7 @@ import pytest
 from helpers import REPOSITORY, train_file
 
 
+@pytest.mark.slow
 def test_the_demo_shows_progress_and_logs_the_rest(data, capsys):
     specification = importlib.util.spec_from_file_location("demo", REPOSITORY / "tools/demo.py")
     demo = importlib.util.module_from_spec(specification)

@@ -128,6 +128,7 @@ def test_milestones_that_do_not_rise_get_a_warning(data, basicsr):
     assert "[12, 500, 25] does not rise" in basicsr("check", "-opt", file)
 
 
+@pytest.mark.slow
 def test_a_name_that_the_locale_cannot_spell_is_explained(data):
     command = [*BASICSR, "train", "-opt", train_file(data, name="café", steps=1)]
     refused, cured = (

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import torch
 from forked import Forked
 from helpers import free_port, process, saved, train_file, weight_gap
@@ -30,6 +31,7 @@ def torchrun(*words):
     return [sys.executable, "-m", "torch.distributed.run", "--nproc_per_node=2", *address, *words]
 
 
+@pytest.mark.slow
 def test_two_ranks_see_different_data_and_equal_one_run_of_twice_the_batch(data, basicsr):
     Path("record.py").write_text(RECORDER)
     file = train_file(data, train__micro_batch_size=1, **SGD)
@@ -44,6 +46,7 @@ def test_two_ranks_see_different_data_and_equal_one_run_of_twice_the_batch(data,
     assert weight_gap(saved(), saved("one")) < 1e-5
 
 
+@pytest.mark.slow
 def test_a_preempted_job_saves_and_goes_on_under_the_other_launch_form(data):
     file = train_file(data, steps=10_000, logger__save_checkpoint_freq=10_000, manual_seed=None)
     command = torchrun(

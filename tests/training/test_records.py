@@ -209,6 +209,7 @@ def test_an_older_runs_scores_of_normalized_images_do_not_count(data, basicsr):
     assert "starts anew" in basicsr(*RESUME)
 
 
+@pytest.mark.slow
 def test_only_a_whole_benchmark_and_a_finished_run_stand_beside_the_paper(data, basicsr):
     Path("five.txt").write_text("".join(f"{index}.png\n" for index in range(5)))
     Path("one.txt").write_text("0.png")

@@ -29,6 +29,7 @@ def seconds_per_step(run, steps):
     return (time.monotonic() - began) / steps
 
 
+@pytest.mark.slow
 def test_kills_at_random_moments_change_nothing(data, basicsr):
     busy = {
         "steps": 25 * KILLS,
@@ -158,6 +159,7 @@ train_pipeline(os.getcwd())
 """
 
 
+@pytest.mark.slow
 def test_states_pass_between_upstream_basicsr_and_us(data, basicsr):
     schedule = {"type": "MultiStepLR", "milestones": [6, 10], "gamma": 0.5}
     file = train_file(data, steps=12, train__fft_opt=None, train__scheduler=schedule)

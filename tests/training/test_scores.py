@@ -40,6 +40,7 @@ def scores(name):
     return json.loads(Path("results", name, "scores.json").read_text())["scores"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MEASURED)
 def test_published_scores(name, stocked, basicsr):
     log = basicsr("test", "-opt", f"options/test_{name}.yml")
@@ -51,6 +52,7 @@ def test_published_scores(name, stocked, basicsr):
     assert len(list(Path("results", name, "visualization", "Set5").iterdir())) == 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["LMLT_Tiny_x4", "ESCANet_Base_x3"])
 def test_bfloat16_costs_at_most_a_hundredth_of_a_decibel(name, stocked, basicsr):
     forced = ["val:precision=bfloat16", "val:save_img=false"]
@@ -60,6 +62,7 @@ def test_bfloat16_costs_at_most_a_hundredth_of_a_decibel(name, stocked, basicsr)
         assert scores(name)[dataset]["psnr"] > psnr - 0.01
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", ["LMLT_Tiny", "ESCANet_Base"])
 def test_validation_rises_on_real_photos(size, photos, basicsr):
     basicsr("init", ".")
@@ -71,6 +74,7 @@ def test_validation_rises_on_real_photos(size, photos, basicsr):
     assert "images are smaller than gt_size 128 and left out" in log
 
 
+@pytest.mark.slow
 def test_the_large_recipe_takes_real_steps(photos, basicsr):
     basicsr("init", ".")
     short = ["datasets:train:batch_size_per_gpu=1", "train:total_iter=2", "logger:print_freq=1"]

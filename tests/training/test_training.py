@@ -156,6 +156,7 @@ def test_tensorboard_gets_losses_scores_and_images_whatever_the_name(data, basic
     assert Path("experiments/debugging/training_states/4.state").exists()
 
 
+@pytest.mark.slow
 def test_wandb_mirrors_tensorboard(data, workspace):
     offline = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
     offline |= {f"WANDB_{kind}_DIR": str(workspace) for kind in ("CACHE", "CONFIG", "DATA")}
@@ -172,6 +173,7 @@ def test_the_debug_flag_sets_the_name_and_the_rates(data, basicsr):
     assert {state.stem for state in states} == {"8", "9"}
 
 
+@pytest.mark.slow
 def test_a_terminal_shows_a_progress_bar(data):
     reader, terminal = pty.openpty()
     command = [*BASICSR, "train", "-opt", train_file(data)]
@@ -249,6 +251,7 @@ def test_upstream_architectures_train_and_test(model, network, data, basicsr):
     )
 
 
+@pytest.mark.slow
 def test_spawned_workers_give_the_same_run(data, basicsr):
     spawn = "import multiprocessing; multiprocessing.set_start_method('spawn', force=True)"
     file = train_file(data, datasets__train__num_worker_per_gpu=1)

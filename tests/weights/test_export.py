@@ -14,6 +14,7 @@ from lmlt_arch.families.escanet.export import IndexedGrid
 from lmlt_arch.weights import export
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["LMLT_Tiny_x4", "ESCANet_Base_x3"])
 def test_the_published_weights_export_within_tolerance(name, reference, basicsr):
     weights = reference / "weights" / f"{name}.pth"
@@ -21,6 +22,7 @@ def test_the_published_weights_export_within_tolerance(name, reference, basicsr)
     hold_both_runtimes_to(weights)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [LMLT, ESCANet])
 def test_one_onnx_file_runs_any_size_in_both_runtimes(kind, basicsr, workspace):
     weights = checkpoint(scrambled(kind(8, 1)))
@@ -50,6 +52,7 @@ def test_the_exported_grid_follows_pytorchs_index_rules_at_every_size():
         assert torch.equal(IndexedGrid().resize(coarse, x), CoarseGrid().resize(coarse, x))
 
 
+@pytest.mark.slow
 def test_an_export_that_differs_is_not_written(basicsr, monkeypatch):
     monkeypatch.setattr(IndexedGrid, "resize", lambda _, coarse, like: like[:, :4] * 0)
     weights = checkpoint(scrambled(ESCANet(8, 1)))
@@ -58,6 +61,7 @@ def test_an_export_that_differs_is_not_written(basicsr, monkeypatch):
     assert ".safetensors" in basicsr.refuses("export", "--weights", weights, "-o", "m.pt")
 
 
+@pytest.mark.slow
 def test_an_exporter_that_fixes_the_size_gives_a_message(basicsr, monkeypatch):
     """As torch 2.6 does."""
     to_onnx = export.to_onnx

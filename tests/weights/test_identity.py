@@ -163,6 +163,7 @@ def test_an_option_file_decides_and_serves_older_checkpoints(data, basicsr):
     assert "-opt" in basicsr.refuses("upscale", image, "-o", "m.png", "--weights", "mixed.pth")
 
 
+@pytest.mark.slow
 def test_a_subclass_exports_and_is_benched_against_its_own_forward(data, basicsr):
     _, network = trained(basicsr, data, SKIPPING)
     basicsr("export", "--weights", LATEST, "-o", "m.onnx", "--size", "24x16")
@@ -174,6 +175,7 @@ def test_a_subclass_exports_and_is_benched_against_its_own_forward(data, basicsr
     assert "its own forward" in text and float(ours.split()[-1]) < 1e-5
 
 
+@pytest.mark.slow
 def test_swinir_which_fixes_its_batch_exports_for_one_image(basicsr):
     network = build_network(section := SWINIR | {"depths": [1]}).eval().requires_grad_(False)
     torch.save({"params": network.state_dict(), "network_g": section}, "net.pth")

@@ -46,6 +46,7 @@ def damaged(pixels, chance, sigma=0, kind=None, quality=None):
     return pixels_of(file).copy() if kind else pixels
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("scale", "stated_gain", "aim"), [(2, 1.31, 1.3), (4, 0.75, 0.65)])
 def test_the_photo_weights_score_as_the_manual_says(scale, stated_gain, aim, published):
     ours, theirs = (lmlt_arch.load(f"LMLT_Tiny{kind}_x{scale}") for kind in ("_photo", ""))
@@ -84,6 +85,7 @@ def test_upscale_needs_no_weights(basicsr):
     assert "upscales by 4" in basicsr.refuses("upscale", file, "-o", "x.png", *other)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("scale", "least"), [(2, 37.95), (4, 32.30)])
 def test_escanets_adapted_scales(scale, least, published, basicsr):
     name, only_set5 = f"ESCANet_Base_x{scale}", ("--force_yml", "datasets:test_2=~")
