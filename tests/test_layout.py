@@ -9,7 +9,9 @@ import pytest
 from helpers import REPOSITORY
 
 PACKAGE = REPOSITORY / "lmlt_arch"
-TABLE = (REPOSITORY / "docs/development.md").read_text().partition("## Layout")[2]
+TABLE = (
+    (REPOSITORY / "docs/development.md").read_text().partition("## Layout")[2].partition("\n## ")[0]
+)
 LAYERS = re.findall(r"(?m)^\| `(\w+)(?:/|\.py)` \|", TABLE)[::-1]  # from the bottom up
 MAY_IMPORT_BASICSR = {"metrics", "config", "weights", "data", "models", "training", "plugin"}
 SOURCES = {

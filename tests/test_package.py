@@ -121,6 +121,19 @@ def test_a_script_with_upstream_srmodel_gets_the_fft_loss_too(data):
     assert torch.equal(model.net_g.head.weight.grad, network.head.weight.grad)
 
 
+def test_a_fork_that_builds_the_fft_loss_itself_does_not_get_it_twice(data, monkeypatch):
+    from basicsr.models.sr_model import SRModel
+
+    def setup_schedulers(model):  # the last call of `init_training_settings`
+        model.cri_fft = lmlt_arch.FFTLoss(0.05)
+
+    monkeypatch.setattr(SRModel, "setup_schedulers", setup_schedulers)
+    with planned(Request(Path(train_file(data)))) as plan:
+        model = build_model(plan.for_basicsr())
+    output, gt = torch.rand(2, 1, 3, 8, 8)
+    assert model.cri_pix(output, gt) == (output - gt).abs().mean()
+
+
 def test_every_link_in_the_manual_leads_somewhere():
     def anchors(page):
         headings = re.findall(r"(?m)^#+ (.*)", page.read_text())

@@ -19,8 +19,8 @@ NETWORK = """
 THE_REST = """
     @LOSS_REGISTRY.register()
     class Cubed(nn.Module):
-        def forward(self, result, ground truth):
-            return (result - ground truth).abs().pow(3).mean()
+        def forward(self, result, gt):
+            return (result - gt).abs().pow(3).mean()
 
     @METRIC_REGISTRY.register()
     def worst(img, img2, times=1):
@@ -35,8 +35,8 @@ THE_REST = """
             return self.count
 
         def __getitem__(self, index):
-            ground truth = torch.rand(3, 16, 16)
-            return {"gt": ground truth, "lq": ground truth[:, ::2, ::2], "lq_path": str(index)}
+            gt = torch.rand(3, 16, 16)
+            return {"gt": gt, "lq": gt[:, ::2, ::2], "lq_path": str(index)}
 
     @MODEL_REGISTRY.register()
     class Dimmed(SRModel):

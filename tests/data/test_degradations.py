@@ -177,11 +177,11 @@ def test_blur_is_in_input_pixels_and_nothing_shifts_the_image():
 
 def test_probabilities_and_changes_to_a_preset():
     keys = {"preset": "mild", "clean": 0.5, "jpeg": {"probability": 0.4}, "noise": None}
-    stories = [" ".join(damaged(photo(8, 8), seed=seed, **keys).applied) for seed in range(600)]
-    qualities = [int(applied.split()[1]) for applied in stories if applied.startswith("JPEG")]
+    histories = [" ".join(damaged(photo(8, 8), seed=seed, **keys).applied) for seed in range(600)]
+    qualities = [int(applied.split()[1]) for applied in histories if applied.startswith("JPEG")]
     assert len(qualities) / 600 == pytest.approx(0.2, abs=0.05)
     assert [min(qualities), max(qualities)] == PRESETS["mild"]["jpeg"]["quality"]
-    assert not any("noise" in applied for applied in stories)
+    assert not any("noise" in applied for applied in histories)
 
 
 def test_the_luma_loss_is_each_patchs_error_in_y():

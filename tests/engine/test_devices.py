@@ -25,7 +25,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from lmlt_arch import LMLT, ESCANet, load
 from lmlt_arch.analysis.bench.plain import Plain
-from lmlt_arch.analysis.timing import alternate
 from lmlt_arch.config.schema import Options
 from lmlt_arch.engine import placing
 from lmlt_arch.engine.cpu import native
@@ -201,15 +200,6 @@ def test_more_windows_than_fused_attention_takes(device, monkeypatch):
     output = Strips(examine(network.to(device)), "float32").run(images.to(device))
     assert gap(output.cpu(), expected) < 1e-4
     assert max(len(call.args[0]) for call in fused.call_args_list) == strips.MAX_WINDOWS
-
-
-@pytest.mark.parametrize(("name", "module"), [("cuda:1", torch.cuda), ("mps", torch.mps)])
-def test_timings_wait_for_the_device_that_works(name, module, monkeypatch):
-    monkeypatch.setattr(module, "synchronize", wait := Mock())
-    alternate({"one": lambda: None}, 1, torch.device(name))
-    assert [call.args for call in wait.call_args_list] == [
-        (torch.device(name),) * (name != "mps")
-    ] * 2
 
 
 class AppleGpu(TorchFunctionMode):

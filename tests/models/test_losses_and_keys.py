@@ -185,6 +185,15 @@ MODELS = """
             self.finish(self.cri_fft(self.net_g(self.lq), self.gt))
 
     @MODEL_REGISTRY.register()
+    class Clips(Drops):
+        def finish(self, loss):
+            super().finish(loss.clamp(max=self.opt["train"]["grad_clip"]))
+
+    @MODEL_REGISTRY.register()
+    class Declares(Drops):
+        supported_keys = {"grad_clip"}
+
+    @MODEL_REGISTRY.register()
     class SetsUp(SRModel):
         def init_training_settings(self):
             self.ema_decay, self.cri_pix = 0, nn.L1Loss()
@@ -206,6 +215,17 @@ def test_the_owner_of_the_step_decides_what_would_be_ignored(custom, data, basic
         assert f"train.{forced.split('=')[0]}: " in basicsr.refuses(*drops, f"train:{forced}")
     text = basicsr(*drops, "train:boost=2", "train:grad_clp=1")
     assert "Did you mean grad_clip?" in text and "boost" not in text
+
+
+@pytest.mark.parametrize("model", ["Clips", "Declares"])
+def test_a_step_of_ones_own_has_just_the_keys_that_it_reads_or_declares(
+    model, custom, data, basicsr
+):
+    custom(MODELS)
+    keys = {"train__ema_decay": 0, "train__fft_opt": None, "train__grad_clip": 1}
+    check = ("check", "-opt", train_file(data, model_type=model, **keys))
+    assert "ready" in basicsr(*check)
+    assert "train.ema_decay: " in basicsr.refuses(*check, "--force_yml", "train:ema_decay=0.9")
 
 
 def test_the_top_level_keys_of_basicsrs_rcan_file(data, basicsr):

@@ -63,9 +63,9 @@ def test_bad_files_are_named():
     torch.save({k: v for k, v in state.items() if k != "feats.0.norm2.bias"}, "partial.pth")
     torch.save(state | {"to_feat.bias": torch.full((8,), torch.nan)}, "nan.pth")
     causes = {
-        "cut.pth": "damaged",
-        "flipped.pth": "damaged",
-        "empty.safetensors": "damaged",
+        "cut.pth": "corrupt",
+        "flipped.pth": "corrupt",
+        "empty.safetensors": "corrupt",
         "page.pth": "not a checkpoint",
         "foreign.pth": "neither",
         "partial.pth": "norm2.bias",
