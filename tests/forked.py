@@ -43,7 +43,8 @@ class Forked:
         self.process = _CONTEXT.Process(target=_run, args=arguments)
         self.process.start()
         self.pid, self.output, self.text = self.process.pid, os.fdopen(os.dup(reader.fileno())), ""
-        reader.close(), writer.close()
+        reader.close()
+        writer.close()
         self.limit = threading.Timer(300, self._kill)
         self.limit.daemon = True
         self.limit.start()

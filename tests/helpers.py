@@ -56,7 +56,8 @@ def upscaler(scale=2):
     network = scrambled(LMLT(8, 1, scale=scale))
     block, last = network.feats[0], network.to_img[0]
     for layer in (network.to_feat, block.lhsb.aggr, block.ccm.ccm[2], last):
-        layer.weight.mul_(1e-3), layer.bias.zero_()
+        layer.weight.mul_(1e-3)
+        layer.bias.zero_()
     offsets = (torch.arange(scale) + 0.5) / scale - 0.5
     along = torch.stack([-offsets / 2, torch.ones(scale), offsets / 2], dim=1)
     taps = torch.einsum("yi,xj->yxij", along, along).flatten(0, 1)

@@ -20,8 +20,8 @@ from helpers import (
     weight_gap,
 )
 
-STEPS = 12
-SHORTER = {"2000": str(STEPS), "print_freq: 100": "print_freq: 1", "gpu: 4": "gpu: 1"}
+ITERATIONS = 12
+SHORTER = {"2000": str(ITERATIONS), "print_freq: 100": "print_freq: 1", "gpu: 4": "gpu: 1"}
 
 
 def run(words):
@@ -58,8 +58,8 @@ def test_the_guide_goes_from_a_new_block_to_a_table():
             if words[0] == "train" and "train" not in logs:
                 first = words
                 steps = interrupted(words)
-                assert steps + logged_steps(run(words)) == list(range(1, STEPS + 1))
-                assert len(steps) < STEPS
+                assert steps + logged_steps(run(words)) == list(range(1, ITERATIONS + 1))
+                assert len(steps) < ITERATIONS
                 logs["train"] = run([*first, "--force_yml", "name=unbroken"])
             else:
                 logs.setdefault(words[0], run(words))

@@ -21,7 +21,7 @@ TRAINING = [
 ]
 TRAINING += ["brick.png", "page.png"]
 HELD_OUT = ["astronaut.png", "coffee.png"]
-DATA, STEPS = "datasets/demo", 1200
+DATA, ITERATIONS = "datasets/demo", 1200
 WEIGHTS, IMAGE = "experiments/demo/models/net_g_latest.pth", "results/demo/comparison.png"
 LOG = Path("results/demo.log")
 BASICSR = [sys.executable, "-m", "lmlt_arch"]
@@ -85,16 +85,22 @@ def main() -> None:
         "datasets:train:name=Photos",
         "datasets:train:batch_size_per_gpu=2",
         "datasets:train:num_worker_per_gpu=0",
-        f"train:total_iter={STEPS}",
-        f"train:scheduler:periods=[{STEPS}]",
+        f"train:total_iter={ITERATIONS}",
+        f"train:scheduler:periods=[{ITERATIONS}]",
         "train:optim_g:lr=2e-3",
-        f"val:val_freq={STEPS // 4}",
+        f"val:val_freq={ITERATIONS // 4}",
         "logger:print_freq=10",
         *held_out("val"),
     ]
-    title = f"Training a small LMLT for {STEPS:,} steps, scored every {STEPS // 4}"
+    title = f"Training a small LMLT for {ITERATIONS:,} steps, scored every {ITERATIONS // 4}"
     basicsr(
-        title, "train", "-opt", "options/train_LMLT_Tiny_x2.yml", *small, *training, steps=STEPS
+        title,
+        "train",
+        "-opt",
+        "options/train_LMLT_Tiny_x2.yml",
+        *small,
+        *training,
+        steps=ITERATIONS,
     )
 
     testing = [f"path:pretrain_network_g={WEIGHTS}", *(f"datasets:test_{i}=~" for i in range(2, 6))]

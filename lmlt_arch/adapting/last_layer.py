@@ -24,7 +24,7 @@ from lmlt_arch.upscaling.pixels import as_batch
 TILE = 256  # input pixels a side, at most: this bounds the memory
 ROWS = 4096  # equations that are summed at a time
 RIDGE = 1e-7
-LEAST_ERROR = 2 / 255  # a pixel that is closer than this weighs no more
+LEAST_ERROR = 2 / 255  # a smaller error gives a pixel no more weight
 PIXELS_PER_UNKNOWN = 10  # with fewer, the layer would learn the photos by heart
 
 
@@ -49,7 +49,7 @@ class LastLayer:
 
     def fit(self, photos: Iterable[Pixels]) -> None:
         """Each pass sees the photos turned and shifted another way."""
-        if self.passes == 1:  # the first, unweighted, only tells the later ones what weighs much
+        if self.passes == 1:  # the first pass is unweighted, and only supplies the errors
             self.sums.zero_()
         pixels = 0
         for index, photo in enumerate(photos):
@@ -85,7 +85,7 @@ class LastLayer:
             wanted = targets[:, :, top : top + step].flatten(2)
             terms = torch.cat([seen, torch.ones_like(seen[:, :1]), wanted], dim=1)
             terms = terms.transpose(0, 1).flatten(1).double()  # a column for each input pixel
-            if self.solution is not None:  # weighed by 1 / error, squares sum as errors do
+            if self.solution is not None:  # weights of 1 / error turn squares into an L1 loss
                 errors = self.solution @ terms[: self.unknowns] - terms[self.unknowns :]
                 terms *= errors.square().mean(0).add(LEAST_ERROR**2).pow(-0.25)
             self.sums.addmm_(terms[: self.unknowns], terms.T)

@@ -76,10 +76,10 @@ def add_run_flags(parser: ArgumentParser) -> None:
     add_forced(parser)
     add_imports(parser)
     parser.add_argument(
-        "--auto_resume", action="store_true", help="continue from the newest whole state"
+        "--auto_resume", action="store_true", help="continue from the newest intact state"
     )
     parser.add_argument(
-        "--debug", action="store_true", help="log every step, save and validate every 8"
+        "--debug", action="store_true", help="log every iteration, and save and validate every 8"
     )
     parser.add_argument(
         "--launcher",

@@ -15,7 +15,11 @@ def configure(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("-opt", type=Path, required=True, metavar="FILE", help="one with a DamagedPhotoDataset")
     add("-o", "--out", type=Path, required=True, help="an image, or a new folder for a whole set")
-    add("--set", metavar="KEY", help="under `datasets` (default: the first that is corrupt)")
+    add(
+        "--set",
+        metavar="KEY",
+        help="under `datasets` (default: the first that degrades its photos)",
+    )
     add("--pairs", type=positive, default=24, metavar="N", help="on the sheet (default: 24)")
     add_force(parser)
     add_forced(parser)

@@ -39,7 +39,12 @@ def configure(parser: ArgumentParser) -> None:
     add("-o", "--out", type=Path, required=True, help="a folder, or a file for one input")
     add("--outscale", type=_factor, metavar="F", help="of the result, like 1.5 (default: --scale)")
     add("--width", type=positive, metavar="N", help="of the result, which keeps its shape")
-    add("--height", type=positive, metavar="N", help="likewise. With both, it fits inside them")
+    add(
+        "--height",
+        type=positive,
+        metavar="N",
+        help="of the result. With --width too, it fits inside both",
+    )
     add(
         "--format",
         type=str.lower,
@@ -69,7 +74,7 @@ def configure(parser: ArgumentParser) -> None:
         metavar="S",
         help=f"without --weights, picks our photo weights: 2 or 4 (default: {DEFAULT_SCALE})",
     )
-    add("--ensemble", action="store_true", help="average eight flips and turns")
+    add("--ensemble", action="store_true", help="average eight flips and rotations")
     add(
         "--white-level",
         type=white_level,

@@ -126,7 +126,8 @@ class DegradedPair:
         else:
             noise = degradations.generate_gaussian_noise(values, sigma, grey)
         self.pixels = ((values + noise).clip(0, 1) * white).round().astype(self.pixels.dtype)
-        self.applied.append(f"{'grey ' * grey}{'shot ' * shot}noise {sigma:.1f}")
+        kind = "shot noise" if shot else "noise"
+        self.applied.append(f"grey {kind} {sigma:.1f}" if grey else f"{kind} {sigma:.1f}")
 
     def _compress(self, settings: Compression) -> None:
         """Applies JPEG or WebP. BasicSR's `add_jpg_compression` has no 4:4:4 and no WebP."""

@@ -13,12 +13,12 @@ from lmlt_arch.engine.structure import replaced_class
 
 Gradients = Mapping[str, Tensor]
 
-FLOOR = 0.01  # of the whole gradient's norm: a tensor below it is judged against that
+FLOOR = 0.01  # of the whole gradient's norm: a smaller tensor's error is relative to that
 LAYER_TOLERANCE = {torch.float32: 1e-3, torch.float16: 1e-2, torch.bfloat16: 4e-2}
 
 
 def gradient_error(found: Gradients, expected: Gradients) -> float:
-    """The worst tensor's distance over its norm, so that a small layer cannot hide in the rest."""
+    """Returns the largest relative error of any tensor, so that no small layer hides."""
     if found.keys() != expected.keys():
         return math.inf
     norms = {name: float(gradient.norm()) for name, gradient in expected.items()}
@@ -28,7 +28,7 @@ def gradient_error(found: Gradients, expected: Gradients) -> float:
 
 
 def kernel_error(kernels: Replacements, dtype: torch.dtype) -> float:
-    """The largest error, in the output or a gradient, of any layer that has a kernel in it.
+    """Returns the largest error, in the output or a gradient, of any layer that has a kernel.
 
     Each gets random weights for this. Those of a new network are too small to show every fault,
     such as an edit to the attention in the arch file.
@@ -44,7 +44,7 @@ def kernel_error(kernels: Replacements, dtype: torch.dtype) -> float:
 
 
 def _layer_results(layer: nn.Module, dtype: torch.dtype) -> tuple[Gradients, Gradients]:
-    """The layer's output and its gradients, from seeded weights and a seeded input."""
+    """Returns the layer's output and its gradients, for seeded weights and a seeded input."""
     device, generator = next(layer.parameters()).device, torch.Generator().manual_seed(0)
 
     def random(*shape: int) -> Tensor:

@@ -15,7 +15,7 @@ FLOAT32_TOLERANCE = 1e-5
 
 
 def probe_images(channels: int, n: int, h: int, w: int) -> Tensor:
-    """A diagonal ramp with soft colours and grain, on the CPU.
+    """Returns images of a diagonal ramp with soft colours and grain, on the CPU.
 
     The output passes black and white, so that a clamp shows. Hard edges or strong colours would
     drive trained weights far out of range.
@@ -33,7 +33,7 @@ def probe_images(channels: int, n: int, h: int, w: int) -> Tensor:
 
 @torch.no_grad()
 def disagreement(backend: Backend, own_forward: Callable[[Tensor], Tensor]) -> str | None:
-    """How the back end's output differs from the network's own, or None if by rounding alone."""
+    """Says how the back end differs from the network, or returns None if only by rounding."""
     found = backend.found
     images = probe_images(found.channels, *backend.probe_shape).to(found.device, found.dtype)
     with torch.autocast(found.device.type, enabled=False):

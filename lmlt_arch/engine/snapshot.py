@@ -51,7 +51,7 @@ class Snapshot:
             return False
 
     def _members(self) -> list[int]:
-        """The identities of the children and parameters, in their order: `==` would miss both."""
+        """Lists the identities of the children and parameters. `==` would miss their order."""
         children = map(attrgetter("_modules"), self.parents)
         dictionaries = chain(children, map(attrgetter("_parameters"), self.owners))
         return list(map(id, chain.from_iterable(map(methodcaller("values"), dictionaries))))

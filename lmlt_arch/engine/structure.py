@@ -1,6 +1,6 @@
 """Checks that a network has exactly the modules and settings that its family builds.
 
-It is held against a new network of the sizes that its weights show, so no list of the edits that
+It is compared with a new network of the sizes that its weights show, so no list of the edits that
 matter has to be kept. Whether its code is still ours is for probe.py to find.
 """
 

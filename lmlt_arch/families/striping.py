@@ -15,8 +15,10 @@ Operator = Callable[[Tensor], Tensor]
 def with_neighbours(
     layer: Operator, strips: Iterable[Tensor], scale: int = 1
 ) -> Iterator[tuple[Tensor, Tensor]]:
-    """Each strip, and its share of a layer that looks one row up and down. The caller may
-    overwrite a strip once it has it."""
+    """Yields each strip with its part of the output of a layer that looks one row up and down.
+
+    The caller may overwrite a strip once it has it.
+    """
     stream = iter(strips)
     strip = next(stream)
     above = strip[:, :, :0]

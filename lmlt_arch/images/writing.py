@@ -33,19 +33,19 @@ class WriteOptions:
     lossless: bool = False  # for WebP
 
 
-def write_images(images: Iterable[Raster], file: IO[bytes], write_options: WriteOptions) -> None:
+def write_images(images: Iterable[Raster], file: IO[bytes], options: WriteOptions) -> None:
     """Writes one image, an animation or a stack. A stack is never in memory all at once."""
-    if write_options.format.pages:
-        return write_tiff(images, file, write_options.frames, write_options.tags)
-    images = map(partial(_with_colours_for, write_options.format), images)
-    if write_options.frames > 1:
-        return _write_animation(images, file, write_options)
+    if options.format.pages:
+        return write_tiff(images, file, options.frames, options.tags)
+    images = map(partial(_with_colours_for, options.format), images)
+    if options.frames > 1:
+        return _write_animation(images, file, options)
     (image,) = images
-    if write_options.format.name == "PNG":
-        return _write_png(image, file, write_options)
-    if write_options.format.name == "JPEG":
-        return _write_jpeg(image, file, write_options)
-    settings, pil_image = _settings(write_options, image.profile), _for_pillow(image)
+    if options.format.name == "PNG":
+        return _write_png(image, file, options)
+    if options.format.name == "JPEG":
+        return _write_jpeg(image, file, options)
+    settings, pil_image = _settings(options, image.profile), _for_pillow(image)
     del image  # it may be half a gigabyte
     pil_image.save(file, **settings)
 
@@ -72,31 +72,31 @@ def encode_png(image: Raster, compression: int = 1, **tuning: Any) -> bytes:
     return bytes(imagecodecs.png_encode(pixels, level=compression, **tuning))
 
 
-def _write_png(image: Raster, file: IO[bytes], write_options: WriteOptions) -> None:
+def _write_png(image: Raster, file: IO[bytes], options: WriteOptions) -> None:
     codes = imagecodecs.PNG  # an upscaled image is smooth, so these are faster and no larger
     png = memoryview(encode_png(image, filter=codes.FILTER.UP, strategy=codes.STRATEGY.RLE))
-    start = _start(write_options, image.profile, _PNG_HEADER)
+    start = _start(options, image.profile, _PNG_HEADER)
     file.writelines([png[:_PNG_HEADER], start[_PNG_HEADER:], png[_PNG_HEADER:]])
 
 
-def _write_jpeg(image: Raster, file: IO[bytes], write_options: WriteOptions) -> None:
+def _write_jpeg(image: Raster, file: IO[bytes], options: WriteOptions) -> None:
     pixels = np.ascontiguousarray(image.in_8_bits().opaque())
-    jpeg = memoryview(imagecodecs.jpeg8_encode(pixels, write_options.quality, subsampling="444"))
-    file.writelines([_start(write_options, image.profile, _JFIF_HEADER), jpeg[_JFIF_HEADER:]])
+    jpeg = memoryview(imagecodecs.jpeg8_encode(pixels, options.quality, subsampling="444"))
+    file.writelines([_start(options, image.profile, _JFIF_HEADER), jpeg[_JFIF_HEADER:]])
 
 
-def _start(write_options: WriteOptions, profile: bytes | None, header: int) -> bytes:
-    """The header and the metadata that Pillow gives one pixel. imagecodecs writes no metadata,
-    and Pillow would copy a large image, and round one of 16 bits."""
+def _start(options: WriteOptions, profile: bytes | None, header: int) -> bytes:
+    """Returns the header and the metadata that Pillow writes for an image of one pixel.
+
+    imagecodecs writes no metadata, and Pillow would copy a large image and round one of 16 bits.
+    """
     dot, full, bare = Image.new("L", (1, 1)), io.BytesIO(), io.BytesIO()
-    dot.save(full, **_settings(write_options, profile))
-    dot.save(bare, **_settings(WriteOptions(write_options.format, write_options.quality), None))
+    dot.save(full, **_settings(options, profile))
+    dot.save(bare, **_settings(WriteOptions(options.format, options.quality), None))
     return full.getvalue()[: header + full.tell() - bare.tell()]
 
 
-def _write_animation(
-    images: Iterable[Raster], file: IO[bytes], write_options: WriteOptions
-) -> None:
+def _write_animation(images: Iterable[Raster], file: IO[bytes], options: WriteOptions) -> None:
     frames, durations, profile = [], [], None
     for image in images:
         frames.append(_for_pillow(image))
@@ -104,10 +104,10 @@ def _write_animation(
         profile = image.profile
     if len({frame.mode for frame in frames}) > 1:
         frames = [frame.convert("RGBA") for frame in frames]
-    settings: dict[str, Any] = _settings(write_options, profile) | {"loop": write_options.plays}
+    settings: dict[str, Any] = _settings(options, profile) | {"loop": options.plays}
     tick = 1
-    if write_options.format.name == "GIF":  # it counts repeats, and a frame is drawn over the last
-        settings |= {"loop": None if write_options.plays == 1 else max(write_options.plays - 1, 0)}
+    if options.format.name == "GIF":  # it counts repeats, and a frame is drawn over the last
+        settings |= {"loop": None if options.plays == 1 else max(options.plays - 1, 0)}
         settings |= {"disposal": 2 if frames[0].has_transparency_data else 1}
         tick = 10
     ends = (np.cumsum([0, *durations]) / tick).round().astype(int) * tick  # so that none drifts
@@ -123,18 +123,14 @@ def _for_pillow(image: Raster) -> Image.Image:
     return image.to_pil()
 
 
-def _settings(write_options: WriteOptions, profile: bytes | None) -> dict[str, Any]:
-    name, tags, resolution = (
-        write_options.format.name,
-        write_options.tags,
-        write_options.tags.resolution,
-    )
+def _settings(options: WriteOptions, profile: bytes | None) -> dict[str, Any]:
+    name, tags = options.format.name, options.tags
     settings: dict[str, Any] = {"format": name, "icc_profile": profile, "exif": tags.exif()}
-    if resolution and (dpi := resolution.dpi) and max(dpi) <= _MAX_DPI.get(name, 0):
+    if tags.resolution and (dpi := tags.resolution.dpi) and max(dpi) <= _MAX_DPI.get(name, 0):
         settings["dpi"] = dpi
-    if write_options.format.lossy:
-        settings |= {"quality": write_options.quality, "subsampling": "4:4:4", "xmp": tags.xmp}
-    if write_options.lossless:
+    if options.format.lossy:
+        settings |= {"quality": options.quality, "subsampling": "4:4:4", "xmp": tags.xmp}
+    if options.lossless:
         settings |= {"lossless": True, "quality": 50}  # there, quality is the encoder's effort
     if "Comment" in tags.text:
         settings["comment"] = tags.text["Comment"].encode()

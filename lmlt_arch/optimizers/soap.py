@@ -1,6 +1,6 @@
 """SOAP (Vyas et al., 2024): Adam in the eigenbasis of each weight's gradient statistics.
 
-On networks this small, its matrices cost little beside the step, and it needs far fewer steps.
+On networks this small, its matrices cost little beside the step, and it needs far fewer iterations.
 """
 
 from collections import defaultdict

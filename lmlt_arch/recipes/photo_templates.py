@@ -6,7 +6,7 @@ from lmlt_arch.recipes.table import PHOTO_RECIPES, Recipe
 from lmlt_arch.recipes.templates import DIVIDED, ONE_GPU, head_text, metrics_text, network_text
 from lmlt_arch.weights.names import WEIGHTS_FOLDER
 
-STEPS, GAN_STEPS = 10_000, 50_000
+ITERATIONS, GAN_ITERATIONS = 10_000, 50_000
 DEGRADATIONS = {
     "clean": "{clean: 1}",
     "jpeg": "{jpeg: {quality: 65}}",
@@ -27,13 +27,13 @@ def photo_files() -> dict[Path, str]:
     return files
 
 
-def _degraded_set(key: str, name: str, benchmark: str, damage: str) -> str:
+def _degraded_set(key: str, name: str, benchmark: str, degradation: str) -> str:
     return f"""\
   {key}:
     name: {name}
     type: DamagedPhotoDataset
     dataroot_gt: datasets/benchmark/{benchmark}/HR
-    damage: {damage}
+    damage: {degradation}
 """
 
 
@@ -58,10 +58,10 @@ datasets:
 {_degraded_set("val_2", "Set5_clean", "Set5", DEGRADATIONS["clean"])}"""
 
 
-def _schedule(steps: int) -> str:
+def _schedule(iterations: int) -> str:
     return f"""\
-  total_iter: {steps}
-  scheduler: {{type: CosineAnnealingRestartLR, periods: [{steps}], eta_min: !!float 1e-6}}
+  total_iter: {iterations}
+  scheduler: {{type: CosineAnnealingRestartLR, periods: [{iterations}], eta_min: !!float 1e-6}}
   ema_decay: 0.999
   precision: bfloat16  # on most CPUs, float32 is faster
   micro_batch_size: ~  # if the batch does not fit, it runs in parts of this size"""
@@ -90,7 +90,7 @@ path:
   pretrain_network_g: {published}
 
 train:
-{_schedule(STEPS)}
+{_schedule(ITERATIONS)}
   warmup_iter: 100
   optim_g: {{type: SOAP, lr: !!float 1.6e-3}}
   pixel_opt: {{type: L1Loss, loss_weight: 0.25}}
@@ -115,7 +115,7 @@ path:
   pretrain_network_g: {first_stage.name}
 
 train:
-{_schedule(GAN_STEPS)}
+{_schedule(GAN_ITERATIONS)}
   optim_g: {{type: Adam, lr: !!float 1e-4, betas: [0.9, 0.99]}}
   optim_d: {{type: Adam, lr: !!float 1e-4, betas: [0.9, 0.99]}}
   pixel_opt: {{type: L1Loss, loss_weight: 1.0}}
@@ -132,8 +132,8 @@ train:
 
 def _test(recipe: Recipe) -> str:
     sets = (
-        _degraded_set(f"test_{index}", f"Set14_{kind}", "Set14", damage)
-        for index, (kind, damage) in enumerate(DEGRADATIONS.items(), 1)
+        _degraded_set(f"test_{index}", f"Set14_{kind}", "Set14", degradation)
+        for index, (kind, degradation) in enumerate(DEGRADATIONS.items(), 1)
     )
     return f"""\
 {head_text(recipe)}

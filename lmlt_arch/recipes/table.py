@@ -28,7 +28,7 @@ SIZES: dict[str, dict[str, Any]] = {
         "layout": "split",
     },
 }
-FINAL_RATE = {"LMLT": "1e-5", "ESCANet": "1e-6"}
+FINAL_LR = {"LMLT": "1e-5", "ESCANet": "1e-6"}
 FFT_WEIGHT = {"LMLT": 0.05, "ESCANet": 0.1}
 
 _NO_POOLING = {"pooling": False, "connection": False}

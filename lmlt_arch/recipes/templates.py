@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from lmlt_arch.recipes.table import BATCH, BENCHMARKS, FFT_WEIGHT, FINAL_RATE, PREPARE_DIV2K, Recipe
+from lmlt_arch.recipes.table import BATCH, BENCHMARKS, FFT_WEIGHT, FINAL_LR, PREPARE_DIV2K, Recipe
 from lmlt_arch.weights.names import BODIES
 
 ONE_GPU = "1  # for each process. Several GPUs are started with torchrun"
@@ -68,9 +68,7 @@ def _train(recipe: Recipe, fork_loss: str | None) -> str:
     if fork_loss:
         gpus = "1  # without a GPU, a fork needs 0"
         batch = f"batch_size_per_gpu: {BATCH}  # divide it by the number of GPUs, if you take more"
-        ratio = (
-            BATCH  # an unmodified epoch drops its last part of a batch, and the run then ends early
-        )
+        ratio = BATCH  # upstream drops the partial batch of each epoch, and so would end early
         losses = f"  pixel_opt: {{type: {fork_loss}, loss_weight: 1.0, fft_weight: {weight}}}"
     return f"""\
 {head_text(recipe, gpus)}
@@ -111,7 +109,7 @@ train:
     type: CosineAnnealingRestartLR
     periods: [500000]
     restart_weights: [1]
-    eta_min: !!float {FINAL_RATE[recipe.kind]}
+    eta_min: !!float {FINAL_LR[recipe.kind]}
 {losses}
 
 val:

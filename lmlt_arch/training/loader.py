@@ -32,10 +32,8 @@ def training_loader(plan: Plan, sampler: IterationSampler, **changes: Any) -> An
     as_integers = isinstance(dataset, BaseDataset) and is_plain_rgb
     if isinstance(dataset, BaseDataset):
         dataset = copy.copy(dataset)
-        dataset.as_integers, dataset.with_clean = (
-            as_integers,
-            bool(plan.options.train.teacher_input),
-        )
+        dataset.as_integers = as_integers
+        dataset.with_clean = bool(plan.options.train.teacher_input)
     opt = plan.for_basicsr()["datasets"]["train"] | changes
     loader = build_dataloader(
         SeededDataset(dataset), opt, plan.num_gpu, plan.is_distributed, sampler
@@ -86,7 +84,7 @@ def _one_ahead(iterator: Iterator[Any], workers: set[Any], upload: Upload) -> An
     while ahead is not None:
         if isinstance(ahead, Exception):
             raise ahead
-        batch, ahead = upload.finish(ahead), None
+        batch, ahead = upload.finish(ahead), None  # frees it before the next one comes
         ahead = fetch()
         yield batch
 

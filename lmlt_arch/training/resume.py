@@ -28,7 +28,7 @@ class Resume:
 
     @property
     def has_settings(self) -> bool:
-        """False for the states of upstream BasicSR, and of 891f917 and before."""
+        """False for the states of upstream BasicSR, and of our releases that stored no settings."""
         return "settings" in self.own
 
 

@@ -19,7 +19,7 @@ from lmlt_arch.videos.properties import (
 from lmlt_arch.videos.pyav import EXACT, av, failing_as
 
 _COPIED = ("audio", "subtitle")
-_SLACK_SECONDS = 1  # by which an undamaged file's times may disagree
+_SLACK_SECONDS = 1  # by which an intact file's times may disagree
 
 
 @dataclass(frozen=True)
@@ -53,10 +53,8 @@ class Video:
                 first = next(self._decoded(again.demux(again.streams[self.stream.index])), None)
             if first is None:
                 raise ValueError("it holds no whole frame")
-            self.properties, self.alpha = (
-                StreamProperties.of(first, self.stream),
-                _has_alpha(first, self.stream),
-            )
+            self.properties = StreamProperties.of(first, self.stream)
+            self.alpha = _has_alpha(first, self.stream)
             stack.pop_all()
         self.rate: Fraction = self.stream.average_rate or self.stream.guessed_rate or Fraction(25)
         self.copied = [s for s in self.container.streams if s.type in _COPIED and s.codec_context]

@@ -82,9 +82,10 @@ def _export(
     except (UserError, OSError):
         raise
     except Exception as error:  # ONNX Runtime's errors share no base class
+        advice = "A newer torch, or --size," if dynamic else "A newer torch"
         raise Mismatch(
             f"The export failed with torch {torch.__version__}: {cause_of(error)}\n"
-            f"Nothing was written. A newer torch may succeed{', or --size' * dynamic}."
+            f"Nothing was written. {advice} may succeed."
         ) from None
 
 

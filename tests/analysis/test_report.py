@@ -49,7 +49,10 @@ def test_only_runs_that_differ_in_nothing_but_the_seed_are_joined(custom, data, 
 def test_the_best_two_of_each_scale_are_marked(basicsr):
     for seed, psnr in enumerate((30, 31, 35)):
         result(f"mine_seed{seed}_x2", psnr, experiment="e", seed=seed)
-    result("tied", 32.001), result("second", 31.5), result("third", 31), result("x3", 40, scale=3)
+    result("tied", 32.001)
+    result("second", 31.5)
+    result("third", 31)
+    result("x3", 40, scale=3)
     for name, error in (("low", 1), ("high", 2)):
         result(name, 0, scale=4, scores={"Set5": {"error": error}}, lower_is_better=["error"])
     text = basicsr("report")

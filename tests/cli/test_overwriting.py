@@ -30,9 +30,11 @@ COMMANDS = [
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_an_output_is_replaced_only_by_force_and_keeps_its_mode(command, data, basicsr):
-    save_image(photo(24, 24), "in.png"), checkpoint(upscaler()), result("mine", 30)
-    damaged = {"type": "DamagedPhotoDataset", "dataroot_lq": None, "damage": "photo"}
-    train_file(data, **{f"datasets__train__{key}": value for key, value in damaged.items()})
+    save_image(photo(24, 24), "in.png")
+    checkpoint(upscaler())
+    result("mine", 30)
+    degraded = {"type": "DamagedPhotoDataset", "dataroot_lq": None, "damage": "photo"}
+    train_file(data, **{f"datasets__train__{key}": value for key, value in degraded.items()})
     (out := Path(command.split()[-1])).write_text("my work")
     out.chmod(0o640)
     before = tree(".")
@@ -58,7 +60,8 @@ def test_originals_in_the_output_folder_and_inputs_are_kept(upscale):
 
 def test_a_file_that_appears_during_the_work_is_kept():
     with pytest.raises(UserError, match="overwritten"), atomic(Path("a"), replace=False) as draft:
-        draft.write_text("ours"), Path("a").write_text("theirs")
+        draft.write_text("ours")
+        Path("a").write_text("theirs")
     assert tree(".") == {Path("a"): b"theirs"}
 
 
@@ -94,7 +97,8 @@ def test_outputs_beside_their_inputs_are_not_upscaled_again(upscale):
         upscale("dir", "-o", "dir", "--suffix", "_large", "--format", format_)
     assert {path.stem for path in tree("dir")} == {"a", "a_large"} and len(tree("dir")) == 4
 
-    save_image(photo(8, 8), "bare/a.jpg"), upscale("bare", "-o", "bare")
+    save_image(photo(8, 8), "bare/a.jpg")
+    upscale("bare", "-o", "bare")
     for flags in (["--force"], ["--format", "webp"]):
         assert "Use --suffix" in upscale("bare", "-o", "bare", *flags, status=1)
 

@@ -54,7 +54,8 @@ print("Slow:", {"basicsr", "torchvision", "torch._dynamo", "pydantic", "sympy"} 
 
 
 def test_loading_and_upscaling_do_not_import_basicsr():
-    checkpoint(upscaler()), save_image(photo(9, 9), "in.png")
+    checkpoint(upscaler())
+    save_image(photo(9, 9), "in.png")
     assert "Slow: set()" in python(WITHOUT_BASICSR)
 
 

@@ -56,7 +56,8 @@ EVERYTHING = MINE | {
 
 @pytest.mark.slow
 def test_all_five_kinds_train_and_test_and_reach_spawned_workers(custom, data, basicsr):
-    custom(NETWORK), custom(THE_REST, "custom/parts/datasets.py")
+    custom(NETWORK)
+    custom(THE_REST, "custom/parts/datasets.py")
     file = train_file(data, **EVERYTHING)
     spawn = "import multiprocessing; multiprocessing.set_start_method('spawn', force=True)"
     with Forked("train", "-opt", file, "--force_yml", "name=spawned", prelude=spawn) as run:
@@ -74,7 +75,8 @@ def test_all_five_kinds_train_and_test_and_reach_spawned_workers(custom, data, b
 
 
 def test_every_rank_imports_it(custom, data):
-    custom(NETWORK), custom(THE_REST, "elsewhere/rest.py")
+    custom(NETWORK)
+    custom(THE_REST, "elsewhere/rest.py")
     first, second = two_ranks(
         "train", "-opt", train_file(data, **EVERYTHING), "--import", "elsewhere/rest.py"
     )
@@ -108,7 +110,9 @@ def test_a_discriminator_alone_brings_it_in(custom, data, basicsr):
 
 @pytest.mark.parametrize("line", ["import mine", "from . import mine", "from custom import mine"])
 def test_one_file_reaches_another_and_each_runs_once(line, custom, data, basicsr):
-    custom(NETWORK), custom(line, "custom/a first one.py"), custom(line, "custom/random.py")
+    custom(NETWORK)
+    custom(line, "custom/a first one.py")
+    custom(line, "custom/random.py")
     custom("raise ValueError", "custom/.ipynb_checkpoints/mine.py")
     file = train_file(data, **MINE)
     assert "ready" in basicsr("check", "-opt", file, "--import", "custom/random.py")
@@ -116,8 +120,11 @@ def test_one_file_reaches_another_and_each_runs_once(line, custom, data, basicsr
 
 @pytest.mark.parametrize("source", ["lab/nets/first.py", "lab.nets.first", "alone.py", "alone"])
 def test_import_takes_a_file_or_a_module(source, custom, data, basicsr):
-    custom(NETWORK, "lab/second.py"), custom("from .. import second", "lab/nets/first.py")
-    custom("", "lab/__init__.py"), custom("", "lab/nets/__init__.py"), custom(NETWORK, "alone.py")
+    custom(NETWORK, "lab/second.py")
+    custom("from .. import second", "lab/nets/first.py")
+    custom("", "lab/__init__.py")
+    custom("", "lab/nets/__init__.py")
+    custom(NETWORK, "alone.py")
     file = train_file(data, **MINE)
     assert "nothing is registered as Mine" in basicsr.refuses("check", "-opt", file)
     assert f"Importing {source}." in basicsr("check", "-opt", file, "--import", source)

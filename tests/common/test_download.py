@@ -217,7 +217,8 @@ def test_a_busy_server_gets_the_pause_that_it_asks_for(flickr, server, basicsr, 
     server.faults, server.retry_after = [{"status": 429}], "7200"
     basicsr("download", "Flickr2K")
     assert pauses == [600]
-    shutil.rmtree("datasets"), pauses.clear()
+    shutil.rmtree("datasets")
+    pauses.clear()
     server.faults, server.retry_after = [{"status": 503}], "42"
     basicsr("download", "Flickr2K")
     assert pauses == [42] and downloaded() == flickr
@@ -251,14 +252,16 @@ def test_free_space_is_checked_before_a_byte_is_kept(flickr, basicsr, monkeypatc
 def test_what_was_deleted_is_fetched_again_and_what_was_edited_stays(flickr, server, basicsr):
     deleted, edited = flickr
     basicsr("download", "Flickr2K")
-    deleted.unlink(), edited.write_bytes(b"mine")
+    deleted.unlink()
+    edited.write_bytes(b"mine")
     for _ in range(2):
         basicsr("download", "Flickr2K")
     assert downloaded() == flickr | {edited: b"mine"} and len(server.starts) == 2
 
     next(deleted.parent.glob(".md5-*")).write_text("")  # as earlier releases left it
     basicsr("download", "Flickr2K")
-    deleted.unlink(), edited.unlink()
+    deleted.unlink()
+    edited.unlink()
     basicsr("download", "Flickr2K")
     assert downloaded() == flickr and len(server.starts) == 3
 

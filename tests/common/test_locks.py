@@ -26,7 +26,8 @@ def test_processes_take_turns_although_each_removes_the_lock_file():
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     runs = [subprocess.Popen([sys.executable, "-c", TAKE_TURNS], **pipes) for _ in range(4)]
     for run in runs:  # all are ready before any starts
-        run.stdout.readline(), run.stdout.close()
+        run.stdout.readline()
+        run.stdout.close()
     for run in runs:
         run.stdin.close()
     assert [run.wait(120) for run in runs] == [0] * 4

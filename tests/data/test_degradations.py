@@ -38,7 +38,7 @@ from lmlt_arch.training.dry_run import first_batch
 from lmlt_arch.training.plan import planned
 
 
-def damaged(gt, scale=2, seed=0, **damage):
+def degraded(gt, scale=2, seed=0, **damage):
     with seeded(seed):
         return DegradedPair(gt, scale, DegradationOptions.model_validate(damage))
 
@@ -133,7 +133,7 @@ def test_a_set_built_by_hand_takes_what_a_run_does(monkeypatch):
 def test_an_undegraded_input_is_the_standard_one(scale):
     gt = photo(48, 60)
     for damage in ({}, {"preset": "real_esrgan", "clean": 1}):
-        assert np.array_equal(damaged(gt, scale, **damage).pixels, downscale(gt, scale))
+        assert np.array_equal(degraded(gt, scale, **damage).pixels, downscale(gt, scale))
 
 
 @pytest.mark.parametrize(
@@ -143,7 +143,7 @@ def test_an_undegraded_input_is_the_standard_one(scale):
 def test_compression_is_that_of_a_saved_file(name, keys, pillows):
     gt, file = photo(96, 80), io.BytesIO()
     Image.fromarray(downscale(gt, 2)).save(file, name, quality=65, **pillows)
-    assert gap(damaged(gt, **{name: {"quality": 65, **keys}}).pixels, pixels_of(file).copy()) <= 1
+    assert gap(degraded(gt, **{name: {"quality": 65, **keys}}).pixels, pixels_of(file).copy()) <= 1
 
 
 @pytest.mark.parametrize("depth", [np.uint8, np.uint16])
@@ -151,7 +151,7 @@ def test_compression_is_that_of_a_saved_file(name, keys, pillows):
 def test_noise_has_its_sigma_in_8_bit_levels(kind, depth):
     level = np.iinfo(depth).max // 255
     gt = (photo(200, 200) // 2 + 64).astype(depth) * level
-    noise = (damaged(gt, 1, noise={"sigma": 7, **kind}).pixels.astype(float) - gt) / level
+    noise = (degraded(gt, 1, noise={"sigma": 7, **kind}).pixels.astype(float) - gt) / level
     assert noise.std() == pytest.approx(7, rel=0.03) and abs(noise.mean()) < 0.2
     assert (np.ptp(noise, axis=2).max() < 1.1) == ("grey" in kind)
 
@@ -166,18 +166,18 @@ def test_blur_is_in_input_pixels_and_nothing_shifts_the_image():
         bump = np.exp(-(((np.arange(64 * scale) + 0.5) / scale - 30) ** 2) / 50)
         gt = (np.outer(bump, bump)[..., None].repeat(3, 2) * 65535).astype(np.uint16)
         centre, spread = centre_and_spread(downscale(gt, scale))
-        blurred = centre_and_spread(damaged(gt, scale, blur={"sigma": 2}).pixels)
+        blurred = centre_and_spread(degraded(gt, scale, blur={"sigma": 2}).pixels)
         assert blurred == pytest.approx((centre, spread + 4), abs=0.05)
         steps = {"blur": {"sigma": 0.5, "irregular": 1}, "resize": {"factor": [0.5, 3]}}
         steps |= {"jpeg": {"quality": 100, "off_grid": 1}}
         for seed in range(8):
-            pixels = damaged(gt, scale, seed, earlier=steps, **steps).pixels
+            pixels = degraded(gt, scale, seed, earlier=steps, **steps).pixels
             assert centre_and_spread(pixels)[0] == pytest.approx(centre, abs=0.1)
 
 
 def test_probabilities_and_changes_to_a_preset():
     keys = {"preset": "mild", "clean": 0.5, "jpeg": {"probability": 0.4}, "noise": None}
-    histories = [" ".join(damaged(photo(8, 8), seed=seed, **keys).applied) for seed in range(600)]
+    histories = [" ".join(degraded(photo(8, 8), seed=seed, **keys).applied) for seed in range(600)]
     qualities = [int(applied.split()[1]) for applied in histories if applied.startswith("JPEG")]
     assert len(qualities) / 600 == pytest.approx(0.2, abs=0.05)
     assert [min(qualities), max(qualities)] == PRESETS["mild"]["jpeg"]["quality"]

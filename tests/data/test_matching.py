@@ -1,4 +1,4 @@
-"""`check` tells inputs that are damaged from inputs that belong to something else."""
+"""`check` tells degraded inputs from inputs that belong to something else."""
 
 from pathlib import Path
 

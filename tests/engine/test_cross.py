@@ -32,7 +32,7 @@ def build(host, compiler):
 def hold_to_the_plain_networks(library, compiler, emulator, environment, monkeypatch):
     local = shutil.copy(library, ".")
     flags = ["-std=c++17", "-DAGAINST_LIBRARY", f"-DKERNEL_VERSION={native.version()}u"]
-    flags += ["-static"] * (compiler == MINGW)
+    flags += ["-static"] if compiler == MINGW else []
     source = REPOSITORY / "tests" / "kernel_driver.cpp"
     process(compiler, *flags, source, local, "-o", "driver.exe")
     chance, called = random.Random(7), set()

@@ -141,7 +141,8 @@ def test_tf32_is_off_inside_and_the_hosts_setting_comes_back(setting):
 def test_tf32_stays_off_until_the_last_thread_is_done():
     first = without_tf32()
     thread = threading.Thread(target=first.__enter__)
-    thread.start(), thread.join()
+    thread.start()
+    thread.join()
     with without_tf32():
         first.__exit__(None, None, None)
         assert torch.backends.cudnn.conv.fp32_precision == "ieee"

@@ -134,7 +134,8 @@ def test_edits_that_leave_a_network_of_the_family_keep_the_fast_path(either_back
         put("feats.0.note", "mine"),
     ]
     for edit in edits:
-        edit(model), edit(network)
+        edit(model)
+        edit(network)
         assert OWN not in model.describe() and gap(model(IMAGES), network(IMAGES)) < 1e-5
 
 
@@ -295,7 +296,8 @@ def python_calls(function):
 @pytest.mark.parametrize("kind", [LMLT, ESCANet])
 def test_the_python_work_of_a_call_does_not_grow_with_the_network(kind):
     small, large = (load(checkpoint(kind(8, blocks))) for blocks in (1, 12))
-    small(IMAGES), large(IMAGES)
+    small(IMAGES)
+    large(IMAGES)
     assert python_calls(lambda: large(IMAGES)) <= python_calls(lambda: small(IMAGES)) + 5 < 120
 
 
@@ -371,6 +373,7 @@ TRAINING_EDITS = {
 def test_the_fast_training_step_follows_a_later_edit(kind, edit):
     network = kind(8, 1)
     fast, before = with_cpu_kernels(copy.deepcopy(network)), network(IMAGES).detach()
-    edit(fast), edit(network)
+    edit(fast)
+    edit(network)
     ours, right = fast(IMAGES).detach(), network(IMAGES).detach()
     assert gap(ours, right) < 1e-5 < 1e-3 < gap(right, before)

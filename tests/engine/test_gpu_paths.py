@@ -165,7 +165,7 @@ def test_a_replay_sees_new_images_and_weights_and_keeps_no_result(build, device,
         with torch.inference_mode(call < 2):
             outputs.append(runner.run(images))
         expected.append(answer_key(network, images))
-        assert captured(runner.graphs) == [(9, 12)] * (call > 0)
+        assert captured(runner.graphs) == ([(9, 12)] if call > 0 else [])
     assert max(map(gap, outputs, expected)) < 1e-4
 
 

@@ -33,7 +33,7 @@ def build_driver(sanitizers):
 
 def drive(*words, **fields):
     # Older sanitizers fail to start where addresses are randomised more widely than they expect.
-    fixed = ["setarch", "-R"] * (subprocess.call(["setarch", "-R", "true"]) == 0)
+    fixed = ["setarch", "-R"] if subprocess.call(["setarch", "-R", "true"]) == 0 else []
     return driving.drive([*fixed, "./driver"], os.environ | SETTINGS, *words, **fields)
 
 

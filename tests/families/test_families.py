@@ -51,7 +51,7 @@ def test_a_third_family_works_in_every_kind_of_command(data):
     (package / "families/shuffler.py").write_text(RECORD)
     table = package / "recipes/table.py"
     replace_in(table, '    "LMLT_Tiny": {', '    "Shuffler_Base": {"dim": 6},\n    "LMLT_Tiny": {')
-    replace_in(table, "FINAL_RATE = {", 'FINAL_RATE = {"Shuffler": "1e-6", ')
+    replace_in(table, "FINAL_LR = {", 'FINAL_LR = {"Shuffler": "1e-6", ')
     replace_in(table, "FFT_WEIGHT = {", 'FFT_WEIGHT = {"Shuffler": 0.1, ')
     Path("fork/hat/archs").mkdir(parents=True)
     Path("fork/hat/archs/__init__.py").touch()

@@ -85,7 +85,9 @@ def test_tiffs_of_any_layout(seed):
         photometric="miniswhite" if inverted else "minisblack" if colours == 1 else "rgb",
         **{"extrasamples": extras, "bitspersample": bits, "bigtiff": seed % 3 == 0} | settings,
     )
-    expected = values[..., [*range(colours), *[-1] * ("unassalpha" in extras)]] / (2**bits - 1)
+    expected = values[..., [*range(colours), *([-1] if "unassalpha" in extras else [])]] / (
+        2**bits - 1
+    )
     expected[..., 0] = 1 - expected[..., 0] if inverted else expected[..., 0]
     image = read_image(Path("a.tif"))
     assert gap(image.pixels / image.white, expected) <= 0.51 / image.white
@@ -148,7 +150,7 @@ def test_a_colour_key_at_every_depth(row, bits, colour_type, key, visible):
 
 
 def heic_of(pixels, **settings):
-    mode = ("RGB", "RGBA")[pixels.shape[2] - 3] + ";16" * (pixels.itemsize > 1)
+    mode = ("RGB", "RGBA")[pixels.shape[2] - 3] + (";16" if pixels.itemsize > 1 else "")
     heif = pillow_heif.from_bytes(mode, pixels.shape[1::-1], pixels.tobytes())
     heif.save(file := io.BytesIO(), quality=-1, chroma=444, **settings)
     return file.getvalue()

@@ -22,7 +22,7 @@ GAN = {
 SGD = {f"train__optim_{n}": {"type": "SGD", "lr": 0.05} for n in "gd"}
 DISCRIMINATOR = """
 @ARCH_REGISTRY.register()
-class Judge(nn.Conv2d):
+class Discriminator(nn.Conv2d):
     def __init__(self):
         super().__init__(3, 1, 3)
 """
@@ -48,7 +48,8 @@ def test_the_step_is_upstreams(turns, data):
     for step in range(1, 6):
         batch = {"lq": torch.rand(2, 3, 16, 16), "gt": torch.rand(2, 3, 32, 32)}
         for model in (ours, theirs):
-            model.feed_data(batch), model.optimize_parameters(step)
+            model.feed_data(batch)
+            model.optimize_parameters(step)
         assert dict(ours.log_dict) == pytest.approx(dict(theirs.log_dict), abs=1e-5)
     assert gap(ours.net_g(batch["lq"]).detach(), theirs.net_g(batch["lq"]).detach()) < 1e-4
 
@@ -72,7 +73,7 @@ def test_a_gan_has_our_keys_and_resumes(precision, data, basicsr, device):
 @pytest.mark.slow
 def test_parts_and_ranks_add_up_to_the_whole_batch(data, basicsr, custom):
     custom(DISCRIMINATOR)
-    gan = GAN | SGD | {"network_d": {"type": "Judge"}, "steps": 3}
+    gan = GAN | SGD | {"network_d": {"type": "Discriminator"}, "steps": 3}
     whole = {"datasets__train__batch_size_per_gpu": 4, **gan}
     basicsr("train", "-opt", train_file(data, **whole))
     basicsr("train", "-opt", train_file(data, name="parts", train__micro_batch_size=3, **whole))
@@ -96,16 +97,18 @@ def real_esrnet(data, steps, **changes):
     Path("list.txt").write_text("".join(f"{index}.png\n" for index in range(8)))
     kernels = {"blur_kernel_size": 21, "kernel_list": ["iso"], "kernel_prob": [1], "sinc_prob": 0.1}
     kernels |= {"blur_sigma": [0.2, 1], "betag_range": [0.5, 4], "betap_range": [1, 2]}
-    damage = {"resize_prob": [0, 1, 0], "resize_range": [0.2, 0.3], "jpeg_range": [30, 95]}
-    damage |= {"gaussian_noise_prob": 0.5, "noise_range": [1, 9], "gray_noise_prob": 0.4}
-    damage |= {"poisson_scale_range": [0.05, 1]}
-    kernels, damage = (each | {f"{k}2": v for k, v in each.items()} for each in (kernels, damage))
+    degradations = {"resize_prob": [0, 1, 0], "resize_range": [0.2, 0.3], "jpeg_range": [30, 95]}
+    degradations |= {"gaussian_noise_prob": 0.5, "noise_range": [1, 9], "gray_noise_prob": 0.4}
+    degradations |= {"poisson_scale_range": [0.05, 1]}
+    kernels, degradations = (
+        each | {f"{k}2": v for k, v in each.items()} for each in (kernels, degradations)
+    )
     photos = {"name": "Photos", "type": "RealESRGANDataset", "dataroot_gt": str(data / "HR")}
     photos |= {"meta_info": "list.txt", "final_sinc_prob": 0.8, "batch_size_per_gpu": 1}
     model = {"model_type": "RealESRNetModel", "gt_usm": False, "gt_size": 32, "queue_size": 2}
     model |= {"second_blur_prob": 0.8, "network_g": LMLT}
     model |= {"datasets__train": photos | kernels | {"num_worker_per_gpu": 0}}
-    return train_file(data, steps=steps, **model | damage | changes)
+    return train_file(data, steps=steps, **model | degradations | changes)
 
 
 REAL_ESRGAN = GAN | {"model_type": "RealESRGANModel", "train__fft_opt": None}

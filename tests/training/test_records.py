@@ -92,7 +92,8 @@ def test_an_edited_run_is_never_averaged_with_one_that_had_the_edit_all_along(
     named = [f"path:resume_state={STATES}/4.state"] if "MSE" in edit else []
     assert logged_steps(basicsr(*RESUME, edit, *named)) == [5, 6, 7, 8]
     edited = saved()["training"]["experiment"]
-    stop_halfway(), basicsr(*RESUME, edit, *named)
+    stop_halfway()
+    basicsr(*RESUME, edit, *named)
     assert saved()["training"]["experiment"] == edited != halfway["training"]["experiment"]
     basicsr(*RESUME, edit, "name=other", "manual_seed=4")
     for name in ("run", "other"):
@@ -108,7 +109,8 @@ def test_another_validation_starts_a_new_best_score(edit, halfway, basicsr):
     best, state = saved(step="best"), torch.load(STATES / "4.state")
     best["best"]["val"] = 99.0
     state["lmlt_arch"]["best"] = {"Held": {"psnr": {"better": "higher", "val": 99.0, "iter": 4}}}
-    torch.save(best, "experiments/run/models/net_g_best.pth"), torch.save(state, STATES / "4.state")
+    torch.save(best, "experiments/run/models/net_g_best.pth")
+    torch.save(state, STATES / "4.state")
     assert "Best: 99.0" in basicsr(*RESUME) and saved(step="best")["best"]["val"] == 99
     stop_halfway()
     log = basicsr(*RESUME, edit)
@@ -236,7 +238,8 @@ def test_only_a_whole_benchmark_and_a_finished_run_stand_beside_the_paper(data, 
 
 def test_a_test_that_fails_leaves_the_last_one_in_the_report(data, basicsr, monkeypatch):
     file = train_file(data, steps=1)
-    basicsr("train", "-opt", file), basicsr("test", "-opt", file)
+    basicsr("train", "-opt", file)
+    basicsr("test", "-opt", file)
     basicsr("test", "-opt", file, "--force_yml", "val:metrics:psnr:crop_border=9")
     before = rows(basicsr)
     with monkeypatch.context() as patch:

@@ -215,7 +215,7 @@ def test_mixed_precision_learns_and_saves_float32(kind, precision, data, basicsr
         mixed = basicsr(
             "train", "-opt", train_file(data, network_g__type=kind, train__precision=precision)
         )
-    head, *body, tail = layers[: len(layers) // (len(logged_steps(mixed)) + 1)]  # and the trial
+    head, *body, tail = layers[: len(layers) // (len(logged_steps(mixed)) + 1)]  # and the dry run
     assert set(body) == {getattr(torch, precision)}
     assert {head, tail, *losses} == {torch.float32} and losses
     assert logged(mixed, "l_freq")[0] == pytest.approx(logged(full, "l_freq")[0], rel=0.01)

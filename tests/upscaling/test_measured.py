@@ -160,7 +160,8 @@ def test_an_older_run_on_12_bits_resumes_at_the_white_level_that_it_had(basicsr)
     unbroken, states = saved(), Path("experiments/run/training_states")
     state = torch.load(states / "4.state")
     del state["lmlt_arch"]["settings"]
-    torch.save(state, states / "4.state"), shutil.copy(file, "experiments/run")
+    torch.save(state, states / "4.state")
+    shutil.copy(file, "experiments/run")
     for later in (["8.state", "12.state"], ["12.state"]):
         for name in later:
             (states / name).unlink()

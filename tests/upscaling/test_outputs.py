@@ -172,9 +172,9 @@ def test_corrupt_exif_never_costs_the_image(upscale):
     exif.update({Base.XResolution: 72, Base.YResolution: 72, Base.ResolutionUnit: 0})
     save_image(PHOTO, "in/no_unit.jpg", exif=exif)
     for seed in range(60):
-        chance, damaged = np.random.default_rng(seed), np.frombuffer(whole, np.uint8).copy()
-        damaged[chance.integers(14, len(whole), 4)] = chance.choice([0, 1, 2, 5, 7, 255], 4)
-        save_image(PHOTO, f"in/{seed}.jpg", exif=damaged.tobytes())
+        chance, corrupt = np.random.default_rng(seed), np.frombuffer(whole, np.uint8).copy()
+        corrupt[chance.integers(14, len(whole), 4)] = chance.choice([0, 1, 2, 5, 7, 255], 4)
+        save_image(PHOTO, f"in/{seed}.jpg", exif=corrupt.tobytes())
     for suffix in ("jpg", "tif"):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")

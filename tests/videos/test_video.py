@@ -136,7 +136,7 @@ def test_colours_stay_as_a_player_shows_them(matrix, range_, pixels, tagged, ups
     coding = (
         f"scale=out_color_matrix={matrix.removesuffix('nc')}:out_range={range_},format={pixels}"
     )
-    tags = f"-colorspace {matrix} -color_range {range_} -color_primaries bt470bg" * tagged
+    tags = f"-colorspace {matrix} -color_range {range_} -color_primaries bt470bg" if tagged else ""
     flat = "-f lavfi -i color=0xC83C28:s=64x48:d=0.2,format=rgb24"
     ffmpeg(f"{flat} -vf {coding} {tags} -c:v libx264 -qp 0 in.mp4")
     upscale("in.mp4", "-o", "out.mp4")

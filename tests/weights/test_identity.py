@@ -129,7 +129,8 @@ def test_a_subclass_with_the_same_keys_is_never_run_as_its_base(data, basicsr):
     hosted = spandrel.ModelLoader().load_from_file(LATEST)
     assert gap(hosted(IMAGES), network(IMAGES).clamp(0, 1)) < 1e-5
 
-    shutil.rmtree("custom"), ARCH_REGISTRY._obj_map.pop("Skipping")
+    shutil.rmtree("custom")
+    ARCH_REGISTRY._obj_map.pop("Skipping")
     commands = [("upscale", image, "-o", "o.png"), ("export", "-o", "m.onnx"), ("bench",)]
     for words in (*commands, ("profile",), ("lam", image), ("features", image), ("compare", image)):
         text = basicsr.refuses(*words, "--weights", best)
@@ -148,7 +149,8 @@ def test_an_option_file_decides_and_serves_older_checkpoints(data, basicsr):
 
     image = save_image(photo(9, 9), "in.png")
     basicsr("upscale", image, "-o", "right.png", "--weights", LATEST)
-    torch.save({"params_ema": saved()["params_ema"]}, LATEST), shutil.copy(LATEST, "old.pth")
+    torch.save({"params_ema": saved()["params_ema"]}, LATEST)
+    shutil.copy(LATEST, "old.pth")
     assert "pass it with -opt" in basicsr("upscale", image, "-o", "o.png", "--weights", LATEST)
     for words in (["--weights", "old.pth"], []):
         basicsr("upscale", image, "-o", "o.png", "--force", "-opt", file, *words)

@@ -93,7 +93,8 @@ def test_escanets_adapted_scales(scale, least, published, basicsr):
     assert scores_of(name)["scores"]["Set5"]["psnr"] > least and "not the authors' result" in text
     assert "| adapted" in basicsr("report")
 
-    basicsr("download", name), basicsr("download", name)
+    basicsr("download", name)
+    basicsr("download", name)
     stored = torch.load(WEIGHTS_FOLDER / f"{name}.pth", weights_only=True)["params_ema"]
     checkpoint(lmlt_arch.ESCANet(8, 1), f"cache/{name}.pth")  # as another release left it
     assert all(gap(t, stored[key]) == 0 for key, t in lmlt_arch.load(name).state_dict().items())
@@ -120,8 +121,8 @@ def test_the_shipped_stages_train(stage, losses, published, data, basicsr, devic
     forced = [f"datasets:train:dataroot_gt={data / 'HR.lmdb'}", "datasets:val_2=~"]
     forced += [f"datasets:val:dataroot_gt={data / 'HR'}", "train:total_iter=1"]
     forced += ["datasets:train:batch_size_per_gpu=1", "datasets:train:num_worker_per_gpu=0"]
-    forced += ["network_d:num_feat=4"] * bool(stage) + ["train:precision=float32"] * (
-        device.type == "cpu"
+    forced += ["network_d:num_feat=4"] * bool(stage) + (
+        ["train:precision=float32"] if device.type == "cpu" else []
     )
     file = OPTIONS / f"train_LMLT_Tiny_photo{stage}_x2.yml"
     log = basicsr("train", "-opt", file, "--force_yml", *forced, "logger:print_freq=1")

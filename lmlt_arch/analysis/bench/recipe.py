@@ -85,13 +85,11 @@ def time_candidates(plan: Plan, held: Collection[str], rounds: int) -> Iterator[
     plain: list[dict[str, Any]] = [{}] if has_plain else []
     wrong: list[dict[str, Any]] = []
     for options in plain + combinations(plan, held):
-        candidate, arguments = (
-            Candidate(options),
-            (with_options(options), batch, threads, rounds, not options),
-        )
+        candidate = Candidate(options)
+        arguments = with_options(options), batch, threads, rounds, not options
         try:
             candidate.timing, found = in_fresh_process(step.measure, *arguments)
-        except Exception as error:  # one way's failure should not cost the whole table
+        except Exception as error:  # one combination's failure should not cost the whole table
             candidate.failure = _cause(error)
         else:
             if found is not None:

@@ -62,38 +62,36 @@ def summary(results: list[Result]) -> str:
     return "\n".join(lines)
 
 
-def hours(timing: Timing, steps: int) -> float:
-    return (timing.start_seconds + timing.seconds * steps) / 3600
+def hours(timing: Timing, iterations: int) -> float:
+    return (timing.start_seconds + timing.seconds * iterations) / 3600
 
 
-def line(candidate: Candidate, before: list[Candidate], steps: int) -> str:
+def line(candidate: Candidate, before: list[Candidate], iterations: int) -> str:
     """Returns a row of the table. Its speed-up is over the first combination that ran."""
     names = [_spelled(value) for value in candidate.options.values()] or ["plain", "", ""]
     if candidate.timing is None:
         return _LINE.format(*names, *[""] * 7).rstrip() + f"  Failed: {candidate.failure}"
-    timing, first = (
-        candidate.timing,
-        next(each.timing for each in (*before, candidate) if each.timing),
-    )
+    timing = candidate.timing
+    first = next(each.timing for each in (*before, candidate) if each.timing)
     figures = [
         f"{timing.seconds * 1e3:,.1f}",
         f"{timing.spread:.0%}",
         f"{first.seconds / timing.seconds:.2f}",
         f"{timing.peak_bytes / 1e9:.1f}" if timing.peak_bytes else "",
         f"{timing.start_seconds:,.0f}",
-        f"{hours(timing, steps):,.1f}",
+        f"{hours(timing, iterations):,.1f}",
         "" if candidate.gradient_error is None else f"{candidate.gradient_error:.1e}",
     ]
     row = _LINE.format(*names, *figures).rstrip()
     return f"{row}  Refused: {candidate.failure}" if candidate.failure else row
 
 
-def conclusion(options: dict[str, Any], timing: Timing, steps: int) -> str:
+def conclusion(options: dict[str, Any], timing: Timing, iterations: int) -> str:
     forced = " ".join(f"train:{key}={_spelled(value)}" for key, value in options.items())
     memory = f" and {timing.peak_bytes / 1e9:.1f} GB" if timing.peak_bytes else ""
     return (
         f"The fastest with right gradients:\n  --force_yml {forced}\n"
-        f"{steps:,} iterations then take {hours(timing, steps):,.1f} hours{memory}, "
+        f"{iterations:,} iterations then take {hours(timing, iterations):,.1f} hours{memory}, "
         "without validation and saving."
     )
 

@@ -104,9 +104,8 @@ def _label(axes: Any, points: list[_Point], taken: list[Any]) -> None:
         for ring, across, up in _places(size.width / unit, size.height / unit):
             box = size.translated(x + across * unit - size.x0, y + up * unit - size.y0).padded(unit)
             inside = frame.contains(*box.min) and frame.contains(*box.max)
-            full = (
-                ring * STEP * unit > max(frame.size) + 40 * unit
-            )  # it then goes clear of the axes
+            # When the axes are full, a label may go outside them.
+            full = ring * STEP * unit > max(frame.size) + 40 * unit
             if (inside or full) and not box.count_overlaps(taken):
                 break
         text.set_position((across + (x - size.x0) / unit, up + (y - size.y0) / unit))

@@ -87,7 +87,7 @@ def _channels_innermost(features: Tensor) -> Tensor:
 
 
 def _nearest(points: int, size: int, like: Tensor) -> tuple[Tensor, Tensor]:
-    """Along one axis: the point that PyTorch resizes each pixel from, and each point's share."""
+    """For one axis, returns the point that each pixel is resized from, and each one's share."""
     numbers = torch.arange(points, dtype=torch.float32, device=like.device)
     chosen = F.interpolate(numbers[None, None, None], (1, size)).flatten()
     edges = torch.searchsorted(chosen, numbers, right=True) - torch.searchsorted(chosen, numbers)

@@ -74,7 +74,7 @@ class Fused:
         }
 
     def _by_tap(self, layer: Layer, outputs: int, depth: int) -> Layer:
-        """A 3x3 convolution as a matrix whose inputs are the channels of each tap in turn."""
+        """Turns a 3x3 convolution into a matrix whose inputs are each tap's channels in turn."""
         weight, bias = padded(layer, outputs, self.stride, 3, 3)
         weight = weight.permute(0, 2, 3, 1).flatten(1)
         return padded((weight, bias), outputs, _multiple(9 * self.stride, depth))
@@ -201,5 +201,5 @@ def _multiple(size: int, of: int) -> int:
 
 
 def _tile(channels: int) -> int:
-    """The width of a tile: a power of two, and no less than a matrix instruction takes."""
+    """Returns a tile's width: a power of two, and no less than a matrix instruction takes."""
     return max(next_power_of_2(channels), 16)

@@ -16,7 +16,7 @@ Packed = dict[str, tuple[Tensor | tuple[Tensor, ...], Tensor]]
 
 
 def operand_parts(dtype: torch.dtype) -> tuple[int, torch.dtype]:
-    """How many parts an operand has in this precision, and their type. See tiles.py."""
+    """Returns how many parts an operand has in this precision, and their type. See tiles.py."""
     return (2, torch.float16) if dtype == torch.float32 else (1, dtype)
 
 
@@ -61,7 +61,7 @@ class Packer:
         self.indices = [torch.cat([t.flatten() for t in group]).to(zero.device) for group in groups]
 
     def __call__(self) -> list[Packed]:
-        """The layers of each block, as flat tensors."""
+        """Returns the layers of each block, as flat tensors."""
         values = torch.cat([tensor.flatten() for tensor in self.parameters]).view(self.blocks, -1)
         if self.parts == 1:
             parts = [values.to(self.dtype).index_select(1, self.indices[0])]
