@@ -39,7 +39,7 @@ def dataset_of(file: Path, forced: Sequence[str], key: str | None) -> tuple[Degr
 
 def sheet(dataset: DegradedDataset, seed: int, count: int, path: Path) -> bytes:
     """Returns an image of pairs, encoded for `path`. For a training set, they are the first."""
-    if path.resolve().parent == dataset.store.root.resolve():
+    if path.resolve().parent == dataset.reader.root.resolve():
         raise UserError(f"{path} would lie among the photos. Use another -o.")
     draws = list(IterationSampler(len(dataset), count, 0, 1, seed, range(1)))
     draws = draws if dataset.training else [(i, 0) for i in range(min(count, len(dataset)))]
@@ -76,7 +76,7 @@ def write_set(dataset: DegradedDataset, folder: Path) -> None:
     with staging(folder.parent) as scratch:
         for index, key in enumerate(dataset.paths):
             images = dataset.images_of(dataset.draw(index))
-            name = names.claim(Path(dataset.store.stem(key)).name)
+            name = names.claim(Path(dataset.reader.stem(key)).name)
             for part, pixels in (("HR", images["gt"]), ("LR", images["lq"])):
                 write_atomically(scratch / "set" / part / f"{name}.png", encode_png(Raster(pixels)))
         (scratch / "set").rename(folder)

@@ -16,7 +16,7 @@ from lmlt_arch.common.errors import UserError, first_few
 from lmlt_arch.config.schema import DatasetOptions
 from lmlt_arch.data.cutting import FIRST_ONLY, STEP
 from lmlt_arch.data.lists import listed_keys
-from lmlt_arch.data.stores import Header, Storage, open_storage
+from lmlt_arch.data.readers import Header, Reader, open_reader
 from lmlt_arch.images.depth import FULL_RANGE, OVERSHOOT, at_white_level, white_level_for
 from lmlt_arch.images.raster import Pixels, as_rgb, is_grey
 from lmlt_arch.weights.input_range import InputRange
@@ -45,8 +45,8 @@ class BaseDataset(Dataset[Any]):
         self.input_range = InputRange.read(self.opt)
         # These images decide which entries there are. They are the ground truth, if the set has it.
         root = options.dataroot_lq if isinstance(self, SingleDataset) else options.dataroot_gt
-        self.store = open_storage(Path(root or ""))
-        self.notes = self.store.skipped_notes()  # on what was left out or changed
+        self.reader = open_reader(Path(root or ""))
+        self.notes = self.reader.skipped_notes()  # on what was left out or changed
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -54,14 +54,14 @@ class BaseDataset(Dataset[Any]):
     def _listed_keys(self) -> list[str]:
         listed = self.options.meta_info_file
         if not (
-            keys := listed_keys(self.store.root, Path(listed)) if listed else self.store.keys()
+            keys := listed_keys(self.reader.root, Path(listed)) if listed else self.reader.keys()
         ):
-            raise UserError(f"There are no images in {self.store.root}.")
+            raise UserError(f"There are no images in {self.reader.root}.")
         return keys
 
-    def _files(self, entry: Any) -> list[tuple[Storage, str]]:
+    def _files(self, entry: Any) -> list[tuple[Reader, str]]:
         """Returns where an entry's images are, with the ground truth first."""
-        return [(self.store, entry)]
+        return [(self.reader, entry)]
 
     def _survey(self, sizes: dict[Any, Header]) -> None:
         """Makes these the set's entries, and decodes a sample of them."""
@@ -81,8 +81,8 @@ class BaseDataset(Dataset[Any]):
         self._find_white_level(every)
         hashed = hashlib.sha256(repr([(key, size[:2]) for key, size in named.items()]).encode())
         for entry in self.paths[:: math.ceil(len(self) / HASHED_ENTRIES)]:
-            for storage, key in self._files(entry):
-                hashed.update(storage.content(key))
+            for reader, key in self._files(entry):
+                hashed.update(reader.content(key))
         self.fingerprint = hashed.hexdigest()[:16]
 
     def _find_white_level(self, every: int) -> None:
@@ -108,8 +108,8 @@ class BaseDataset(Dataset[Any]):
 
         def peaks(entry: Any) -> list[float]:
             found = []
-            for (storage, key), excess in zip(self._files(entry), (1, OVERSHOOT), strict=False):
-                pixels = self._in_channels(storage.read(key).opaque(), storage.locate(key))
+            for (reader, key), excess in zip(self._files(entry), (1, OVERSHOOT), strict=False):
+                pixels = self._in_channels(reader.read(key).opaque(), reader.locate(key))
                 found += [pixels.max() / excess] if pixels.itemsize > 1 else []
             return found
 
@@ -154,9 +154,9 @@ class SingleDataset(BaseDataset):
 
     def __init__(self, options: DatasetOptions, key: str, scale: int, channels: int) -> None:
         super().__init__(options, key, scale, channels)
-        self._survey({name: self.store.header(name) for name in self._listed_keys()})
+        self._survey({name: self.reader.header(name) for name in self._listed_keys()})
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        path, pixels = self.store.locate(self.paths[index]), self.store.opaque(self.paths[index])
+        path, pixels = self.reader.locate(self.paths[index]), self.reader.opaque(self.paths[index])
         lq = self._in_channels(self._stretched(pixels), path)
         return self._sample({"lq": lq}, {"lq_path": path})

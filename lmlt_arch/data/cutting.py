@@ -8,7 +8,7 @@ from lmlt_arch.common.errors import UserError
 from lmlt_arch.data.bicubic import downscale, trim
 from lmlt_arch.data.layout import Form, gt_subfolder
 from lmlt_arch.data.publishing import Converted
-from lmlt_arch.data.stores import Entry
+from lmlt_arch.data.writers import Entry
 from lmlt_arch.images.depth import FULL_RANGE, at_white_level
 from lmlt_arch.images.formats import MAX_PREPARED_PIXELS
 from lmlt_arch.images.raster import Pixels, Raster

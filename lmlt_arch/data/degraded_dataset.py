@@ -35,8 +35,8 @@ class DegradedDataset(BaseDataset):
         if options.dataroot_lq is not None:
             raise UserError("dataroot_lq: this set makes its own inputs, so remove the key.")
         super().__init__(options, opt["phase"], scale, channels)
-        sizes = {key: self.store.header(key) for key in self._listed_keys()}
-        self.is_raw, self.patch_side = self.store.is_raw, options.gt_size or 0
+        sizes = {key: self.reader.header(key) for key in self._listed_keys()}
+        self.is_raw, self.patch_side = self.reader.is_raw, options.gt_size or 0
         self._survey(sizes)
         if self.training:
             options.check_patch_size(scale, "gt_size")
@@ -47,16 +47,16 @@ class DegradedDataset(BaseDataset):
                     f"{self.patch_side}, and are mirrored to fill a patch."
                 )
         elif small_keys := [key for key, size in sizes.items() if min(size[:2]) < scale]:
-            smallest = self.store.locate(small_keys[0])
+            smallest = self.reader.locate(small_keys[0])
             raise UserError(f"{smallest} is too small to be reduced by {scale}.")
 
     def draw(self, index: int) -> DegradedPair:
         key, grey = self.paths[index], self.channels == 1
-        photo = self.store.opaque(key)
+        photo = self.reader.opaque(key)
         gt = self._patch(photo) if self.training else self._stretched(trim(photo, self.scale))
-        gt = self._in_channels(gt, self.store.locate(key))
+        gt = self._in_channels(gt, self.reader.locate(key))
         gt = np.ascontiguousarray(as_rgb(gt), gt.dtype.newbyteorder("="))
-        steps, name = self.options.damage, self.store.stem(key).encode(errors="replace")
+        steps, name = self.options.damage, self.reader.stem(key).encode(errors="replace")
         with nullcontext() if self.training else seeded(zlib.crc32(name, steps.seed)):
             return DegradedPair(gt, self.scale, steps, grey)
 
@@ -82,7 +82,7 @@ class DegradedDataset(BaseDataset):
         return images
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        path = self.store.locate(self.paths[index])
+        path = self.reader.locate(self.paths[index])
         return self._sample(self.images_of(self.draw(index)), {"gt_path": path, "lq_path": path})
 
 

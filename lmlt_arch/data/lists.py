@@ -8,7 +8,7 @@ from pathlib import Path
 
 from lmlt_arch.common.errors import UserError, first_few
 from lmlt_arch.data.publishing import lmdb_key
-from lmlt_arch.data.stores import INDEX_LINE, is_lmdb, lmdb_headers, read_lines
+from lmlt_arch.data.readers import INDEX_LINE, is_lmdb, lmdb_headers, read_lines
 
 
 def listed_lines(path: Path, is_name: Callable[[str], bool]) -> list[str]:

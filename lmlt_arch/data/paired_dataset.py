@@ -13,7 +13,7 @@ from lmlt_arch.config.schema import DatasetOptions
 from lmlt_arch.data.augmentation import flip_and_rotate
 from lmlt_arch.data.base_dataset import BaseDataset
 from lmlt_arch.data.pairing import ANOTHER_IMAGE, mismatch, pair_up
-from lmlt_arch.data.stores import Database, Header, Storage, open_storage
+from lmlt_arch.data.readers import Header, LmdbReader, Reader, open_reader
 
 COMPARED_PAIRS, COMPARED_PIXELS = 48, 25_000_000  # whichever comes first
 
@@ -23,13 +23,13 @@ class PairedDataset(BaseDataset):
 
     def __init__(self, options: DatasetOptions, key: str, scale: int, channels: int) -> None:
         super().__init__(options, key, scale, channels)
-        gt_store, lq_store = self.store, open_storage(Path(options.dataroot_lq or ""))
-        self.lq_store, self.is_raw = lq_store, gt_store.is_raw and lq_store.is_raw
-        self.notes += lq_store.skipped_notes() if lq_store.root != gt_store.root else []
-        if isinstance(gt_store, Database) != isinstance(lq_store, Database):
-            raise UserError(f"Of {gt_store.root} and {lq_store.root}, only one is an LMDB.")
+        gt_reader, lq_reader = self.reader, open_reader(Path(options.dataroot_lq or ""))
+        self.lq_reader, self.is_raw = lq_reader, gt_reader.is_raw and lq_reader.is_raw
+        self.notes += lq_reader.skipped_notes() if lq_reader.root != gt_reader.root else []
+        if isinstance(gt_reader, LmdbReader) != isinstance(lq_reader, LmdbReader):
+            raise UserError(f"Of {gt_reader.root} and {lq_reader.root}, only one is an LMDB.")
         keys = self._listed_keys()
-        pairs = zip(keys, pair_up(gt_store, keys, lq_store, options.filename_tmpl), strict=True)
+        pairs = zip(keys, pair_up(gt_reader, keys, lq_reader, options.filename_tmpl), strict=True)
         sizes = {pair: self._gt_size(*pair) for pair in pairs}
         sizes = self._large_enough(sizes) if self.training else sizes
         self._survey(sizes)
@@ -40,14 +40,14 @@ class PairedDataset(BaseDataset):
 
     def _gt_size(self, gt_key: str, lq_key: str) -> Header:
         """Returns the ground truth's size once it is trimmed to the input's times the scale."""
-        gt, lq, scale = self.store.header(gt_key), self.lq_store.header(lq_key), self.scale
+        gt, lq, scale = self.reader.header(gt_key), self.lq_reader.header(lq_key), self.scale
         if (gt.height // scale, gt.width // scale) != lq[:2]:  # a header misses EXIF's rotation
-            gt = Header(*self.store.read(gt_key).pixels.shape[:2])
-            lq = Header(*self.lq_store.read(lq_key).pixels.shape[:2])
+            gt = Header(*self.reader.read(gt_key).pixels.shape[:2])
+            lq = Header(*self.lq_reader.read(lq_key).pixels.shape[:2])
         if (gt.height // scale, gt.width // scale) != lq[:2]:
             raise UserError(
-                f"scale is {scale}, but {self.store.locate(gt_key)} is {gt.width}x{gt.height} "
-                f"and its input {self.lq_store.locate(lq_key)} is {lq.width}x{lq.height}."
+                f"scale is {scale}, but {self.reader.locate(gt_key)} is {gt.width}x{gt.height} "
+                f"and its input {self.lq_reader.locate(lq_key)} is {lq.width}x{lq.height}."
             )
         return gt._replace(
             height=lq.height * scale, width=lq.width * scale, alpha=gt.alpha or lq.alpha
@@ -58,7 +58,7 @@ class PairedDataset(BaseDataset):
         kept = {pair: size for pair, size in sizes.items() if min(size[:2]) >= patch}
         if not kept:
             raise UserError(
-                f"gt_size {patch} is larger than every image in {self.store.root}. The largest "
+                f"gt_size {patch} is larger than every image in {self.reader.root}. The largest "
                 f"patch that fits one is {max(min(size[:2]) for size in sizes.values())}."
             )
         if left_out := len(sizes) - len(kept):
@@ -66,12 +66,12 @@ class PairedDataset(BaseDataset):
             self.notes.append(f"{counts} images are smaller than gt_size {patch} and left out.")
         return kept
 
-    def _files(self, entry: tuple[str, str]) -> list[tuple[Storage, str]]:
-        return [(self.store, entry[0]), (self.lq_store, entry[1])]
+    def _files(self, entry: tuple[str, str]) -> list[tuple[Reader, str]]:
+        return [(self.reader, entry[0]), (self.lq_reader, entry[1])]
 
     def _compare_content(self) -> None:
         def compare(pair: tuple[str, str]) -> str | None:
-            gt, lq = (self._stretched(store.read(key).rgb()) for store, key in self._files(pair))
+            gt, lq = (self._stretched(reader.read(key).rgb()) for reader, key in self._files(pair))
             fault = mismatch(gt, lq, self.scale)
             return fault and f"{pair[1]} ({fault})"
 
@@ -81,7 +81,7 @@ class PairedDataset(BaseDataset):
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             faults = [fault for fault in pool.map(compare, sample) if fault]
         finding = (
-            f"{len(faults)} of {count} sampled inputs in {self.lq_store.root} do not match their "
+            f"{len(faults)} of {count} sampled inputs in {self.lq_reader.root} do not match their "
             f"ground truth: {first_few(faults)}. Prepare both together, or if this is meant, set "
             "the data set's allow_mismatched_pairs to true."
         )
@@ -92,8 +92,8 @@ class PairedDataset(BaseDataset):
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         gt_key, lq_key = self.paths[index]
-        paths = {"gt_path": self.store.locate(gt_key), "lq_path": self.lq_store.locate(lq_key)}
-        gt, lq = self.store.opaque(gt_key), self.lq_store.opaque(lq_key)
+        paths = {"gt_path": self.reader.locate(gt_key), "lq_path": self.lq_reader.locate(lq_key)}
+        gt, lq = self.reader.opaque(gt_key), self.lq_reader.opaque(lq_key)
         gt = gt[: lq.shape[0] * self.scale, : lq.shape[1] * self.scale]
         if self.training:  # crop before converting, since a patch is a small part of its image
             crops = paired_random_crop(gt, lq, self.options.gt_size, self.scale, paths["gt_path"])

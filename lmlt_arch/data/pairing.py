@@ -6,7 +6,7 @@ import os
 import numpy as np
 
 from lmlt_arch.common.errors import UserError, first_few
-from lmlt_arch.data.stores import Database, Storage
+from lmlt_arch.data.readers import LmdbReader, Reader
 from lmlt_arch.images.opencv import cv2
 from lmlt_arch.images.raster import Pixels
 
@@ -17,12 +17,14 @@ BETTER = 3  # times less unexplained variance
 ANOTHER_IMAGE = "another image"
 
 
-def pair_up(gt_store: Storage, keys: list[str], inputs: Storage, template: str) -> list[str]:
+def pair_up(gt_reader: Reader, keys: list[str], inputs: Reader, template: str) -> list[str]:
     """Returns the key of the input for each of these keys. In two LMDBs the keys are equal."""
     if not keys:
-        raise UserError(f"There are no images in {gt_store.root}.")
-    by_key = isinstance(gt_store, Database) and isinstance(inputs, Database)
-    wanted = {key: ("{}" if by_key else template).replace("{}", gt_store.stem(key)) for key in keys}
+        raise UserError(f"There are no images in {gt_reader.root}.")
+    by_key = isinstance(gt_reader, LmdbReader) and isinstance(inputs, LmdbReader)
+    wanted = {
+        key: ("{}" if by_key else template).replace("{}", gt_reader.stem(key)) for key in keys
+    }
     names = inputs.keys()
     by_stem, present = {inputs.stem(name): name for name in names}, set(names)
     if lonely := [key for key in keys if wanted[key] not in by_stem]:

@@ -15,7 +15,7 @@ from lmlt_arch.common.errors import UserError, first_few, first_line
 from lmlt_arch.common.files import refuse_existing, staging
 from lmlt_arch.common.threads import ahead, background
 from lmlt_arch.data.layout import SCALES, gt_subfolder, lq_subfolder
-from lmlt_arch.data.stores import Entry, FolderStore, LmdbStore
+from lmlt_arch.data.writers import Entry, FolderWriter, LmdbWriter
 from lmlt_arch.images.finding import real
 
 MAX_THREADS = 16  # each holds a photo, and several copies of it in float64
@@ -74,11 +74,11 @@ def write_set(jobs: Jobs, out: Path, places: list[str], as_lmdb: bool, outcome: 
 
 
 def _write(jobs: Jobs, paths: dict[str, Path], as_lmdb: bool, outcome: Outcome) -> None:
-    threads, kind = min(os.cpu_count() or 1, MAX_THREADS), LmdbStore if as_lmdb else FolderStore
+    threads, kind = min(os.cpu_count() or 1, MAX_THREADS), LmdbWriter if as_lmdb else FolderWriter
     with ExitStack() as stack:
-        stores = {part: kind(path) for part, path in paths.items()}
-        for store in stores.values():
-            stack.enter_context(closing(store))
+        writers = {part: kind(path) for part, path in paths.items()}
+        for writer in writers.values():
+            stack.enter_context(closing(writer))
         pool = stack.enter_context(background(threads))
         results = ahead(pool, lambda job: job(), jobs.values(), threads)
         for source, result in zip(tqdm(jobs, unit="image"), results, strict=True):
@@ -87,8 +87,8 @@ def _write(jobs: Jobs, paths: dict[str, Path], as_lmdb: bool, outcome: Outcome) 
             except UserError as error:
                 outcome.failures.append(str(error))
                 continue
-            for part, store in stores.items():
-                store.add(entries[part])
+            for part, writer in writers.items():
+                writer.add(entries[part])
             for note in notes:
                 outcome.notes.setdefault(note, []).append(source)
             outcome.written += 1

@@ -8,7 +8,7 @@ from typing import Any
 
 from lmlt_arch.common.errors import UserError, first_few
 from lmlt_arch.data.lists import listed_keys, listed_lines
-from lmlt_arch.data.stores import Folder, Header, lmdb_headers
+from lmlt_arch.data.readers import FolderReader, Header, lmdb_headers
 from lmlt_arch.images.formats import is_image
 
 REALESRGAN_SETS = ("RealESRGANDataset", "RealESRGANPairedDataset")
@@ -49,7 +49,7 @@ def _headers(entries: list[list[str]]) -> dict[str, Header | None]:
     if missing := [file for file in files if not os.path.isfile(file)]:
         raise UserError(f"The data set lists {first_few(missing)}, but there is no such file.")
     # OpenCV reads further formats, whose sizes stay unchecked.
-    return {file: Folder(Path()).header(file) for file in files if is_image(Path(file).name)}
+    return {file: FolderReader(Path()).header(file) for file in files if is_image(Path(file).name)}
 
 
 def _check_pair(names: list[str], gt: Header, lq: Header, section: dict[str, Any]) -> None:

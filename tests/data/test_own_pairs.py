@@ -12,7 +12,7 @@ from helpers import (
     tree,
 )
 
-from lmlt_arch.data.stores import Database
+from lmlt_arch.data.readers import LmdbReader
 
 
 def test_pairs_of_several_scales_and_old_lmdbs_convert(data, basicsr):
@@ -21,8 +21,8 @@ def test_pairs_of_several_scales_and_old_lmdbs_convert(data, basicsr):
     basicsr("prepare", data / "photos", "--out", "old", "--tiles", "--scale", 2, 4)
     basicsr("prepare", "old/HR.lmdb", "--inputs", "old/LR_bicubic_X4.lmdb", "--out", "new")
     for part in ("HR.lmdb", "LR_bicubic_X4.lmdb"):
-        right, both, new = (Database(Path(root, part)) for root in (data, "both", "new"))
-        assert both.is_raw and new.is_raw and not Database(Path("old", part)).is_raw
+        right, both, new = (LmdbReader(Path(root, part)) for root in (data, "both", "new"))
+        assert both.is_raw and new.is_raw and not LmdbReader(Path("old", part)).is_raw
         for key in right.headers:
             assert np.array_equal(both.opaque(key), right.opaque(key))
             assert np.array_equal(new.opaque(f"{key}_s001"), right.opaque(key))
@@ -37,7 +37,7 @@ def test_pairs_that_do_not_fit_are_named_and_nothing_is_lost(basicsr):
     command += ("--filename_tmpl", "{}_lq")
     assert "--scale disagrees" in basicsr.refuses(*command, "--scale", 4)
     assert "c.png is 40x46" in basicsr.refuses(*command)
-    assert Database(Path("set/HR.lmdb")).keys() == ["a", "b"]
+    assert LmdbReader(Path("set/HR.lmdb")).keys() == ["a", "b"]
     before = tree("set")
     assert "--force" in basicsr.refuses(*command)
     again = ("prepare", "set/HR.lmdb", "--inputs", "set/LR_bicubic_X2.lmdb", "--out", "set")
@@ -59,4 +59,4 @@ def test_a_corrupt_raw_image_is_named(data, basicsr):
 def test_an_lmdb_of_png_values_under_ppm_names_reads_as_before(data, basicsr):
     basicsr("prepare", data / "photos", "--out", ".", "--tiles", "--scale", 2)
     replace_in(Path("HR.lmdb/meta_info.txt"), ".png", ".ppm")
-    assert np.array_equal(Database(Path("HR.lmdb")).opaque("0_s001"), photo(48, 60))
+    assert np.array_equal(LmdbReader(Path("HR.lmdb")).opaque("0_s001"), photo(48, 60))

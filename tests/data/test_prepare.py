@@ -12,10 +12,10 @@ from basicsr.data.paired_image_dataset import PairedImageDataset
 from helpers import pairs, photo, pixels_of, save_image, tree
 
 from lmlt_arch.common.files import PARTIAL_PREFIX, Names, staging
-from lmlt_arch.data import stores
+from lmlt_arch.data import readers, writers
 from lmlt_arch.data.bicubic import downscale
 from lmlt_arch.data.layout import gt_subfolder, lq_subfolder
-from lmlt_arch.data.stores import Database
+from lmlt_arch.data.readers import LmdbReader
 
 
 @pytest.mark.parametrize("folder", ["benchmark/Set5", "benchmark/Set14", "DIV2K_sample"])
@@ -57,20 +57,20 @@ def test_lmdb_holds_aligned_images_that_upstream_basicsr_reads(form, entries, wo
         )
         for environment in upstream.file_client.client._client.values():
             environment.close()
-    gt_store, inputs = Database(Path("HR.lmdb")), Database(Path("LR_bicubic_X3.lmdb"))
+    gt_reader, inputs = LmdbReader(Path("HR.lmdb")), LmdbReader(Path("LR_bicubic_X3.lmdb"))
     if form == "--lmdb":
-        assert np.array_equal(gt_store.read("large").pixels, large[:492, :996])
+        assert np.array_equal(gt_reader.read("large").pixels, large[:492, :996])
         assert np.array_equal(inputs.read("large").pixels, downscale(large, 3)[:164, :332])
         return
-    assert np.array_equal(gt_store.read("large_s002").pixels, large[:480, 240:720])
-    assert np.array_equal(gt_store.read("large_s008").pixels, large[12:492, 516:996])
+    assert np.array_equal(gt_reader.read("large_s002").pixels, large[:480, 240:720])
+    assert np.array_equal(gt_reader.read("large_s008").pixels, large[12:492, 516:996])
     assert np.array_equal(inputs.read("large_s008").pixels, downscale(large, 3)[4:164, 172:332])
 
 
 def test_the_lmdb_map_grows(workspace):
-    store, blob = stores.LmdbStore(workspace / "big.lmdb"), bytes(9_000_000)
+    store, blob = writers.LmdbWriter(workspace / "big.lmdb"), bytes(9_000_000)
     for index in range(4):
-        store.add([stores.Entry(str(index), blob, (1, 1, 3))])
+        store.add([writers.Entry(str(index), blob, (1, 1, 3))])
     assert store.environment.stat()["entries"] == 4
     store.close()
 
@@ -109,7 +109,7 @@ def test_an_earlier_result_survives_a_rerun_and_an_interruption(flags, data, bas
         def interrupt(*_):
             raise KeyboardInterrupt
 
-        patch.setattr(stores.LmdbStore if flags else stores.FolderStore, "add", interrupt)
+        patch.setattr(writers.LmdbWriter if flags else writers.FolderWriter, "add", interrupt)
         assert basicsr.run(*command, "--force").status == 130
     assert tree("out") == before
     basicsr(*command, "--force")
@@ -131,8 +131,8 @@ def contents(folder):
 
 
 def entries(path):
-    storage = stores.open_storage(path)
-    return {key: storage.read(key).pixels.tobytes() for key in storage.keys()}  # noqa: SIM118
+    reader = readers.open_reader(path)
+    return {key: reader.read(key).pixels.tobytes() for key in reader.keys()}  # noqa: SIM118
 
 
 @pytest.mark.parametrize("lmdb", [False, True])
@@ -170,13 +170,13 @@ def test_an_interruption_at_any_rename_leaves_one_whole_set(basicsr, monkeypatch
 
 
 def test_a_set_that_appears_meanwhile_is_not_mixed_in(data, basicsr, monkeypatch):
-    add = stores.FolderStore.add
+    add = writers.FolderWriter.add
 
     def add_beside_another(store, new):
         Path("set/LR_bicubic/X3").mkdir(parents=True, exist_ok=True)
         add(store, new)
 
-    monkeypatch.setattr(stores.FolderStore, "add", add_beside_another)
+    monkeypatch.setattr(writers.FolderWriter, "add", add_beside_another)
     assert "meanwhile" in basicsr.refuses("prepare", data / "photos", "--out", "set", "--scale", 2)
     assert not Path("set/HR").exists()
 
@@ -184,9 +184,9 @@ def test_a_set_that_appears_meanwhile_is_not_mixed_in(data, basicsr, monkeypatch
 KILLED = """
 import os, signal
 from lmlt_arch.cli import main
-from lmlt_arch.data.stores import FolderStore
-add, calls = FolderStore.add, iter(range(99))
-FolderStore.add = lambda *a: add(*a) if next(calls) < 14 else os.kill(os.getpid(), signal.SIGKILL)
+from lmlt_arch.data.writers import FolderWriter
+add, calls = FolderWriter.add, iter(range(99))
+FolderWriter.add = lambda *a: add(*a) if next(calls) < 14 else os.kill(os.getpid(), signal.SIGKILL)
 main()
 """
 

@@ -30,7 +30,7 @@ from helpers import (
 import lmlt_arch
 from lmlt_arch import LMLT, ESCANet
 from lmlt_arch.data.bicubic import downscale
-from lmlt_arch.data.stores import Database
+from lmlt_arch.data.readers import LmdbReader
 
 GREY = {"dim": 8, "n_blocks": 1, "in_chans": 1, "upscaling_factor": 2}
 
@@ -75,12 +75,12 @@ def test_any_number_of_channels_gives_the_plain_networks_answer(monkeypatch):
 
 
 def test_prepare_keeps_every_level_in_every_form(slides, basicsr):
-    gt, database = micrograph(1), Database(slides / "HR.lmdb")
+    gt, database = micrograph(1), LmdbReader(slides / "HR.lmdb")
     basicsr("prepare", "slides", "--out", "tiles", "--scale", 2, "--keep-depth", "--tiles")
     basicsr("prepare", "set/HR", "--inputs", "set/LR_bicubic/X2", "--out", "own", "--keep-depth")
     copies = [read("set/HR/1.png"), read("set/LR_bicubic/X1/1x1.png"), database.opaque("1")]
-    copies += [Database(Path("own/HR.lmdb")).opaque("1")]
-    copies += [(Database(Path("tiles/HR.lmdb")).opaque("1_s001") / 65535 * 4095).round()]
+    copies += [LmdbReader(Path("own/HR.lmdb")).opaque("1")]
+    copies += [(LmdbReader(Path("tiles/HR.lmdb")).opaque("1_s001") / 65535 * 4095).round()]
     copies += [imfrombytes(bytes(database.content("1")), "unchanged")]
     assert all(np.array_equal(copy.squeeze(), gt) for copy in copies)
     assert "1.pgm (64,72,1) 0" in (slides / "HR.lmdb/meta_info.txt").read_text()

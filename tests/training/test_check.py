@@ -21,7 +21,7 @@ from helpers import (
 )
 
 from lmlt_arch import LMLT, ESCANet
-from lmlt_arch.data import stores
+from lmlt_arch.data import writers
 from lmlt_arch.training import Request, dry_run
 from lmlt_arch.training.plan import planned
 
@@ -216,9 +216,9 @@ def test_awkward_names_work_in_lmdb_and_meta_files(own):
     names = ["a.b", "é 写", "with space"]
     for folder, side in (("gt.lmdb", 32), ("lq.lmdb", 16)):
         png = save_image(cv2.resize(photo(32, 32), (side, side)), "one.png").read_bytes()
-        store = stores.LmdbStore(own / folder)
+        store = writers.LmdbWriter(own / folder)
         store.index.reconfigure(encoding="utf-8-sig", newline="\r\n")
-        store.add([stores.Entry(name, png, (side, side, 3)) for name in names])
+        store.add([writers.Entry(name, png, (side, side, 3)) for name in names])
         store.close()
     roots = {"dataroot_gt": f"{own}/gt.lmdb/", "dataroot_lq": f"{own}/lq.lmdb/"}
     dataset, _ = held_out(own, datasets__val=pairs(own, lmdb=True) | roots)

@@ -44,7 +44,7 @@ def drawn(plan, steps, device=CPU):
 
 def as_basicsr_cuts(dataset, index, seed):
     big, small = dataset.paths[index]
-    gt, lq = dataset.store.read(big).rgb(), dataset.lq_store.read(small).rgb()
+    gt, lq = dataset.reader.read(big).rgb(), dataset.lq_reader.read(small).rgb()
     gt = gt[: len(lq) * dataset.scale, : lq.shape[1] * dataset.scale]
     random.seed(seed)
     crops = paired_random_crop(gt, lq, dataset.opt["gt_size"], dataset.scale)

@@ -11,7 +11,7 @@ from lmlt_arch.analysis.timing import clock
 from lmlt_arch.data.bicubic import downscale
 from lmlt_arch.data.cutting import TILE
 from lmlt_arch.data.paired_dataset import PairedDataset
-from lmlt_arch.data.stores import Entry
+from lmlt_arch.data.writers import Entry
 from lmlt_arch.images.reading import read_image
 from lmlt_arch.training.loader import batches_from, sampler_for, training_loader
 from lmlt_arch.training.plan import Plan
@@ -36,7 +36,7 @@ def decodes_per_second(plan: Plan, seconds: float = SECONDS / 5) -> float | None
         return None
     pairs = []
     for key, _ in dataset.paths[:: len(dataset) // DECODED_IMAGES + 1]:
-        photo = dataset.store.read(key).in_8_bits().rgb()
+        photo = dataset.reader.read(key).in_8_bits().rgb()
         top, left = (max(side - TILE, 0) // 2 for side in photo.shape[:2])
         tile = photo[top : top + TILE, left : left + TILE]
         tile = np.pad(tile, [(0, TILE - side) for side in tile.shape[:2]] + [(0, 0)], "symmetric")

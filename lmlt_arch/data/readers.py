@@ -1,12 +1,11 @@
-"""Reads and writes both forms of a data set: a folder of images, and BasicSR's LMDB.
+"""Reads either form of a data set: a folder of images, or BasicSR's LMDB.
 
-Both tell sizes without decoding.
+Both readers tell an image's size without decoding it.
 """
 
 import os
 import re
 import struct
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,9 +17,6 @@ from lmlt_arch.images.finding import not_images
 from lmlt_arch.images.formats import PNG_SIGNATURE, is_image
 from lmlt_arch.images.raster import Pixels, Raster
 from lmlt_arch.images.reading import read_header, read_image
-from lmlt_arch.images.writing import encode_png
-
-PNG_COMPRESSION = 1
 
 INDEX_LINE = re.compile(r"(.+?)(?: \((\d+), ?(\d+)(?:, ?(\d+))?\).*)?")
 # LMDB lets a process open a database once.
@@ -62,7 +58,7 @@ def _key_of(name: str) -> str:
     return name.rpartition(".")[0] or name
 
 
-class Folder:
+class FolderReader:
     is_raw = False
 
     def __init__(self, root: Path) -> None:
@@ -108,7 +104,7 @@ class Folder:
         return Header(header.height, header.width, header.alpha, header.has_further_images)
 
 
-class Database:
+class LmdbReader:
     def __init__(self, root: Path) -> None:
         self.root = root
         index = read_index(root / "meta_info.txt")
@@ -181,62 +177,8 @@ class Database:
         return self.headers[key] or Header(*self.read(key).pixels.shape[:2])
 
 
-Storage = Folder | Database
+Reader = FolderReader | LmdbReader
 
 
-def open_storage(root: Path) -> Storage:
-    return Database(root) if is_lmdb(root) else Folder(root)
-
-
-@dataclass(frozen=True)
-class Entry:
-    name: str
-    content: bytes
-    shape: tuple[int, ...]
-    suffix: str = ".png"
-    compression: int = PNG_COMPRESSION
-
-    @classmethod
-    def png(cls, name: str, pixels: Pixels) -> "Entry":
-        return cls(name, encode_png(Raster(pixels), PNG_COMPRESSION), pixels.shape)
-
-    @classmethod
-    def raw(cls, name: str, pixels: Pixels) -> "Entry":
-        return cls(name, raw.encode(pixels), pixels.shape, raw.SUFFIXES[pixels.shape[2]], 0)
-
-
-class FolderStore:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        path.mkdir(parents=True)
-
-    def add(self, entries: list[Entry]) -> None:
-        for entry in entries:
-            (self.path / (entry.name + entry.suffix)).write_bytes(entry.content)
-
-    def close(self) -> None:
-        pass
-
-
-class LmdbStore:
-    def __init__(self, path: Path) -> None:
-        self.environment = lmdb.open(str(path), map_size=1 << 24, sync=False)
-        self.index = (path / "meta_info.txt").open("w", encoding="ascii", newline="\n")
-
-    def add(self, entries: list[Entry]) -> None:
-        while True:
-            try:
-                with self.environment.begin(write=True) as transaction:
-                    for entry in entries:
-                        transaction.put(entry.name.encode(), entry.content)
-                break
-            except lmdb.MapFullError:  # no guess at the final size holds for every set
-                self.environment.set_mapsize(2 * self.environment.info()["map_size"])
-        for entry in entries:
-            shape = ",".join(map(str, entry.shape))
-            self.index.write(f"{entry.name}{entry.suffix} ({shape}) {entry.compression}\n")
-
-    def close(self) -> None:
-        self.environment.sync(True)
-        self.environment.close()
-        self.index.close()
+def open_reader(root: Path) -> Reader:
+    return LmdbReader(root) if is_lmdb(root) else FolderReader(root)
