@@ -40,6 +40,7 @@ def test_the_figures_are_medians_spreads_and_their_time_over_ours(basicsr, monke
     assert (table["plain"]["seconds"], table["plain"]["ratio"]) == (7, 3.5)
 
 
+@pytest.mark.slow
 def test_memory_includes_the_output(basicsr):
     table = rows(basicsr, LMLT(8, 1), "--size", "400x300", "--against")
     assert table["lmlt-arch"]["peak_bytes"] >= 1600 * 1200 * 3 * 4

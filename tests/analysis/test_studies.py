@@ -67,6 +67,7 @@ def upstream_files(data):
         ("ESCANet_Base_x4", 354_388, 18.9, ("SEM", "CEM")),
     ],
 )
+@pytest.mark.slow
 def test_profile_totals_and_parts(name, parameters, billions, halves):
     network = build_network(RECIPES[name].network_g).eval()
     total, *parts = profile(network, torch.rand(1, 3, 180, 320), repeats=1).parts
@@ -102,6 +103,7 @@ def test_profile_counts_live_tensors_exactly():
     assert [live for live, _ in result.timeline] == [1000, 1400, 800]
 
 
+@pytest.mark.slow
 def test_esab_memory_is_linear_and_full_attentions_is_quadratic():
     costs = profile_figures.attention_costs(torch.device("cpu"), repeats=1)
     slopes = [profile_figures.slope(*np.array(rows)[:, [0, 2]].T) for rows in costs.values()]
@@ -178,6 +180,7 @@ def test_compare_draws_the_crops_that_it_names(image, basicsr, saved_figures):
     assert caption.startswith(f"net\n{re.search('net: (.*? dB)', text)[1]}")
 
 
+@pytest.mark.slow
 def test_lam_draws_the_map_around_its_patch(basicsr, saved_figures):
     image, weights = save_image(photo(70, 200), "wide.png"), checkpoint(LMLT(8, 1, scale=2))
     basicsr("lam", image, "--weights", weights, "--patch", 40, 20)

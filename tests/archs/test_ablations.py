@@ -57,6 +57,7 @@ def test_depths_and_widths(label):
 
 
 @pytest.mark.parametrize("name", [*COUNTS, "LMLT_Tiny_blocks4_x2", "LMLT_Tiny_dim24_x2"])
+@pytest.mark.slow
 def test_a_variant_trains_from_its_option_file(name, data, basicsr):
     scale = RECIPES[name].scale
     roots = [f"datasets:train:{k}={v}" for k, v in pairs(data, scale=scale).items() if "root" in k]

@@ -123,6 +123,7 @@ def test_writers_in_one_folder_do_not_clear_each_others_files_or_the_users():
         ("export -o out/a.onnx", "weights.export", "to_onnx"),
     ],
 )
+@pytest.mark.slow
 def test_a_kill_during_the_work_leaves_nothing(command, module, work, weights):
     Path("out").mkdir()
     prelude = f"import os, lmlt_arch.{module} as m; m.{work} = lambda *a, **k: os._exit(9)"

@@ -50,6 +50,7 @@ def test_the_kernel_holds_no_floats_of_the_output():
 @pytest.mark.parametrize(
     ("kind", "build"), [(LMLT, "off"), (LMLT, "generic"), (ESCANet, "generic")]
 )
+@pytest.mark.slow
 def test_progress_is_told_inside_one_image(kind, build, monkeypatch):
     monkeypatch.setenv("LMLT_ARCH_KERNEL", build)
     told = []

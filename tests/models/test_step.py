@@ -100,7 +100,8 @@ test_step.torch.distributed.destroy_process_group = report
 """
 
 
-def test_nor_under_ddp(data):
+@pytest.mark.slow
+def test_nothing_is_read_between_log_lines_under_ddp(data):
     file = train_file(data, steps=7, **QUIET)
     for rank in two_ranks("train", "-opt", file, prelude=WATCHED):
         assert "read [[], [], []]" in rank.finish(), rank.text[-2000:]

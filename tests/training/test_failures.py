@@ -70,6 +70,7 @@ def test_nohup_stays_in_force(data):
         assert logged_steps(run.finish())[-1] == 40 and run.returncode == 0
 
 
+@pytest.mark.slow
 def test_a_killed_worker_is_named_and_the_work_is_saved(data, basicsr):
     file = train_file(data, datasets__train__num_worker_per_gpu=2, **RARE)
     with Forked("train", "-opt", file) as run:
@@ -175,6 +176,7 @@ setattr(SRModel, method, faulty)
         ("kill feed_data 1", "Another process of the job has ended", 5),
     ],
 )
+@pytest.mark.slow
 def test_an_error_on_one_rank_stops_all_and_saves_a_state(fault, cause, step, data):
     file = train_file(data, val__val_freq=2, logger__save_checkpoint_freq=100)
     ranks = two_ranks("train", "-opt", file, prelude=FAULT, FAULT=fault)

@@ -109,6 +109,7 @@ def test_every_frame_keeps_its_time_beside_the_same_sound_and_subtitles(suffix, 
         ("a.mov", "-c:v prores -c:a pcm_s16le"),
     ],
 )
+@pytest.mark.slow
 def test_other_files_keep_their_frames_in_step_with_their_sound(name, codecs, upscale):
     ffmpeg(f"{MOVING} {SOUND} {codecs} ./{name}")
     upscale(name, "-o", "out")
@@ -189,6 +190,7 @@ def test_rotation_is_honoured(degrees, mirrored, upscale):
         ("a.mp4 --outscale 1.5", "h264", (96, 72)),
     ],
 )
+@pytest.mark.slow
 def test_the_codec_and_size_are_chosen_and_the_shape_holds(words, codec, size, upscale):
     ffmpeg(f"{BARS} -vf setsar=3/2 in.mp4")
     upscale("in.mp4", "-o", *words.split())
@@ -262,6 +264,7 @@ def samples(file):
         ("a.mkv", "-c:a flac", "a.mov", "aac"),
     ],
 )
+@pytest.mark.slow
 def test_sound_that_the_container_cannot_hold_is_converted(name, codecs, out, converted, upscale):
     ffmpeg(f"{MOVING} -f lavfi -i 'aevalsrc=sin(2000*t)*gt(t\\,0.5)/2:d=1' {codecs} {name}")
     assert re.search(f"converted its audio from .* to {converted}", upscale(name, "-o", out))

@@ -87,6 +87,7 @@ def trained(basicsr, data, section, **changes):
 
 
 @pytest.mark.parametrize("section", NETWORKS, ids=lambda section: section["type"])
+@pytest.mark.slow
 def test_every_command_rebuilds_it_from_its_checkpoint(section, data, basicsr):
     file, network = trained(basicsr, data, section, datasets__val=None)
     unbroken, name = saved(), section["type"]

@@ -115,6 +115,7 @@ def test_a_trained_escanet_comes_before_the_adapted_one(published, basicsr):
 @pytest.mark.parametrize(
     ("stage", "losses"), [("", ["l_freq", "l_taught"]), ("_gan", ["l_g_freq", "l_g_percep"])]
 )
+@pytest.mark.slow
 def test_the_shipped_stages_train(stage, losses, published, data, basicsr, device, monkeypatch):
     narrow = [layer if layer == "M" else 8 for layer in vgg.cfgs["E"]]  # its weights are a download
     monkeypatch.setattr(vgg, "vgg19", lambda **_: Mock(features=vgg.make_layers(narrow)))
