@@ -27,7 +27,7 @@ LOG = Path("results/demo.log")
 BASICSR = [sys.executable, "-m", "lmlt_arch"]
 
 
-def basicsr(title: str, *arguments: object, steps: int = 0) -> None:
+def basicsr(title: str, *arguments: object, iterations: int = 0) -> None:
     """Runs one command, with all that it prints going to the log."""
     words = [str(argument) for argument in arguments]
     print(title, flush=True)
@@ -36,14 +36,14 @@ def basicsr(title: str, *arguments: object, steps: int = 0) -> None:
         subprocess.Popen(
             [*BASICSR, *words], stdout=subprocess.PIPE, stderr=subprocess.STDOUT
         ) as run,
-        tqdm(total=steps, unit="step", leave=False, disable=None if steps else True) as bar,
+        tqdm(total=iterations, unit="it", leave=False, disable=None if iterations else True) as bar,
     ):
         log.write(f"\n$ basicsr {shlex.join(words)}\n".encode())
         for line in run.stdout or ():
             log.write(line)
             if step := re.search(rb"iter: *([\d,]+), lr", line):
                 bar.update(int(step[1].replace(b",", b"")) - bar.n)
-            if steps and (score := re.search(rb"# psnr: ([\d.]+)", line)):
+            if iterations and (score := re.search(rb"# psnr: ([\d.]+)", line)):
                 bar.write(f"  {float(score[1]):.2f} dB")
                 sys.stdout.flush()
     if run.returncode:
@@ -92,7 +92,7 @@ def main() -> None:
         "logger:print_freq=10",
         *held_out("val"),
     ]
-    title = f"Training a small LMLT for {ITERATIONS:,} steps, scored every {ITERATIONS // 4}"
+    title = f"Training a small LMLT for {ITERATIONS:,} iterations, scored every {ITERATIONS // 4}"
     basicsr(
         title,
         "train",
@@ -100,7 +100,7 @@ def main() -> None:
         "options/train_LMLT_Tiny_x2.yml",
         *small,
         *training,
-        steps=ITERATIONS,
+        iterations=ITERATIONS,
     )
 
     testing = [f"path:pretrain_network_g={WEIGHTS}", *(f"datasets:test_{i}=~" for i in range(2, 6))]

@@ -11,7 +11,7 @@ def test_the_demo_shows_progress_and_logs_the_rest(data, capsys):
     demo = importlib.util.module_from_spec(specification)
     specification.loader.exec_module(demo)
     Path("results").mkdir()
-    demo.basicsr("Training", "train", "-opt", train_file(data), steps=8)
+    demo.basicsr("Training", "train", "-opt", train_file(data), iterations=8)
     title, *scores = "".join(capsys.readouterr()).splitlines()
     assert title == "Training" and [line.split()[1] for line in scores] == ["dB", "dB"]
     assert (
