@@ -55,7 +55,7 @@ def import_workspace(name: str) -> bool:
         return False
     folder, before = Path(PACKAGE).absolute(), _loaded()
     new = [file for file in workspace_files(folder) if file.resolve() not in before]
-    if shown := first_few([str(file.relative_to(folder.parent)) for file in new], shown=8):
+    if shown := first_few((file.relative_to(folder.parent) for file in new), shown=8):
         print(f"Looking for {name}: importing {shown}.", file=sys.stderr, flush=True)
     for file in new:
         if file.resolve() not in _loaded():  # else another one has just imported it

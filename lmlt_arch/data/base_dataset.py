@@ -37,14 +37,17 @@ class BaseDataset(Dataset[Any]):
     white_level: int | None = None  # of its 16-bit images, if it has any
     fingerprint: str  # of its images, wherever they lie
 
-    def __init__(self, options: DatasetOptions, key: str, scale: int, channels: int) -> None:
-        """`key` is the set's key under `datasets`, and `channels` are those of the network."""
+    def __init__(
+        self, root: str | None, options: DatasetOptions, key: str, scale: int, channels: int
+    ) -> None:
+        """The images in `root` decide which entries there are.
+
+        `key` is the set's key under `datasets`, and `channels` are those of the network.
+        """
         self.options, self.opt = options, options.for_basicsr(key, scale)
         self.scale, self.training = scale, key == "train"
         self.channels = 3 if options.color else channels  # the luma is taken from RGB
         self.input_range = InputRange.read(self.opt)
-        # These images decide which entries there are. They are the ground truth, if the set has it.
-        root = options.dataroot_lq if isinstance(self, SingleDataset) else options.dataroot_gt
         self.reader = open_reader(Path(root or ""))
         self.notes = self.reader.skipped_notes()  # on what was left out or changed
 
@@ -153,7 +156,7 @@ class SingleDataset(BaseDataset):
     """Inputs without ground truth. BasicSR's `SingleImageDataset` reads all as 8-bit colour."""
 
     def __init__(self, options: DatasetOptions, key: str, scale: int, channels: int) -> None:
-        super().__init__(options, key, scale, channels)
+        super().__init__(options.dataroot_lq, options, key, scale, channels)
         self._survey({name: self.reader.header(name) for name in self._listed_keys()})
 
     def __getitem__(self, index: int) -> dict[str, Any]:

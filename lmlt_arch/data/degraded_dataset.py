@@ -34,7 +34,7 @@ class DegradedDataset(BaseDataset):
             raise UserError(f"dataroot_gt: there is no folder {options.dataroot_gt}.")
         if options.dataroot_lq is not None:
             raise UserError("dataroot_lq: this set makes its own inputs, so remove the key.")
-        super().__init__(options, opt["phase"], scale, channels)
+        super().__init__(options.dataroot_gt, options, opt["phase"], scale, channels)
         sizes = {key: self.reader.header(key) for key in self._listed_keys()}
         self.is_raw, self.patch_side = self.reader.is_raw, options.gt_size or 0
         self._survey(sizes)

@@ -22,7 +22,7 @@ class PairedDataset(BaseDataset):
     """Each entry is the key of a ground-truth image and the key of its input."""
 
     def __init__(self, options: DatasetOptions, key: str, scale: int, channels: int) -> None:
-        super().__init__(options, key, scale, channels)
+        super().__init__(options.dataroot_gt, options, key, scale, channels)
         gt_reader, lq_reader = self.reader, open_reader(Path(options.dataroot_lq or ""))
         self.lq_reader, self.is_raw = lq_reader, gt_reader.is_raw and lq_reader.is_raw
         self.notes += lq_reader.skipped_notes() if lq_reader.root != gt_reader.root else []

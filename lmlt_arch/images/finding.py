@@ -66,9 +66,7 @@ def not_images(names: list[str]) -> list[str]:
 
 
 def none_found(sources: list[Path], notes: list[str]) -> UserError:
-    return UserError(
-        "\n".join([f"There are no images in {first_few(list(map(str, sources)))}.", *notes])
-    )
+    return UserError("\n".join([f"There are no images in {first_few(sources)}.", *notes]))
 
 
 def _listed(folder: Path, notes: list[str]) -> list[Path]:

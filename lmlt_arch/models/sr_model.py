@@ -143,7 +143,7 @@ class SRModel(ValidatingModel):
     def __init__(self, opt: dict[str, Any]) -> None:
         super().__init__(opt)
         # A subclass may replace `init_training_settings`, and still inherit our step.
-        inherits_step = self.step_owner().__module__.startswith(f"{__package__}.")
+        inherits_step = issubclass(self.step_owner(), SRModel)
         if self.is_train and inherits_step and not hasattr(self, "forward_losses"):
             self._set_up_step()
 

@@ -1,6 +1,5 @@
 """All that happens between two iterations: progress, stop signals, and fetching the next batch."""
 
-import logging
 import os
 import signal
 import time
@@ -42,7 +41,7 @@ class BetweenIterations:
         bar = tqdm(total=self.total, initial=self.done, disable=hidden, dynamic_ncols=True)
         self.bar = cleanup.enter_context(bar)
         if not bar.disable:
-            cleanup.enter_context(logging_redirect_tqdm([logging.getLogger("basicsr")]))
+            cleanup.enter_context(logging_redirect_tqdm([get_root_logger()]))
 
     def next_batch(self) -> Any:
         """Returns None at the end of an epoch and of the run, as BasicSR's loop expects."""

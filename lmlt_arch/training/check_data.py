@@ -137,7 +137,7 @@ def _build(config: RunConfig, key: str, section: DatasetOptions) -> Any:
     """Builds our class in place of BasicSR's where we have one."""
     where, scale = f"datasets.{key}", config.options.scale
     channels = 1 if config.geometry and config.geometry.channels == 1 else 3
-    kind, opt = look_up(DATASET_REGISTRY, section.type, f"{where}.type"), config.for_basicsr()
+    kind = look_up(DATASET_REGISTRY, section.type, f"{where}.type")
     ours = {PairedImageDataset: PairedDataset, SingleImageDataset: SingleDataset}.get(kind)
     if ours is PairedDataset and not section.dataroot_gt:
         raise UserError(f"{where}.dataroot_gt: this key is required.")
@@ -148,7 +148,8 @@ def _build(config: RunConfig, key: str, section: DatasetOptions) -> Any:
     if ours and section.io_backend.type != "memcached":
         return ours(section, key, scale, channels)
     # BasicSR's sets ask whether a key is present, not whether it is set.
-    given = {name: value for name, value in opt["datasets"][key].items() if value is not None}
+    opt = config.for_basicsr()["datasets"][key]
+    given = {name: value for name, value in opt.items() if value is not None}
     if section.type == DEGRADED_SET:
         with error_context(f"The {DEGRADED_SET} {section.name}"):
             return DegradedDataset(given, channels)

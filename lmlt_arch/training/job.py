@@ -47,7 +47,10 @@ class Job:
         if store is not None:
             threading.Thread(target=self._watch, daemon=True).start()
 
-    def failure(self) -> OtherProcessFailed | None:
+    def failure_behind(self, error: BaseException) -> OtherProcessFailed | None:
+        """Returns another process's failure, if that is what caused this error."""
+        if isinstance(error, UserError):  # it names its own cause
+            return None
         with suppress(RuntimeError):  # the store has ended with the first process
             self._poll()
         return OtherProcessFailed(self.message) if self.message else None
@@ -92,7 +95,7 @@ def joined(request: Request, options: Options) -> Iterator[Job]:
             stopped = stop
         highest(0)  # a launcher ends the job when one process leaves, so all finish saving first
     except BaseException as error:  # the group stays: under NCCL, destroying it waits for the rest
-        theirs = None if isinstance(error, UserError) else job.failure()
+        theirs = job.failure_behind(error)
         job.report(error)
         if theirs:
             raise theirs from None

@@ -53,18 +53,18 @@ def _start_worker(_: int) -> None:
 def batches_from(loader: Any, device: torch.device) -> Iterator[Iterator[Any]]:
     """Yields the loader's batches on the device, and ends its workers afterwards."""
     others = set(multiprocessing.active_children())
-    iterators = [iter(loader)]
+    iterator = iter(loader)
     workers = set(multiprocessing.active_children()) - others
     with ExitStack() as stack:
         if workers and hasattr(signal, "SIGCHLD"):  # torch's handler would raise during an update
             stack.enter_context(handling(signal.SIGCHLD, signal.SIG_DFL))
         try:
-            with closing(_one_ahead(iterators[0], workers, Upload(device))) as batches:
+            with closing(_one_ahead(iterator, workers, Upload(device))) as batches:
                 yield batches
         finally:
             # Dropping the iterator ends them, but a dead one may hold a lock that the rest need.
             if not any(worker.exitcode for worker in workers):
-                iterators.clear()
+                del iterator
             for worker in workers:
                 worker.kill()
                 worker.join()

@@ -52,7 +52,7 @@ class Run:
             try:
                 yield
             except Exception as error:
-                reason = (None if isinstance(error, UserError) else plan.job.failure()) or error
+                reason = plan.job.failure_behind(error) or error
                 cause = explain_failure(reason, plan.is_train)
                 saved = self.rescue.save(reason) if self.rescue else ""
                 if cause is None:  # it is a fault in code, which needs its traceback

@@ -111,7 +111,7 @@ def _in_folder(
                 folders.setdefault(file, top / below)
     earlier += _earlier_outputs(folders, naming, set(inputs), skip_existing)
     if earlier:
-        plan.notes.append(f"Skipped as earlier outputs: {first_few(list(map(str, earlier)))}.")
+        plan.notes.append(f"Skipped as earlier outputs: {first_few(earlier)}.")
     for file in earlier:
         folders.pop(file, None)
     return _distinct_outputs(folders, naming, plan)
