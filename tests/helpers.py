@@ -21,7 +21,7 @@ from lmlt_arch.engine.training import ready_for_training
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 BASICSR = [sys.executable, "-m", "lmlt_arch"]
-UPSCALER = {"type": "LMLT", "dim": 8, "n_blocks": 1, "upscaling_factor": 2}  # of `enlarger()`
+UPSCALER = {"type": "LMLT", "dim": 8, "n_blocks": 1, "upscaling_factor": 2}  # of `upscaler()`
 SMALL_NETWORK = {"type": "ESCANet", "dim": 8, "n_blocks": 1, "upscaling_factor": 2}
 
 

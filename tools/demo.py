@@ -64,10 +64,9 @@ def bicubic_psnr() -> float:
     from lmlt_arch.images.reading import read_image
     from lmlt_arch.metrics.standard import standard_scores
 
-    gt_store = [trim(read_image(PHOTOS / name).rgb(), 2) for name in HELD_OUT]
-    return sum(
-        standard_scores(bicubic_upscale(downscale(t, 2), 2), t, 2)[0] for t in gt_store
-    ) / len(gt_store)
+    images = [trim(read_image(PHOTOS / name).rgb(), 2) for name in HELD_OUT]
+    scores = [standard_scores(bicubic_upscale(downscale(gt, 2), 2), gt, 2)[0] for gt in images]
+    return sum(scores) / len(scores)
 
 
 def main() -> None:

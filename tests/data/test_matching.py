@@ -14,7 +14,7 @@ from lmlt_arch.data.pairing import mismatch
 PHOTOS = [skimage.data.astronaut(), skimage.data.chelsea(), skimage.data.coffee()]
 
 
-def damaged(small):
+def degraded(small):
     noise = np.random.default_rng(0).normal(0, 25, small.shape)
     yield small
     yield small * np.uint16(257)
@@ -29,7 +29,7 @@ def test_degradation_passes_and_a_shift_of_one_pixel_does_not(scale):
     for photo, other in zip(PHOTOS, [*PHOTOS[1:], PHOTOS[0]], strict=True):
         gt = trim(photo, scale)
         small = downscale(gt, scale)
-        assert [mismatch(gt, each, scale) for each in damaged(small)] == [None] * 6
+        assert [mismatch(gt, each, scale) for each in degraded(small)] == [None] * 6
         for axis, shift in ((0, 1), (1, -2), (1, 5)):
             shifted = downscale(np.roll(gt, shift, axis), scale)
             assert mismatch(gt, shifted, scale) == f"shifted by about {abs(shift)} px"

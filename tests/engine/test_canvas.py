@@ -58,7 +58,7 @@ def test_progress_is_told_inside_one_image(kind, build, monkeypatch):
     assert told == sorted(told) and told[-1] <= 1 and any(0 < share < 1 for share in told)
 
 
-def test_an_image_of_the_wrong_size_is_refused():
+def test_a_canvas_of_the_wrong_size_is_refused():
     entry, fields = request(LMLT(8, 1, scale=2))
     del fields["output"]
     for shape in ((18, 139, 3), (19, 140, 3), (18, 140, 5)):

@@ -348,12 +348,12 @@ def test_scoring_follows_an_edit_that_a_model_class_makes(data, basicsr, monkeyp
 
     monkeypatch.setitem(MODEL_REGISTRY._obj_map, "Brighter", Brighter)
     weights = checkpoint(ESCANet(8, 1, 2))
-    upstream, edited = (
+    unmodified, edited = (
         basicsr("test", "-opt", scoring_file(data, weights, model_type=name))
         for name in ("SRModel", "Brighter")
     )
-    assert "fused CPU kernel" in upstream and "tail was changed" in edited
-    assert logged(edited, "# psnr")[0] > logged(upstream, "# psnr")[0] + 1
+    assert "fused CPU kernel" in unmodified and "tail was changed" in edited
+    assert logged(edited, "# psnr")[0] > logged(unmodified, "# psnr")[0] + 1
     assert Path("results/run/scores.json").exists()
 
 

@@ -51,10 +51,10 @@ def test_a_mixed_folder_is_read_whole_and_the_rest_is_named(reference, upscale, 
     assert "Wrote 6 of 6" in upscaled and len(tree("out")) == 6 and len(tree("set/HR")) == 6
     assert "not used: in/three_frames.gif" in prepared
     assert pixels_of("set/HR/phone.png")[9, 9].tolist() == list(RED)
-    gt_store = {"name": "Mine", "type": "DamagedPhotoDataset", "dataroot_gt": "in", "gt_size": 16}
-    gt_store["damage"] = {"preset": "photo"}
+    section = {"name": "Mine", "type": "DamagedPhotoDataset", "dataroot_gt": "in", "gt_size": 16}
+    section["damage"] = {"preset": "photo"}
     loader = {"batch_size_per_gpu": 2, "num_worker_per_gpu": 0, "io_backend": {"type": "disk"}}
-    file = train_file(Path("set"), steps=2, datasets__train=gt_store | loader)
+    file = train_file(Path("set"), steps=2, datasets__train=section | loader)
     trained = basicsr("train", "-opt", file)
     assert "not used: three_frames.gif" in trained
     for text in (upscaled, prepared, trained):

@@ -370,11 +370,11 @@ def test_a_clock_that_goes_back_is_never_skipped(upscale):
 
 def test_few_frames_are_held_when_the_encoder_lags(upscale, monkeypatch):
     ffmpeg(f"{MOVING} {SOUND} in.mp4")
-    held, bicubic_upscale, add = [0], videos.upscale_image, videos.VideoWriter._add_frame
+    held, upscale_image, add = [0], videos.upscale_image, videos.VideoWriter._add_frame
 
     def counted(*arguments):
         held.append(held[-1] + 1)
-        return bicubic_upscale(*arguments)
+        return upscale_image(*arguments)
 
     def slow(*arguments):
         time.sleep(0.02)

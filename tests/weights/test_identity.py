@@ -139,8 +139,8 @@ def test_a_subclass_with_the_same_keys_is_never_run_as_its_base(data, basicsr):
     with pytest.raises(ValueError, match="Skipping"):
         spandrel.ModelLoader().load_from_file(LATEST)
 
-    as_upstream = scoring_file(data, LATEST, network_g=SKIPPING | {"type": "LMLT"})
-    assert "trained as Skipping, and now runs as LMLT" in basicsr("test", "-opt", as_upstream)
+    as_base_class = scoring_file(data, LATEST, network_g=SKIPPING | {"type": "LMLT"})
+    assert "trained as Skipping, and now runs as LMLT" in basicsr("test", "-opt", as_base_class)
 
 
 def test_an_option_file_decides_and_serves_older_checkpoints(data, basicsr):

@@ -38,7 +38,7 @@ def published(reference):
     Path("datasets/benchmark").symlink_to(reference / "data/benchmark")
 
 
-def damaged(pixels, chance, sigma=0, kind=None, quality=None):
+def degraded(pixels, chance, sigma=0, kind=None, quality=None):
     """By NumPy and Pillow, not by the data set that the weights were trained on."""
     pixels = (pixels + chance.normal(0, sigma, pixels.shape)).round().clip(0, 255).astype(np.uint8)
     if kind:
@@ -58,7 +58,7 @@ def test_the_photo_weights_score_as_the_manual_says(scale, stated_gain, aim, pub
         small = file.parent.parent / f"LR_bicubic/X{scale}/{file.stem}x{scale}.png"
         gt, small = (np.asarray(Image.open(each).convert("RGB")) for each in (file, small))
         gt = gt[: len(small) * scale, : small.shape[1] * scale]
-        inputs = [damaged(small, chance, *kind) for kind in kinds]
+        inputs = [degraded(small, chance, *kind) for kind in kinds]
         scores.append([[psnr(way(x), gt, scale) for x in inputs] for way in ways])
     mine, *rivals = np.mean(scores, axis=0)
     clean, *gains = mine - np.max(rivals, axis=0)
@@ -122,9 +122,10 @@ def test_the_shipped_stages_train(stage, losses, published, data, basicsr, devic
     forced = [f"datasets:train:dataroot_gt={data / 'HR.lmdb'}", "datasets:val_2=~"]
     forced += [f"datasets:val:dataroot_gt={data / 'HR'}", "train:total_iter=1"]
     forced += ["datasets:train:batch_size_per_gpu=1", "datasets:train:num_worker_per_gpu=0"]
-    forced += ["network_d:num_feat=4"] * bool(stage) + (
-        ["train:precision=float32"] if device.type == "cpu" else []
-    )
+    if stage:
+        forced.append("network_d:num_feat=4")
+    if device.type == "cpu":
+        forced.append("train:precision=float32")
     file = OPTIONS / f"train_LMLT_Tiny_photo{stage}_x2.yml"
     log = basicsr("train", "-opt", file, "--force_yml", *forced, "logger:print_freq=1")
     assert all(logged(log, name)[0] > 0 for name in losses) and logged(log, "# psnr")[0] > 20
