@@ -174,5 +174,5 @@ def data(tmp_path_factory):
     for index in range(8):
         save_image(photo(48 + index, 60, seed=index), root / "photos" / f"{index}.png")
     for as_lmdb in (False, True):
-        prepare([root / "photos"], root, (2, 4), as_lmdb)
+        prepare([root / "photos"], root, (2, 4), as_lmdb, crop=False)
     return root

@@ -33,7 +33,7 @@ def dataset_of(file: Path, forced: Sequence[str], key: str | None) -> tuple[Degr
             raise UserError(f"datasets.{key} is no {DEGRADED_SET}. {suggestion(key, sets)}")
         is_grey = 1 in map(options.network_g.extra.get, ("in_chans", "num_in_ch"))
         with error_context(f"datasets.{key}"):
-            opt = sets[key].for_basicsr(key, options.scale)
+            opt = sets[key].parts[0].for_basicsr(key, options.scale)
             return DegradedDataset(opt, 1 if is_grey else 3), options.manual_seed or 0
 
 

@@ -20,7 +20,7 @@ def configure(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--weights", required=True, help="a checkpoint, or a name like ESCANet_Base_x3")
     add("-o", "--out", type=Path, required=True, help="NAME.pth or NAME.safetensors")
-    add("--scale", type=int, choices=SCALES[1:], metavar="S", help="2 to 8")
+    add("--scale", type=int, choices=SCALES, metavar="S", help="1 to 8")
     add("--data", nargs="+", type=Path, metavar="PHOTOS", help="clean images, or folders of them")
     add("--passes", type=positive, default=3, metavar="N", help="over the photos (default: 3)")
     add("--blocks", type=positive, metavar="N", help="grow to this many, with the same output")

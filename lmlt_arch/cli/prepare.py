@@ -11,6 +11,7 @@ from lmlt_arch.data.layout import SCALES
 from lmlt_arch.images.formats import MAX_PREPARED_PIXELS
 
 if TYPE_CHECKING:
+    from lmlt_arch.data.alignment import Aligner
     from lmlt_arch.data.publishing import Outcome
 
 
@@ -43,7 +44,21 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--filename_tmpl",
         metavar="TEXT",
-        help="their names, as in an option file, if not NAME or NAMEx2",
+        help="their names, as in '{}_blurred' (default: detected)",
+    )
+    parser.add_argument(
+        "--filename_tmpl_gt", metavar="TEXT", help="the ground truth's, as in '{}_sharp'"
+    )
+    parser.add_argument(
+        "--register", action="store_true", help="warp each ground truth onto its input"
+    )
+    parser.add_argument(
+        "--match-colours", action="store_true", help="give each ground truth its input's colours"
+    )
+    parser.add_argument(
+        "--crop",
+        action=BooleanOptionalAction,
+        help="crop the ground truth in folders to the scales (default: except for a benchmark)",
     )
     parser.add_argument(
         "--keep-depth",
@@ -55,7 +70,8 @@ def configure(parser: ArgumentParser) -> None:
     add_force(parser)
 
 
-def _write(args: Namespace) -> "Outcome":
+def _write(args: Namespace, aligner: "Aligner | None") -> "Outcome":
+    from lmlt_arch.data.naming import PLAIN, Templates
     from lmlt_arch.data.own_pairs import convert_pairs
     from lmlt_arch.data.prepare import prepare
 
@@ -65,20 +81,30 @@ def _write(args: Namespace) -> "Outcome":
                 "--inputs goes with one folder or LMDB of ground truth, "
                 "and without --tiles or --no-keep-depth."
             )
-        pairs = (args.sources[0], args.inputs, args.out, args.scale, args.filename_tmpl)
+        templates = Templates(args.filename_tmpl_gt or PLAIN, args.filename_tmpl or PLAIN)
+        pairs = (args.sources[0], args.inputs, args.out, args.scale, templates, aligner)
         return convert_pairs(*pairs, args.force, args.max_pixels)
-    if args.filename_tmpl:
-        raise UserError("--filename_tmpl names your own inputs, so it needs --inputs.")
+    if args.filename_tmpl or args.filename_tmpl_gt or aligner:
+        raise UserError(
+            "--filename_tmpl, --filename_tmpl_gt, --register and --match-colours are for your own "
+            "pairs, so each needs --inputs."
+        )
     scales, as_lmdb = args.scale or [2, 3, 4], args.lmdb or args.tiles
-    settings = (args.force, args.tiles, args.keep_depth, args.max_pixels)
+    settings = (args.force, args.tiles, args.keep_depth, args.max_pixels, args.crop)
     return prepare(args.sources, args.out, scales, as_lmdb, *settings)
 
 
 def run(args: Namespace) -> int:
+    from lmlt_arch.data.alignment import Aligner
     from lmlt_arch.images.reading import pillow_limit
 
+    aligner = (
+        Aligner(args.register, args.match_colours) if args.register or args.match_colours else None
+    )
     with pillow_limit(args.max_pixels):
-        outcome = _write(args)
+        outcome = _write(args, aligner)
+    for line in aligner.findings() if aligner else ():
+        print(line)
     for line in outcome.skipped_notes:
         print(line, file=sys.stderr)
     for note, files in outcome.notes.items():

@@ -29,6 +29,7 @@ def run(args: Namespace) -> None:
     from lmlt_arch.analysis.profile import profile, table
     from lmlt_arch.engine.devices import pick_device
     from lmlt_arch.weights.cost import paper_input
+    from lmlt_arch.weights.fusing import fused
 
     if args.out:
         check_target(args.out, args.force)
@@ -42,7 +43,7 @@ def run(args: Namespace) -> None:
         for model in models(args, trained=False):
             h, w = args.size or paper_input(model.scale)
             images = torch.rand(1, model.channels, h, w, device=device)
-            result = profile(model.network, images, args.rounds)
+            result = profile(fused(model.network), images, args.rounds)
             print(f"{model.label} from {w}x{h}, on {device}\n{table(result)}\n", flush=True)
             profiles.append((model.label, result))
     if args.out:

@@ -6,14 +6,21 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from lmlt_arch.common.errors import USER_CODE_PATHS, UserError, first_few, user_traceback
+from lmlt_arch.common.errors import (
+    USER_CODE_PATHS,
+    UserError,
+    first_few,
+    is_user_code,
+    user_traceback,
+)
+from lmlt_arch.common.fork_files import ARCHS, as_archs_of_basicsr
 
 PACKAGE = "custom"  # as a package, so that a custom/datasets.py hides no library
 NOTE = """\
@@ -24,7 +31,7 @@ BasicSR's decorators, such as `@ARCH_REGISTRY.register()`. Name them by `type` i
 
 A command that is run in the folder above imports all of them when it meets a name that is not
 registered yet. So choose new names, and keep scripts elsewhere. One file reaches another as
-`from custom.blocks import Gate`.
+`from custom.blocks import Gate`. Optimizers and schedulers need no decorator.
 
 docs/your_paper.md in lmlt-arch goes from a new block to a LaTeX table.
 """
@@ -65,10 +72,24 @@ def import_workspace(name: str) -> bool:
 
 def files_that_define(name: str) -> list[Path]:
     """Lists the files in custom/ that define this name, without importing them."""
-    if not _may_import_workspace.get():
-        return []
+    return _defining(name, workspace_files()) if _may_import_workspace.get() else []
+
+
+def _defining(name: str, files: list[Path]) -> list[Path]:
     pattern = re.compile(rf"^(class|def) +{re.escape(name)}\b".encode(), re.M)
-    return [file for file in workspace_files() if pattern.search(file.read_bytes())]
+    return [file for file in files if pattern.search(file.read_bytes())]
+
+
+def user_subclasses(base: type) -> dict[str, Any]:
+    """Returns the subclasses that the user's modules define, or import from a library."""
+    modules = [vars(module) for module in list(sys.modules.values()) if type(module) is ModuleType]
+    return {
+        name: item
+        for names in modules
+        if USER_CODE_PATHS and isinstance(file := names.get("__file__"), str) and is_user_code(file)
+        for name, item in names.items()
+        if isinstance(item, type) and issubclass(item, base) and item is not base
+    }
 
 
 def import_source(source: str) -> None:
@@ -103,10 +124,18 @@ def _loaded() -> set[Path]:
 
 def _import_in_package(place: tuple[Path, Path]) -> None:
     folder, file = place
-    with _running(file, folder):
+    with _running(file, folder), _beside_its_siblings(file, folder):
         _open_package(folder)
         importlib.import_module(_module_name(file, folder.parent))
     _imported.append((_import_in_package, place))
+
+
+def _beside_its_siblings(file: Path, folder: Path) -> AbstractContextManager[None]:
+    files = [other for other in workspace_files(folder) if other.parent == file.parent]
+    if not any(ARCHS.encode() in other.read_bytes() for other in files):
+        return nullcontext()
+    siblings = [_module_name(other, folder.parent) for other in files if other.stem != "__init__"]
+    return as_archs_of_basicsr(siblings, lambda name: _defining(name, files))
 
 
 def _open_package(folder: Path) -> None:

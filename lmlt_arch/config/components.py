@@ -4,33 +4,29 @@ import difflib
 import inspect
 import sys
 import typing
+from collections.abc import Callable
 from copy import deepcopy
+from functools import partial
 from typing import Annotated, Any
 
 import torch
-from basicsr.models import lr_scheduler
 from basicsr.utils.registry import ARCH_REGISTRY, LOSS_REGISTRY, METRIC_REGISTRY
 from pydantic import Field, TypeAdapter, ValidationError
 from torch import nn
 
 from lmlt_arch.common.custom_code import files_that_define, import_workspace
 from lmlt_arch.common.errors import UserError, as_user_error, is_user_code, suggestion
-from lmlt_arch.common.registry import SUFFIX
-from lmlt_arch.config.schema import STRICT, Component, Metric, TrainOptions, explain, whole
+from lmlt_arch.common.registry import FALLBACK, SUFFIX, registered_in
+from lmlt_arch.config.schema import STRICT, Component, Count, Metric, explain, whole
 from lmlt_arch.families import family_of_class
 from lmlt_arch.metrics import DIRECTIONS
-from lmlt_arch.optimizers import OPTIMIZERS
 
-_SCHEDULERS = {
-    "CosineAnnealingRestartLR": lr_scheduler.CosineAnnealingRestartLR,
-    "MultiStepLR": lr_scheduler.MultiStepRestartLR,
-    "MultiStepRestartLR": lr_scheduler.MultiStepRestartLR,
-}
 _NOT_NEGATIVE = Annotated[float, Field(ge=0)]
 # BasicSR and torch leave these arguments unannotated, or annotate them too widely for a file.
 _TYPES: dict[str, Any] = {
     **dict.fromkeys(("lr", "weight_decay", "loss_weight", "gamma"), float),
     **dict.fromkeys(("periods", "milestones"), list[int]),
+    **dict.fromkeys(("T_max", "T_0", "T_mult", "step_size", "total_iters", "total_steps"), Count),
     "eta_min": _NOT_NEGATIVE,
     "restarts": list[Annotated[int, Field(ge=0)]],
     "betas": list[float],
@@ -47,26 +43,25 @@ class NotRegistered(UserError):
 
 def look_up(registry: Any, name: str, where: str) -> Any:
     """Returns what is registered under `name`. For an unknown name, a command imports custom/."""
-
-    def registered() -> Any:
+    known, advice = (
+        dict(iter(registry)),
+        "Import the module that defines it first, which registers it with",
+    )
+    if name not in known and (name + FALLBACK not in known or files_that_define(name)):
+        if import_workspace(name):
+            advice = "Your own code goes into custom/, or after --import, with"
         known = dict(iter(registry))
-        return known.get(name) or known.get(f"{name}_basicsr")
-
-    if found := registered():
+    if found := known.get(name) or known.get(name + FALLBACK):
         module = sys.modules.get(getattr(found, "__module__", ""))
         is_users = is_user_code(getattr(module, "__file__", None))
         if not is_users and (files := files_that_define(name)):
+            remedy = "Give yours another name" if name in known else "Register yours, or rename it"
             raise UserError(
                 f"{where}: {files[0]} defines {name}, but that name is taken, so yours would "
-                "not be used. Give yours another name."
+                f"not be used. {remedy}."
             )
         return found
-    advice = "Import the module that defines it first, which registers it with"
-    if import_workspace(name):
-        advice = "Your own code goes into custom/, or after --import, with"
-    if found := registered():
-        return found
-    choices = sorted(choice for choice, _ in registry if not choice.endswith(SUFFIX))
+    choices = sorted(key.removesuffix(FALLBACK) for key in known if not key.endswith(SUFFIX))
     raise NotRegistered(
         f"{where}: nothing is registered as {name}. {suggestion(name, choices)}\n"
         f"{advice} @{registry._name.upper()}_REGISTRY.register()."
@@ -84,8 +79,15 @@ def _signature(target: Any) -> tuple[dict[str, Any], dict[str, Any], bool]:
     if family := family_of_class(target):
         types = typing.get_type_hints(target.__init__) | typing.get_type_hints(family.variant)
         return defaults | family.variant._field_defaults, types, False
-    package = str(getattr(target, "__module__", "")).partition(".")[0]
-    types = _TYPES if package in ("basicsr", "torch", "lmlt_arch") else {"loss_weight": float}
+    module = str(getattr(target, "__module__", ""))
+    types = (
+        _TYPES
+        if module.partition(".")[0] in ("basicsr", "torch", "lmlt_arch")
+        else {"loss_weight": float}
+    )
+    if module.startswith(("lmlt_arch.losses", "lmlt_arch.metrics")):
+        constructor = target.__init__ if inspect.isclass(target) else target
+        types = typing.get_type_hints(constructor) | {"crop_border": _TYPES["crop_border"]}
     base = getattr(target, "__base__", None)
     if base not in (None, object, nn.Module) and (takes_any or "__init__" not in vars(target)):
         inherited, base_types, _ = _signature(base)
@@ -105,11 +107,15 @@ def checked_arguments(target: Any, section: Component, where: str, *ignored: str
     """Returns a copy of the section's arguments. Whole floats become integers in both."""
     (defaults, types, takes_any), arguments = _signature(target), section.extra
     known = [name for name in defaults if name not in ignored]
+    # A class that takes any keyword would swallow a typo.
+    unknown = [
+        f"{where}: unknown key {key}. {suggestion(key, known)}"
+        for key in arguments
+        if key not in known and (not takes_any or difflib.get_close_matches(key, known, cutoff=0.8))
+    ]
+    if unknown:
+        raise UserError("\n".join(unknown))
     for key, value in arguments.items():
-        # A class that takes any keyword would swallow a typo.
-        is_typo = not takes_any or difflib.get_close_matches(key, known, cutoff=0.8)
-        if key not in known and is_typo:
-            raise UserError(f"{where}: unknown key {key}. {suggestion(key, known)}")
         if key in types:
             value = [whole(item) for item in value] if isinstance(value, list) else whole(value)
             try:
@@ -133,6 +139,17 @@ def check_loss(section: Component, where: str) -> None:
             kind(**arguments)
 
 
+def build_loss(section: Component) -> Any:
+    return look_up(LOSS_REGISTRY, section.type, "type")(**deepcopy(section.extra))
+
+
+def metric_function(metric: Metric, device: torch.device) -> Callable[..., Any]:
+    """Returns the metric as a function of `img` and `img2`. Ours run on the network's device."""
+    function = look_up(METRIC_REGISTRY, metric.type, "type")
+    is_ours = function in registered_in("lmlt_arch.metrics").values()
+    return partial(function, **({"device": str(device)} if is_ours else {}) | metric.extra)
+
+
 def check_metric(metric: Metric, where: str) -> None:
     """Also fills in `better` for a metric whose direction is known."""
     kind = look_up(METRIC_REGISTRY, metric.type, f"{where}.type")
@@ -143,44 +160,3 @@ def check_metric(metric: Metric, where: str) -> None:
             f"{where}.better: this key is required, as {metric.type} is not a known metric. "
             "Set it to higher or lower."
         )
-
-
-def _choose(choices: dict[str, Any], section: Component, where: str) -> Any:
-    if section.type not in choices:
-        advice = suggestion(section.type, sorted(choices))
-        raise UserError(f"{where}.type: nothing is registered as {section.type}. {advice}")
-    return choices[section.type]
-
-
-def check_optimization(train: TrainOptions, notes: list[str]) -> None:
-    """Builds the optimizer and the scheduler once, and checks the schedule."""
-    kind = _choose(OPTIMIZERS, train.optim_g, "train.optim_g")
-    arguments = checked_arguments(kind, train.optim_g, "train.optim_g", "params")
-    if not arguments.get("lr", 0) > 0:
-        raise UserError("train.optim_g.lr: a learning rate above zero is required.")
-    with as_user_error("train.optim_g"):
-        optimizer = kind([nn.Parameter(torch.zeros(1))], **arguments)
-
-    kind = _choose(_SCHEDULERS, train.scheduler, "train.scheduler")
-    arguments = checked_arguments(kind, train.scheduler, "train.scheduler", "optimizer")
-    commas = "A comma separates two numbers: write 100000, not 100,000."
-    milestones = arguments.get("milestones", [])
-    if min(arguments.get("periods", [1]), default=0) < 1:
-        raise UserError(f"train.scheduler.periods: each must be at least 1. {commas}")
-    if min(milestones, default=1) < 1:
-        raise UserError(f"train.scheduler.milestones: {milestones} has a value below 1. {commas}")
-    if milestones != sorted(milestones):
-        notes.append(f"train.scheduler.milestones: {milestones} does not rise. {commas}")
-    if arguments.get("gamma", 1) <= 0:
-        raise UserError(
-            "train.scheduler.gamma: it scales the learning rate, so it must be above 0."
-        )
-    with as_user_error("train.scheduler"):
-        kind(optimizer, **arguments)
-
-    total, scheduled = train.total_iter, train.scheduled_iterations
-    mismatch = f"train.total_iter is {total:,}, but train.scheduler.periods end at {scheduled:,}"
-    if 0 < scheduled < total:
-        raise UserError(f"{mismatch}.")
-    if total < scheduled:
-        notes.append(f"{mismatch}: the run ends before its learning rate has fallen.")

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from lmlt_arch.common.errors import suggestion
 from lmlt_arch.config.schema import DatasetOptions, FilePath, Integer, Natural, Section
@@ -123,19 +123,23 @@ class DegradationOptions(Round):
     earlier: Round | None = None
     seed: Annotated[Natural, Field(lt=2**31)] = 0
 
-    @model_validator(mode="before")
     @classmethod
-    def _start_from_the_preset(cls, data: Any) -> Any:
+    def expanded(cls, data: Any, model_is_known: bool) -> Any:
+        """Starts from the preset. A misspelt `jpeg: ~` is refused, as its step would stay on."""
         data = {"preset": data} if isinstance(data, str) else data
         if not (isinstance(data, dict) and isinstance(name := data.get("preset"), str)):
             return data
         if name not in PRESETS:
             raise ValueError(f"there is no preset {name}. {suggestion(name, PRESETS)}")
+        if unknown := [k for k, v in data.items() if v is None and k not in cls.model_fields]:
+            raise ValueError(
+                f"unknown key {unknown[0]}. {suggestion(unknown[0], cls.model_fields)}"
+            )
         return _merged(PRESETS[name], data)
 
 
 class DegradedDatasetOptions(DatasetOptions):
-    dataroot_gt: FilePath
+    dataroot_gt: FilePath  # a run builds one set for each entry of a list
     damage: DegradationOptions
     gt_zoom: Fractions = [1, 1]
     gt_recolour: Share = 0

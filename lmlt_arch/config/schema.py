@@ -15,6 +15,7 @@ from pydantic import (
     Field,
     ValidationError,
     ValidationInfo,
+    ValidatorFunctionWrapHandler,
     model_validator,
 )
 
@@ -24,6 +25,23 @@ from lmlt_arch.common.errors import UserError, suggestion
 KNOWN_MODELS = ("SRModel", "SwinIRModel")
 DEGRADED_SET = "DamagedPhotoDataset"  # its further keys are in degradation.py
 KNOWN_SETS = ("PairedImageDataset", "SingleImageDataset", DEGRADED_SET)
+
+# These keys of a data set say where its images are.
+LOCATION_KEYS = (
+    "dataroot_gt",
+    "dataroot_lq",
+    "meta_info_file",
+    "filename_tmpl",
+    "filename_tmpl_gt",
+)
+# These keys of `train` hold one loss each, which is logged under these names.
+LOSS_KEYS = {
+    "pixel_opt": ["l_pix"],
+    "fft_opt": ["l_freq"],
+    "perceptual_opt": ["l_percep", "l_style"],
+}
+FROM_WEIGHTS = ""  # the `type` of a `network_g` that a test file leaves to its checkpoint
+MAX_FAULTS = 50  # that one message lists
 
 # Marks for fields.
 INCIDENTAL = "changes where or how fast a run goes, but not its result, so resuming allows it"
@@ -45,6 +63,15 @@ def _expanded(path: Any) -> Any:
     return os.path.expanduser(path) if isinstance(path, str | os.PathLike) else path
 
 
+def _one_or_more(value: Any) -> Any:
+    texts = [_expanded(each) for each in (value if isinstance(value, list) else [value])]
+    if not texts or not all(isinstance(text, str | None) for text in texts):
+        raise ValueError(
+            f"should be a text or a list of them, not {reprlib.repr(value)}. Put it in quotes."
+        )
+    return texts if len(texts) > 1 else texts[0]
+
+
 def _without_nulls(sections: Any) -> Any:
     is_mapping = isinstance(sections, dict)
     return {k: v for k, v in sections.items() if v is not None} if is_mapping else sections or {}
@@ -55,6 +82,8 @@ Count = Annotated[Integer, Field(gt=0, lt=2**31)]
 Natural = Annotated[Integer, Field(ge=0)]
 FolderName = Annotated[str, AfterValidator(_folder_name)]
 FilePath = Annotated[str, BeforeValidator(_expanded)]
+# A text, or in `datasets.train` a list with one for each of several sets.
+PerSet = Annotated[Any, AfterValidator(_one_or_more)]
 Precision = Literal["float32", "bfloat16", "float16"]
 STRICT = ConfigDict(strict=True, allow_inf_nan=False)
 
@@ -76,14 +105,38 @@ class Section(OpenSection):
     def accepts_any_key(cls, data: dict[str, Any], model_is_known: bool) -> bool:
         return False
 
-    @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_keys(cls, data: Any, info: ValidationInfo) -> Any:
-        if isinstance(data, dict) and not cls.accepts_any_key(data, bool(info.context)):
-            known = [field.alias or name for name, field in cls.model_fields.items()]
-            if unknown := [key for key in data if key not in known]:
-                raise ValueError(f"unknown key {unknown[0]}. {suggestion(unknown[0], known)}")
-        return {} if data is None else data  # None is a heading with nothing under it
+    def expanded(cls, data: Any, model_is_known: bool) -> Any:
+        """Rewrites a short or older form of the section, before its keys are checked."""
+        return data
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _check_keys(
+        cls, data: Any, handler: ValidatorFunctionWrapHandler, info: ValidationInfo
+    ) -> Any:
+        """Takes a key that is set to ~ for absent, and reports all unknown keys together."""
+        data = cls.expanded({} if data is None else data, bool(info.context))
+        if not isinstance(data, dict):
+            return handler(data)
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        others = {key: value for key, value in data.items() if key not in known}
+        given = {key: data[key] for key in known if data.get(key) is not None}
+        if cls.accepts_any_key(given, bool(info.context)):
+            return handler(given | others)
+        unknown = [key for key, value in others.items() if value is not None]
+        errors = [ValueError(f"unknown key {key}. {suggestion(key, known)}") for key in unknown]
+        faults: list[Any] = [
+            {"type": "value_error", "loc": (), "input": data, "ctx": {"error": error}}
+            for error in errors
+        ]
+        try:
+            section = handler(given)
+        except ValidationError as error:
+            faults += error.errors()
+        if faults:
+            raise ValidationError.from_exception_data(cls.__name__, faults)
+        return section
 
 
 class ModelSection(Section):
@@ -119,10 +172,12 @@ class IOBackend(Component):
 class DatasetOptions(Section):
     name: FolderName
     type: str = "PairedImageDataset"
-    dataroot_gt: FilePath | None = None
-    dataroot_lq: FilePath | None = None
-    meta_info_file: FilePath | None = None
-    filename_tmpl: str = "{}"
+    dataroot_gt: PerSet = None
+    dataroot_lq: PerSet = None
+    meta_info_file: PerSet = None
+    filename_tmpl: PerSet = "{}"
+    filename_tmpl_gt: PerSet = "{}"
+    sampling_weights: list[Annotated[float, Field(gt=0)]] | None = None
     io_backend: Annotated[IOBackend, INCIDENTAL] = IOBackend()
     mean: list[float] | None = None
     std: list[Annotated[float, Field(gt=0)]] | None = None
@@ -155,6 +210,32 @@ class DatasetOptions(Section):
             self.use_hflip = self.use_flip
         return self
 
+    @model_validator(mode="after")
+    def _check_lists(self) -> "DatasetOptions":
+        count = len(self.dataroot_gt) if isinstance(self.dataroot_gt, list) else 1
+        for key in (*LOCATION_KEYS, "sampling_weights"):
+            value = getattr(self, key)
+            if key == "dataroot_lq" and value and not isinstance(value, list):
+                value = [value]
+            if isinstance(value, list) and len(value) != count:
+                raise ValueError(f"dataroot_gt names {count} sets, and {key} {len(value)}.")
+        return self
+
+    @property
+    def parts(self) -> list["DatasetOptions"]:
+        """A section for each of the sets that this one lists."""
+        if not isinstance(self.dataroot_gt, list):
+            return [self]
+        lists = {k: v for k in LOCATION_KEYS if isinstance(v := getattr(self, k), list)}
+        defaults = {key: DatasetOptions.model_fields[key].default for key in lists}
+        return [
+            self.model_copy(
+                update={key: values[index] or defaults[key] for key, values in lists.items()}
+                | {"sampling_weights": None}
+            )
+            for index in range(len(self.dataroot_gt))
+        ]
+
     def for_basicsr(self, key: str, scale: int) -> dict[str, Any]:
         """`key` is this section's key under `datasets`, such as "val_2"."""
         # A run keeps one loader, whose workers already read ahead.
@@ -172,9 +253,31 @@ class PathOptions(ModelSection):
     pretrain_network_g: FilePath | None = None
     fallback_network_g: str | None = None
     param_key_g: str | None = None
+    param_key: Annotated[str | None, INCIDENTAL] = None
     strict_load_g: bool = True
     resume_state: FilePath | None = None
     ignore_resume_networks: list[str] | None = None
+
+    @model_validator(mode="after")
+    def _apply_param_key(self) -> "PathOptions":
+        """Some repositories call `param_key_g` by that name."""
+        self.param_key_g = self.param_key_g or self.param_key
+        return self
+
+
+class StageOptions(Section):
+    after_iter: Count
+    gt_size: Count | None = None
+    batch_size: Count | None = None
+    batch_size_per_gpu: Count | None = None
+    losses: Annotated[list[Loss], Field(min_length=1)] | None = None
+
+
+def _in_order(stages: list[StageOptions]) -> list[StageOptions]:
+    starts = [stage.after_iter for stage in stages]
+    if starts != sorted(set(starts)):
+        raise ValueError(f"after_iter must rise from stage to stage, and it is {starts}.")
+    return stages
 
 
 class TrainOptions(ModelSection):
@@ -187,6 +290,7 @@ class TrainOptions(ModelSection):
     fft_opt: Annotated[Component | None, STEP] = None
     perceptual_opt: Component | None = None
     losses: Annotated[list[Loss] | None, STEP] = None
+    stages: Annotated[Annotated[list[StageOptions], AfterValidator(_in_order)] | None, STEP] = None
     teacher_input: Literal["clean"] | None = None
     grad_clip: Annotated[float | None, Field(gt=0), STEP] = None
     precision: Annotated[Precision, STEP] = "float32"
@@ -196,12 +300,15 @@ class TrainOptions(ModelSection):
 
     @property
     def teachers(self) -> list[str]:
-        return list(dict.fromkeys(loss.teacher for loss in self.losses or () if loss.teacher))
+        stages: list[Any] = [self, *(self.stages or ())]
+        losses = (loss for stage in stages for loss in stage.losses or ())
+        return list(dict.fromkeys(loss.teacher for loss in losses if loss.teacher))
 
     @property
     def scheduled_iterations(self) -> int:
-        """The length of a cosine schedule, or 0 for a schedule without an end."""
-        return int(sum(self.scheduler.extra.get("periods", ())))
+        """The length of a cosine or one-cycle schedule, or 0 for a schedule without an end."""
+        arguments = self.scheduler.extra
+        return int(sum(arguments.get("periods", ())) or arguments.get("total_steps") or 0)
 
 
 class ValOptions(ModelSection):
@@ -210,12 +317,16 @@ class ValOptions(ModelSection):
     suffix: Annotated[FolderName | Literal[""] | None, INCIDENTAL] = None
     pbar: Annotated[bool, INCIDENTAL] = False
     self_ensemble: bool = False
+    # Only BasicSR's video models read these two, but other files have inherited them.
+    flip_seq: Annotated[bool, INCIDENTAL] = False
+    center_frame_only: Annotated[bool, INCIDENTAL] = False
     precision: Annotated[Precision, INCIDENTAL] = "float32"
     metrics: Annotated[dict[str, Metric], BeforeValidator(_without_nulls)] = {}
 
 
 class WandbOptions(Section):
     project: str | None = None
+    entity: str | None = None
     resume_id: str | None = None
 
 
@@ -232,16 +343,16 @@ class DistOptions(Section):
     port: Count | None = None
 
 
-class NetworkOptions(OpenSection):
+class NetworkOptions(ModelSection):
     """The part of an option file that is needed to load its network."""
 
     name: str = ""
     scale: Count
-    network_g: Component
+    network_g: Component = Component(type=FROM_WEIGHTS)
     path: Annotated[PathOptions, INCIDENTAL] = PathOptions()
 
 
-class Options(ModelSection, NetworkOptions):
+class Options(NetworkOptions):
     name: Annotated[FolderName, INCIDENTAL]
     model_type: str = "SRModel"
     num_gpu: Annotated[Natural | Literal["auto"], INCIDENTAL] = "auto"
@@ -252,6 +363,12 @@ class Options(ModelSection, NetworkOptions):
     val: ValOptions = ValOptions()
     logger: Annotated[LoggerOptions, INCIDENTAL] = LoggerOptions()
     dist_params: Annotated[DistOptions, INCIDENTAL] = DistOptions()
+
+    @model_validator(mode="after")
+    def _refuse_mixed_scores(self) -> "Options":
+        if mixed := [key for key, section in self.scored_sets.items() if len(section.parts) > 1]:
+            raise ValueError(f"datasets.{mixed[0]} lists several sets. Give each its own section.")
+        return self
 
     @property
     def train(self) -> TrainOptions:
@@ -269,11 +386,10 @@ class Options(ModelSection, NetworkOptions):
         """The names of the set and the metric that net_g_best.pth goes by: the first of each."""
         return next(iter(self.scored_sets.values())).name, next(iter(self.val.metrics))
 
-    @model_validator(mode="before")
     @classmethod
-    def _move_top_level_keys(cls, data: Any, info: ValidationInfo) -> Any:
+    def expanded(cls, data: Any, model_is_known: bool) -> Any:
         """BasicSR's test_RCAN.yml has keys of `val` at the top level."""
-        if not info.context:  # another model may read them there
+        if not model_is_known:  # another model may read them there
             return data
         data = dict(data)
         if data.pop("crop_border", None) is not None:
@@ -289,7 +405,7 @@ AnySection = TypeVar("AnySection", bound=BaseModel)
 
 def validate(kind: type[AnySection], values: dict[str, Any]) -> AnySection:
     """Builds the typed object from the values of a file, or names the keys that are wrong."""
-    model_is_known = kind is Options and values.get("model_type", "SRModel") in KNOWN_MODELS
+    model_is_known = kind is Options and (values.get("model_type") or "SRModel") in KNOWN_MODELS
     try:
         return kind.model_validate(values, context=model_is_known)
     except ValidationError as error:
@@ -297,8 +413,8 @@ def validate(kind: type[AnySection], values: dict[str, Any]) -> AnySection:
 
 
 def explain(error: ValidationError, prefix: str = "") -> str:
-    """Rewrites pydantic's report as one line for each of the first five wrong keys."""
-    lines: dict[str, str] = {}
+    """Rewrites pydantic's report as one line for each wrong key."""
+    lines: dict[tuple[str, str], str] = {}
     for fault in error.errors():
         # A union adds the name of each alternative to the location.
         keys = [str(key) for key in fault["loc"] if "[" not in str(key)]
@@ -312,5 +428,7 @@ def explain(error: ValidationError, prefix: str = "") -> str:
             text = f"{wanted.removeprefix('Input ')}, not {reprlib.repr(fault['input'])}."
             if fault["type"] == "string_type" and fault["input"] is not None:
                 text += " Put it in quotes."
-        lines.setdefault(".".join(filter(None, [prefix, *keys])) or "top level", text)
-    return "\n".join(f"{where}: {text}" for where, text in list(lines.items())[:5])
+        where = ".".join(filter(None, [prefix, *keys])) or "top level"
+        own = text if fault["type"] == "value_error" else ""  # a section may have several
+        lines.setdefault((where, own), f"{where}: {text}")
+    return "\n".join(list(lines.values())[:MAX_FAULTS])

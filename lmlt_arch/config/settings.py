@@ -16,7 +16,7 @@ from pydantic import BaseModel
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.config.components import network_defaults
 from lmlt_arch.config.option_file import as_data
-from lmlt_arch.config.schema import INCIDENTAL, Options, validate, whole
+from lmlt_arch.config.schema import INCIDENTAL, LOCATION_KEYS, Options, validate, whole
 
 Settings = dict[str, Any]
 
@@ -25,7 +25,7 @@ BATCH, DRAWS, CODE = "the total batch", "the size of the training set", "the cod
 IMAGES = "images"  # under a data set's key, this is its fingerprint
 FIRST_WEIGHTS = "path.pretrain_network_g"
 
-_LOCATION = re.compile(r"(datasets\.[^.]+)\.(dataroot_..|meta_info_file|filename_tmpl)")
+_LOCATION = re.compile(rf"(datasets\.[^.]+)\.({'|'.join(LOCATION_KEYS)})")
 
 
 def digest(*facts: Any) -> str:

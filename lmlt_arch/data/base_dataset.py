@@ -74,9 +74,7 @@ class BaseDataset(Dataset[Any]):
         if more := [key for key, size in named.items() if size.has_further_images]:
             self.notes.append(f"{FIRST_ONLY}: {first_few(more)}.")
         self.paths, self.images = list(sizes), len(sizes)
-        self.shortest_side = min(
-            min(size[:2]) // self.scale * self.scale for size in named.values()
-        )
+        self.sizes = {key: (size.height, size.width) for key, size in named.items()}
         areas = [size.height * size.width for size in sizes.values()]
         self.largest, self.pixels = areas.index(max(areas)), sum(areas)
         budget = DECODED_FOR_TRAINING if self.training else DECODED_FOR_VALIDATION

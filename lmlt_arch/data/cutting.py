@@ -17,6 +17,8 @@ from lmlt_arch.images.reading import read_header, read_image
 TILE, STEP = 480, 240
 ROUNDED = "Rounded from 16 to 8 bits"
 STRETCHED = "Stretched so that white, taken to be {}, fills the range"
+CROPPED = "Cropped to a multiple of {}"
+WHOLE = "No multiple of the scale and kept whole, so upstream loaders cannot train on them"
 OVER_WHITE = "Laid over white, as parts were transparent"
 NO_PROFILE = "Stored with their values as they are, and without their colour profile"
 FIRST_ONLY = "Further frames, pages or bands are not used"
@@ -29,6 +31,7 @@ class Conversion:
     keep_depth: bool = True  # else it becomes 8-bit RGB
     max_pixels: int = MAX_PREPARED_PIXELS
     white_level: int = FULL_RANGE  # 16-bit values are stretched from it
+    crop: bool = True  # whether a folder's ground truth is cut to a multiple of every scale
 
     def apply(self, image: Raster) -> tuple[Pixels, list[str]]:
         """Returns the pixels to store, and notes on what was done to them."""
@@ -49,11 +52,14 @@ def convert(
     gt, notes = conversion.apply(read_image(file, max_pixels=conversion.max_pixels))
     notes += [FIRST_ONLY] if read_header(file).has_further_images else []
     scales = places.values()
-    # One ground-truth LMDB serves every scale, so sides are cut to their common multiple.
-    multiple = math.lcm(*scales) if form.is_lmdb else max(scales)
+    # One ground truth serves every scale, and upstream loaders need the exact ratio of sizes.
+    multiple = math.lcm(*scales) if form.is_lmdb or conversion.crop else max(scales)
     if min(gt.shape[:2]) < multiple:
         raise UserError(f"Cannot use {file}: a side is under {multiple} pixels.")
     height, width = trim(gt, multiple).shape[:2]
+    if form is Form.FOLDERS and any(side % scale for side in gt.shape[:2] for scale in scales):
+        notes.append(CROPPED.format(multiple) if conversion.crop else WHOLE)
+        gt = gt[:height, :width] if conversion.crop else gt
     boxes = [
         (*row, *column) for row in _spans(height, multiple) for column in _spans(width, multiple)
     ]

@@ -4,6 +4,8 @@ from enum import Enum, auto
 
 GT_FOLDER, LQ_FOLDER = "HR", "LR_bicubic"
 SCALES = range(1, 9)
+BENCHMARK_IMAGES = {"Set5": 5, "Set14": 14, "B100": 100, "Urban100": 100, "Manga109": 109}
+BENCHMARKS = tuple(BENCHMARK_IMAGES)
 
 
 class Form(Enum):

@@ -1,4 +1,4 @@
-"""Converts a user's own pairs to uncompressed LMDBs, with every pixel unchanged."""
+"""Converts a user's own pairs to uncompressed LMDBs, unchanged unless they are aligned."""
 
 import math
 from collections import Counter
@@ -7,10 +7,11 @@ from pathlib import Path
 
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.common.files import Names
+from lmlt_arch.data.alignment import Aligner
 from lmlt_arch.data.bicubic import trim
 from lmlt_arch.data.cutting import FIRST_ONLY, OVER_WHITE
 from lmlt_arch.data.layout import SCALES, gt_subfolder, lq_subfolder
-from lmlt_arch.data.pairing import pair_up
+from lmlt_arch.data.naming import Templates, pair_up
 from lmlt_arch.data.publishing import (
     Converted,
     Jobs,
@@ -33,7 +34,8 @@ def convert_pairs(
     inputs: list[Path],
     out: Path,
     scales: list[int] | None,
-    template: str | None,
+    templates: Templates,
+    aligner: Aligner | None,
     force: bool,
     max_pixels: int,
 ) -> Outcome:
@@ -41,13 +43,15 @@ def convert_pairs(
     for root in (gt, *inputs):
         if not root.is_dir():
             raise UserError(f"There is no folder {root}.")
-    gt_reader = open_reader(gt)
+    if aligner and len(inputs) > 1:
+        raise UserError("A ground truth can be aligned with only one set of --inputs.")
+    gt_reader, stated = open_reader(gt), scales[0] if scales and len(inputs) == 1 else None
     keys = gt_reader.keys()
     found: Inputs = {}
     for reader in map(open_reader, inputs):
-        names = pair_up(gt_reader, keys, reader, template or _template(gt_reader, reader))
-        partners = dict(zip(keys, names, strict=True))
-        scale = _scale(gt_reader, reader, partners)
+        partners = pair_up(gt_reader, keys, reader, templates, stated)
+        keys, is_free = list(partners), bool(aligner and aligner.register)
+        scale = stated if stated and is_free else _scale(gt_reader, reader, partners, is_free)
         if scale in found:
             raise UserError(f"{found[scale][0].root} and {reader.root} are both at x{scale}.")
         found[scale] = (reader, partners)
@@ -57,12 +61,20 @@ def convert_pairs(
     places = [gt_subfolder(True), *(lq_subfolder(scale, True) for scale in sorted(found))]
     outcome, taken = Outcome([out / part for part in places]), Names()
     for reader in (gt_reader, *(reader for reader, _ in found.values())):
-        outcome.skipped_notes += reader.skipped_notes()
+        outcome.skipped_notes += [
+            n for n in reader.skipped_notes() if n not in outcome.skipped_notes
+        ]
     check_parts([gt, *inputs], outcome.outputs, force)
     check_no_stale_inputs(out, places, as_lmdb=True)
     jobs: Jobs = {
         gt_reader.locate(key): partial(
-            _convert, gt_reader, key, taken.claim(lmdb_key(gt_reader.stem(key))), found, max_pixels
+            _convert,
+            gt_reader,
+            key,
+            taken.claim(lmdb_key(gt_reader.name(key))),
+            found,
+            aligner,
+            max_pixels,
         )
         for key in keys
     }
@@ -70,20 +82,14 @@ def convert_pairs(
     return outcome
 
 
-def _template(gt_reader: Reader, inputs: Reader) -> str:
-    """Guesses `filename_tmpl`: the ground truth's own name, or that with `x2` and so on."""
-    stems, present = (set(map(each.stem, each.keys())) for each in (gt_reader, inputs))
-    endings = ["", *(f"x{scale}" for scale in SCALES)]
-    return "{}" + max(endings, key=lambda ending: len({s + ending for s in stems} & present))
-
-
-def _scale(gt_reader: Reader, inputs: Reader, partners: dict[str, str]) -> int:
+def _scale(gt_reader: Reader, inputs: Reader, partners: dict[str, str], rounded: bool) -> int:
     """Returns the most common scale of the first pairs. A pair that differs is reported later."""
     scales: Counter[int] = Counter()
     failure = None
     for key, name in list(partners.items())[:15]:
         try:
-            scales[max(gt_reader.header(key)[:2]) // max(inputs.header(name)[:2])] += 1
+            ratio = max(gt_reader.header(key)[:2]) / max(inputs.header(name)[:2])
+            scales[round(ratio) if rounded else int(ratio)] += 1
         except UserError as error:
             failure = error
     if failure and not scales:
@@ -103,21 +109,28 @@ def _read(reader: Reader, key: str, max_pixels: int) -> Raster:
     return reader.read(key)
 
 
-def _convert(gt_reader: Reader, key: str, name: str, inputs: Inputs, max_pixels: int) -> Converted:
-    gt, multiple = _read(gt_reader, key, max_pixels), math.lcm(*inputs)
+def _convert(
+    gt_reader: Reader, key: str, name: str, inputs: Inputs, aligner: Aligner | None, max_pixels: int
+) -> Converted:
+    gt, multiple, file = _read(gt_reader, key, max_pixels), math.lcm(*inputs), gt_reader.locate(key)
     if min(gt.pixels.shape[:2]) < multiple:
-        raise UserError(f"Cannot use {gt_reader.locate(key)}: a side is under {multiple} pixels.")
-    (h, w), kept = gt.pixels.shape[:2], trim(gt.opaque(), multiple)
-    entries, transparent = {gt_subfolder(True): [Entry.raw(name, kept)]}, gt.transparent
+        raise UserError(f"Cannot use {file}: a side is under {multiple} pixels.")
+    (h, w), kept = gt.pixels.shape[:2], gt.opaque()
+    entries, transparent = {}, gt.transparent
     for scale, (reader, partners) in inputs.items():
         small = _read(reader, partners[key], max_pixels)
-        if small.pixels.shape[:2] != (h // scale, w // scale):
+        pixels = small.opaque()
+        if pixels.shape[:2] != (h // scale, w // scale) and not (aligner and aligner.register):
             raise UserError(
-                f"The scale is {scale}, but {gt_reader.locate(key)} is {w}x{h} and its input "
-                f"{reader.locate(partners[key])} is {small.pixels.shape[1]}x{len(small.pixels)}."
+                f"The scale is {scale}, but {file} is {w}x{h} and its input "
+                f"{reader.locate(partners[key])} is {pixels.shape[1]}x{len(pixels)}."
             )
-        pixels = small.opaque()[: kept.shape[0] // scale, : kept.shape[1] // scale]
+        if aligner:
+            kept, pixels = aligner.align(kept, pixels, scale, file)
+        kept = trim(kept, multiple)
+        pixels = pixels[: kept.shape[0] // scale, : kept.shape[1] // scale]
         entries[lq_subfolder(scale, True)] = [Entry.raw(name, pixels)]
         transparent |= small.transparent
+    entries[gt_subfolder(True)] = [Entry.raw(name, kept)]
     notes = [OVER_WHITE] if transparent else []
     return entries, notes + ([FIRST_ONLY] if gt_reader.header(key).has_further_images else [])

@@ -3,16 +3,18 @@
 import os
 import random
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 from basicsr.data.transforms import paired_random_crop
 
-from lmlt_arch.common.errors import UserError, first_few
+from lmlt_arch.common.errors import UserError, error_context, first_few
 from lmlt_arch.config.schema import DatasetOptions
 from lmlt_arch.data.augmentation import flip_and_rotate
 from lmlt_arch.data.base_dataset import BaseDataset
-from lmlt_arch.data.pairing import ANOTHER_IMAGE, mismatch, pair_up
+from lmlt_arch.data.naming import Templates, pair_up
+from lmlt_arch.data.pairing import ANOTHER_IMAGE, mismatch
 from lmlt_arch.data.readers import Header, LmdbReader, Reader, open_reader
 
 COMPARED_PAIRS, COMPARED_PIXELS = 48, 25_000_000  # whichever comes first
@@ -28,9 +30,11 @@ class PairedDataset(BaseDataset):
         self.notes += lq_reader.skipped_notes() if lq_reader.root != gt_reader.root else []
         if isinstance(gt_reader, LmdbReader) != isinstance(lq_reader, LmdbReader):
             raise UserError(f"Of {gt_reader.root} and {lq_reader.root}, only one is an LMDB.")
-        keys = self._listed_keys()
-        pairs = zip(keys, pair_up(gt_reader, keys, lq_reader, options.filename_tmpl), strict=True)
-        sizes = {pair: self._gt_size(*pair) for pair in pairs}
+        keys, listed = self._listed_keys(), options.meta_info_file
+        templates = Templates(options.filename_tmpl_gt, options.filename_tmpl)
+        with error_context(f"Of the images that {listed} lists") if listed else nullcontext():
+            pairs = pair_up(gt_reader, keys, lq_reader, templates, scale)
+        sizes = {pair: self._gt_size(*pair) for pair in pairs.items()}
         sizes = self._large_enough(sizes) if self.training else sizes
         self._survey(sizes)
         if not options.allow_mismatched_pairs:
@@ -82,7 +86,8 @@ class PairedDataset(BaseDataset):
             faults = [fault for fault in pool.map(compare, sample) if fault]
         finding = (
             f"{len(faults)} of {count} sampled inputs in {self.lq_reader.root} do not match their "
-            f"ground truth: {first_few(faults)}. Prepare both together, or if this is meant, set "
+            f"ground truth: {first_few(faults)}. Prepare both together, or align them with "
+            "`basicsr prepare --register`. If this is meant, set "
             "the data set's allow_mismatched_pairs to true."
         )
         if any(fault.endswith(f"({ANOTHER_IMAGE})") for fault in faults):

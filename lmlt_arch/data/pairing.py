@@ -1,12 +1,9 @@
-"""Finds the input of each ground-truth image, and checks that the two show the same thing."""
+"""Checks that a ground-truth image and its input show the same thing."""
 
 import itertools
-import os
 
 import numpy as np
 
-from lmlt_arch.common.errors import UserError, first_few
-from lmlt_arch.data.readers import LmdbReader, Reader
 from lmlt_arch.images.opencv import cv2
 from lmlt_arch.images.raster import Pixels
 
@@ -15,27 +12,6 @@ FLAT = 0.03  # a standard deviation, of 1
 ALIKE = 0.7  # a correlation
 BETTER = 3  # times less unexplained variance
 ANOTHER_IMAGE = "another image"
-
-
-def pair_up(gt_reader: Reader, keys: list[str], inputs: Reader, template: str) -> list[str]:
-    """Returns the key of the input for each of these keys. In two LMDBs the keys are equal."""
-    if not keys:
-        raise UserError(f"There are no images in {gt_reader.root}.")
-    by_key = isinstance(gt_reader, LmdbReader) and isinstance(inputs, LmdbReader)
-    wanted = {
-        key: ("{}" if by_key else template).replace("{}", gt_reader.stem(key)) for key in keys
-    }
-    names = inputs.keys()
-    by_stem, present = {inputs.stem(name): name for name in names}, set(names)
-    if lonely := [key for key in keys if wanted[key] not in by_stem]:
-        hint = "" if by_key else f" filename_tmpl '{template}' asks for {wanted[lonely[0]]}.*"
-        hint += f"; the folder starts with {names[0]}." if names and not by_key else ""
-        raise UserError(f"{inputs.root} has no input for {first_few(lonely)}.{hint}")
-    same_kind = {key: wanted[key] + os.path.splitext(key)[1] for key in keys}
-    return [
-        same_kind[key] if same_kind[key] in present and not by_key else by_stem[wanted[key]]
-        for key in keys
-    ]
 
 
 def mismatch(gt: Pixels, lq: Pixels, scale: int) -> str | None:

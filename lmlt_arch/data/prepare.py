@@ -1,5 +1,6 @@
 """Turns photos into a set of ground-truth images and their standard bicubic inputs."""
 
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
@@ -8,7 +9,7 @@ from pathlib import Path
 from lmlt_arch.common.errors import UserError, first_few
 from lmlt_arch.common.files import Names
 from lmlt_arch.data.cutting import Conversion, convert
-from lmlt_arch.data.layout import GT_FOLDER, LQ_FOLDER, Form, gt_subfolder, lq_subfolder
+from lmlt_arch.data.layout import BENCHMARKS, GT_FOLDER, LQ_FOLDER, Form, gt_subfolder, lq_subfolder
 from lmlt_arch.data.publishing import (
     Jobs,
     Outcome,
@@ -33,6 +34,7 @@ def prepare(
     tiles: bool = False,
     keep_depth: bool = True,
     max_pixels: int = MAX_PREPARED_PIXELS,
+    crop: bool | None = None,
 ) -> Outcome:
     """Writes the set completely or not at all. Unreadable files are left out and reported."""
     form = (Form.TILES if tiles else Form.RAW) if as_lmdb else Form.FOLDERS
@@ -67,12 +69,21 @@ def prepare(
 
     # A fork's loader takes 65,535 for white, and so does rounding to 8 bits.
     white_level = _white_level(names, max_pixels) if tiles or not keep_depth else FULL_RANGE
-    conversion = Conversion(keep_depth, max_pixels, white_level)
+    # The papers score a benchmark's images whole, and crop them for each scale on its own.
+    names_benchmark = any(map(_is_benchmark, (out, *sources)))
+    crop = not in_place and (not names_benchmark if crop is None else crop)
+    conversion = Conversion(keep_depth, max_pixels, white_level, crop)
     jobs: Jobs = {
         str(f): partial(convert, f, name, wanted, form, conversion) for f, name in names.items()
     }
     write_set(jobs, out, places, as_lmdb, outcome)
     return outcome
+
+
+def _is_benchmark(path: Path) -> bool:
+    """Manga109 comes in a folder such as Manga109_released_2023."""
+    words = {word for part in path.parts for word in re.split(r"[-_. ]", part.lower())}
+    return not words.isdisjoint(map(str.lower, BENCHMARKS))
 
 
 def _find(sources: list[Path], out: Path, outcome: Outcome) -> list[Path]:

@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 import lmdb
 
-from lmlt_arch.common.errors import UserError, first_line
+from lmlt_arch.common.errors import UserError, first_few, first_line
 from lmlt_arch.data import raw
-from lmlt_arch.images.finding import not_images
+from lmlt_arch.data.layout import LQ_FOLDER
+from lmlt_arch.images.finding import find_images, not_images
 from lmlt_arch.images.formats import PNG_SIGNATURE, is_image
 from lmlt_arch.images.raster import Pixels, Raster
 from lmlt_arch.images.reading import read_header, read_image
@@ -65,13 +66,30 @@ class FolderReader:
         self.root = root
 
     def keys(self) -> list[str]:
-        return sorted(name for name in os.listdir(self.root) if is_image(name))
+        """Returns the folder's images or, if it has none, those of its subfolders."""
+        return sorted(filter(is_image, os.listdir(self.root))) or self._nested_keys()
+
+    def _nested_keys(self) -> list[str]:
+        files = (file.relative_to(self.root) for file in find_images(self.root, []))
+        return sorted(file.as_posix() for file in files if LQ_FOLDER not in file.parts)
 
     def skipped_notes(self) -> list[str]:
-        """Returns a note on the files that are not images, if there are any."""
-        with os.scandir(self.root) as entries:
-            files = sorted(e.name for e in entries if e.is_file() and not e.name.startswith("."))
-        return not_images([self.locate(name) for name in files if not is_image(name)])
+        """Returns notes on files that are not images, and on subfolders that are left out."""
+        with os.scandir(self.root) as found:
+            entries = [entry for entry in found if not entry.name.startswith(".")]
+        files = sorted(entry.name for entry in entries if entry.is_file())
+        folders = sorted(entry.name for entry in entries if entry.is_dir())
+        notes = not_images([self.locate(name) for name in files if not is_image(name)])
+        if folders and any(map(is_image, files)):
+            skipped = first_few(folders)
+            notes.append(
+                f"{self.root} has images itself, so its subfolders are skipped: {skipped}."
+            )
+        return notes
+
+    def name(self, key: str) -> str:
+        """Returns the path below the root, without its extension."""
+        return os.path.splitext(key)[0]
 
     def stem(self, key: str) -> str:
         return os.path.splitext(os.path.basename(key))[0]
@@ -141,6 +159,8 @@ class LmdbReader:
     def stem(self, key: str) -> str:
         return key
 
+    name = stem
+
     def locate(self, key: str) -> str:
         return os.path.join(self.root, self.names[key] if self.is_raw else f"{key}.png")
 
@@ -149,7 +169,9 @@ class LmdbReader:
         with self._environment().begin(buffers=True) as transaction:
             content = transaction.get(key.encode())
         if content is None:
-            raise UserError(f"{self.root} lists {key}, but does not hold it.")
+            raise UserError(
+                f"{self.root / 'meta_info.txt'} lists {key}, which the LMDB does not hold."
+            )
         return memoryview(content)
 
     def read(self, key: str) -> Raster:

@@ -32,7 +32,9 @@ def build_realesrgan_set(kind: type, section: dict[str, Any]) -> Any:
         dataset.paths = [entry for entry in dataset.paths if _keys(entry)[0] in wanted]
     if section["io_backend"]["type"] != "memcached":
         entries = [_keys(entry) for entry in dataset.paths]
-        sizes = [lmdb_headers(root) for root in roots] if in_lmdb else [_headers(entries)] * 2
+        sizes = (
+            [lmdb_headers(root) for root in roots] if in_lmdb else [_headers(entries, listed)] * 2
+        )
         for entry in entries:
             gt, lq = sizes[0].get(entry[0]), sizes[-1].get(entry[-1])
             if len(entry) == 2 and gt and lq:
@@ -44,10 +46,12 @@ def _keys(entry: Any) -> list[str]:
     return [entry["gt_path"], entry["lq_path"]] if isinstance(entry, dict) else [entry]
 
 
-def _headers(entries: list[list[str]]) -> dict[str, Header | None]:
+def _headers(entries: list[list[str]], listed: str | None) -> dict[str, Header | None]:
     files = [file for entry in entries for file in entry]
     if missing := [file for file in files if not os.path.isfile(file)]:
-        raise UserError(f"The data set lists {first_few(missing)}, but there is no such file.")
+        raise UserError(
+            f"{listed or 'The data set'} lists {first_few(missing)}, but there is no such file."
+        )
     # OpenCV reads further formats, whose sizes stay unchecked.
     return {file: FolderReader(Path()).header(file) for file in files if is_image(Path(file).name)}
 

@@ -33,7 +33,7 @@ def _first_channels(network: nn.Module) -> int:
 
 def measure(network: nn.Module, section: dict[str, Any], side: int | None = None) -> Geometry:
     """Runs the network to find its geometry. `side` is that of an input that it surely takes."""
-    if family_of_class(type(network)):
+    if family_of_class(type(network)) or _KEY in vars(network):
         return geometry_of(network)
     window = section.get("window_size")
     window = window if type(window) is int and 0 < window <= 64 else None
@@ -96,7 +96,7 @@ class _Padded(ForwardOverride):
 
 def any_size(network: nn.Module, geometry: Geometry) -> nn.Module:
     """Records the geometry on the network, and makes it take images of any size."""
-    if not family_of_class(type(network)):
+    if not (family_of_class(type(network)) or _KEY in vars(network)):
         vars(network)[_KEY] = geometry
         if geometry.multiple > 1:
             _Padded(network).install()

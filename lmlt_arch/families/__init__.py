@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import nn
 
-from lmlt_arch.common.registry import SUFFIX
+from lmlt_arch.common.registry import FORK_SUFFIX, SUFFIX
 from lmlt_arch.families.family import Family, StateDict
 
 _MODULES = [importlib.import_module(m.name) for m in pkgutil.iter_modules(__path__, f"{__name__}.")]
@@ -24,7 +24,7 @@ def family_of_class(kind: object) -> Family[Any] | None:
 
 
 def is_family_name(name: str) -> bool:
-    return any(name in (family.name, family.name + SUFFIX) for family in FAMILIES)
+    return any(name == f.name + ending for f in FAMILIES for ending in ("", SUFFIX, FORK_SUFFIX))
 
 
 def recognise(state: StateDict) -> Family[Any] | None:

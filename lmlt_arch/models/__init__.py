@@ -36,6 +36,11 @@ def has_plain_step(model_type: str) -> bool:
     return model_class(model_type).step_owner() is SRModel
 
 
+def keeps_a_pool(model: object) -> bool:
+    """Whether the model mixes its batches in a pool of pairs, as Real-ESRGAN's do."""
+    return hasattr(model, "_dequeue_and_enqueue")
+
+
 def build_model(config: RunConfig, opt: dict | None = None) -> BaseModel:
     """Builds the model. Its constructor gets BasicSR's dict, as other people's classes expect."""
     kind = model_class(config.options.model_type)

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Collection
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +14,18 @@ from torch.nn.parallel import DataParallel, DistributedDataParallel
 
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.common.files import write_atomically
+from lmlt_arch.config.optimization import build_scheduler, optimizer_class
 from lmlt_arch.config.option_file import as_data
 from lmlt_arch.config.run_config import RunConfig
+from lmlt_arch.config.schema import Component
 from lmlt_arch.models.loss_log import LazyLosses, RecentLosses
-from lmlt_arch.optimizers import OPTIMIZERS
+from lmlt_arch.models.schedule import Schedule
 from lmlt_arch.weights.checkpoints import NETWORK_KEY, TRAINING_KEY, Fit, read_checkpoint
 from lmlt_arch.weights.run_records import STATE_FORMAT, STATE_KEY, numbered_states
+from lmlt_arch.weights.spandrel_networks import SpandrelNetwork
 
-_FUSED = ("Adam", "AdamW")  # torch's fused SGD spoils its momentum if its first step is skipped
+# Torch's fused SGD spoils its momentum if its first step is skipped.
+_FUSED = (torch.optim.Adam, torch.optim.AdamW)
 
 
 class Diverged(UserError):
@@ -39,6 +44,8 @@ class BaseModel(upstream.BaseModel):
         self.saves_files = config.rank == 0
         self.recent_losses = RecentLosses(config.device)
         self.applied_keys: set[str] = set()  # of `train`, for the dry run to see
+        self.validation_scores: dict[int, float] = {}  # of the first set and metric, by iteration
+        self._schedules: dict[Any, Schedule] = {}  # by scheduler
 
     @classmethod
     def step_owner(cls) -> type:
@@ -56,32 +63,25 @@ class BaseModel(upstream.BaseModel):
 
     def get_optimizer(self, optim_type: str, params: Any, lr: float, **settings: Any) -> Any:
         """Upstream knows only Adam. Ours is fused, unless the options choose an implementation."""
-        kind = OPTIMIZERS[optim_type]
-        plain = kind(params, lr, **settings)
+        kind = optimizer_class(optim_type, "train.optim_*")
+        plain = kind(params, lr=lr, **settings)
         real = all(p.is_floating_point() for group in plain.param_groups for p in group["params"])
         chosen = settings.keys() & {"fused", "foreach", "differentiable"}
-        if optim_type not in _FUSED or chosen or not real:
+        if kind not in _FUSED or chosen or not real:
             return plain
         return kind([g | {"fused": True} for g in plain.param_groups], lr, **settings, fused=True)
 
-    def update_learning_rate(self, current_iter: int, warmup_iter: int = -1) -> None:
-        """Computes the learning rate from the options and the iteration alone.
+    def setup_schedulers(self) -> None:
+        """Upstream knows only two."""
+        section, options = Component(**self.opt["train"]["scheduler"]), self.run_config.options
+        self.schedulers += [build_scheduler(each, section, options) for each in self.optimizers]
 
-        Upstream derives it from the previous one, which carries the warm-up into MultiStepLR for
-        good, and an old schedule into a resumed run.
-        """
-        self.current_iter, position = current_iter, current_iter - 1
+    def update_learning_rate(self, current_iter: int, warmup_iter: int = -1) -> None:
+        self.current_iter = current_iter
         for scheduler in self.schedulers:
-            groups = scheduler.optimizer.param_groups
-            for group in groups:
-                group["lr"] = group["initial_lr"]
-            turns = {*getattr(scheduler, "milestones", ()), *getattr(scheduler, "restarts", ())}
-            for scheduler.last_epoch in (*sorted(t for t in turns if t < position), position):
-                for group, lr in zip(groups, scheduler.get_lr(), strict=True):
-                    group["lr"] = lr
-            if current_iter < warmup_iter:
-                for group in groups:
-                    group["lr"] = group["initial_lr"] / warmup_iter * current_iter
+            if scheduler not in self._schedules:
+                self._schedules[scheduler] = Schedule(scheduler)
+            self._schedules[scheduler].move_to(current_iter, warmup_iter, self.validation_scores)
 
     @torch.no_grad()
     def model_ema(self, decay: float = 0.999) -> None:
@@ -140,6 +140,8 @@ class BaseModel(upstream.BaseModel):
         if net is self.net_g:
             self.loaded_key = key
         get_root_logger().info(f"Loading {name} model from {load_path}, with param key: [{key}].")
+        if isinstance(bare, SpandrelNetwork):  # it was built from these weights
+            return
         if strict and fit.gaps:
             raise UserError(f"{load_path} does not fit {name}. Weights {fit.gaps}.")
         bare.load_state_dict(fit.matching, strict=False)
@@ -179,8 +181,19 @@ class BaseModel(upstream.BaseModel):
         return self.run_config.state_record | {
             "format": STATE_FORMAT,
             "seed": self.run_config.seed,
-            "optimizer": type(self.optimizers[0]).__name__,
+            "optimizer": self.run_config.options.train.optim_g.type,
+            "counters": [list(map(partial(_counters, o), o.param_groups)) for o in self.optimizers],
+            "scores": self.validation_scores,
             "best": getattr(self, "best_metric_results", {}),
+        }
+
+    def training_state(self, epoch: int, current_iter: int) -> dict[str, Any]:
+        return {
+            "epoch": epoch,
+            "iter": current_iter,
+            "optimizers": [optimizer.state_dict() for optimizer in self.optimizers],
+            "schedulers": [scheduler.state_dict() for scheduler in self.schedulers],
+            STATE_KEY: self._own_state(),
         }
 
     def save_training_state(self, epoch: int, current_iter: int) -> None:
@@ -188,13 +201,7 @@ class BaseModel(upstream.BaseModel):
         if current_iter == -1:
             return
         if self.saves_files:
-            state = {
-                "epoch": epoch,
-                "iter": current_iter,
-                "optimizers": [optimizer.state_dict() for optimizer in self.optimizers],
-                "schedulers": [scheduler.state_dict() for scheduler in self.schedulers],
-                STATE_KEY: self._own_state(),
-            }
+            state = self.training_state(epoch, current_iter)
             _save(state, self.run_config.folder / "training_states" / f"{current_iter}.state")
             self._remove_old_checkpoints(current_iter)
         self.saved_iter = current_iter
@@ -209,9 +216,25 @@ class BaseModel(upstream.BaseModel):
     def resume_training(self, resume_state: dict[str, Any]) -> None:
         """Takes the optimizers' moments from the state, but their settings from the options."""
         self.current_iter = self.saved_iter = resume_state["iter"]
-        for optimizer, saved in zip(self.optimizers, resume_state["optimizers"], strict=True):
-            optimizer.load_state_dict(optimizer.state_dict() | {"state": saved["state"]})
-        self.best_metric_results = resume_state.get(STATE_KEY, {}).get("best", {})
+        own = resume_state.get(STATE_KEY, {})
+        for index, optimizer in enumerate(self.optimizers):
+            saved, state = resume_state["optimizers"][index], optimizer.state_dict()
+            counters = own["counters"][index] if "counters" in own else []
+            for group, old, keys in zip(
+                state["param_groups"], saved["param_groups"], counters, strict=False
+            ):
+                group |= {
+                    key: old[key] for key in keys if key in optimizer.defaults or key not in group
+                }
+            optimizer.load_state_dict(state | {"state": saved["state"]})
+        self.best_metric_results = own.get("best", {})
+        self.validation_scores = own.get("scores", {})
+
+
+def _counters(optimizer: Any, group: dict[str, Any]) -> list[str]:
+    """Returns the keys of a parameter group that have changed in training, such as Adan's step."""
+    keys = [key for key in group if key not in ("params", "lr")]
+    return [key for key in keys if repr(group[key]) != repr(optimizer.defaults.get(key, ...))]
 
 
 def _save(content: dict[str, Any], path: Path) -> None:

@@ -5,20 +5,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from basicsr.losses import build_loss
 from torch import Tensor, nn
 
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.common.files import Names
-from lmlt_arch.config.schema import TrainOptions
+from lmlt_arch.config.components import build_loss
+from lmlt_arch.config.schema import LOSS_KEYS, TrainOptions
+from lmlt_arch.weights.input_range import InputRange
 from lmlt_arch.weights.loading import Loaded, load_network
-
-# The keys that hold one loss each, with the names that they are logged under.
-LOSS_KEYS = {
-    "pixel_opt": ["l_pix"],
-    "fft_opt": ["l_freq"],
-    "perceptual_opt": ["l_percep", "l_style"],
-}
 
 
 class Criterion(NamedTuple):
@@ -64,10 +58,16 @@ def logged_names(train: TrainOptions) -> list[str]:
 def build_criteria(train: TrainOptions, device: torch.device) -> list[Criterion]:
     criteria = []
     for name, entry in zip(logged_names(train), train.losses or (), strict=True):
-        loss = build_loss(entry.for_basicsr())
+        loss = build_loss(entry)
         loss = loss.to(device) if isinstance(loss, nn.Module) else loss
         criteria.append(Criterion(name, loss, entry.teacher, _takes_target(loss)))
     return criteria
+
+
+def undo_normalization(loss: Any, scaling: InputRange) -> None:
+    """Gives images in 0 to 1 to a loss that declares `needs_unit_range`."""
+    if scaling.normalizes and getattr(loss, "needs_unit_range", False):
+        loss.register_forward_pre_hook(lambda _, images: tuple(map(scaling.denormalize, images)))
 
 
 def _takes_target(loss: Any) -> bool:

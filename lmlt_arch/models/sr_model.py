@@ -3,29 +3,32 @@
 For each iteration, BasicSR calls `feed_data` and then `optimize_parameters`.
 """
 
+import itertools
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import torch
 from basicsr.archs import build_network
-from basicsr.losses import build_loss
 from basicsr.utils import get_root_logger
 from torch import Tensor, nn
 from torch.nn.parallel import DataParallel, DistributedDataParallel
 
+from lmlt_arch.config.components import build_loss
 from lmlt_arch.config.schema import STEP, Component, TrainOptions
+from lmlt_arch.config.stages import stages_of
 from lmlt_arch.data.base_dataset import CLEAN_KEY
 from lmlt_arch.engine.devices import PRECISIONS
 from lmlt_arch.engine.fast_path import accelerate
 from lmlt_arch.engine.gpu.attention import TritonAttention
 from lmlt_arch.engine.training import CompiledLosses, ready_for_training
-from lmlt_arch.models.criteria import Criterion, build_criteria, load_teacher
+from lmlt_arch.models.criteria import Criterion, build_criteria, load_teacher, undo_normalization
 from lmlt_arch.models.validation import ValidatingModel
 from lmlt_arch.weights.input_range import InputRange
 from lmlt_arch.weights.run_records import STATE_KEY
 
 STEP_KEYS = [key for key, field in TrainOptions.model_fields.items() if STEP in field.metadata]
+_SINGLE_LOSSES = {"l_pix": "cri_pix", "l_freq": "cri_fft", "l_percep": "cri_perceptual"}
 
 Losses = dict[str, Tensor]
 Network = Callable[[Tensor], Tensor]
@@ -90,20 +93,23 @@ class SRModel(ValidatingModel):
 
     def step_criteria(self) -> list[Criterion]:
         """Subclasses may replace BasicSR's `cri_` attributes, so they are read every time."""
-        names = {"l_pix": "cri_pix", "l_freq": "cri_fft", "l_percep": "cri_perceptual"}
-        single = [Criterion(name, getattr(self, key, None)) for name, key in names.items()]
+        started = [after for after in self._later_criteria if after < self.current_iter]
+        if started:
+            return self._later_criteria[started[-1]]
+        single = [Criterion(name, getattr(self, key, None)) for name, key in _SINGLE_LOSSES.items()]
         return [each for each in single if each.loss is not None] + self._listed_criteria
 
     def micro_batches(self) -> Iterator[MicroBatch]:
         train, total, scaling = self.run_config.options.train, len(self.lq), self._input_range
         size = train.micro_batch_size or total
+        teachers = {c.teacher: self._teachers[c.teacher] for c in self.step_criteria() if c.teacher}
         for start in range(0, total, size):
             part = slice(start, start + size)
             lq, seen = self.lq[part], (self._clean_lq if train.teacher_input else self.lq)[part]
             with torch.no_grad():  # teachers take images in 0 to 1, whatever the student takes
                 outputs = {
                     name: scaling.normalize(teacher(scaling.denormalize(seen)))
-                    for name, teacher in self._teachers.items()
+                    for name, teacher in teachers.items()
                 }
             yield MicroBatch(lq, self.gt[part], outputs, len(lq) / total, part.stop >= total)
 
@@ -166,13 +172,24 @@ class SRModel(ValidatingModel):
         self._set_up_step()
 
     def _build_loss(self, section: Component | None) -> nn.Module | None:
-        return build_loss(section.for_basicsr()).to(self.device) if section else None
+        return build_loss(section).to(self.device) if section else None
 
     def _set_up_step(self) -> None:
         train, logger = self.run_config.options.train, get_root_logger()
         self.cri_fft = self._build_loss(train.fft_opt)
         self._listed_criteria = build_criteria(train, self.device)
+        self._later_criteria = {  # by the iteration after which they replace all others
+            stage.iterations.start: build_criteria(stage.options.train, self.device)
+            for stage, changes in zip(
+                stages_of(self.run_config.options)[1:], train.stages or (), strict=True
+            )
+            if changes.losses
+        }
         self._input_range = InputRange.read(self.run_config.checkpoint_record)
+        first = [getattr(self, key, None) for key in _SINGLE_LOSSES.values()]
+        listed = itertools.chain(self._listed_criteria, *self._later_criteria.values())
+        for loss in (*first, *(criterion.loss for criterion in listed)):
+            undo_normalization(loss, self._input_range)
         self._teachers = {
             name: accelerate(load_teacher(name).network.to(self.device), train.precision)
             for name in train.teachers

@@ -9,20 +9,23 @@ from typing import Any
 
 import numpy as np
 import torch
-from basicsr.metrics import calculate_metric
 from basicsr.models import sr_model as upstream
 from basicsr.utils import get_root_logger, imwrite, tensor2img
 from torch import Tensor, nn
+from torch.nn import functional as F
 from tqdm import tqdm
 
+from lmlt_arch.config.components import metric_function
 from lmlt_arch.config.run_config import RunConfig
 from lmlt_arch.data.base_dataset import DEPTH_KEY, WHITE_KEY
+from lmlt_arch.data.layout import BENCHMARKS
 from lmlt_arch.engine.devices import in_eval_mode
 from lmlt_arch.engine.fast_path import FastPath
 from lmlt_arch.engine.geometry import mirror_to_multiple
 from lmlt_arch.families import family_of
 from lmlt_arch.images.depth import FULL_RANGE
 from lmlt_arch.images.raster import Pixels
+from lmlt_arch.metrics.requirements import check_size
 from lmlt_arch.models.base_model import BaseModel
 from lmlt_arch.upscaling.pixels import self_ensemble
 from lmlt_arch.weights.input_range import InputRange
@@ -40,6 +43,8 @@ class ValidatingModel(upstream.SRModel, BaseModel):
         super().attach(config)
         self.latest_scores: dict[str, dict[str, float]] = {}  # by data set and metric
         self._validated_at: dict[str, Any] = {}
+        metrics = config.options.val.metrics
+        self._metrics = {name: metric_function(m, config.device) for name, m in metrics.items()}
         if config.options.val.self_ensemble:  # around a subclass's, which may pad or tile
             self.test = partial(self._test_as_ensemble, self.test)  # type: ignore[method-assign]
 
@@ -57,8 +62,11 @@ class ValidatingModel(upstream.SRModel, BaseModel):
         name, val = dataloader.dataset.opt["name"], self.run_config.options.val
         if self._validated_at.get(name) == current_iter:  # the last iteration is asked for twice
             return
+        # A test on a benchmark would spend half of its time on a figure that papers already print.
+        is_wanted = self.saves_files and (self.run_config.is_train or name not in BENCHMARKS)
+        with_baseline = is_wanted and name not in self._validated_at
         self._validated_at[name] = current_iter
-        scaling, totals = InputRange.read(dataloader.dataset.opt), dict.fromkeys(val.metrics, 0.0)
+        scaling, scores, baseline = InputRange.read(dataloader.dataset.opt), [], []
         # Only the first rank validates, and a network under DDP would wait for the others.
         wrapped, self.net_g = self.net_g, self.get_bare_model(self.net_g)
         with self._fast_path() as path:
@@ -72,23 +80,42 @@ class ValidatingModel(upstream.SRModel, BaseModel):
                 ]
                 is_deep = int(sample.get(DEPTH_KEY, 8)) > 8
                 white = int(sample.get(WHITE_KEY, FULL_RANGE)) if is_deep else None
-                images = [_for_metrics(tensor, white) for tensor in tensors]
-                arguments = dict(zip(("img", "img2"), images, strict=False))
-                for key, metric in val.metrics.items():
-                    totals[key] += float(calculate_metric(arguments, metric.for_basicsr()))
+                images, file = (
+                    [_for_metrics(t, white) for t in tensors],
+                    sample.get("lq_path", [name])[0],
+                )
+                scores.append(self._score(images, file))
+                if with_baseline and (plain := _bicubic(visuals)) is not None:
+                    upscaled = _for_metrics(scaling.denormalize(plain), white)
+                    baseline.append(self._score([upscaled, *images[1:]], file))
                 if save_img:
-                    self._save_image(images[0], white, name, sample["lq_path"][0], current_iter)
+                    stem = _relative_stem(Path(file), dataloader.dataset.opt)
+                    self._save_image(images[0], white, name, stem, current_iter)
                 if tb_logger and index < SHOWN_IMAGES:
                     tb_logger.add_image(f"samples/{name}/{index}", _crops(tensors), current_iter)
         self.net_g = wrapped
         del self.lq, self.output
         torch.cuda.empty_cache()
-        if totals:
-            self.metric_results = {key: total / len(dataloader) for key, total in totals.items()}
+        if val.metrics:
+            self._log_baseline(name, baseline)
+            self.metric_results = _means(scores)
             self._initialize_best_metric_results(name)
             for key, score in self.metric_results.items():
                 self._update_best_metric_result(name, key, score, current_iter)
             self._log_validation_metric_values(current_iter, name, tb_logger)
+
+    def _score(self, images: list[Pixels], file: str) -> dict[str, float]:
+        """`images` are the result and, if there is one, the ground truth."""
+        for name, metric in self.run_config.options.val.metrics.items():
+            check_size(name, metric.for_basicsr(), images[0].shape, file)
+        arguments = dict(zip(("img", "img2"), images, strict=False))
+        return {name: float(metric(**arguments)) for name, metric in self._metrics.items()}
+
+    def _log_baseline(self, name: str, scores: list[dict[str, float]]) -> None:
+        if scores:
+            what = "bicubic upscaling" if self.run_config.options.scale > 1 else "the input itself"
+            listed = ", ".join(f"{key} {score:.4f}" for key, score in _means(scores).items())
+            get_root_logger().info(f"On {name}, {what} scores {listed}.")
 
     def test(self) -> None:
         """Computes `self.output` for `self.lq`."""
@@ -138,12 +165,12 @@ class ValidatingModel(upstream.SRModel, BaseModel):
         get_root_logger().info(f"{line}.")
 
     def _save_image(
-        self, image: Pixels, white: int | None, dataset: str, lq_path: str, current_iter: Any
+        self, image: Pixels, white: int | None, dataset: str, stem: Path, current_iter: Any
     ) -> None:
         """Saves a result under the name that BasicSR gives it."""
-        stem, options = Path(lq_path).stem, self.run_config.options
+        options = self.run_config.options
         name = f"{dataset}/{stem}_{options.val.suffix or options.name}.png"
-        name = f"{stem}/{stem}_{current_iter}.png" if self.run_config.is_train else name
+        name = f"{stem}/{stem.name}_{current_iter}.png" if self.run_config.is_train else name
         image = (image * (white / 255)).round().astype(np.uint16) if white else image
         imwrite(image, str(self.run_config.folder / "visualization" / name))
 
@@ -156,6 +183,7 @@ class ValidatingModel(upstream.SRModel, BaseModel):
         self.latest_scores.setdefault(dataset_name, {})[metric] = score
         if not (self.run_config.is_train and self.saves_files and (dataset_name, metric) == first):
             return
+        self.validation_scores[current_iter] = score
         better = self.best_metric_results[dataset_name][metric]["better"]
         # Before it was resumed, the run may have got further than its state, and done better.
         kept = best_record(self.run_config.folder / "models" / "net_g_best.pth")
@@ -166,6 +194,26 @@ class ValidatingModel(upstream.SRModel, BaseModel):
             best |= {"val": score, "iter": current_iter}
             record = self._checkpoint_record("best") | {"best": best}
             self._save_checkpoint("net_g_best", {"params": self.net_g} | ema, record)
+
+
+def _means(scores: list[dict[str, float]]) -> dict[str, float]:
+    return {name: sum(each[name] for each in scores) / len(scores) for name in scores[0]}
+
+
+def _bicubic(visuals: dict[str, Tensor]) -> Tensor | None:
+    """Returns the input at the size of the result, or None if it is no image like the result."""
+    lq, result = visuals.get("lq"), visuals["result"]
+    if lq is None or lq.shape[:-2] != result.shape[:-2] or lq.ndim != 4:
+        return None
+    # With `antialias`, torch takes the cubic filter of MATLAB and the papers.
+    return F.interpolate(lq.float(), result.shape[-2:], mode="bicubic", antialias=True)
+
+
+def _relative_stem(file: Path, section: dict[str, Any]) -> Path:
+    """Keeps the subfolders of a set, in which images may have the same name."""
+    root = Path(section.get("dataroot_lq") or section.get("dataroot_gt") or file.parent)
+    is_inside = file.is_relative_to(root) and ".." not in file.relative_to(root).parts
+    return (file.relative_to(root) if is_inside else Path(file.name)).with_suffix("")
 
 
 def _for_metrics(image: Tensor, white: int | None) -> Pixels:

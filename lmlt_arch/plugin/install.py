@@ -88,11 +88,20 @@ def plan_installation(fork: Path) -> Installation:
     for family in FAMILIES:
         stem = family.arch.__name__.rpartition(".")[2].removesuffix("_arch")
         names[family.name] = add(family.name, stem, _source("archs", f"{stem}_arch.py"))
+    start = "and start it as usual."
+    if package.name == "basicsr" and not (package / "__init__.py").exists():
+        # Without this file, Python prefers an installed BasicSR wherever that is on its path.
+        installation.files[package / "__init__.py"] = ""
+    if package.name == "basicsr":
+        start = (
+            f"and start it in {fork} like this, since an installed BasicSR would run otherwise:\n"
+            "  PYTHONPATH=. python basicsr/train.py -opt FILE"
+        )
     if package.name in _OWN_OPTION_FORMAT or archs.parent != package:
         installation.next_step = (
             "This host has its own kind of option file. In one of them, put:\n"
             f"  network_g: {{type: {names['LMLT']}, dim: 36, n_blocks: 8, upscaling_factor: 4}}\n"
-            "with upscaling_factor equal to its scale, and start it as usual."
+            f"with upscaling_factor equal to its scale, {start}"
         )
         return installation
 

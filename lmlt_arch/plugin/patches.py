@@ -37,12 +37,12 @@ def run_pipeline(plan: "Plan") -> "Run":
 def _pipeline_parts(run: "Run") -> dict[str, Any]:
     """Returns our parts, by the names that the pipelines look up. Each comment is on BasicSR's."""
     from lmlt_arch.training import logs
-    from lmlt_arch.training.loader import sampler_for
+    from lmlt_arch.training.between_iterations import Epoch
 
     plan = run.plan
 
-    def prefetcher(loader: Any) -> SimpleNamespace:
-        return SimpleNamespace(reset=lambda: None, next=run.start_iterating(loader).next_batch)
+    def prefetcher(epoch: Epoch) -> SimpleNamespace:
+        return SimpleNamespace(reset=lambda: None, next=run.start_iterating(epoch).next_batch)
 
     return {
         # It runs code from the option file and from --force_yml, and checks nothing.
@@ -61,9 +61,7 @@ def _pipeline_parts(run: "Run") -> dict[str, Any]:
         # Its data sets meet a bad file only when they reach it.
         "build_dataset": run.dataset,
         # Its epochs end short of `total_iter`, and a resumed epoch starts again from its top.
-        "EnlargedSampler": lambda *_: sampler_for(
-            plan, range(plan.start_iter, plan.options.train.total_iter)
-        ),
+        "EnlargedSampler": lambda *_: Epoch(),
         # Its workers repeat their crops in every epoch, die of Ctrl-C, and fill /dev/shm.
         "build_dataloader": run.loader,
         # Its models ignore `fft_opt`, can leave half a checkpoint, and train on through a NaN.
@@ -80,8 +78,7 @@ def real_esrgan_on_cpu(config: "RunConfig") -> Iterator[None]:
     from basicsr.utils import DiffJPEG
     from torch import Tensor
 
-    from lmlt_arch.models import model_class
-    from lmlt_arch.training.pool import keeps_a_pool
+    from lmlt_arch.models import keeps_a_pool, model_class
 
     with ExitStack() as stack:
         if not config.num_gpu and keeps_a_pool(model_class(config.options.model_type)):

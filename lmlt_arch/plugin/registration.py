@@ -4,11 +4,15 @@ import importlib.util
 import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from lmlt_arch.common.registry import SUFFIX, registered_in
+from lmlt_arch.common.registry import FALLBACK, FORK_SUFFIX, SUFFIX, registered_in
 from lmlt_arch.plugin.patches import add_fft_loss_to_srmodel, make_importable
+
+# The other losses, and the metrics, have names that many users have given to their own code.
+_OWN_LOSSES = ("FFTLoss", "LumaRMSELoss")
 
 
 def attach_to_basicsr() -> None:
@@ -26,17 +30,32 @@ def DamagedPhotoDataset(opt: dict[str, Any]) -> Any:
     return DegradedDataset(opt)
 
 
+def Spandrel(weights: str, key: str | None = None) -> Any:
+    """Stands for whichever network spandrel finds in a checkpoint, with its weights loaded."""
+    from lmlt_arch.weights.checkpoints import read_checkpoint
+    from lmlt_arch.weights.loading import through_spandrel
+
+    return through_spandrel(read_checkpoint(Path(weights), key))
+
+
 def _register() -> None:
-    from basicsr.utils.registry import ARCH_REGISTRY, DATASET_REGISTRY, LOSS_REGISTRY
+    from basicsr.utils import registry
 
     from lmlt_arch.families import FAMILIES
 
-    entries: list[tuple[Any, Any]] = [(ARCH_REGISTRY, family.network) for family in FAMILIES]
-    entries += [(LOSS_REGISTRY, loss) for loss in registered_in("lmlt_arch.losses").values()]
-    for registry, ours in [*entries, (DATASET_REGISTRY, DamagedPhotoDataset)]:
-        for name in (ours.__name__, ours.__name__ + SUFFIX):
-            if name not in registry:
-                registry._do_register(name, ours)  # older registries have no `suffix=`
+    def add(kind: Any, ours: Any, *endings: str) -> None:
+        for ending in endings:
+            if (name := ours.__name__ + ending) not in kind:
+                kind._do_register(name, ours)  # older registries have no `suffix=`
+
+    for family in FAMILIES:
+        add(registry.ARCH_REGISTRY, family.network, "", SUFFIX, FORK_SUFFIX + FALLBACK)
+    add(registry.ARCH_REGISTRY, Spandrel, SUFFIX)
+    add(registry.DATASET_REGISTRY, DamagedPhotoDataset, "", SUFFIX)
+    for loss in registered_in("lmlt_arch.losses").values():
+        add(registry.LOSS_REGISTRY, loss, "" if loss.__name__ in _OWN_LOSSES else FALLBACK, SUFFIX)
+    for metric in registered_in("lmlt_arch.metrics").values():
+        add(registry.METRIC_REGISTRY, metric, FALLBACK, SUFFIX)
     add_fft_loss_to_srmodel()
 
 

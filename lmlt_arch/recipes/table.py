@@ -6,8 +6,6 @@ from typing import Any
 
 from lmlt_arch.weights.names import PHOTO, WEIGHTS, WEIGHTS_FOLDER
 
-BENCHMARK_IMAGES = {"Set5": 5, "Set14": 14, "B100": 100, "Urban100": 100, "Manga109": 109}
-BENCHMARKS = tuple(BENCHMARK_IMAGES)
 SCORES_FILE = "scores.json"  # what a test of any of them leaves in its folder
 SCALES = (2, 3, 4)
 BATCH = 64

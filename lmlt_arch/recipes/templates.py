@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from lmlt_arch.recipes.table import BATCH, BENCHMARKS, FFT_WEIGHT, FINAL_LR, PREPARE_DIV2K, Recipe
+from lmlt_arch.data.layout import BENCHMARKS
+from lmlt_arch.recipes.table import BATCH, FFT_WEIGHT, FINAL_LR, PREPARE_DIV2K, Recipe
 from lmlt_arch.weights.names import BODIES
 
 ONE_GPU = "1  # for each process. Several GPUs are started with torchrun"

@@ -14,10 +14,11 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 
 from lmlt_arch.common.signals import handling, stop_signals
 from lmlt_arch.data.degraded_dataset import DegradedDataset
+from lmlt_arch.data.mixed_dataset import parts_of
 from lmlt_arch.data.paired_dataset import PairedDataset
 from lmlt_arch.models.base_model import BaseModel
 from lmlt_arch.training.job import Stopped
-from lmlt_arch.training.loader import batches_from
+from lmlt_arch.training.loader import training_batches
 from lmlt_arch.training.plan import Plan
 from lmlt_arch.training.sampler import seed_iteration
 
@@ -25,17 +26,27 @@ WAITING_SHARE = 0.2  # of the time, from which waiting for data gets a warning
 FIRST_WAIT, LATER_WAIT = 1.0, 600.0  # seconds of waiting before that share is looked at
 
 
-class BetweenIterations:
-    """Gives exactly `total_iter` batches from one loader, and saves a state when it stops."""
+class Epoch:
+    """Stands in for BasicSR's sampler, to learn which epoch its loop is counting."""
 
-    def __init__(self, loader: Any, plan: Plan, model: BaseModel, cleanup: ExitStack) -> None:
-        self.plan, self.model, self.sampler = plan, model, loader.sampler
+    number = 0
+
+    def set_epoch(self, number: int) -> None:
+        self.number = number
+
+
+class BetweenIterations:
+    """Gives exactly `total_iter` batches, and saves a state when it stops."""
+
+    def __init__(self, epoch: Epoch, plan: Plan, model: BaseModel, cleanup: ExitStack) -> None:
+        self.plan, self.model, self.epoch = plan, model, epoch
         self.done, self.total = plan.start_iter, plan.options.train.total_iter
         self.signal = 0  # that this process has received
         self.exchange: tuple[torch.Tensor, Any] | None = None
         for number in stop_signals():
             cleanup.enter_context(handling(number, lambda n, _: setattr(self, "signal", n)))
-        self.batches = cleanup.enter_context(batches_from(loader, model.device))
+        batches = training_batches(plan, range(self.done, self.total), model.device)
+        self.batches = cleanup.enter_context(batches)
         self.since, self.waited, self.patience = time.perf_counter(), 0.0, FIRST_WAIT
         hidden = True if plan.rank else None  # with None, tqdm shows it only on a terminal
         bar = tqdm(total=self.total, initial=self.done, disable=hidden, dynamic_ncols=True)
@@ -47,7 +58,7 @@ class BetweenIterations:
         """Returns None at the end of an epoch and of the run, as BasicSR's loop expects."""
         if self.done > self.plan.start_iter:
             self._report_progress()
-            self._share_best_scores()
+        self._share_scores()
         if self.done == self.total:
             self._save()
             return None
@@ -58,7 +69,7 @@ class BetweenIterations:
                 "Continue with --auto_resume."
             )
             raise Stopped(128 + number)
-        if self.done >= (self.sampler.epoch + 1) * self.plan.iterations_per_epoch:
+        if self.done >= (self.epoch.number + 1) * self.plan.iterations_per_epoch:
             return None
         # Waiting costs nothing while the GPU is still busy. Asking that does not synchronize.
         queued, start = self._record_event(), time.perf_counter()
@@ -87,18 +98,18 @@ class BetweenIterations:
             earlier[1].synchronize()
         return int(earlier[0].numpy()) if earlier else 0
 
-    def _share_best_scores(self) -> None:
-        """Only the first process validates, but any may have to save a state when it fails."""
+    def _share_scores(self) -> None:
+        """Only the first process validates, but schedulers and training states need its scores."""
         frequency = self.plan.options.val.val_freq
         if self.plan.is_distributed and frequency and self.done % frequency == 0:
-            shared = [getattr(self.model, "best_metric_results", {})]
+            shared = [getattr(self.model, "best_metric_results", {}), self.model.validation_scores]
             distributed.broadcast_object_list(shared)
-            self.model.best_metric_results = shared[0]
+            self.model.best_metric_results, self.model.validation_scores = shared
 
     def _save(self) -> None:
         if self.done > self.model.saved_iter:
             get_root_logger().info("Saving models and training states.")
-            self.model.save(self.sampler.epoch, self.done)
+            self.model.save(self.epoch.number, self.done)
 
     def _report_progress(self) -> None:
         is_logged = self.done % self.plan.options.logger.print_freq == 0 or self.done == self.total
@@ -119,7 +130,7 @@ class BetweenIterations:
 
 def loading_advice(plan: Plan) -> str:
     """Returns a sentence on how this run could load its data faster."""
-    section, dataset = plan.options.datasets["train"], plan.datasets["train"]
+    section, dataset = plan.options.datasets["train"].parts[0], parts_of(plan.datasets["train"])[0]
     more = f"raise datasets.train.num_worker_per_gpu from {section.num_worker_per_gpu}"
     if section.num_worker_per_gpu >= (os.cpu_count() or 1):
         more = "give the job more cores"

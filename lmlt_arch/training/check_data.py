@@ -11,19 +11,27 @@ from torch import nn
 from lmlt_arch.common.errors import UserError, as_user_error, error_context
 from lmlt_arch.config.components import look_up
 from lmlt_arch.config.run_config import RunConfig
-from lmlt_arch.config.schema import DEGRADED_SET, KNOWN_MODELS, KNOWN_SETS, DatasetOptions, Options
+from lmlt_arch.config.schema import (
+    DEGRADED_SET,
+    KNOWN_MODELS,
+    KNOWN_SETS,
+    LOCATION_KEYS,
+    DatasetOptions,
+    Options,
+)
 from lmlt_arch.data.base_dataset import BaseDataset, SingleDataset
 from lmlt_arch.data.degraded_dataset import DegradedDataset
+from lmlt_arch.data.mixed_dataset import MixedDataset
 from lmlt_arch.data.paired_dataset import PairedDataset
 from lmlt_arch.data.realesrgan_sets import REALESRGAN_SETS, build_realesrgan_set
 from lmlt_arch.engine.geometry import Geometry
 from lmlt_arch.families import family_of_class
+from lmlt_arch.metrics.requirements import check_size, needs_ground_truth
 from lmlt_arch.recipes.table import PREPARE_DIV2K
 from lmlt_arch.weights.building import check_scale
 from lmlt_arch.weights.input_range import InputRange
 
 MAX_PROBE_SIDE = 256
-_METRIC_WINDOWS = {"calculate_psnr": 1, "calculate_ssim": 11}
 
 
 def check_geometry(network: nn.Module, options: Options) -> Geometry | None:
@@ -55,10 +63,11 @@ def missing_sets(config: RunConfig, notes: list[str]) -> list[str]:
     """Returns a message for each absent set. A test skips absent sets as long as one is left."""
     sections, absent = config.options.datasets, dict[str, str]()
     for key, section in sections.items():
-        for root in map(Path, filter(None, (section.dataroot_gt, section.dataroot_lq))):
-            if not (root.is_dir() if section.type in KNOWN_SETS else root.exists()):
-                remedy = _remedy(root, Path(section.dataroot_gt or ""), config.options.scale)
-                absent.setdefault(key, f"there is no folder {root}. {remedy}")
+        for part in section.parts:
+            for root in map(Path, filter(None, (part.dataroot_gt, part.dataroot_lq))):
+                if not (root.is_dir() if part.type in KNOWN_SETS else root.exists()):
+                    remedy = _remedy(root, Path(part.dataroot_gt or ""), config.options.scale)
+                    absent.setdefault(key, f"there is no folder {root}. {remedy}")
     if config.is_train:
         return [f"datasets.{key}: {text}" for key, text in absent.items()]
     if len(absent) == len(sections):
@@ -109,28 +118,28 @@ def check_white_levels(options: Options, datasets: dict[str, Any], trained: int 
             )
 
 
-def build_datasets(config: RunConfig, notes: list[str]) -> dict[str, Any]:
-    datasets = {}
-    for key, section in config.options.datasets.items():
-        with as_user_error(f"datasets.{key}"):
-            datasets[key] = dataset = _build(config, key, section)
-            if len(dataset) == 0:
+def build_dataset(config: RunConfig, key: str, notes: list[str]) -> Any:
+    section, parts = config.options.datasets[key], []
+    with as_user_error(f"datasets.{key}"):
+        for part in section.parts:
+            parts.append(_build(config, key, part))
+            if len(parts[-1]) == 0:
                 raise UserError(f"datasets.{key}: there are no images in it.")
-        notes += [f"{section.name}: {note}" for note in getattr(dataset, "notes", ())]
-        for name, metric in config.options.val.metrics.items() if key != "train" else ():
-            window = _METRIC_WINDOWS.get(metric.type)
-            if window and isinstance(dataset, SingleDataset | SingleImageDataset):
-                raise UserError(
-                    f"val.metrics.{name} needs ground truth, and datasets.{key} has none."
-                )
-            if window and isinstance(dataset, BaseDataset):
-                needed = 2 * metric.extra["crop_border"] + window
-                if dataset.shortest_side < needed:
-                    raise UserError(
-                        f"val.metrics.{name} needs sides of {needed} pixels; "
-                        f"datasets.{key} has less."
-                    )
-    return datasets
+    dataset = MixedDataset(parts, section.sampling_weights) if len(parts) > 1 else parts[0]
+    notes += [f"{section.name}: {note}" for note in getattr(dataset, "notes", ())]
+    if key != "train":
+        _check_metrics(config.options, key, dataset)
+    return dataset
+
+
+def _check_metrics(options: Options, key: str, dataset: Any) -> None:
+    has_no_gt, scale = isinstance(dataset, SingleDataset | SingleImageDataset), options.scale
+    for name, metric in options.val.metrics.items():
+        if has_no_gt and needs_ground_truth(metric.type):
+            raise UserError(f"val.metrics.{name} needs ground truth, and datasets.{key} has none.")
+        for file, size in dataset.sizes.items() if isinstance(dataset, BaseDataset) else ():
+            result = [side * scale if has_no_gt else side - side % scale for side in size]
+            check_size(name, metric.for_basicsr(), result, dataset.reader.locate(file))
 
 
 def _build(config: RunConfig, key: str, section: DatasetOptions) -> Any:
@@ -148,7 +157,8 @@ def _build(config: RunConfig, key: str, section: DatasetOptions) -> Any:
     if ours and section.io_backend.type != "memcached":
         return ours(section, key, scale, channels)
     # BasicSR's sets ask whether a key is present, not whether it is set.
-    opt = config.for_basicsr()["datasets"][key]
+    opt = config.for_basicsr()["datasets"][key] | section.model_dump(include=set(LOCATION_KEYS))
+    opt["sampling_weights"] = None
     given = {name: value for name, value in opt.items() if value is not None}
     if section.type == DEGRADED_SET:
         with error_context(f"The {DEGRADED_SET} {section.name}"):

@@ -5,25 +5,42 @@ from collections.abc import Sized
 
 from lmlt_arch.common.errors import UserError, error_context
 from lmlt_arch.common.memory import host_memory_bytes
-from lmlt_arch.config.components import check_loss, check_optimization
+from lmlt_arch.config.components import check_loss
+from lmlt_arch.config.optimization import check_optimizer, check_scheduler
 from lmlt_arch.config.run_config import RunConfig
-from lmlt_arch.config.schema import DEGRADED_SET, KNOWN_MODELS
-from lmlt_arch.models.criteria import LOSS_KEYS, load_teacher, logged_names
+from lmlt_arch.config.schema import DEGRADED_SET, KNOWN_MODELS, LOSS_KEYS
+from lmlt_arch.models import keeps_a_pool, model_class
+from lmlt_arch.models.base_model import BaseModel
+from lmlt_arch.models.criteria import load_teacher, logged_names
 from lmlt_arch.recipes.table import BATCH
 
 MAX_BATCH = 65_536
 
 
 def check_options(config: RunConfig, notes: list[str]) -> None:
-    options, section, devices = config.options, config.options.datasets["train"], config.devices
-    check_optimization(options.train, notes)
-    _check_losses(config)
+    options, model = config.options, model_class(config.options.model_type)
+    # A model with a method of its own may know further types. The dry run tries those.
+    has_own_setup = not getattr(model, "setup_optimizers", model).__module__.startswith("basicsr.")
+    if model.get_optimizer is BaseModel.get_optimizer and not has_own_setup:
+        check_optimizer(options.train.optim_g)
+    if model.setup_schedulers is BaseModel.setup_schedulers:
+        check_scheduler(options, notes)
+    if options.train.stages and keeps_a_pool(model):
+        raise UserError(f"train.stages: {options.model_type} keeps a pool of patches of one size.")
+    if late := [s for s in options.train.stages or () if s.after_iter >= options.train.total_iter]:
+        notes.append(f"train.stages: the run ends before iteration {late[0].after_iter + 1:,}.")
     if options.scored_sets and not options.val.val_freq:
         raise UserError("val.val_freq: this key is required, as there is a validation set.")
     if options.logger.wandb.project and not options.logger.use_tb_logger:
         raise UserError("logger.wandb: it mirrors TensorBoard, so set logger.use_tb_logger.")
     if options.logger.wandb.project and importlib.util.find_spec("wandb") is None:
         raise UserError("logger.wandb: the package is missing. Run: pip install wandb")
+
+
+def check_stage(config: RunConfig, notes: list[str]) -> None:
+    """Checks the options that `train.stages` can change."""
+    section, devices = config.options.datasets["train"], config.devices
+    _check_losses(config)
     if section.batch_size_per_gpu == BATCH and devices > 1:
         notes.append(
             f"The total batch is {BATCH * devices:,}. For the published {BATCH}, write "

@@ -10,9 +10,13 @@ from typing import Any
 
 from basicsr.utils import registry
 from torch import nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
 
+from lmlt_arch.common.custom_code import user_subclasses
 from lmlt_arch.common.errors import UserError, is_user_code
 from lmlt_arch.config import settings as flat
+from lmlt_arch.config.optimization import follows_validation
 from lmlt_arch.config.option_file import Values
 from lmlt_arch.config.schema import Options
 from lmlt_arch.config.settings import BATCH, CODE, DRAWS, FIRST_WEIGHTS, IMAGES, Settings
@@ -35,6 +39,8 @@ def current_settings(
     registries = (each for each in vars(registry).values() if isinstance(each, registry.Registry))
     used = {item for each in registries for name, item in each if name in names}
     used |= set(map(type, network.modules()))
+    for base in (Optimizer, LRScheduler):
+        used |= {kind for name, kind in user_subclasses(base).items() if name in names}
     code = {_source(base) for item in used for base in getattr(item, "__mro__", [item])}
     for key, dataset in datasets.items():
         if fingerprint := getattr(dataset, "fingerprint", None):
@@ -75,8 +81,17 @@ class Continuity:
         if None not in (seed, options.manual_seed):
             old, new = old | {_SEED: seed}, new | {_SEED: options.manual_seed}
         self.changed = flat.changed_keys(old, new)
-        edits = {k: _describe(k, old, new) for k in self.changed if not flat.is_for_validation(k)}
-        refused = [line for key, line in edits.items() if not _MAY_CHANGE.fullmatch(key)]
+        shaping = [
+            k for k in self.changed if follows_validation(options) or not flat.is_for_validation(k)
+        ]
+        edits = {key: _describe(key, old, new) for key in shaping}
+        refused = [
+            line
+            for key, line in edits.items()
+            if not (
+                _MAY_CHANGE.fullmatch(key) or _is_in_a_later_stage(key, resume.iteration, old, new)
+            )
+        ]
         if refused and not resume.named:
             raise UserError(
                 f"--auto_resume would go on from {resume.path}, which was trained with other "
@@ -106,6 +121,11 @@ class Continuity:
             return False
         prefixes = (f"datasets.{keys[0]}.", f"val.metrics.{metric}.", "val.self_ensemble", _SCORING)
         return not any(key.startswith(prefixes) for key in self.changed)
+
+
+def _is_in_a_later_stage(key: str, done: int, *versions: Settings) -> bool:
+    stage = re.match(r"train\.stages\.\d+\.", key)
+    return bool(stage and all(v.get(f"{stage[0]}after_iter", done) >= done for v in versions))
 
 
 def _describe(key: str, before: Settings, now: Settings) -> str:

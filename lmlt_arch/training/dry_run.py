@@ -1,6 +1,8 @@
 """Takes one real training step and one validation in memory, before a run writes any file."""
 
 import gc
+import io
+import pickle
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,7 +22,7 @@ from lmlt_arch.models.base_model import BaseModel
 from lmlt_arch.models.sr_model import STEP_KEYS, SRModel
 from lmlt_arch.training.failures import USE_MICRO_BATCHES, explain_failure
 from lmlt_arch.training.job import highest
-from lmlt_arch.training.loader import batches_from, sampler_for, training_loader
+from lmlt_arch.training.loader import training_batches
 from lmlt_arch.training.logs import silenced
 from lmlt_arch.training.plan import Plan
 from lmlt_arch.training.speed_ups import SpeedUps
@@ -42,11 +44,11 @@ def dry_run(plan: Plan) -> None:
     highest(0)  # no process moves a folder before all have passed
 
 
-def first_batch(plan: Plan, device: torch.device) -> Any:
+def batch_after(plan: Plan, done: int, device: torch.device) -> Any:
     workers = min(plan.options.datasets["train"].num_worker_per_gpu, 1)
-    sampler = sampler_for(plan, range(plan.start_iter, plan.start_iter + 1))
-    loader = training_loader(plan, sampler, num_worker_per_gpu=workers)
-    with batches_from(loader, device) as batches:
+    with training_batches(
+        plan, range(done, done + 1), device, num_worker_per_gpu=workers
+    ) as batches:
         return next(batches)
 
 
@@ -73,9 +75,16 @@ def _run_model(plan: Plan) -> None:
     if options.val.self_ensemble and not isinstance(model, SRModel):
         raise UserError(f"val.self_ensemble: {options.model_type} would ignore this key.")
     if speed_ups and iteration <= options.train.total_iter:
-        with _attempt("The dry run's training step", is_train=True), warnings.catch_warnings():
-            warnings.filterwarnings("error", "Using a target size")  # a loss would broadcast
-            _train_once(plan, model, speed_ups)
+        for done in [
+            max(span.start, plan.start_iter) for span, _ in plan.stages() if span.stop >= iteration
+        ]:
+            what = "The dry run's training step"
+            if options.train.stages:
+                what += f" at iteration {done + 1:,}"
+            with _attempt(what, is_train=True), warnings.catch_warnings():
+                warnings.filterwarnings("error", "Using a target size")  # a loss would broadcast
+                _train_once(plan, done, model, speed_ups)
+        _check_state(model)
         # Models read these two keys when they are built, whether or not their step applies them.
         _refuse_ignored_keys(plan, model, read_keys - {"ema_decay", "fft_opt"})
         if fault := model.recent_losses.first_not_finite():
@@ -94,9 +103,9 @@ def _run_model(plan: Plan) -> None:
         ]
 
 
-def _train_once(plan: Plan, model: BaseModel, speed_ups: SpeedUps) -> None:
-    model.update_learning_rate(plan.start_iter + 1, plan.options.train.warmup_iter)
-    model.feed_data(first_batch(plan, model.device))
+def _train_once(plan: Plan, done: int, model: BaseModel, speed_ups: SpeedUps) -> None:
+    model.update_learning_rate(done + 1, plan.options.train.warmup_iter)
+    model.feed_data(batch_after(plan, done, model.device))
     model.applied_keys.clear()
     if isinstance(model, SRModel) and hasattr(model, "forward_losses"):
         speed_ups.check(model)
@@ -104,7 +113,19 @@ def _train_once(plan: Plan, model: BaseModel, speed_ups: SpeedUps) -> None:
         _check_memory(model)
     elif isinstance(fft := getattr(model, "cri_fft", None), torch.nn.Module):
         fft.register_forward_hook(lambda *_: model.applied_keys.add("fft_opt"))
-    model.optimize_parameters(plan.start_iter + 1)
+    model.optimize_parameters(done + 1)
+
+
+def _check_state(model: BaseModel) -> None:
+    """Finds an optimizer or a scheduler that would keep the run from being resumed."""
+    try:
+        torch.save(model.training_state(0, 0), buffer := io.BytesIO())
+        torch.load(io.BytesIO(buffer.getvalue()), "cpu", weights_only=True)
+    except (pickle.PickleError, AttributeError, TypeError):
+        raise UserError(
+            "The run could not be resumed, since the state_dict() of its optimizer or scheduler "
+            "holds more than tensors and Python's plain types. Pickled code is never loaded."
+        ) from None
 
 
 def _recording(section: dict[str, Any], read_keys: set[str]) -> dict[str, Any]:

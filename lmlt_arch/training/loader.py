@@ -1,9 +1,8 @@
 """Builds the training loader, and takes batches from it."""
 
-import copy
 import multiprocessing
 import signal
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from typing import Any
@@ -13,27 +12,54 @@ from basicsr.data import build_dataloader
 
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.common.signals import STOP_SIGNALS, handling
-from lmlt_arch.data.base_dataset import BaseDataset
+from lmlt_arch.data.mixed_dataset import is_ours, with_form
 from lmlt_arch.images.opencv import cv2
 from lmlt_arch.training.batches import Upload, collate_samples
 from lmlt_arch.training.plan import Plan
 from lmlt_arch.training.sampler import IterationSampler, SeededDataset
 
 
-def sampler_for(plan: Plan, iterations: range) -> IterationSampler:
-    samples = len(plan.datasets["train"])
-    return IterationSampler(samples, plan.batch, plan.rank, plan.world_size, plan.seed, iterations)
+@contextmanager
+def training_batches(
+    plan: Plan, iterations: range, device: torch.device, **changes: Any
+) -> Iterator[Iterator[Any]]:
+    """Yields the batches of these iterations, counted from 0, whichever stages they are in.
+
+    `changes` override keys of the training set's section.
+    """
+
+    def batches() -> Generator[Any, None, None]:
+        drawn, is_first = 0, True  # `drawn` counts the samples of the stages so far
+        for span, stage in plan.stages():
+            total_batch = stage.batch * plan.world_size
+            if wanted := range(max(span.start, iterations.start), min(span.stop, iterations.stop)):
+                sampler = IterationSampler(
+                    len(stage.datasets["train"]),
+                    stage.batch,
+                    plan.rank,
+                    plan.world_size,
+                    plan.seed,
+                    wanted,
+                    drawn - span.start * total_batch,
+                )
+                with batches_from(_loader(stage, sampler, changes), device) as of_stage:
+                    if is_first:
+                        is_first = False
+                        yield None
+                    yield from of_stage
+            drawn += len(span) * total_batch
+
+    with closing(batches()) as generator:
+        next(generator, None)  # starts the first workers now, before anything is timed
+        yield generator
 
 
-def training_loader(plan: Plan, sampler: IterationSampler, **changes: Any) -> Any:
-    """Builds BasicSR's loader. `changes` override keys of the training set's section."""
+def _loader(plan: Plan, sampler: IterationSampler, changes: dict[str, Any]) -> Any:
     dataset, section = plan.datasets["train"], plan.options.datasets["train"]
     is_plain_rgb = not (section.color or section.mean or section.std)
-    as_integers = isinstance(dataset, BaseDataset) and is_plain_rgb
-    if isinstance(dataset, BaseDataset):
-        dataset = copy.copy(dataset)
-        dataset.as_integers = as_integers
-        dataset.with_clean = bool(plan.options.train.teacher_input)
+    as_integers = is_ours(dataset) and is_plain_rgb
+    if is_ours(dataset):
+        dataset = with_form(dataset, as_integers, bool(plan.options.train.teacher_input))
     opt = plan.for_basicsr()["datasets"]["train"] | changes
     loader = build_dataloader(
         SeededDataset(dataset), opt, plan.num_gpu, plan.is_distributed, sampler

@@ -108,6 +108,7 @@ def wandb_run(options: Options, config: dict[str, Any]) -> Iterator[Any]:
             name=options.name,
             config=config,
             project=settings.project,
+            entity=settings.entity,
             sync_tensorboard=True,
         )
     except wandb.Error as error:

@@ -3,9 +3,10 @@
 import math
 import os
 import random
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,13 @@ from basicsr.utils.registry import ARCH_REGISTRY, LOSS_REGISTRY, MODEL_REGISTRY
 from torch import nn
 
 from lmlt_arch.common.errors import UserError, error_context, suggestion
+from lmlt_arch.common.registry import SPANDREL_TYPE
 from lmlt_arch.config.components import NotRegistered, check_metric, look_up
 from lmlt_arch.config.option_file import Values, forced_keys, read_option_file
 from lmlt_arch.config.run_config import RunConfig
-from lmlt_arch.config.schema import Options, WandbOptions, validate
+from lmlt_arch.config.schema import FROM_WEIGHTS, Component, Options, WandbOptions, validate
+from lmlt_arch.config.stages import stages_of
+from lmlt_arch.data.mixed_dataset import MixedDataset
 from lmlt_arch.engine.devices import why_no_gpu
 from lmlt_arch.images.depth import FULL_RANGE
 from lmlt_arch.training import Request, check_data, check_training
@@ -26,10 +30,11 @@ from lmlt_arch.training.folders import check_folder
 from lmlt_arch.training.job import Job, highest, joined
 from lmlt_arch.training.resume import Resume, find_resume
 from lmlt_arch.training.test_sets import use_test_sets
-from lmlt_arch.weights.building import build_network, check_weights
+from lmlt_arch.weights.building import WITHOUT_NETWORK_G, build_network, check_weights
 from lmlt_arch.weights.checkpoints import Checkpoint, read_checkpoint
 from lmlt_arch.weights.finding import pretrained_file, trained_checkpoint
 from lmlt_arch.weights.input_range import InputRange
+from lmlt_arch.weights.loading import network_g_of
 from lmlt_arch.weights.names import WEIGHTS_FOLDER
 from lmlt_arch.weights.run_records import numbered_states, training_record
 
@@ -43,6 +48,7 @@ class Plan(RunConfig):
     job: Job
     notes: list[str]  # warnings for the log
     datasets: dict[str, Any] = field(default_factory=dict)
+    training_sets: dict[int | None, Any] = field(default_factory=dict)  # by a stage's gt_size
     resume: Resume | None = None
     checkpoint: Checkpoint | None = None  # that is tested, or that training starts from
     continuity: Continuity = field(default_factory=Continuity)
@@ -51,6 +57,29 @@ class Plan(RunConfig):
     def start_iter(self) -> int:
         """The number of iterations that were done before this process started."""
         return self.resume.iteration if self.resume else 0
+
+    def stages(self) -> list[tuple[range, "Plan"]]:
+        """Returns the iterations of each stage that the run reaches, with the stage's own plan."""
+        found = []
+        for span, options in stages_of(self.options):
+            dataset = self.training_sets.get(options.datasets["train"].gt_size)
+            found.append((span, replace(self, options=options, datasets={"train": dataset})))
+        return [(span, stage) for span, stage in found if span]
+
+    def describe_recipe(self) -> list[str]:
+        """Returns lines for the log on the run's stages and its mix of sets, if it has any."""
+        lines, dataset = [], self.datasets["train"]
+        if isinstance(dataset, MixedDataset):
+            shares = zip(self.options.datasets["train"].dataroot_gt, dataset.shares(), strict=True)
+            listed = ", ".join(f"{share:.1%} from {root}" for root, share in shares)
+            lines.append(f"The patches come {listed}.")
+        for span, stage in self.stages() if self.options.train.stages else ():
+            lines.append(
+                f"Iterations {span.start + 1:,} to {span.stop:,} have a total batch of "
+                f"{stage.batch * self.world_size:,} and gt_size "
+                f"{stage.options.datasets['train'].gt_size}."
+            )
+        return lines
 
     @property
     def iterations_per_epoch(self) -> int:
@@ -93,7 +122,14 @@ def _make_plan(request: Request, written: Values, options: Options, job: Job) ->
     if request.debug:
         _apply_debug(options, is_train)
     look_up(MODEL_REGISTRY, options.model_type, "model_type")
-    network = build_network(options.network_g)
+    if options.network_g.type in (FROM_WEIGHTS, SPANDREL_TYPE):
+        if is_train or "train" in options.datasets or not options.path.pretrain_network_g:
+            raise UserError("network_g: this key is required, except in a test of given weights.")
+        options.network_g = Component(**network_g_of(trained_checkpoint(options, False, (), [])))
+    try:
+        network = build_network(options.network_g)
+    except NotRegistered as error:
+        raise error if is_train else UserError(f"{error}\n{WITHOUT_NETWORK_G}") from None
     plan = Plan(
         file=request.file,
         written=written,
@@ -106,12 +142,13 @@ def _make_plan(request: Request, written: Values, options: Options, job: Job) ->
     )
     if not is_train and "train" in options.datasets:
         plan.checkpoint = trained_checkpoint(options, True, forced_keys(request.forced), notes)
-        use_test_sets(options, takes_rgb=bool(plan.geometry and plan.geometry.channels == 3))
+        use_test_sets(options, bool(plan.geometry and plan.geometry.channels == 3), notes)
     _check_sections(plan)
     if request.runs and plan.rank == 0:
         check_folder(plan.folder)
     if is_train:
         check_training.check_options(plan, notes)
+        _for_each_stage(plan, lambda stage: check_training.check_stage(stage, notes))
         plan.resume = find_resume(plan, request.auto_resume, notes)
     if plan.abandons_states:
         notes.append(
@@ -121,7 +158,8 @@ def _make_plan(request: Request, written: Values, options: Options, job: Job) ->
     _find_files(plan, network)
     input_range = _build_datasets(plan)
     if is_train:
-        check_training.check_batch(plan, plan.datasets["train"], notes)
+        plan.training_sets[options.datasets["train"].gt_size] = plan.datasets["train"]
+        _for_each_stage(plan, partial(_check_training_set, plan))
         _record_experiment(plan, network, input_range)
     if request.runs and not plan.resumes_in_place:
         teachers = options.train.teachers if is_train else []
@@ -129,7 +167,24 @@ def _make_plan(request: Request, written: Values, options: Options, job: Job) ->
             if file.resolve().is_relative_to(plan.folder.resolve()):
                 moved = f"A new run moves {plan.folder} aside, and {file} with it"
                 raise UserError(f"{moved}. Change `name`.")
+    notes[:] = dict.fromkeys(notes)  # stages repeat them
     return plan
+
+
+def _for_each_stage(plan: Plan, check: Callable[[Plan], None]) -> None:
+    for index, (_, stage) in enumerate(plan.stages()):
+        with error_context(f"With train.stages.{index - 1}") if index else nullcontext():
+            check(stage)
+
+
+def _check_training_set(plan: Plan, stage: Plan) -> None:
+    """Builds the set again for another patch size, which decides what images are left out."""
+    side = stage.options.datasets["train"].gt_size
+    if side not in plan.training_sets:
+        level = getattr(plan.datasets["train"], "white_level", None)
+        stage.options.datasets["train"].white_level = level
+        plan.training_sets[side] = check_data.build_dataset(stage, "train", plan.notes)
+    check_training.check_batch(stage, plan.training_sets[side], plan.notes)
 
 
 def _apply_debug(options: Options, is_train: bool) -> None:
@@ -219,7 +274,9 @@ def _build_datasets(plan: Plan) -> InputRange:
     if plan.geometry:
         trained.check_channels(plan.geometry.channels)
     check_data.share_input_range(plan, trained)
-    plan.datasets = check_data.build_datasets(plan, plan.notes)
+    plan.datasets = {
+        key: check_data.build_dataset(plan, key, plan.notes) for key in plan.options.datasets
+    }
     if plan.is_train:
         trained = replace(trained, white_level=getattr(plan.datasets["train"], "white_level", None))
     check_data.check_white_levels(plan.options, plan.datasets, trained.white_level)

@@ -9,15 +9,12 @@ from typing import Any
 
 from basicsr.utils import get_root_logger
 
-from lmlt_arch.training.loader import batches_from, sampler_for, training_loader
+from lmlt_arch.models import keeps_a_pool
+from lmlt_arch.training.loader import training_batches
 from lmlt_arch.training.plan import Plan
 from lmlt_arch.training.sampler import seed_iteration
 
 SPARE_TURNOVERS = 3  # with these, one resume in twenty has to go back further
-
-
-def keeps_a_pool(model: object) -> bool:
-    return hasattr(model, "_dequeue_and_enqueue")
 
 
 def refill_pool(plan: Plan, model: Any) -> None:
@@ -36,8 +33,7 @@ def refill_pool(plan: Plan, model: Any) -> None:
 
 def _feed_again(plan: Plan, model: Any, first: int) -> None:
     vars(model).pop("queue_lr", None)
-    loader = training_loader(plan, sampler_for(plan, range(first, plan.start_iter)))
-    with batches_from(loader, model.device) as batches:
+    with training_batches(plan, range(first, plan.start_iter), model.device) as batches:
         for iteration, batch in enumerate(batches, first + 1):
             seed_iteration(plan, iteration)
             model.feed_data(batch)

@@ -18,9 +18,8 @@ from lmlt_arch.config.option_file import as_yaml
 from lmlt_arch.models import build_model
 from lmlt_arch.models.base_model import BaseModel
 from lmlt_arch.training import folders, logs
-from lmlt_arch.training.between_iterations import BetweenIterations
+from lmlt_arch.training.between_iterations import BetweenIterations, Epoch
 from lmlt_arch.training.failures import Rescue, explain_failure
-from lmlt_arch.training.loader import training_loader
 from lmlt_arch.training.plan import Plan
 from lmlt_arch.training.pool import refill_pool
 from lmlt_arch.weights.run_records import best_record
@@ -118,8 +117,8 @@ class Run:
         return self.plan.datasets[key]
 
     def loader(self, dataset: Any, section: dict[str, Any], **settings: Any) -> Any:
-        if section["phase"] == "train":
-            return training_loader(self.plan, settings["sampler"])
+        if section["phase"] == "train":  # BetweenIterations builds a loader for each stage
+            return settings["sampler"]
         self.val_loaders.append(build_dataloader(dataset, section, **settings))
         return self.val_loaders[-1]
 
@@ -127,11 +126,13 @@ class Run:
         self.model, logger = build_model(self.plan), get_root_logger()
         logger.info(f"Model [{type(self.model).__name__}] is created.")
         logger.info(self.plan.describe_devices())
+        for line in self.plan.describe_recipe() if self.plan.is_train else ():
+            logger.info(line)
         for note in self.plan.notes if self.plan.is_train else ():  # below the network's printout
             logger.warning(note)
         return self.model
 
-    def start_iterating(self, loader: Any) -> BetweenIterations:
+    def start_iterating(self, epoch: Epoch) -> BetweenIterations:
         """Catches up with what a training state does not hold, just before the first iteration."""
         start, val = self.plan.start_iter, self.options.val
         if start and val.val_freq and start % val.val_freq == 0:  # it was saved before validating
@@ -139,4 +140,4 @@ class Run:
                 self.model.validation(val_loader, start, self.tb_logger, val.save_img)
         refill_pool(self.plan, self.model)
         self.rescue = Rescue(self.plan, self.model)
-        return BetweenIterations(loader, self.plan, self.model, self.cleanup)
+        return BetweenIterations(epoch, self.plan, self.model, self.cleanup)

@@ -38,10 +38,7 @@ class IterationSampler:
     world_size: int
     seed: int
     iterations: range  # those still to come, counted from 0
-    epoch: int = 0
-
-    def set_epoch(self, epoch: int) -> None:
-        self.epoch = epoch
+    offset: int = 0  # added to the number of each draw, so that stages go on from each other
 
     def __len__(self) -> int:
         return len(self.iterations) * self.batch
@@ -50,7 +47,7 @@ class IterationSampler:
         """Yields the index of each sample, with the seed for its crop and degradations."""
         shuffled_pass, order = -1, np.empty(0, int)
         for iteration in self.iterations:
-            first = (iteration * self.world_size + self.rank) * self.batch
+            first = self.offset + (iteration * self.world_size + self.rank) * self.batch
             for draw in range(first, first + self.batch):
                 this_pass, position = divmod(draw, self.images)
                 if this_pass != shuffled_pass:

@@ -1,6 +1,7 @@
 """What a finished test leaves behind: scores.json, and a table beside the paper's figures."""
 
 import json
+from contextlib import suppress
 from copy import deepcopy
 from typing import Any
 
@@ -11,15 +12,17 @@ from torch import nn
 from lmlt_arch.common.files import write_atomically
 from lmlt_arch.config.schema import DEGRADED_SET
 from lmlt_arch.config.settings import digest
+from lmlt_arch.data.layout import BENCHMARK_IMAGES
 from lmlt_arch.engine.geometry import any_size
 from lmlt_arch.images.depth import FULL_RANGE
 from lmlt_arch.models.base_model import BaseModel
 from lmlt_arch.models.sr_model import SRModel
 from lmlt_arch.recipes.papers import identify, paper_scores
-from lmlt_arch.recipes.table import BENCHMARK_IMAGES, SCORES_FILE
+from lmlt_arch.recipes.table import SCORES_FILE
 from lmlt_arch.training.plan import Plan
 from lmlt_arch.weights.checkpoints import ADAPTED
 from lmlt_arch.weights.cost import count_parameters, multiply_adds, paper_input
+from lmlt_arch.weights.fusing import fused
 from lmlt_arch.weights.run_records import unfinished
 
 FORMAT = 1
@@ -58,8 +61,7 @@ def record(model: SRModel, plan: Plan) -> dict[str, Any]:
         "scale": options.scale,
         "network_g": options.network_g.for_basicsr(),
         "recipe": recipe,
-        "parameters": count_parameters(network),
-        "multiply_adds": _cost(network, plan),
+        **_costs(network, plan),
         "weights": str(plan.weights["g"][0]),
         "param_key": model.scored_key,
         "scores": model.latest_scores,
@@ -102,12 +104,13 @@ def _optional_entries(model: SRModel, plan: Plan) -> dict[str, Any]:
     return found
 
 
-def _cost(network: nn.Module, plan: Plan) -> int | None:
-    try:
-        sized = any_size(deepcopy(network), plan.geometry) if plan.geometry else network
-        return multiply_adds(sized, *paper_input(plan.options.scale))
-    except Exception:  # the scores matter more than a network that cannot be counted
-        return None
+def _costs(network: nn.Module, plan: Plan) -> dict[str, int | None]:
+    count = None
+    with suppress(Exception):  # the scores matter more than a network that cannot be counted
+        if plan.geometry:
+            network = fused(any_size(deepcopy(network), plan.geometry))
+        count = multiply_adds(network, *paper_input(plan.options.scale))
+    return {"parameters": count_parameters(network), "multiply_adds": count}
 
 
 def _table(content: dict[str, Any]) -> str:

@@ -5,32 +5,48 @@ from typing import Any
 
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.config.schema import DatasetOptions, Metric, Options
-from lmlt_arch.data.layout import GT_FOLDER, lq_subfolder
-from lmlt_arch.recipes.table import BENCHMARKS
+from lmlt_arch.data.layout import BENCHMARKS, GT_FOLDER, lq_subfolder
 
 BENCHMARK_FOLDER = Path("datasets", "benchmark")
 
 
-def use_test_sets(options: Options, takes_rgb: bool) -> None:
-    """Keeps the file's `test_` sets, or else takes the benchmarks, or else its validation sets."""
+def use_test_sets(options: Options, takes_rgb: bool, notes: list[str]) -> None:
+    """Takes the file's `test_` sets, or else the benchmarks, and then its validation sets."""
     train, own, val = options.datasets.pop("train"), options.datasets, options.val
     named = {key: section for key, section in own.items() if key.startswith("test")}
     # The benchmarks are colour photos, which a network for grey images has no use for.
-    benchmarks = _benchmarks(options.scale, train) if takes_rgb or train.color else {}
-    for section in own.values():
+    benchmarks = (
+        _benchmarks(options.scale, train) if not named and (takes_rgb or train.color) else {}
+    )
+    options.datasets = tests = named | benchmarks
+    others = list(tests.values())
+    for key, section in own.items():
         section.white_level = section.white_level or train.white_level
-    options.datasets = named or benchmarks or own
+        namesakes = [other for other in others if other.name == section.name]
+        if key in named or any(_images(other) == _images(section) for other in namesakes):
+            continue
+        if benchmarks and section.type == "SingleImageDataset":
+            notes.append(f"Skipping {section.name}: PSNR and SSIM need ground truth.")
+            continue
+        if namesakes:
+            section.name += " (validation)"
+        tests[key] = section
     if not options.datasets:
         raise UserError(
             f"There is no benchmark for it in {BENCHMARK_FOLDER}, and it has no validation set. "
             "Run: basicsr download benchmark"
         )
-    if options.datasets is benchmarks or not val.metrics:
+    if benchmarks or not val.metrics:
         standard: dict[str, Any] = {"crop_border": options.scale, "test_y_channel": True}
         metrics = {name: Metric(type=f"calculate_{name}", **standard) for name in ("psnr", "ssim")}
         val.metrics = metrics | val.metrics
     if val.self_ensemble:  # its results go beside those of the plain test
         options.name += "+"
+
+
+def _images(section: DatasetOptions) -> list[Any]:
+    roots = (section.dataroot_gt, section.dataroot_lq, section.meta_info_file)
+    return [section.type, *(root and Path(root).resolve() for root in roots)]
 
 
 def _benchmarks(scale: int, train: DatasetOptions) -> dict[str, DatasetOptions]:

@@ -15,6 +15,11 @@ from lmlt_arch.engine.geometry import Geometry, measure
 from lmlt_arch.families import family_of, family_of_class, is_family_name, recognise
 from lmlt_arch.weights.checkpoints import Checkpoint, Fit
 from lmlt_arch.weights.limits import within_limits
+from lmlt_arch.weights.spandrel_networks import SpandrelNetwork
+
+WITHOUT_NETWORK_G = (
+    "For weights that spandrel recognises, a test needs no code: add --force_yml network_g=~"
+)
 
 
 def build_network(network_g: Component | dict[str, Any]) -> nn.Module:
@@ -46,9 +51,14 @@ def check_weights(
     starts_training: bool = False,
 ) -> None:
     """Refuses weights that do not fit. With `strict_load_g: false`, training may take a part."""
+    if isinstance(network, SpandrelNetwork):  # it was built from these weights
+        return
     path, fit, holds = checkpoint.path, Fit.of(network, checkpoint.state), _contents(checkpoint)
     if not any(tensor.ndim > 1 for tensor in fit.matching.values()):
-        raise UserError(f"Nothing in {path} fits network_g ({options.network_g.type}).{holds}")
+        advice = "" if starts_training else f"\n{WITHOUT_NETWORK_G}"
+        raise UserError(
+            f"Nothing in {path} fits network_g ({options.network_g.type}).{holds}{advice}"
+        )
     gaps = fit.gaps and f"Weights {fit.gaps}."
     if family := family_of(network):
         with as_user_error(f"{path} is not a complete {family.name}"):

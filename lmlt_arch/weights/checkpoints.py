@@ -17,6 +17,7 @@ from lmlt_arch.families.family import VARIANT_KEY, StateDict
 from lmlt_arch.weights.limits import check_limits
 
 KEYS = ("params_ema", "params", "state_dict")  # in order of preference
+_OTHER_KEYS = ("params-ema", "model_state_dict", "model", "net")  # which spandrel knows too
 NETWORK_KEY, TRAINING_KEY = "network_g", "training"  # data that our checkpoints keep beside them
 ADAPTED = "adapted"  # in `training`: what `basicsr adapt` started from
 
@@ -82,7 +83,8 @@ def read_checkpoint(path: Path, key: str | None = None) -> Checkpoint:
     network_g, training = (_take_data(content, name) for name in (NETWORK_KEY, TRAINING_KEY))
     sets = [str(name) for name, value in content.items() if isinstance(value, dict)]
     if key is None:
-        key = next((name for name in KEYS if name in sets), None)
+        key = next((name for name in (*KEYS, *_OTHER_KEYS) if name in sets), None)
+        key = key or (sets[0] if len(sets) == len(content) == 1 else None)
     elif key not in sets:
         advice = suggestion(key, sets) if sets else "It is a bare state dict: name no key."
         raise UserError(f"{path} has no weights under the key {key}. {advice}")

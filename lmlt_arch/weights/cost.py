@@ -1,4 +1,4 @@
-"""Counts a network's parameters and multiply-adds as the papers do."""
+"""Counts a network's parameters, multiply-adds and activations as the papers do."""
 
 import copy
 import math
@@ -14,6 +14,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from lmlt_arch.engine.geometry import geometry_of
 from lmlt_arch.families import family_of, family_of_class
+
+_WITH_ACTIVATIONS = (nn.Conv1d, nn.Conv2d, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.Linear)
 
 
 def paper_input(scale: int) -> tuple[int, int]:
@@ -51,3 +53,17 @@ def multiply_adds(network: nn.Module, height: int, width: int) -> int:
     with faked, counting() as counter:
         network(torch.empty(shape, device=device))
     return counter.get_total_flops() // 2
+
+
+@torch.no_grad()
+def activations(network: nn.Module) -> int:
+    """Counts as NTIRE does: the outputs of convolutions and linear layers, for a 256x256 input."""
+    sizes: list[int] = []
+    with ExitStack() as hooks:
+        for module in network.modules():
+            if isinstance(module, _WITH_ACTIVATIONS):
+                hook = module.register_forward_hook(lambda _, __, out: sizes.append(out.numel()))
+                hooks.enter_context(hook)
+        device = next(network.parameters(), torch.empty(0)).device
+        network(torch.rand(1, geometry_of(network).channels, 256, 256, device=device))
+    return sum(sizes)

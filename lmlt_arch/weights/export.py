@@ -13,6 +13,7 @@ from torch.nn import functional as F
 from lmlt_arch.common.errors import UserError, cause_of, require
 from lmlt_arch.engine.geometry import geometry_of
 from lmlt_arch.families import FAMILIES, family_of_class
+from lmlt_arch.weights.fusing import fused
 
 TOLERANCE = 1e-4
 TRACED_SIZE = (139, 203)
@@ -52,6 +53,7 @@ def to_onnx(module: nn.Module, example: Tensor, dynamic: bool) -> bytes:
 def export_onnx(network: nn.Module, size: tuple[int, int] | None) -> tuple[bytes, str]:
     """Returns the model, for one `size` or for any, and how closely ONNX Runtime agrees."""
     require("onnxruntime", "onnx")
+    network = fused(network)
     if size:
         model, gaps = _export(network, (1, *size), [(1, *size)])
         return model, f"{max(gaps):.1e} at that size"

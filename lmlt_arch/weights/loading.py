@@ -14,6 +14,7 @@ import torch
 from torch import nn
 
 from lmlt_arch.common.errors import UserError, error_context
+from lmlt_arch.common.registry import SPANDREL_TYPE
 from lmlt_arch.config.option_file import forced_keys, read_option_file
 from lmlt_arch.engine.geometry import any_size, geometry_of, measure
 from lmlt_arch.families import FAMILIES, is_family_name, recognise
@@ -29,8 +30,10 @@ from lmlt_arch.weights.run_records import (
     normalization_in,
     training_record,
 )
+from lmlt_arch.weights.spandrel_networks import SpandrelNetwork
 
 _SLACK = 10**7  # parameters, so that a file which only lacks some is told which
+_NEITHER = "neither " + " nor ".join(family.name for family in FAMILIES)
 _ADVICE = "If it is another network's, pass its option file with -opt (opt= in Python)."
 
 
@@ -84,8 +87,7 @@ def load_network(
 def from_state_dict(state: StateDict, source: object) -> nn.Module:
     """Builds one of our networks at the sizes that its weights show. Errors name `source`."""
     if (family := recognise(state)) is None:
-        names = " nor ".join(known.name for known in FAMILIES)
-        raise UserError(f"{source} holds neither {names} weights. {_ADVICE}")
+        raise UserError(f"{source} holds {_NEITHER} weights. {_ADVICE}")
     # The sizes are read off a few shapes, which may describe far more than the file holds.
     limit = min(sum(tensor.numel() for tensor in state.values()) + _SLACK, MAX_PARAMETERS)
     try:
@@ -100,6 +102,25 @@ def from_state_dict(state: StateDict, source: object) -> nn.Module:
         raise UserError(f"{source} is not a complete {family.name}. Weights {fit.gaps}. {_ADVICE}")
     network.load_state_dict(fit.matching)
     return network.eval().requires_grad_(False)
+
+
+def through_spandrel(checkpoint: Checkpoint) -> SpandrelNetwork:
+    try:
+        return SpandrelNetwork(checkpoint)
+    except TooLarge:
+        raise
+    except UserError as error:
+        raise UserError(f"{checkpoint.path} holds {_NEITHER} weights. {error}\n{_ADVICE}") from None
+
+
+def network_g_of(checkpoint: Checkpoint) -> dict[str, Any]:
+    """Returns the `network_g` that builds the network of these weights, for a file without one."""
+    if checkpoint.network_g:
+        return checkpoint.network_g
+    if family := recognise(checkpoint.state):
+        _from_checkpoint(checkpoint)  # it explains what is incomplete or doubtful
+        return {"type": family.name, **family.read_options(checkpoint.state)}
+    return {"type": SPANDREL_TYPE, "weights": str(checkpoint.path), "key": checkpoint.key}
 
 
 _Parts = tuple[str, nn.Module, dict[str, Any] | None, dict[str, Any]]  # as in `Loaded`
@@ -119,6 +140,8 @@ def _from_checkpoint(checkpoint: Checkpoint) -> _Parts:
                 raise UserError(f"They do not fit its code as that is now. Weights {fit.gaps}.")
             network.load_state_dict(fit.matching)
             any_size(network, measure(network, recorded))
+    elif recognise(checkpoint.state) is None:
+        network = through_spandrel(checkpoint)
     else:
         network = from_state_dict(checkpoint.state, path)
         # A subclass has the same keys. Without a record, only the run's option file can tell.
@@ -133,12 +156,17 @@ def _from_checkpoint(checkpoint: Checkpoint) -> _Parts:
 
 
 def _from_options(file: Path, forced: Sequence[str], named: Path | None, trained: bool) -> _Parts:
-    from lmlt_arch.config.schema import NetworkOptions, validate
+    from lmlt_arch.config.schema import FROM_WEIGHTS, NetworkOptions, validate
     from lmlt_arch.weights.building import build_network, check_scale, check_weights
 
-    written, keys, notes, training = read_option_file(file, forced), forced_keys(forced), [], {}
+    written, keys, training = read_option_file(file, forced), forced_keys(forced), {}
+    notes: list[str] = []
     with error_context(file):
         options = validate(NetworkOptions, written | {"name": written.get("name") or file.stem})
+        if options.network_g.type == FROM_WEIGHTS:
+            return options.name, *_from_checkpoint(
+                trained_checkpoint(options, False, keys, notes, named)
+            )[1:]
         network = build_network(options.network_g)
         geometry = check_scale(network, options)
         if trained:

@@ -34,7 +34,7 @@ from lmlt_arch.data.degradations import DegradedPair
 from lmlt_arch.data.degraded_dataset import DegradedDataset, seeded
 from lmlt_arch.losses.luma_loss import LumaRMSELoss
 from lmlt_arch.training import Request
-from lmlt_arch.training.dry_run import first_batch
+from lmlt_arch.training.dry_run import batch_after
 from lmlt_arch.training.plan import planned
 
 
@@ -221,7 +221,7 @@ def test_a_teacher_may_see_the_clean_input(data, basicsr):
     file = photo_file(data, noise, train__teacher_input="clean", **taught)
     assert logged(basicsr("train", "-opt", file), "l_l1")[0] > 0.03
     with planned(Request(Path(file))) as plan:
-        batch = first_batch(plan, torch.device("cpu"))
+        batch = batch_after(plan, 0, torch.device("cpu"))
     gt, clean = ((batch[k][1] * 255).round().byte().permute(1, 2, 0) for k in ("gt", "lq_clean"))
     assert np.array_equal(downscale(gt.numpy(), 2), clean)
     paired = train_file(data, train__teacher_input="clean", **taught)
@@ -247,7 +247,7 @@ def test_the_sheet_shows_the_runs_first_pairs(data, basicsr):
     file = photo_file(data)
     basicsr("damage", "-opt", file, "-o", "pairs.png", "--pairs", 2)
     with planned(Request(Path(file))) as plan:
-        batch = first_batch(plan, torch.device("cpu"))
+        batch = batch_after(plan, 0, torch.device("cpu"))
     sheet = pixels_of("pairs.png")[8:264]
     for key, shown in (("lq", sheet[::16, 544:800:16]), ("gt", sheet[::8, 802:1058:8])):
         assert gap(batch[key][1].permute(1, 2, 0) * 255, shown.copy()) < 1e-3

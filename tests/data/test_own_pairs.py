@@ -33,7 +33,7 @@ def test_pairs_that_do_not_fit_are_named_and_nothing_is_lost(basicsr):
         save_image(photo(side, 40), f"gt/{name}.png")
         save_image(photo(20, 20), f"lq/{name}_lq.jpg")
     command = ("prepare", "gt", "--inputs", "lq", "--out", "set")
-    assert "no input for a.png" in basicsr.refuses(*command)
+    assert "no input for a.png" in basicsr.refuses(*command, "--filename_tmpl", "{}_small")
     command += ("--filename_tmpl", "{}_lq")
     assert "--scale disagrees" in basicsr.refuses(*command, "--scale", 4)
     assert "c.png is 40x46" in basicsr.refuses(*command)

@@ -29,6 +29,17 @@ def test_inputs_are_the_standard_ones_bit_for_bit(folder, reference, basicsr):
         assert np.array_equal(ours, cv2.imread(str(file))), file
 
 
+def test_upstream_basicsr_trains_on_the_folders_at_every_scale(workspace, basicsr):
+    save_image(photo(50, 61), "in/a.png")
+    assert "Cropped to a multiple of 12: in/a.png" in basicsr("prepare", "in", "--out", ".")
+    for scale in (2, 3, 4):
+        patches = {"scale": scale, "phase": "train", "gt_size": 24, "use_hflip": 0, "use_rot": 0}
+        upstream = PairedImageDataset(pairs(workspace, scale=scale) | patches)
+        assert upstream[0]["gt"].shape == (3, 24, 24)
+    assert "kept whole" in basicsr("prepare", "in", "--out", "benchmark/Manga109")
+    assert cv2.imread("benchmark/Manga109/HR/a.png").shape == (50, 61, 3)
+
+
 @pytest.mark.parametrize(("form", "entries"), [("--lmdb", 4), ("--tiles", 3 + 8)])
 def test_lmdb_holds_aligned_images_that_upstream_basicsr_reads(form, entries, workspace, basicsr):
     large = photo(500, 1000)
@@ -197,7 +208,7 @@ def test_what_a_kill_leaves_is_cleared_and_never_read(out, data, basicsr):
     assert subprocess.call([sys.executable, "-c", KILLED, "prepare", "in", "--out", out]) == -9
     assert len(list(Path(out).glob(f"{PARTIAL_PREFIX}*/**/*.png"))) == 14
     with staging(Path(out)) as live:
-        assert "Wrote 8 images" in basicsr("prepare", "in", "--out", out)
+        assert "Wrote 8 images" in basicsr("prepare", "in", "--out", out, "--no-crop")
         assert {path.stem for path in Path(out).glob(".*")} == {live.name}
     assert not list(Path(out).glob(".*"))
     assert contents(Path(out, "HR")) == contents(data / "HR")

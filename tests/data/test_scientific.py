@@ -85,7 +85,9 @@ def test_prepare_keeps_every_level_in_every_form(slides, basicsr):
     assert all(np.array_equal(copy.squeeze(), gt) for copy in copies)
     assert "1.pgm (64,72,1) 0" in (slides / "HR.lmdb/meta_info.txt").read_text()
     assert read("set/LR_bicubic/X8/1x8.png").shape == (8, 9)
-    assert "16 to 8" in basicsr("prepare", "slides", "--out", "rounded", "--no-keep-depth")
+    assert "16 to 8" in basicsr(
+        "prepare", "slides", "--out", "rounded", "--no-keep-depth", "--no-crop"
+    )
     assert gap(read("rounded/HR/1.png")[..., 0] / 255, gt / 4095) <= 0.5 / 255
 
     eight = photo(40, 40)

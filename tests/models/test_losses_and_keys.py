@@ -256,7 +256,7 @@ def test_a_training_file_tests_its_own_run(data, basicsr):
         Path(f"experiments/run/models/net_g_{name}.pth").unlink()
     assert "of iteration 4 of 8" in basicsr("test", "-opt", "experiments/run/train.yml")
     scores = scores_of()["scores"]
-    assert list(scores) == ["Set5", "Own"] and scores["Own"].keys() == {"psnr", "ssim"}
+    assert list(scores) == ["Set5", "Own", "Held"] and scores["Own"].keys() == {"psnr", "ssim"}
     assert scores["Own"]["psnr"] == pytest.approx(logged(log, "# psnr")[0], abs=1e-4)
 
     best = "path:pretrain_network_g=experiments/run/models/net_g_best.pth"
@@ -270,4 +270,4 @@ def test_a_training_file_tests_its_own_run(data, basicsr):
         "val:self_ensemble=true",
     )
     assert scores_of("run+")["weights"].endswith("best.pth") and scores_of()["scores"] == scores
-    assert list(scores_of("run+")["scores"]) == ["Photos"]
+    assert list(scores_of("run+")["scores"]) == ["Photos", "Held"]

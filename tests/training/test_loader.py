@@ -23,8 +23,9 @@ from helpers import (
 
 from lmlt_arch.data.paired_dataset import PairedDataset
 from lmlt_arch.training import Request, between_iterations
-from lmlt_arch.training.loader import batches_from, sampler_for, training_loader
+from lmlt_arch.training.loader import _loader, training_batches
 from lmlt_arch.training.plan import planned
+from lmlt_arch.training.sampler import IterationSampler
 
 CPU = torch.device("cpu")
 
@@ -33,12 +34,16 @@ def plan_for(root, lmdb=True, scale=2, **changes):
     section = {f"datasets__train__{k}": v for k, v in pairs(root, scale=scale, lmdb=lmdb).items()}
     section |= {f"datasets__train__{key}": value for key, value in changes.items()}
     sizes = {"scale": scale, "network_g__upscaling_factor": scale, "datasets__val": None}
-    with planned(Request(Path(train_file(root, **section, **sizes)))) as plan:
+    with planned(Request(Path(train_file(root, steps=100, **section, **sizes)))) as plan:
         return plan
 
 
+def sampler_for(plan, iterations):
+    return IterationSampler(len(plan.datasets["train"]), plan.batch, 0, 1, plan.seed, iterations)
+
+
 def drawn(plan, steps, device=CPU):
-    with batches_from(training_loader(plan, sampler_for(plan, range(steps))), device) as batches:
+    with training_batches(plan, range(steps), device) as batches:
         return list(batches)
 
 
@@ -88,7 +93,7 @@ def test_batches_are_basicsrs_bit_for_bit(lmdb, workers, flips, turns, own, devi
 
 def test_they_travel_as_bytes_and_normalized_ones_arrive_normalized(data):
     plan = plan_for(data, num_worker_per_gpu=1)
-    travelling = next(iter(training_loader(plan, sampler_for(plan, range(1)))))
+    travelling = next(iter(_loader(plan, sampler_for(plan, range(1)), {})))
     assert travelling["gt"].stored.dtype == travelling["lq"].stored.dtype == torch.uint8
     (normalized,) = drawn(plan_for(data, num_worker_per_gpu=1, mean=[0.5], std=[0.25]), 1)
     assert torch.equal(normalized["gt"], (drawn(plan, 1)[0]["gt"] - 0.5) / 0.25)

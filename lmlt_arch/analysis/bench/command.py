@@ -25,6 +25,7 @@ from lmlt_arch.training import Request
 from lmlt_arch.training.between_iterations import loading_advice
 from lmlt_arch.training.plan import Plan, planned
 from lmlt_arch.weights.cost import paper_input
+from lmlt_arch.weights.fusing import fused
 from lmlt_arch.weights.loading import Loaded, load_network
 
 GRID = [f"{name}_x{s}" for s in (4, 2) for name in ("LMLT_Tiny", "LMLT_Large", "ESCANet_Base")]
@@ -131,6 +132,7 @@ def _measure(args: Namespace, model: Loaded, images: torch.Tensor) -> Result:
     network = model.network.to(images.device)
     if args.train:
         return bench_training(network, images, args.rounds)
+    network = fused(network)
     against = [PLAIN, *peers.installed(), SWINIR] if args.against is None else args.against
     others = (
         {SWINIR: peers.swinir_light(model.scale, model.channels).to(images.device)}

@@ -3,6 +3,7 @@
 import itertools
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -13,7 +14,7 @@ from lmlt_arch.data.cutting import TILE
 from lmlt_arch.data.paired_dataset import PairedDataset
 from lmlt_arch.data.writers import Entry
 from lmlt_arch.images.reading import read_image
-from lmlt_arch.training.loader import batches_from, sampler_for, training_loader
+from lmlt_arch.training.loader import training_batches
 from lmlt_arch.training.plan import Plan
 
 SECONDS = 10
@@ -22,9 +23,10 @@ DECODED_IMAGES = 16
 
 def patches_per_second(plan: Plan, seconds: float = SECONDS) -> float:
     """Returns the rate at which patches arrive on the run's device, as float32."""
-    iterations = range(max(plan.options.train.total_iter, 20))
-    loader = training_loader(plan, sampler_for(plan, iterations))
-    with batches_from(loader, plan.device) as batches:
+    total = max(plan.options.train.total_iter, 20)
+    train = plan.options.train.model_copy(update={"total_iter": total, "stages": None})
+    plan = replace(plan, options=plan.options.model_copy(update={"train_or_none": train}))
+    with training_batches(plan, range(total), plan.device) as batches:
         next(batches)  # starting the workers is not part of the rate
         return plan.batch * _rate(batches, seconds, plan.device)
 

@@ -17,7 +17,7 @@ from lmlt_arch.engine.gradients import Gradients, gradient_error
 from lmlt_arch.engine.training import kernels_for
 from lmlt_arch.families import family_of_class
 from lmlt_arch.models import has_plain_step
-from lmlt_arch.training.dry_run import first_batch
+from lmlt_arch.training.dry_run import batch_after
 from lmlt_arch.training.failures import explain_failure
 from lmlt_arch.training.plan import Plan
 from lmlt_arch.training.speed_ups import worth_compiling
@@ -59,7 +59,7 @@ def time_candidates(plan: Plan, held: Collection[str], rounds: int) -> Iterator[
     train, threads = plan.options.train, torch.get_num_threads()
     if not has_plain_step(plan.options.model_type):
         raise UserError(f"{plan.options.model_type} has its own step, which this cannot time.")
-    drawn, patches = first_batch(plan, torch.device("cpu")), plan.batch_per_device
+    drawn, patches = batch_after(plan, 0, torch.device("cpu")), plan.batch_per_device
     batch = {key: value[:patches].numpy() for key, value in drawn.items() if torch.is_tensor(value)}
     plan = replace(plan, num_gpu=min(plan.num_gpu, 1))
     if train.compile == "auto":

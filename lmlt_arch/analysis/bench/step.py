@@ -14,12 +14,12 @@ from torch import Tensor
 from lmlt_arch.analysis.bench.memory import Peak
 from lmlt_arch.analysis.bench.plain import Plain
 from lmlt_arch.analysis.timing import clock
+from lmlt_arch.config.optimization import optimizer_class
 from lmlt_arch.config.run_config import RunConfig
 from lmlt_arch.engine.devices import without_tf32
 from lmlt_arch.families.layers import Array
 from lmlt_arch.models import build_model
 from lmlt_arch.models.sr_model import SRModel, forward_losses
-from lmlt_arch.optimizers import OPTIMIZERS
 from lmlt_arch.plugin.patches import real_esrgan_on_cpu
 from lmlt_arch.training.logs import silenced
 from lmlt_arch.training.speed_ups import GRAPH_CALLS, draws_at_random
@@ -86,7 +86,7 @@ def _seconds(step: Callable[[], None], count: int, model: SRModel) -> float:
 def _authors_step(model: SRModel) -> Callable[[], None]:
     """Returns upstream BasicSR's step: the plain network, no fused optimizer, each loss read."""
     network, section = Plain(model.net_g), model.run_config.options.train.optim_g
-    optimizer = OPTIMIZERS[section.type](network.parameters(), **section.extra | {"lr": 0.0})
+    optimizer = optimizer_class(section.type)(network.parameters(), **section.extra | {"lr": 0.0})
     criteria = model.step_criteria()
 
     def step() -> None:

@@ -6,6 +6,12 @@ from dataclasses import dataclass, field
 Scores = dict[str, dict[str, float]]  # by data set, then by metric
 
 HEADS = ["Model", "Scale", "Source", "Params (K)", "Mult-adds (G)"]  # the scores follow
+# The columns that `--latency` adds, by their key in `Row.efficiency`, with their units.
+EFFICIENCY = {
+    "activations": ("Activations (M)", 1e6),
+    "latency": ("Latency (ms)", 1e-3),
+    "memory": ("Memory (MB)", 1e6),
+}
 MEASURED, ADAPTED, PAPER = "measured", "adapted", "paper"
 
 
@@ -20,6 +26,7 @@ class Row:
     spreads: Scores = field(default_factory=dict)  # standard deviations, over seeds
     lower_is_better: frozenset[str] = frozenset()
     ours: bool = False  # measured here
+    efficiency: dict[str, float] = field(default_factory=dict)
 
     def psnr(self, dataset: str) -> tuple[float, float] | None:
         """Returns the PSNR on that data set and its standard deviation."""

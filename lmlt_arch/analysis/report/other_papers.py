@@ -7,10 +7,10 @@ import sys
 import unicodedata
 from pathlib import Path
 
-from lmlt_arch.analysis.report import HEADS, PAPER, Row, Scores, data_sets, metrics
+from lmlt_arch.analysis.report import EFFICIENCY, HEADS, PAPER, Row, Scores, data_sets, metrics
 from lmlt_arch.common.errors import UserError, error_context
+from lmlt_arch.data.layout import BENCHMARKS
 from lmlt_arch.metrics import DIRECTIONS
-from lmlt_arch.recipes.table import BENCHMARKS
 
 MAX_BYTES = 1 << 20
 _FORM = (
@@ -19,6 +19,7 @@ _FORM = (
 )
 _NUMBER = re.compile(r"-?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})?|-?inf|nan")
 _EMPTY = ("", "-", "n/a", "N/A", "\N{EN DASH}", "\N{EM DASH}")
+_EFFICIENCY_KEYS = {head.lower(): (key, unit) for key, (head, unit) in EFFICIENCY.items()}
 
 Column = tuple[str, list[str], bool]  # a data set, its metrics, and whether these are spreads
 Line = tuple[int, list[str]]  # its number in the file, and its cells
@@ -79,7 +80,7 @@ def _columns(
     if twice := [head for head in heads if head and keys.count(_key(head)) > 1]:
         raise UserError(f"Two columns are headed {twice[0]}.")
     for index, head in enumerate(heads):
-        if keys[index] not in ("", *map(str.lower, HEADS)):
+        if keys[index] not in ("", *map(str.lower, HEADS), *_EFFICIENCY_KEYS):
             figures = (cell for _, cells in body for cell in cells[index : index + 1] if cell)
             is_our_own = heads[: len(HEADS)] == HEADS and all(map(_NUMBER.fullmatch, figures))
             if column := _column(head, measured, is_our_own):
@@ -125,7 +126,15 @@ def _row(cells: dict[str, str], columns: dict[str, Column], delimiter: str) -> R
     parameters = _cost(cells.get("params (k)", ""), 1e3, delimiter)
     multiply_adds = _cost(cells.get("mult-adds (g)", ""), 1e9, delimiter)
     source = cells.get("source") or PAPER
-    return Row(cells["model"], int(scale[1]), source, parameters, multiply_adds, scores, spreads)
+    efficiency = {
+        key: value
+        for head, (key, unit) in _EFFICIENCY_KEYS.items()
+        if (value := _cost(cells.get(head, ""), unit, delimiter))
+    }
+    costs = parameters, multiply_adds
+    return Row(
+        cells["model"], int(scale[1]), source, *costs, scores, spreads, efficiency=efficiency
+    )
 
 
 def _cost(text: str, unit: float, delimiter: str) -> float | None:

@@ -5,6 +5,7 @@ import re
 import sys
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -30,6 +31,9 @@ class Run:
     adapted: str | None = None
     unfinished: dict[str, int] | None = None
     nonstandard: dict[str, str] = field(default_factory=dict)
+    network_g: dict[str, Any] = field(default_factory=dict)
+    weights: str = ""
+    efficiency: dict[str, float] = field(default_factory=dict)  # `report` measures it
 
 
 def gather(folders: list[Path]) -> list[Run]:
@@ -115,6 +119,7 @@ def _joined(group: list[Run]) -> Row:
         source,
         *(first.parameters, first.multiply_adds, means, spreads, first.lower_is_better),
         ours=True,
+        efficiency=first.efficiency,
     )
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from tabulate import tabulate
 
-from lmlt_arch.analysis.report import HEADS, Row, data_sets, metrics, one_line
+from lmlt_arch.analysis.report import EFFICIENCY, HEADS, Row, data_sets, metrics, one_line
 from lmlt_arch.metrics import DIRECTIONS
 
 _LATEX = {
@@ -44,12 +44,13 @@ _STYLES = {
 }
 
 
-def table(rows: list[Row], style: str) -> str:
+def table(rows: list[Row], style: str, split: bool = False) -> str:
+    """With `split`, each metric has a column of its own, as it always has in CSV."""
     sets, names = data_sets(rows), metrics(rows)
     rows = sorted(rows, key=lambda row: (row.scale, row.parameters or 0, row.name))
     if style == "csv":
         return _csv(rows, sets, names)
-    heads, *body = _grid(rows, sets, names, _STYLES[style])
+    heads, *body = _grid(rows, sets, names, _STYLES[style], split)
     if style == "markdown":
         return tabulate(body, heads, "github", disable_numparse=True) + "\n"
     lines = [rf"\begin{{tabular}}{{lll{'r' * (len(heads) - 3)}}}", r"\toprule", _line(heads)]
@@ -68,11 +69,21 @@ def _figure(metric: str, value: float) -> str:
     return f"{value:.2f}" if "psnr" in metric.lower() else f"{value:.4f}"
 
 
-def _leading(row: Row, escape: Callable[[str], str], missing: str) -> list[str]:
+def _efficiency(rows: list[Row]) -> dict[str, tuple[str, float]]:
+    return {k: column for k, column in EFFICIENCY.items() if any(k in r.efficiency for r in rows)}
+
+
+def _leading_heads(rows: list[Row]) -> list[str]:
+    return HEADS + [head for head, _ in _efficiency(rows).values()]
+
+
+def _leading(row: Row, rows: list[Row], escape: Callable[[str], str], missing: str) -> list[str]:
+    efficiency = [row.efficiency.get(key, 0) / unit for key, (_, unit) in _efficiency(rows).items()]
     return [
         *(escape(one_line(text)) for text in (row.name, f"x{row.scale}", row.source)),
         f"{row.parameters / 1e3:.0f}" if row.parameters else missing,
         f"{row.multiply_adds / 1e9:.1f}" if row.multiply_adds else missing,
+        *(f"{value:.{1 if value >= 10 else 2}f}" if value else missing for value in efficiency),
     ]
 
 
@@ -87,7 +98,9 @@ def _podium(rows: list[Row], scale: int, dataset: str, metric: str) -> list[str]
     return sorted(set(printed), key=float, reverse=not lower)[:2] if len(printed) > 1 else []
 
 
-def _grid(rows: list[Row], sets: list[str], names: list[str], style: _Style) -> list[list[str]]:
+def _grid(
+    rows: list[Row], sets: list[str], names: list[str], style: _Style, split: bool
+) -> list[list[str]]:
     podiums = {
         (scale, dataset, metric): _podium(rows, scale, dataset, metric)
         for scale in {row.scale for row in rows}
@@ -103,14 +116,19 @@ def _grid(rows: list[Row], sets: list[str], names: list[str], style: _Style) -> 
         spread = row.spreads.get(dataset, {}).get(metric)
         return text if spread is None else text + style.plus_minus + _figure(metric, spread)
 
-    def cell(row: Row, dataset: str) -> str:
+    def cell(row: Row, dataset: str, shown: list[str]) -> str:
         if dataset not in row.scores:
             return "-"
-        return (" / " if row.spreads else "/").join(figure(row, dataset, m) for m in names)
+        return (" / " if row.spreads else "/").join(figure(row, dataset, m) for m in shown)
 
-    heads = [style.escape(one_line(f"{name} {'/'.join(names).upper()}")) for name in sets]
-    body = [_leading(row, style.escape, "-") + [cell(row, name) for name in sets] for row in rows]
-    return [HEADS + heads, *body]
+    columns = [(dataset, names) for dataset in sets]
+    if split:
+        columns = [
+            (d, [m]) for d in sets for m in names if any(m in r.scores.get(d, ()) for r in rows)
+        ]
+    heads = [style.escape(one_line(f"{name} {'/'.join(shown).upper()}")) for name, shown in columns]
+    body = [_leading(r, rows, style.escape, "-") + [cell(r, *c) for c in columns] for r in rows]
+    return [_leading_heads(rows) + heads, *body]
 
 
 def _not_a_formula(text: str) -> str:
@@ -128,7 +146,7 @@ def _csv(rows: list[Row], sets: list[str], names: list[str]) -> str:
         return "" if value is None else _figure(metric, value)
 
     heads = [_not_a_formula(one_line(f"{d} {m.upper()}{kind}")) for d, m, kind in columns]
-    body = [_leading(r, _not_a_formula, "") + [figure(r, *c) for c in columns] for r in rows]
+    body = [_leading(r, rows, _not_a_formula, "") + [figure(r, *c) for c in columns] for r in rows]
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([HEADS + heads, *body])
+    csv.writer(text, lineterminator="\n").writerows([_leading_heads(rows) + heads, *body])
     return text.getvalue()

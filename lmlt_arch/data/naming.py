@@ -1,0 +1,90 @@
+"""Finds the input of each ground-truth image by its name."""
+
+import os
+import posixpath
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+from lmlt_arch.common.errors import UserError, first_few
+from lmlt_arch.data.readers import LmdbReader, Reader
+
+PLAIN = "{}"
+_GT_MARK = re.compile(r"[-_.]?(H|HR|HQ|GT)$", re.IGNORECASE)
+
+
+class Templates(NamedTuple):
+    """The names of a pair without their extensions. `{}` stands for the part that they share."""
+
+    gt: str = PLAIN
+    lq: str = PLAIN
+
+
+def pair_up(
+    gt: Reader, keys: list[str], inputs: Reader, given: Templates, scale: int | None = None
+) -> dict[str, str]:
+    """Returns the key of the input for each ground truth among `keys`.
+
+    In two LMDBs the keys are equal. In folders, the paths below the roots are, as far as the
+    templates say. Without templates, the endings of the names are detected.
+    """
+    if not keys:
+        raise UserError(f"There are no images in {gt.root}.")
+    by_key = isinstance(gt, LmdbReader) and isinstance(inputs, LmdbReader)
+    in_one_folder, names = gt.root.resolve() == inputs.root.resolve(), inputs.keys()
+    present, by_name = set(names), {inputs.name(key): key for key in names}
+    # A list may name ground truth in subfolders, whose inputs lie in one folder.
+    name_of = gt.name if by_key or any("/" in name for name in by_name) else gt.stem
+    templates = Templates() if by_key else given
+    if given == Templates() and not by_key:
+        templates = _detect(list(map(name_of, keys)), set(by_name), in_one_folder, scale)
+    wanted = _wanted_inputs(keys, name_of, templates)
+    if in_one_folder and templates.gt != templates.lq:
+        taken = set(wanted.values())
+        wanted = {key: name for key, name in wanted.items() if name_of(key) not in taken}
+    if not wanted:
+        raise UserError(f"No image in {gt.root} has a name like '{templates.gt}'.")
+    if lonely := [key for key, name in wanted.items() if name not in by_name]:
+        hint = "" if by_key else f" filename_tmpl '{templates.lq}' asks for {wanted[lonely[0]]}.*"
+        hint += f"; the folder starts with {names[0]}." if names and not by_key else ""
+        raise UserError(f"{inputs.root} has no input for {first_few(lonely)}.{hint}")
+    same_kind = {key: name + os.path.splitext(key)[1] for key, name in wanted.items()}
+    return {
+        key: same_kind[key] if same_kind[key] in present and not by_key else by_name[name]
+        for key, name in wanted.items()
+    }
+
+
+def _wanted_inputs(
+    keys: list[str], name_of: Callable[[str], str], templates: Templates
+) -> dict[str, str]:
+    pattern, wanted = re.compile(re.escape(templates.gt).replace(r"\{\}", "(.+)"), re.DOTALL), {}
+    if pattern.groups != 1:
+        raise UserError(f"filename_tmpl_gt '{templates.gt}' must have {PLAIN} in it once.")
+    for key in keys:
+        folder, name = posixpath.split(name_of(key))
+        if shared := pattern.fullmatch(name):
+            wanted[key] = posixpath.join(folder, templates.lq.replace(PLAIN, shared[1]))
+    return wanted
+
+
+def _detect(gt: list[str], lq: set[str], in_one_folder: bool, scale: int | None) -> Templates:
+    """Returns the two endings, such as H and L or nothing and x4, that make the most pairs."""
+    if not in_one_folder and lq.issuperset(gt):
+        return Templates()
+    counts = {}
+    for mark in {"", *(found[0] for found in map(_GT_MARK.search, gt) if found)}:
+        shared = [name.removesuffix(mark) for name in gt if name.endswith(mark)]
+        if len(shared) < len(gt) and not in_one_folder:  # that would leave images out
+            continue
+        endings = {name[len(s) :] for s in shared[:3] for name in lq if name.startswith(s)}
+        for ending in endings - ({mark} if in_one_folder else set()):
+            count = sum(name + ending in lq for name in shared)
+            if "/" not in ending and count * (2 if in_one_folder else 1) >= len(gt) / 2:
+                counts[Templates(PLAIN + mark, PLAIN + ending)] = count
+    best = [templates for templates, count in counts.items() if count == max(counts.values())]
+    best = [templates for templates in best if templates.lq.endswith(str(scale))] or best
+    if len(best) > 1:
+        choices = " or ".join(sorted(f"'{templates.lq}'" for templates in best)[:3])
+        raise UserError(f"The inputs could be named {choices}. Say which with filename_tmpl.")
+    return best[0] if best else Templates()

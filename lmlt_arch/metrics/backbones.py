@@ -1,0 +1,105 @@
+"""Loads the pretrained parts of LPIPS and DISTS: an ImageNet backbone, and the learned weights."""
+
+import importlib.util
+from pathlib import Path
+
+import torch
+from safetensors import safe_open
+from torch import Tensor, nn
+
+from lmlt_arch.common.download import Source, download_once
+from lmlt_arch.common.errors import UserError, as_user_error, first_line
+
+ALEXNET = Source(
+    "https://download.pytorch.org/models/alexnet-owt-7be5be79.pth",
+    "sha256:7be5be791159472b1fbf3c69796f7cb30dca7ad8466c2df70058c37116cdee02",
+)
+VGG16_REPOSITORY, HUB_FILE = "timm/vgg16.tv_in1k", "model.safetensors"  # torchvision's weights
+_URLS = {
+    "alexnet": ALEXNET.url,
+    "vgg16": f"https://huggingface.co/{VGG16_REPOSITORY}/resolve/main/{HUB_FILE}",
+}
+_MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_STAGE_ENDS = {"alexnet": (2, 5, 8, 10, 12), "vgg16": (4, 9, 16, 23, 30)}  # each after a ReLU
+
+
+class Backbone(nn.Module):
+    """The convolutions of torchvision's "alexnet" or "vgg16", frozen, in five stages."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, name: str, place: str | None) -> None:
+        """`place` is a file or a folder with the weights. Without it, they are downloaded once."""
+        from torchvision.models import get_model
+
+        super().__init__()
+        file = _named_file(name, Path(place).expanduser()) if place else _downloaded(name)
+        with torch.device("meta"):  # so that no time goes into the classifier's random weights
+            layers = get_model(name).features
+        with as_user_error(f"backbone: {file} does not hold torchvision's {name}"):
+            layers.load_state_dict(_convolutions(file), assign=True)
+        ends = _STAGE_ENDS[name]
+        spans = zip((0, *ends), ends, strict=False)
+        self.stages = nn.ModuleList(layers[start:end] for start, end in spans)
+        self.register_buffer("mean", torch.tensor(_MEAN).view(3, 1, 1))
+        self.register_buffer("std", torch.tensor(_STD).view(3, 1, 1))
+        self.float().requires_grad_(False)
+
+    def normalize(self, images: Tensor) -> Tensor:
+        """Takes RGB in 0 to 1. One channel is repeated three times."""
+        return (images - self.mean) / self.std
+
+
+def learned_weights(package: str, file: str) -> dict[str, Tensor]:
+    """Reads a file that the metric's authors ship, without importing their package."""
+    spec = importlib.util.find_spec(package)
+    if not (spec and spec.origin):
+        raise UserError(f"This needs the {package} package. Run: pip install {package}")
+    return torch.load(Path(spec.origin).parent / file, "cpu", weights_only=True)
+
+
+def _convolutions(file: Path) -> dict[str, Tensor]:
+    if file.suffix == ".safetensors":  # most of the file is the classifier, which is not read
+        with safe_open(file, "pt") as stored:
+            names = filter(lambda name: name.startswith("features."), stored.keys())
+            state = {name: stored.get_tensor(name) for name in names}
+    else:
+        state = torch.load(file, "cpu", weights_only=True)
+    return {k.removeprefix("features."): v for k, v in state.items() if k.startswith("features.")}
+
+
+def _named_file(name: str, place: Path) -> Path:
+    patterns = (f"{name}[.-]*", HUB_FILE)
+    for file in (place, *(file for pattern in patterns for file in sorted(place.glob(pattern)))):
+        if file.is_file():
+            return file
+    raise UserError(
+        f"backbone: {place} is neither a file nor a folder with {name}'s weights in it. "
+        f"They are at {_URLS[name]}"
+    )
+
+
+def _downloaded(name: str) -> Path:
+    try:
+        return _alexnet_file() if name == "alexnet" else _vgg16_file()
+    except Exception as error:  # the hub's client raises the errors of several libraries
+        raise UserError(
+            f"The weights of {name} cannot be fetched. {first_line(error)}\n"
+            f"Download {_URLS[name]} on another machine, and name the file or its folder as "
+            "`backbone`, beside the `type` of this metric or loss."
+        ) from None
+
+
+def _alexnet_file() -> Path:
+    """It goes where torchvision keeps it, so a copy that is already there is used."""
+    file = Path(torch.hub.get_dir(), "checkpoints", ALEXNET.url.rpartition("/")[2])
+    download_once(ALEXNET, file.parent, file.exists, lambda part: part.replace(file), 1)
+    return file
+
+
+def _vgg16_file() -> Path:
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    cached = try_to_load_from_cache(VGG16_REPOSITORY, HUB_FILE)
+    return Path(cached if isinstance(cached, str) else hf_hub_download(VGG16_REPOSITORY, HUB_FILE))
