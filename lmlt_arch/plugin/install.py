@@ -94,7 +94,8 @@ def plan_installation(fork: Path) -> Installation:
         installation.files[package / "__init__.py"] = ""
     if package.name == "basicsr":
         start = (
-            f"and start it in {fork} like this, since an installed BasicSR would run otherwise:\n"
+            "and start it from the top of the fork.\n"
+            "Without PYTHONPATH, an installed BasicSR would run in place of the fork's:\n"
             "  PYTHONPATH=. python basicsr/train.py -opt FILE"
         )
     if package.name in _OWN_OPTION_FORMAT or archs.parent != package:

@@ -118,14 +118,15 @@ def planned(request: Request) -> Iterator[Plan]:
 
 def _make_plan(request: Request, written: Values, options: Options, job: Job) -> Plan:
     is_train = bool(options.train_or_none) if request.is_train is None else request.is_train
-    notes: list[str] = []
+    notes, forced = list[str](), forced_keys(request.forced)
     if request.debug:
         _apply_debug(options, is_train)
     look_up(MODEL_REGISTRY, options.model_type, "model_type")
     if options.network_g.type in (FROM_WEIGHTS, SPANDREL_TYPE):
-        if is_train or "train" in options.datasets or not options.path.pretrain_network_g:
+        if is_train or not options.path.pretrain_network_g:
             raise UserError("network_g: this key is required, except in a test of given weights.")
-        options.network_g = Component(**network_g_of(trained_checkpoint(options, False, (), [])))
+        found = trained_checkpoint(options, "train" in options.datasets, forced, [])
+        options.network_g = Component(**network_g_of(found))
     try:
         network = build_network(options.network_g)
     except NotRegistered as error:
@@ -141,7 +142,7 @@ def _make_plan(request: Request, written: Values, options: Options, job: Job) ->
         notes=notes,
     )
     if not is_train and "train" in options.datasets:
-        plan.checkpoint = trained_checkpoint(options, True, forced_keys(request.forced), notes)
+        plan.checkpoint = trained_checkpoint(options, True, forced, notes)
         use_test_sets(options, bool(plan.geometry and plan.geometry.channels == 3), notes)
     _check_sections(plan)
     if request.runs and plan.rank == 0:

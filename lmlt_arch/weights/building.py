@@ -18,7 +18,7 @@ from lmlt_arch.weights.limits import within_limits
 from lmlt_arch.weights.spandrel_networks import SpandrelNetwork
 
 WITHOUT_NETWORK_G = (
-    "For weights that spandrel recognises, a test needs no code: add --force_yml network_g=~"
+    "For weights that spandrel recognises, a test needs no code: add --force_yml network_g=null"
 )
 
 

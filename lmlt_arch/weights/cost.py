@@ -10,12 +10,14 @@ import torch
 from torch import nn
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.backends import mha
+from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
 from torch.utils.flop_counter import FlopCounterMode
 
 from lmlt_arch.engine.geometry import geometry_of
 from lmlt_arch.families import family_of, family_of_class
 
-_WITH_ACTIVATIONS = (nn.Conv1d, nn.Conv2d, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.Linear)
+_WITH_ACTIVATIONS = (F.conv1d, F.conv2d, F.conv_transpose1d, F.conv_transpose2d, F.linear)
 
 
 def paper_input(scale: int) -> tuple[int, int]:
@@ -55,15 +57,22 @@ def multiply_adds(network: nn.Module, height: int, width: int) -> int:
     return counter.get_total_flops() // 2
 
 
+class _Activations(TorchFunctionMode):
+    """NTIRE hooks the modules. This gives the same count, and also sees a bare `F.conv2d`."""
+
+    count = 0
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if func in _WITH_ACTIVATIONS:
+            self.count += result.numel()
+        return result
+
+
 @torch.no_grad()
 def activations(network: nn.Module) -> int:
-    """Counts as NTIRE does: the outputs of convolutions and linear layers, for a 256x256 input."""
-    sizes: list[int] = []
-    with ExitStack() as hooks:
-        for module in network.modules():
-            if isinstance(module, _WITH_ACTIVATIONS):
-                hook = module.register_forward_hook(lambda _, __, out: sizes.append(out.numel()))
-                hooks.enter_context(hook)
-        device = next(network.parameters(), torch.empty(0)).device
+    """Counts the outputs of all convolutions and linear layers, for NTIRE's input of 256x256."""
+    device = next(network.parameters(), torch.empty(0)).device
+    with _Activations() as counter:
         network(torch.rand(1, geometry_of(network).channels, 256, 256, device=device))
-    return sum(sizes)
+    return counter.count
