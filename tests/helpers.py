@@ -222,3 +222,31 @@ def free_port():
 
 def tree(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def random_backbone(name, path):
+    """Saves torchvision's "alexnet" or "vgg16" without its classifier, and returns its layers."""
+    from torchvision.models import get_model
+
+    with torch.device("meta"):
+        layers = get_model(name).features
+    for weight in layers.to_empty(device="cpu").parameters():
+        if weight.ndim > 1:
+            torch.nn.init.kaiming_normal_(weight)
+        else:
+            torch.nn.init.normal_(weight, std=0.1)
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    torch.save(layers.state_dict(prefix="features."), path)
+    return layers
+
+
+def resumed_gap(basicsr, file, *forced):
+    """Trains a file of 8 iterations, and again from its state of iteration 4. Returns the gap
+    between the two results, and the log of the first."""
+    log = basicsr("train", "-opt", file, "--force_yml", "name=run", *forced)
+    again = Path(shutil.copytree("experiments/run", "experiments/again"))
+    for later in (*again.glob("*/*8.*"), again / "models/net_g_latest.pth"):
+        later.unlink()
+    text = basicsr("train", "-opt", file, "--auto_resume", "--force_yml", "name=again", *forced)
+    assert logged_steps(text) == [5, 6, 7, 8]
+    return weight_gap(saved(), saved("again")), log

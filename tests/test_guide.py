@@ -8,17 +8,20 @@ import statistics
 from pathlib import Path
 
 import pytest
+import torch
 from forked import Forked
 from helpers import (
     REPOSITORY,
     logged_steps,
     photo,
     pixels_of,
+    random_backbone,
     save_image,
     saved,
     scores_of,
     weight_gap,
 )
+from spandrel.architectures.DCTLSA import DCTLSA
 
 ITERATIONS = 12
 SHORTER = {"2000": str(ITERATIONS), "print_freq: 100": "print_freq: 1", "gpu: 4": "gpu: 1"}
@@ -41,7 +44,10 @@ def interrupted(words):
 
 
 @pytest.mark.slow
-def test_the_guide_goes_from_a_new_block_to_a_table():
+def test_the_guide_goes_from_a_new_block_to_a_table(workspace, monkeypatch):
+    # The two downloads are replaced by files of the same form, with random weights.
+    monkeypatch.setenv("TORCH_HOME", str(workspace))
+    random_backbone("alexnet", "hub/checkpoints/alexnet-owt-7be5be79.pth")
     for index in range(4):
         save_image(photo(130, 140, seed=index), f"photos/train/{index}.png")
     for index in range(2):
@@ -54,8 +60,14 @@ def test_the_guide_goes_from_a_new_block_to_a_table():
             Path("others.csv" if language == "csv" else text.split()[1]).write_text(text)
             continue
         for line in text.replace("\\\n", "").splitlines():
-            _, *words = (w for word in shlex.split(line) for w in sorted(glob.glob(word)) or [word])
-            if words[0] == "train" and "train" not in logs:
+            program, *words = (
+                w for word in shlex.split(line) for w in sorted(glob.glob(word)) or [word]
+            )
+            if program == "curl":
+                torch.save(DCTLSA(upscale=2).state_dict(), words[1])
+            elif words[0] == "report":
+                logs["report"] = run([*words, "--size", "48x32"])
+            elif words[0] == "train" and "train" not in logs:
                 first = words
                 steps = interrupted(words)
                 assert steps + logged_steps(run(words)) == list(range(1, ITERATIONS + 1))
@@ -74,7 +86,11 @@ def test_the_guide_goes_from_a_new_block_to_a_table():
 
     table = Path("table.tex").read_text()
     rows = {line.split(" & ")[0]: line for line in table.splitlines() if " & x2 & " in line}
-    assert rows.keys() == {"base", "gated", r"gated\_seed1+", "ShuffleMixer", "IMDN"}
+    assert rows.keys() == {"base", "gated", r"gated\_seed1+", "DCTLSA", "ShuffleMixer", "IMDN"}
+    heads = table.splitlines()[2].removesuffix(r" \\").split(" & ")
+    baseline = dict(zip(heads, rows["DCTLSA"].split(" & "), strict=True))
+    assert baseline["Params (K)"] == "867" and float(baseline["Latency (ms)"]) > 0
+    assert f"{scores_of('DCTLSA')['scores']['HeldOut']['lpips']:.4f}" in baseline["HeldOut LPIPS"]
     for name in ("base", "gated"):
         psnr = [scores_of(f"{name}_seed{seed}")["scores"]["HeldOut"]["psnr"] for seed in (1, 2)]
         shown = re.search(r"(\d+\.\d\d)}? \$\\pm\$ (\S+)", rows[name]).groups()

@@ -44,6 +44,12 @@ def pair_up(
         wanted = {key: name for key, name in wanted.items() if name_of(key) not in taken}
     if not wanted:
         raise UserError(f"No image in {gt.root} has a name like '{templates.gt}'.")
+    owners = {name: key for key, name in wanted.items()}
+    for key, name in wanted.items():
+        if gt.name(key) != gt.name(owners[name]):
+            raise UserError(
+                f"{key} and {owners[name]} would share the input {name}.* in {inputs.root}."
+            )
     if lonely := [key for key, name in wanted.items() if name not in by_name]:
         hint = "" if by_key else f" filename_tmpl '{templates.lq}' asks for {wanted[lonely[0]]}.*"
         hint += f"; the folder starts with {names[0]}." if names and not by_key else ""
@@ -77,7 +83,8 @@ def _detect(gt: list[str], lq: set[str], in_one_folder: bool, scale: int | None)
         shared = [name.removesuffix(mark) for name in gt if name.endswith(mark)]
         if len(shared) < len(gt) and not in_one_folder:  # that would leave images out
             continue
-        endings = {name[len(s) :] for s in shared[:3] for name in lq if name.startswith(s)}
+        longest = sorted(shared, key=len)[-3:]  # a short name such as 1 starts many others
+        endings = {name[len(s) :] for s in longest for name in lq if name.startswith(s)}
         for ending in endings - ({mark} if in_one_folder else set()):
             count = sum(name + ending in lq for name in shared)
             if "/" not in ending and count * (2 if in_one_folder else 1) >= len(gt) / 2:

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from helpers import (
@@ -9,6 +10,7 @@ from helpers import (
     gap,
     logged,
     photo,
+    pixels_of,
     save_image,
     scores_of,
     scoring_file,
@@ -18,7 +20,7 @@ from helpers import (
 )
 from torch.nn import functional as F
 
-from lmlt_arch import LMLT, ESCANet, load
+from lmlt_arch import LMLT, ESCANet, load, upscale
 from lmlt_arch.adapting import last_layer
 from lmlt_arch.data.bicubic import downscale
 from lmlt_arch.families import family_of
@@ -111,3 +113,11 @@ def test_what_cannot_be_adapted_is_refused_and_nothing_is_written(data, basicsr)
     bare = checkpoint(ESCANet(8, 1, layout="wide", layer_norm=False), "bare.pth")
     assert "changes nothing" in refusal("--blocks", 2, weights=bare)
     assert not list(Path().glob("new.*"))
+
+
+def test_at_scale_1_it_starts_by_handing_on_its_input(reference, basicsr):
+    gt = pixels_of(reference / "data/benchmark/Set5/HR/butterfly.png")
+    photo_file = reference / "data/benchmark/Set5/HR/bird.png"
+    words = ("--scale", 1, "--data", photo_file, "--passes", 1, "-o", "x1.pth")
+    basicsr("adapt", "--weights", reference / "weights/LMLT_Tiny_x2.pth", *words)
+    assert np.abs(upscale(gt, "x1.pth") / 1 - gt).mean() < 0.5

@@ -2,6 +2,7 @@ import csv
 import itertools
 import json
 import random
+import sys
 from pathlib import Path
 
 import pytest
@@ -144,6 +145,44 @@ def test_a_report_reads_its_own_output_back(basicsr):
     result("zzz", 20)
     again = rows(basicsr, "--papers", "first.csv")
     assert [{key: row[key] for key in first[0]} for row in again[:2]] == first
+
+
+def test_latency_memory_and_activations_are_measured_for_each_network(custom, data, basicsr):
+    wide = """
+    @ARCH_REGISTRY.register()
+    class Wide(nn.Sequential):
+        def __init__(self):
+            print("chatter")
+            super().__init__(nn.Conv2d(3, WIDTH, 1), nn.Conv2d(WIDTH, 12, 1), nn.PixelShuffle(2))
+    WIDTH = 100
+    """
+    custom(wide)
+    for name, changes in (("wide", {"network_g": {"type": "Wide"}}), ("ours", {})):
+        basicsr("train", "-opt", file := train_file(data, steps=1, name=name, **changes))
+        basicsr(
+            "test",
+            "-opt",
+            file,
+            "--force_yml",
+            "val:metrics:ssim={type: calculate_ssim, crop_border: 0}",
+        )
+    result("old", 30.0)
+    timed = ("report", "--latency", "--size", "100x50", "--rounds", 1)
+    text = basicsr(*timed, "-o", "a.csv")
+    assert "a 100x50 input" in text and "old gets no latency" in text
+    table = {row["Model"]: row for row in csv.DictReader(Path("a.csv").read_text().splitlines())}
+    assert table["wide"]["Activations (M)"] == f"{112 * 256**2 / 1e6:.2f}"
+    assert table["wide"]["Memory (MB)"] == f"{4 * (115 * 5000 + 1612) / 1e6:.2f}"
+    assert float(table["ours"]["Latency (ms)"]) > 0 and table["old"]["Latency (ms)"] == ""
+
+    heads = basicsr("report", "--split").splitlines()[0]
+    assert "Held PSNR " in heads and "Held SSIM " in heads and "Latency" not in heads
+    again = basicsr("report", "results/old", "--papers", "a.csv", "--format", "csv")
+    assert {row["Model"]: row for row in csv.DictReader(again.splitlines())}["wide"] == table[
+        "wide"
+    ]
+    sys.modules["custom.mine"].WIDTH = 7
+    assert "wide gets no latency. Its code has changed" in basicsr(*timed)
 
 
 def test_a_plot_measures_all_labels_with_one_renderer(basicsr, monkeypatch):

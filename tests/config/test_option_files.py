@@ -182,3 +182,21 @@ def test_broken_and_hostile_files_are_refused(content, cause, basicsr):
     Path("f.yml").write_bytes(content)
     text = basicsr.refuses("check", "-opt", "f.yml")
     assert "f.yml" in text and cause in text and not Path("ran").exists()
+
+
+def test_a_null_is_absent_and_other_repositories_keys_are_accepted(data, basicsr):
+    wandb = {"project": None, "resume_id": None, "entity": None, "tags": None}
+    nulls = {"logger__wandb": wandb, "train__ema_decay": None, "datasets__val__io_backend": None}
+    others = {"path__param_key": None, "val__flip_seq": True, "val__center_frame_only": True}
+    assert "ready to train" in basicsr("check", "-opt", train_file(data, **nulls, **others))
+    options = validate(Options, read_option_file(Path(train_file(data, path__param_key="params"))))
+    assert options.path.param_key_g == "params"
+
+
+def test_all_unknown_keys_are_listed_at_once(data, basicsr):
+    keys = ["one", "two", "train__three", "train__four", "val__five", "datasets__val__six"]
+    keys += ["logger__seven"]
+    text = basicsr.refuses("check", "-opt", train_file(data, **dict.fromkeys(keys, 1)))
+    assert all(f"unknown key {key.rpartition('__')[2]}." in text for key in keys)
+    text = basicsr.refuses("check", "-opt", train_file(data, network_g__a=1, network_g__b=None))
+    assert "unknown key a." in text and "unknown key b." in text

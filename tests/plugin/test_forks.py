@@ -143,6 +143,13 @@ def test_hosts_with_their_own_option_format_get_only_the_networks(archs, basicsr
     assert in_fork("-c", SCAN, archs, *names).count("[1, 3, 12, 15]") == 2
 
 
+def test_a_checkout_without_an_init_file_is_no_longer_shadowed(basicsr):
+    make_tree({"basicsr/models/archs/__init__.py": "", "basicsr/train.py": ""})
+    Path("fork/basicsr/train.py").write_text("import basicsr; print(basicsr.__path__)")
+    assert "PYTHONPATH=. python basicsr/train.py" in basicsr("install", "fork")
+    assert str(Path("fork/basicsr").resolve()) in in_fork("basicsr/train.py")
+
+
 def test_install_is_safe_to_repeat(basicsr):
     assert "no BasicSR fork" in basicsr.refuses("install", ".")
     make_tree({"hat/archs/__init__.py": "", "hat/train.py": ""})
