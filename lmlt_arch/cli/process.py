@@ -1,5 +1,6 @@
 """Runs `basicsr` as a process. It changes global settings, which `main` leaves alone."""
 
+import faulthandler
 import gc
 import os
 import sys
@@ -13,6 +14,7 @@ from lmlt_arch.common.errors import USER_CODE_PATHS
 
 
 def run() -> NoReturn:
+    faulthandler.enable(2)  # a crash in native code would otherwise end without a word
     # Pillow's, for any photo of 90 megapixels, and torch's, for BasicSR's SwinIR.
     warnings.filterwarnings("ignore", "Image size .* could be decompression bomb")
     warnings.filterwarnings("ignore", "torch.meshgrid: in an upcoming")

@@ -27,7 +27,10 @@ def listed_keys(root: Path, path: Path) -> list[str]:
     names = map(_name_in, listed_lines(path, lambda line: bool(find(_name_in(line)))))
     found = {name: find(name) for name in names}
     if missing := [name for name, keys in found.items() if not keys]:
-        raise UserError(f"{path} lists {first_few(missing)}, which {root} does not hold.")
+        raise UserError(
+            f"{path} lists {first_few(missing)}, which {root} does not hold. "
+            "Update that list, or remove its key."
+        )
     return [key for keys in found.values() for key in keys]
 
 

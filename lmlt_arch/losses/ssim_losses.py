@@ -1,6 +1,5 @@
 """One minus SSIM, and one minus MS-SSIM, averaged over the channels."""
 
-import pytorch_msssim
 from torch import Tensor, nn
 
 from lmlt_arch.common.errors import UserError
@@ -11,13 +10,15 @@ from lmlt_arch.common.registry import register
 class SSIMLoss(nn.Module):
     needs_unit_range = True
     halvings = 0
-    similarity = staticmethod(pytorch_msssim.ssim)
 
     def __init__(self, loss_weight: float = 1.0, window_size: int = 11) -> None:
+        from pytorch_msssim import ms_ssim, ssim  # every run imports this file
+
         super().__init__()
         if window_size < 3 or window_size % 2 == 0:
             raise ValueError(f"window_size must be odd and at least 3, not {window_size}")
         self.loss_weight, self.window_size = loss_weight, window_size
+        self.similarity = ms_ssim if self.halvings else ssim
 
     def forward(self, pred: Tensor, target: Tensor) -> Tensor:
         if min(pred.shape[-2:]) <= (side := (self.window_size - 1) * 2**self.halvings):
@@ -32,4 +33,3 @@ class SSIMLoss(nn.Module):
 @register
 class MSSSIMLoss(SSIMLoss):
     halvings = 4
-    similarity = staticmethod(pytorch_msssim.ms_ssim)

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
 
 from lmlt_arch.common.errors import UserError, cause_of, require
 from lmlt_arch.engine.geometry import geometry_of
@@ -24,6 +25,20 @@ Shape = tuple[int, int, int]
 
 class Mismatch(UserError):
     pass
+
+
+class _RefuseNewWeights(TorchFunctionMode):
+    """Torch's exporter ends in a segmentation fault on a forward that replaces a weight's data."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        is_setter = getattr(func, "__name__", None) == "__set__" and func.__self__ is Tensor.data
+        if is_setter and isinstance(args[0], nn.Parameter):
+            raise UserError(
+                "The network cannot be exported, since its forward assigns to the `.data` of a "
+                "weight. If that merges branches, move it into a method switch_to_deploy(), which "
+                "is called before the export."
+            )
+        return func(*args, **(kwargs or {}))
 
 
 def to_onnx(module: nn.Module, example: Tensor, dynamic: bool) -> bytes:
@@ -54,6 +69,8 @@ def export_onnx(network: nn.Module, size: tuple[int, int] | None) -> tuple[bytes
     """Returns the model, for one `size` or for any, and how closely ONNX Runtime agrees."""
     require("onnxruntime", "onnx")
     network = fused(network)
+    with torch.no_grad(), _RefuseNewWeights():
+        network(torch.rand(1, geometry_of(network).channels, *(size or TRACED_SIZE)))
     if size:
         model, gaps = _export(network, (1, *size), [(1, *size)])
         return model, f"{max(gaps):.1e} at that size"

@@ -140,15 +140,17 @@ def _from_checkpoint(checkpoint: Checkpoint) -> _Parts:
                 raise UserError(f"They do not fit its code as that is now. Weights {fit.gaps}.")
             network.load_state_dict(fit.matching)
             any_size(network, measure(network, recorded))
-    elif recognise(checkpoint.state) is None:
-        network = through_spandrel(checkpoint)
     else:
-        network = from_state_dict(checkpoint.state, path)
+        is_ours = recognise(checkpoint.state)
+        network = (
+            from_state_dict(checkpoint.state, path) if is_ours else through_spandrel(checkpoint)
+        )
+        runs_as = type(network).__name__ if is_ours else f"spandrel's {network.architecture}"
         # A subclass has the same keys. Without a record, only the run's option file can tell.
         named = None if recorded else (copied_options(path) or {}).get("network_g", {}).get("type")
-        if named and not is_family_name(named):
+        if named and not (is_ours and is_family_name(named)):
             print(
-                f"Warning: these weights run as {type(network).__name__}, but the option file in "
+                f"Warning: these weights run as {runs_as}, but the option file in "
                 f"{path.parent.parent} names {named}. To run that, pass it with -opt.",
                 file=sys.stderr,
             )

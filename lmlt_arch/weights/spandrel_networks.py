@@ -22,7 +22,7 @@ class SpandrelNetwork(nn.Module):
         self.model, self.sizes = found.model, found.size_requirements
         self.call = _Call(checkpoint.path.absolute(), checkpoint.key, found._call_fn)
         any_size(self, Geometry(found.input_channels, found.scale, self.sizes.multiple_of))
-        self.scale = found.scale
+        self.scale, self.architecture = found.scale, found.architecture.name
 
     def state_dict(self, *arguments: Any, **settings: Any) -> Any:
         """Keeps the keys that spandrel recognises."""

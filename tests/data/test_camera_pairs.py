@@ -1,4 +1,4 @@
-"""Pairs as cameras and public sets deliver them: in subfolders, with other names, and misaligned."""
+"""Pairs as cameras deliver them: in subfolders, with other names, and misaligned."""
 
 from pathlib import Path
 

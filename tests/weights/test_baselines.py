@@ -161,7 +161,8 @@ BRANCHED = """
 class Block(nn.Module):
     def __init__(self, error):
         super().__init__()
-        self.wide, self.narrow, self.error = nn.Conv2d(3, 3, 3, padding=1), nn.Conv2d(3, 3, 1), error
+        self.wide, self.narrow = nn.Conv2d(3, 3, 3, padding=1), nn.Conv2d(3, 3, 1)
+        self.error = error
 
     def forward(self, x):
         return self.wide(x) + (self.narrow(x) if hasattr(self, "narrow") else self.error)
@@ -201,22 +202,19 @@ def test_span_exports_fused(basicsr):
     assert sum(node.op_type == "Conv" for node in onnx.load("a.onnx").graph.node) == 22
 
 
-@pytest.mark.slow
-def test_a_crash_of_the_exporter_leaves_a_message(custom, data, basicsr):
+def test_a_forward_that_would_crash_the_exporter_is_refused(custom, data, basicsr):
     custom("""
-    import os
     @ARCH_REGISTRY.register()
-    class Crashing(nn.Sequential):
+    class Rewriting(nn.Sequential):
         def __init__(self):
             super().__init__(nn.Conv2d(3, 12, 1), nn.PixelShuffle(2))
 
         def forward(self, x):
-            if type(x) is not torch.Tensor and x.shape[-1] != 640:
-                os.kill(os.getpid(), 9)
+            self[0].weight.data = self[0].weight.data.clamp(-1, 1)
             return super().forward(x)
     """)
-    basicsr("train", "-opt", file := train_file(data, steps=1, network_g={"type": "Crashing"}))
-    assert "The export crashed" in basicsr.refuses("export", "-opt", file, "-o", "a.onnx")
+    basicsr("train", "-opt", file := train_file(data, steps=1, network_g={"type": "Rewriting"}))
+    assert "switch_to_deploy()" in basicsr.refuses("export", "-opt", file, "-o", "a.onnx")
     assert not Path("a.onnx").exists()
 
 
