@@ -27,6 +27,8 @@ _TYPES: dict[str, Any] = {
     **dict.fromkeys(("lr", "weight_decay", "loss_weight", "gamma"), float),
     **dict.fromkeys(("periods", "milestones"), list[int]),
     **dict.fromkeys(("T_max", "T_0", "T_mult", "step_size", "total_iters", "total_steps"), Count),
+    **dict.fromkeys(("epochs", "steps_per_epoch"), Count),
+    "schedulers": list[dict[str, Any]],
     "eta_min": _NOT_NEGATIVE,
     "restarts": list[Annotated[int, Field(ge=0)]],
     "betas": list[float],

@@ -5,13 +5,13 @@ from typing import Any
 import torch
 from basicsr.models import lr_scheduler as upstream
 from torch import nn, optim
-from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
+from torch.optim.lr_scheduler import ChainedScheduler, LRScheduler, ReduceLROnPlateau, SequentialLR
 
 from lmlt_arch.common.custom_code import files_that_define, import_workspace, user_subclasses
 from lmlt_arch.common.errors import UserError, as_user_error, suggestion
 from lmlt_arch.common.registry import registered_in
 from lmlt_arch.config.components import NotRegistered, checked_arguments
-from lmlt_arch.config.schema import Component, Options, validate
+from lmlt_arch.config.schema import Component, Options
 
 
 def _subclasses(module: Any, base: type) -> dict[str, Any]:
@@ -53,12 +53,12 @@ def build_scheduler(
     if issubclass(kind, ReduceLROnPlateau):
         arguments["mode"] = _plateau_mode(options, arguments.get("mode"), where)
     with as_user_error(where):
-        if "schedulers" in arguments:  # as in SequentialLR and ChainedScheduler
+        if issubclass(kind, SequentialLR | ChainedScheduler):
             arguments["schedulers"] = [
                 build_scheduler(
-                    optimizer, validate(Component, part), options, f"{where}.schedulers.{i}"
+                    optimizer, Component(**part), options, f"{where}.schedulers.{index}"
                 )
-                for i, part in enumerate(arguments["schedulers"])
+                for index, part in enumerate(arguments["schedulers"])
             ]
         return kind(optimizer=optimizer, **arguments)
 
@@ -105,8 +105,8 @@ def check_scheduler(options: Options, notes: list[str]) -> None:
         raise UserError(f"{where}.gamma: it scales the learning rate, so it must be above 0.")
 
     total, scheduled = train.total_iter, train.scheduled_iterations
-    key = "periods" if "periods" in arguments else "total_steps"
-    mismatch = f"train.total_iter is {total:,}, but {where}.{key} end at {scheduled:,}"
+    length = f"{where}.periods" if "periods" in arguments else f"the steps of {where}"
+    mismatch = f"train.total_iter is {total:,}, but {length} end at {scheduled:,}"
     if 0 < scheduled < total:
         raise UserError(f"{mismatch}.")
     if total < scheduled:

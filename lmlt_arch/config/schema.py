@@ -308,7 +308,8 @@ class TrainOptions(ModelSection):
     def scheduled_iterations(self) -> int:
         """The length of a cosine or one-cycle schedule, or 0 for a schedule without an end."""
         arguments = self.scheduler.extra
-        return int(sum(arguments.get("periods", ())) or arguments.get("total_steps") or 0)
+        by_epochs = (arguments.get("epochs") or 0) * (arguments.get("steps_per_epoch") or 0)
+        return int(sum(arguments.get("periods", ())) or arguments.get("total_steps") or by_epochs)
 
 
 class ValOptions(ModelSection):

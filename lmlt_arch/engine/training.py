@@ -16,6 +16,8 @@ from lmlt_arch.engine.gpu.support import unsupported_reason
 from lmlt_arch.engine.replacements import Replacements, float32_ends, set_classes
 from lmlt_arch.families import family_of
 
+MAX_GRAPHS = 64  # past its default of 8, torch would leave later stages uncompiled
+
 
 def why_not_triton(network: nn.Module, device: torch.device) -> str | None:
     if not any(map(fits, network.modules())):
@@ -59,13 +61,14 @@ class CompiledLosses:
 
     def __init__(self, function: Callable[..., Any], cuda_graphs: bool) -> None:
         self.cuda_graphs = cuda_graphs
-        self.graph = torch.compile(function, mode="reduce-overhead" if cuda_graphs else None)
+        mode = "reduce-overhead" if cuda_graphs else None
+        self.graph = torch.compile(function, mode=mode, dynamic=False)  # a graph for each stage
 
     def __call__(self, network: nn.Module, *arguments: Any) -> Any:
         if self.cuda_graphs:
             torch.compiler.cudagraph_mark_step_begin()
         # Around DDP, the compiler would cut the graph before the losses and at each bucket.
-        with torch._dynamo.config.patch(optimize_ddp=False):
+        with torch._dynamo.config.patch(optimize_ddp=False, cache_size_limit=MAX_GRAPHS):
             if not isinstance(network, DistributedDataParallel):
                 return self.graph(network, *arguments)
             bare = network.module

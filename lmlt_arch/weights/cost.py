@@ -3,12 +3,16 @@
 import copy
 import math
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import torch
 from torch import nn
-from torch._subclasses.fake_tensor import FakeTensorMode
+from torch._subclasses.fake_tensor import (
+    DataDependentOutputException,
+    DynamicOutputShapeException,
+    FakeTensorMode,
+)
 from torch.backends import mha
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
@@ -44,17 +48,28 @@ def counting() -> Iterator[FlopCounterMode]:
 
 
 def multiply_adds(network: nn.Module, height: int, width: int) -> int:
-    """Counts the multiply-adds of convolutions and matrix products, from shapes alone."""
+    """Counts the multiply-adds of convolutions and matrix products, from shapes if it can."""
     # The meta device is quicker, but other networks keep tensors that would not move to it.
     device = "meta" if family_of_class(type(network)) else "cpu"
-    network = copy.deepcopy(network).to(device).eval().requires_grad_(False)
-    if (family := family_of(network)) and type(network).forward is family.network.forward:
-        network.training = True  # the papers crop before the last convolution, as training does
     shape = (1, geometry_of(network).channels, height, width)
-    faked = FakeTensorMode(allow_non_fake_inputs=True) if device == "cpu" else nullcontext()
-    with faked, counting() as counter:
-        network(torch.empty(shape, device=device))
-    return counter.get_total_flops() // 2
+
+    def count(mode: AbstractContextManager[Any]) -> int:
+        copied = copy.deepcopy(network).to(device).eval().requires_grad_(False)
+        if (family := family_of(copied)) and type(copied).forward is family.network.forward:
+            copied.training = True  # the papers crop before the last convolution, as training does
+        with mode, counting() as counter:
+            copied(torch.full(shape, 0.5, device=device))
+        return counter.get_total_flops() // 2
+
+    try:
+        return count(
+            FakeTensorMode(allow_non_fake_inputs=True) if device == "cpu" else nullcontext()
+        )
+    except (
+        DataDependentOutputException,
+        DynamicOutputShapeException,
+    ):  # as in a mixture of experts
+        return count(nullcontext())
 
 
 class _Activations(TorchFunctionMode):

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from lmlt_arch.common.errors import UserError, as_user_error, require
-from lmlt_arch.engine.geometry import Geometry, any_size
+from lmlt_arch.engine.geometry import Geometry, any_size, mirror_to_multiple
 from lmlt_arch.weights.checkpoints import Checkpoint, read_checkpoint
 from lmlt_arch.weights.limits import within_limits
 
@@ -21,7 +21,7 @@ class SpandrelNetwork(nn.Module):
         found = _descriptor(checkpoint)
         self.model, self.sizes = found.model, found.size_requirements
         self.call = _Call(checkpoint.path.absolute(), checkpoint.key, found._call_fn)
-        any_size(self, Geometry(found.input_channels, found.scale, self.sizes.multiple_of))
+        any_size(self, Geometry(found.input_channels, found.scale))
         self.scale, self.architecture = found.scale, found.architecture.name
 
     def state_dict(self, *arguments: Any, **settings: Any) -> Any:
@@ -30,10 +30,14 @@ class SpandrelNetwork(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         height, width = x.shape[-2:]
-        if not self.sizes.square and min(height, width) >= self.sizes.minimum:
-            return self.call.function(self.model, x)
-        right, bottom = self.sizes.get_padding(width, height)
-        output = self.call.function(self.model, F.pad(x, (0, right, 0, bottom), "replicate"))
+        if self.sizes.square or min(height, width) < self.sizes.minimum:
+            right, bottom = self.sizes.get_padding(width, height)
+            reflected = (0, min(right, width - 1), 0, min(bottom, height - 1))
+            rest = (0, right - reflected[1], 0, bottom - reflected[3])
+            x = F.pad(F.pad(x, reflected, "reflect"), rest, "replicate")
+        elif self.sizes.multiple_of > 1:  # in this form, an export holds for any size
+            x = mirror_to_multiple(x, self.sizes.multiple_of)
+        output = self.call.function(self.model, x.clone())  # RCAN scales its input in place
         return output[..., : height * self.scale, : width * self.scale]
 
 

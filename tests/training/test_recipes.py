@@ -129,7 +129,7 @@ def test_a_state_that_could_not_be_loaded_is_refused_before_the_run(custom, data
 
 def test_a_schedule_that_ends_early_is_refused(data, basicsr):
     file = train_file(data, train__scheduler=SCHEDULERS[4] | {"total_steps": 6})
-    assert "total_steps end at 6" in basicsr.refuses("train", "-opt", file)
+    assert "the steps of train.scheduler end at 6" in basicsr.refuses("train", "-opt", file)
 
 
 PLATEAU = {"type": "ReduceLROnPlateau", "patience": 0, "factor": 0.5, "threshold": 0.9}

@@ -10,7 +10,7 @@ import pytest
 import spandrel
 import torch
 from helpers import gap, logged, photo, pixels_of, save_image, scores_of, scoring_file, train_file
-from spandrel.architectures import SPAN, Compact, DnCNN, SwinIR
+from spandrel.architectures import RCAN, SPAN, Compact, DnCNN, SwinIR
 from torch import nn
 
 import lmlt_arch
@@ -30,6 +30,7 @@ NETWORKS = {
         upscale=2,
         upsampler="pixelshuffledirect",
     ),
+    "rcan": lambda: RCAN.RCAN(scale=2, n_resgroups=1, n_resblocks=1, n_feats=16),
     "fdncnn": lambda: DnCNN.DnCNN(in_nc=2, out_nc=1, nc=8, nb=20, act_mode="R", mode="FDnCNN"),
 }
 
@@ -41,16 +42,17 @@ def theirs(name, key="params"):
 
 
 @pytest.mark.parametrize(
-    ("name", "key"), list(zip(NETWORKS, ["params", "model", "x", None], strict=True))
+    ("name", "key"), list(zip(NETWORKS, ["params", "model", "x", "net", None], strict=True))
 )
 def test_load_gives_what_spandrel_gives(name, key):
     descriptor = spandrel.ModelLoader().load_from_file(file := theirs(name, key))
     model = lmlt_arch.load(file)
     copied = pickle.loads(pickle.dumps(load_network(file).network))  # as `bench` hands it on
     assert model.scale == descriptor.scale
-    for size in ((24, 32), (19, 37)):
+    for size in ((24, 32), (19, 37), (5, 9)):
         images = torch.rand(1, descriptor.input_channels, *size)
-        assert gap(model(images).clamp(0, 1), descriptor(images)) < 1e-6
+        expected = descriptor(images.clone())
+        assert gap(model(images).clamp(0, 1), expected) < 1e-6
         assert gap(copied(images), model(images)) == 0
     assert model(images[..., :1, :2]).shape[-2:] == (model.scale, 2 * model.scale)
 
@@ -155,6 +157,14 @@ def test_ecbsr_is_counted_as_one_convolution_for_each_block():
     plain = nn.Sequential(nn.Conv2d(3, 8, 3), nn.Conv2d(8, 8, 3), nn.Conv2d(8, 12, 3))
     assert count_parameters(merged) == count_parameters(plain)
     assert activations(merged) == (8 + 8 + 12) * 256**2
+
+
+def test_a_network_that_routes_by_its_values_is_counted():
+    class Routing(nn.Conv2d):
+        def forward(self, x):
+            return super().forward(x) if x.mean() > 0 else x
+
+    assert multiply_adds(Routing(3, 3, 1), 4, 5) == 9 * 20
 
 
 BRANCHED = """
