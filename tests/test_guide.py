@@ -66,7 +66,7 @@ def test_the_guide_goes_from_a_new_block_to_a_table(workspace, monkeypatch):
             if program == "curl":
                 torch.save(DCTLSA(upscale=2).state_dict(), words[1])
             elif words[0] == "report":
-                logs["report"] = run([*words, "--size", "48x32"])
+                logs["report"] = run([*words, "--rounds", "1"])
             elif words[0] == "train" and "train" not in logs:
                 first = words
                 steps = interrupted(words)

@@ -17,7 +17,8 @@ from torch import nn
 from lmlt_arch.common.custom_code import files_that_define, import_workspace
 from lmlt_arch.common.errors import UserError, as_user_error, is_user_code, suggestion
 from lmlt_arch.common.registry import FALLBACK, SUFFIX, registered_in
-from lmlt_arch.config.schema import STRICT, Component, Count, Metric, explain, whole
+from lmlt_arch.config.schema import Component, Count, Metric, whole
+from lmlt_arch.config.sections import STRICT, explain
 from lmlt_arch.families import family_of_class
 from lmlt_arch.metrics import DIRECTIONS
 

@@ -5,7 +5,8 @@ from typing import Annotated, Any, TypeVar
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from lmlt_arch.common.errors import suggestion
-from lmlt_arch.config.schema import DatasetOptions, FilePath, Integer, Natural, Section
+from lmlt_arch.config.schema import DatasetOptions, FilePath, Integer, Natural
+from lmlt_arch.config.sections import Section
 
 
 def _as_range(value: Any) -> Any:

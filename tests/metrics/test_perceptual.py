@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from conftest import give_up
-from helpers import logged, photo, random_backbone, scores_of, scoring_file, train_file
+from helpers import logged, on, photo, random_backbone, scores_of, scoring_file, train_file
 from safetensors.torch import load_file, save_file
 from torchvision import models
 
@@ -116,9 +116,9 @@ def test_a_backbone_is_a_file_or_a_hubs_folder_and_a_wrong_one_is_named():
         calculate_dists(a, b, backbone="a.pth")
 
 
-def test_a_run_keeps_its_lowest_lpips_and_a_test_records_it(data, basicsr):
+def test_a_run_keeps_its_lowest_lpips_and_a_test_records_it(data, basicsr, device):
     random_backbone("alexnet", "alexnet.pth")
-    file = train_file(data, val__metrics={"lpips": LPIPS | {"test_y_channel": False}})
+    file = train_file(data, val__metrics={"lpips": LPIPS | {"test_y_channel": False}}, **on(device))
     scores = logged(basicsr("train", "-opt", file), "# lpips")
     best = torch.load("experiments/run/models/net_g_best.pth")["best"]
     assert best["better"] == "lower" and best["val"] == pytest.approx(min(scores), abs=1e-4)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import torch
 from torch import Tensor, nn
+from tqdm import trange
 
 from lmlt_arch.analysis.profile import LiveTensors
 from lmlt_arch.analysis.report.runs import Run
@@ -47,10 +48,11 @@ def with_efficiency(
         except UserError as error:
             print(f"Warning: {run.name} gets no latency. {error}", file=sys.stderr)
     with arithmetic(device, "float32"):
-        times = alternate(calls, WARM_UP + rounds, device)
+        bar = trange(WARM_UP + rounds, unit="round", disable=None)
+        times = [alternate(calls, 1, device) for _ in bar][WARM_UP:]
     found = {
         key: {
-            "latency": statistics.median(times[key][WARM_UP:]),
+            "latency": statistics.median(each[key][0] for each in times),
             "memory": peak,
             "activations": count,
         }
