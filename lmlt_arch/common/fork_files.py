@@ -34,7 +34,8 @@ def as_archs_of_basicsr(siblings: list[str], is_refused: Callable[[str], Any]) -
         for sibling in siblings:
             stem = sibling.rpartition(".")[2]
             original = sys.modules.get(f"{ARCHS}.{stem}")
-            _put(archs, stem, _view(sibling, stem, original))
+            if original or not hasattr(archs, stem):  # such as `build_network`
+                _put(archs, stem, _view(sibling, stem, original))
             if original:
                 undo.callback(_put, archs, stem, original)
         yield

@@ -1,5 +1,6 @@
 """Finds, checks and builds the optimizer and the learning-rate scheduler of an option file."""
 
+import inspect
 from typing import Any
 
 import torch
@@ -82,7 +83,8 @@ def _plateau_mode(options: Options, stated: str | None, where: str) -> str:
 
 def check_optimizer(section: Component) -> None:
     kind = optimizer_class(section.type)
-    arguments = checked_arguments(kind, section, "train.optim_g", "params")
+    first = next(iter(inspect.signature(kind).parameters), "")  # it takes the parameters
+    arguments = checked_arguments(kind, section, "train.optim_g", "params", first)
     if not (isinstance(lr := arguments.get("lr"), int | float) and lr > 0):
         raise UserError("train.optim_g.lr: a learning rate above zero is required.")
     with as_user_error("train.optim_g"):

@@ -217,16 +217,9 @@ class BaseModel(upstream.BaseModel):
         """Takes the optimizers' moments from the state, but their settings from the options."""
         self.current_iter = self.saved_iter = resume_state["iter"]
         own = resume_state.get(STATE_KEY, {})
-        for index, optimizer in enumerate(self.optimizers):
-            saved, state = resume_state["optimizers"][index], optimizer.state_dict()
-            counters = own["counters"][index] if "counters" in own else []
-            for group, old, keys in zip(
-                state["param_groups"], saved["param_groups"], counters, strict=False
-            ):
-                group |= {
-                    key: old[key] for key in keys if key in optimizer.defaults or key not in group
-                }
-            optimizer.load_state_dict(state | {"state": saved["state"]})
+        counters = own.get("counters", [[]] * len(self.optimizers))
+        for arguments in zip(self.optimizers, resume_state["optimizers"], counters, strict=True):
+            _restore(*arguments)
         self.best_metric_results = own.get("best", {})
         self.validation_scores = own.get("scores", {})
 
@@ -235,6 +228,15 @@ def _counters(optimizer: Any, group: dict[str, Any]) -> list[str]:
     """Returns the keys of a parameter group that have changed in training, such as Adan's step."""
     keys = [key for key in group if key not in ("params", "lr")]
     return [key for key in keys if repr(group[key]) != repr(optimizer.defaults.get(key, ...))]
+
+
+def _restore(optimizer: Any, saved: dict[str, Any], counters: list[list[str]]) -> None:
+    """Loads a saved state, and of its parameter groups only the counters."""
+    groups = optimizer.state_dict()["param_groups"]
+    for group, old, keys in zip(groups, saved["param_groups"], counters, strict=False):
+        of_scheduler = group.keys() - optimizer.defaults.keys()  # such as `initial_lr`
+        group |= {key: old[key] for key in keys if key not in of_scheduler}
+    optimizer.load_state_dict(saved | {"param_groups": groups})
 
 
 def _save(content: dict[str, Any], path: Path) -> None:

@@ -91,7 +91,7 @@ def test_a_wrong_kernel_is_left_out_or_refused(data, basicsr, quick_interpreter,
 def compile_with(fault):
     """A `torch.compile` whose losses are right. One layer's gradient may be 5% off."""
 
-    def compile_(function, mode):
+    def compile_(function, **_):
         def run(network, *arguments):
             if fault == "fails":
                 raise RuntimeError("no C++ compiler")
