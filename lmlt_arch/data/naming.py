@@ -61,6 +61,12 @@ def pair_up(
     }
 
 
+def unpaired_notes(keys: list[str], pairs: dict[str, str]) -> list[str]:
+    """Returns a note on the images that are neither a ground truth nor an input, if any are."""
+    left = sorted(set(keys).difference(pairs, pairs.values()))
+    return [f"Skipped {first_few(left)}, whose names fit no pair."] if left else []
+
+
 def _wanted_inputs(
     keys: list[str], name_of: Callable[[str], str], templates: Templates
 ) -> dict[str, str]:
@@ -94,4 +100,10 @@ def _detect(gt: list[str], lq: set[str], in_one_folder: bool, scale: int | None)
     if len(best) > 1:
         choices = " or ".join(sorted(f"'{templates.lq}'" for templates in best)[:3])
         raise UserError(f"The inputs could be named {choices}. Say which with filename_tmpl.")
+    marked = [name for name in gt if _GT_MARK.search(name)]
+    if in_one_folder and not best and len(gt) / 4 <= len(marked) < len(gt):
+        raise UserError(  # each image would otherwise be its own input
+            f"The names of the inputs for {first_few(marked)} have no one ending. Name a folder "
+            "with one scale in it, or set filename_tmpl and filename_tmpl_gt."
+        )
     return best[0] if best else Templates()

@@ -11,7 +11,7 @@ from lmlt_arch.data.alignment import Aligner
 from lmlt_arch.data.bicubic import trim
 from lmlt_arch.data.cutting import FIRST_ONLY, OVER_WHITE
 from lmlt_arch.data.layout import SCALES, gt_subfolder, lq_subfolder
-from lmlt_arch.data.naming import Templates, pair_up
+from lmlt_arch.data.naming import Templates, pair_up, unpaired_notes
 from lmlt_arch.data.publishing import (
     Converted,
     Jobs,
@@ -48,8 +48,10 @@ def convert_pairs(
     gt_reader, stated = open_reader(gt), scales[0] if scales and len(inputs) == 1 else None
     keys = gt_reader.keys()
     found: Inputs = {}
+    skipped = gt_reader.skipped_notes()
     for reader in map(open_reader, inputs):
         partners = pair_up(gt_reader, keys, reader, templates, stated)
+        skipped += reader.skipped_notes() + unpaired_notes(keys, partners)
         keys, is_free = list(partners), bool(aligner and aligner.register)
         scale = stated if stated and is_free else _scale(gt_reader, reader, partners, is_free)
         if scale in found:
@@ -60,10 +62,7 @@ def convert_pairs(
 
     places = [gt_subfolder(True), *(lq_subfolder(scale, True) for scale in sorted(found))]
     outcome, taken = Outcome([out / part for part in places]), Names()
-    for reader in (gt_reader, *(reader for reader, _ in found.values())):
-        outcome.skipped_notes += [
-            n for n in reader.skipped_notes() if n not in outcome.skipped_notes
-        ]
+    outcome.skipped_notes += dict.fromkeys(skipped)  # one folder may hold both
     check_parts([gt, *inputs], outcome.outputs, force)
     check_no_stale_inputs(out, places, as_lmdb=True)
     jobs: Jobs = {

@@ -13,7 +13,7 @@ from lmlt_arch.common.errors import UserError, error_context, first_few
 from lmlt_arch.config.schema import DatasetOptions
 from lmlt_arch.data.augmentation import flip_and_rotate
 from lmlt_arch.data.base_dataset import BaseDataset
-from lmlt_arch.data.naming import Templates, pair_up
+from lmlt_arch.data.naming import Templates, pair_up, unpaired_notes
 from lmlt_arch.data.pairing import ANOTHER_IMAGE, mismatch
 from lmlt_arch.data.readers import Header, LmdbReader, Reader, open_reader
 
@@ -34,6 +34,7 @@ class PairedDataset(BaseDataset):
         templates = Templates(options.filename_tmpl_gt, options.filename_tmpl)
         with error_context(f"Of the images that {listed} lists") if listed else nullcontext():
             pairs = pair_up(gt_reader, keys, lq_reader, templates, scale)
+        self.notes += unpaired_notes(keys, pairs)
         sizes = {pair: self._gt_size(*pair) for pair in pairs.items()}
         sizes = self._large_enough(sizes) if self.training else sizes
         self._survey(sizes)

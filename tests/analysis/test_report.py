@@ -25,6 +25,7 @@ def rows(basicsr, *words):
     return list(csv.DictReader(Path("rows.csv").read_text().splitlines()))
 
 
+@pytest.mark.slow
 def test_only_runs_that_differ_in_nothing_but_the_seed_are_joined(custom, data, basicsr):
     code = "@ARCH_REGISTRY.register()\nclass Mine(ESCANet):\n    gain = {}\n"
     custom(code.format(1))

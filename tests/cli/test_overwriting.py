@@ -132,6 +132,7 @@ def test_a_kill_during_the_work_leaves_nothing(command, module, work, weights):
     assert run.returncode == 9 and not list(Path("out").iterdir())
 
 
+@pytest.mark.slow
 def test_what_a_kill_in_a_write_leaves_goes_with_the_next_command(weights, basicsr):
     command = ("export", "--weights", weights, "-o", "out/a.safetensors")
     with Forked(*command, prelude="import os; os.fsync = lambda _: os._exit(9)") as run:

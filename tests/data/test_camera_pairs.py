@@ -52,6 +52,7 @@ def test_names_are_paired(files, lq, expected):
     ("files", "lq", "message"),
     [
         ("gt/1H.png gt/1L.png gt/2H.png gt/2L.png gt/3H.png", "gt", "no input for 3H.png"),
+        (" ".join(f"gt/{s}/1_HR.png gt/{s}/1_LR{s}.png" for s in "234"), "gt", "no one ending"),
         ("gt/a/1.png gt/b/1.png lq/a/1.png", "lq", "no input for b/1.png"),
         ("gt/a/1.png gt/b/1.png lq/1.png", "lq", "a/1.png and b/1.png would share"),
         ("gt/1.png lq/1_blur.png lq/1_noisy.png", "lq", "'{}_blur' or '{}_noisy'. Say which"),
@@ -83,7 +84,9 @@ def test_a_set_in_subfolders_trains_and_every_result_is_saved(data, basicsr):
     assert log.count("scores psnr") == 1 < log.count("Validation City")
     stated = float(log.partition("bicubic upscaling scores psnr ")[2].split(".\n")[0])
     assert stated == pytest.approx(np.mean(bicubic), abs=0.1)
-    basicsr("prepare", "set", "--inputs", "set", "--out", "fast")
+    save_image(gt, "set/a/002L.png")
+    assert "Skipped a/002L.png" in basicsr("check", "-opt", file)
+    assert "Skipped a/002L.png" in basicsr("prepare", "set", "--inputs", "set", "--out", "fast")
     assert LmdbReader(Path("fast/HR.lmdb")).keys() == ["a_001H", "b_001H"]
 
 

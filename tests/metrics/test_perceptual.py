@@ -73,7 +73,7 @@ def test_they_agree_on_the_real_vgg16_which_is_fetched_once(reference, monkeypat
         file = backbones._downloaded("vgg16")
     except UserError as error:
         give_up(str(error))
-    monkeypatch.delattr(huggingface_hub, "hf_hub_download")
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", None)
     layers, state = random_backbone("vgg16", "unused.pth"), load_file(file)
     layers.load_state_dict({key: state[f"features.{key}"] for key in layers.state_dict()})
     gt = cv2.imread(str(reference / "data/benchmark/Set5/HR/butterfly.png"))

@@ -202,6 +202,7 @@ MODELS = """
 """
 
 
+@pytest.mark.slow
 def test_the_owner_of_the_step_decides_what_would_be_ignored(custom, data, basicsr):
     custom(MODELS)
     check = ("check", "-opt", train_file(data, train__ema_decay=0), "--force_yml")

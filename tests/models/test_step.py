@@ -150,7 +150,7 @@ def counted(graph, inputs):
     print("graph", *{"fft_rfft2", "l1_loss", "conv2d"} & called)
     return aot_eager(graph, inputs)
 usual = torch.compile
-torch.compile = lambda function, mode: usual(function, backend=counted, fullgraph=True)
+torch.compile = lambda f, mode, **more: usual(f, backend=counted, fullgraph=True, **more)
 """
 
 

@@ -65,6 +65,7 @@ def test_a_preempted_job_saves_and_goes_on_under_the_other_launch_form(data):
     assert weight_gap(saved(), saved(step=end)) == 0
 
 
+@pytest.mark.slow
 def test_slurm_is_detected_from_its_variables(data):
     job = {"SLURM_STEP_NUM_TASKS": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
     command = ["train", "-opt", train_file(data), "--local-rank=0"]
