@@ -6,7 +6,6 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from conftest import give_up
 from helpers import logged, on, photo, random_backbone, scores_of, scoring_file, train_file
 from safetensors.torch import load_file, save_file
 from torchvision import models
@@ -72,7 +71,7 @@ def test_they_agree_on_the_real_vgg16_which_is_fetched_once(reference, monkeypat
     try:
         file = backbones._downloaded("vgg16")
     except UserError as error:
-        give_up(str(error))
+        pytest.skip(str(error))
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", None)
     layers, state = random_backbone("vgg16", "unused.pth"), load_file(file)
     layers.load_state_dict({key: state[f"features.{key}"] for key in layers.state_dict()})
