@@ -10,6 +10,7 @@ from functools import partial
 from typing import Annotated, Any
 
 import torch
+from basicsr.utils import get_root_logger
 from basicsr.utils.registry import ARCH_REGISTRY, LOSS_REGISTRY, METRIC_REGISTRY
 from pydantic import Field, TypeAdapter, ValidationError
 from torch import nn
@@ -143,7 +144,10 @@ def check_loss(section: Component, where: str) -> None:
 
 
 def build_loss(section: Component) -> Any:
-    return look_up(LOSS_REGISTRY, section.type, "type")(**deepcopy(section.extra))
+    """As BasicSR's, which would print a remark on each name that ends in `FALLBACK`."""
+    loss = look_up(LOSS_REGISTRY, section.type, "type")(**deepcopy(section.extra))
+    get_root_logger().info(f"Loss [{type(loss).__name__}] is created.")
+    return loss
 
 
 def metric_function(metric: Metric, device: torch.device) -> Callable[..., Any]:

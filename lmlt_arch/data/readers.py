@@ -6,6 +6,7 @@ Both readers tell an image's size without decoding it.
 import os
 import re
 import struct
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -67,11 +68,14 @@ class FolderReader:
 
     def keys(self) -> list[str]:
         """Returns the folder's images or, if it has none, those of its subfolders."""
-        return sorted(filter(is_image, os.listdir(self.root))) or self._nested_keys()
+        return sorted(filter(is_image, os.listdir(self.root))) or self._nested[0]
 
-    def _nested_keys(self) -> list[str]:
-        files = (file.relative_to(self.root) for file in find_images(self.root, []))
-        return sorted(file.as_posix() for file in files if LQ_FOLDER not in file.parts)
+    @cached_property
+    def _nested(self) -> tuple[list[str], list[str]]:
+        """The images at any depth, and notes on what the search has skipped."""
+        notes: list[str] = []
+        files = [file.relative_to(self.root) for file in find_images(self.root, notes)]
+        return sorted(file.as_posix() for file in files if LQ_FOLDER not in file.parts), notes
 
     def skipped_notes(self) -> list[str]:
         """Returns notes on files that are not images, and on subfolders that are left out."""
@@ -79,8 +83,10 @@ class FolderReader:
             entries = [entry for entry in found if not entry.name.startswith(".")]
         files = sorted(entry.name for entry in entries if entry.is_file())
         folders = sorted(entry.name for entry in entries if entry.is_dir())
+        if not any(map(is_image, files)):
+            return list(self._nested[1])
         notes = not_images([self.locate(name) for name in files if not is_image(name)])
-        if folders and any(map(is_image, files)):
+        if folders:
             skipped = first_few(folders)
             notes.append(
                 f"{self.root} has images itself, so its subfolders are skipped: {skipped}."

@@ -123,10 +123,7 @@ def _make_plan(request: Request, written: Values, options: Options, job: Job) ->
         _apply_debug(options, is_train)
     look_up(MODEL_REGISTRY, options.model_type, "model_type")
     if options.network_g.type in (FROM_WEIGHTS, SPANDREL_TYPE):
-        if is_train or not options.path.pretrain_network_g:
-            raise UserError("network_g: this key is required, except in a test of given weights.")
-        found = trained_checkpoint(options, "train" in options.datasets, forced, [])
-        options.network_g = Component(**network_g_of(found))
+        _take_network_from_weights(options, is_train, forced)
     try:
         network = build_network(options.network_g)
     except NotRegistered as error:
@@ -170,6 +167,16 @@ def _make_plan(request: Request, written: Values, options: Options, job: Job) ->
                 raise UserError(f"{moved}. Change `name`.")
     notes[:] = dict.fromkeys(notes)  # stages repeat them
     return plan
+
+
+def _take_network_from_weights(options: Options, is_train: bool, forced: set[str]) -> None:
+    if is_train or not options.path.pretrain_network_g:
+        raise UserError("network_g: this key is required, except in a test of given weights.")
+    is_training_file = "train" in options.datasets
+    found = trained_checkpoint(options, is_training_file, forced, [])
+    options.network_g = Component(**network_g_of(found))
+    for section in options.datasets.values() if is_training_file else ():
+        section.mean = section.std = None  # they were for the file's own network
 
 
 def _for_each_stage(plan: Plan, check: Callable[[Plan], None]) -> None:

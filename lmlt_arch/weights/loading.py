@@ -162,33 +162,41 @@ def _from_options(file: Path, forced: Sequence[str], named: Path | None, trained
     from lmlt_arch.weights.building import build_network, check_scale, check_weights
 
     written, keys, training = read_option_file(file, forced), forced_keys(forced), {}
-    notes: list[str] = []
+    datasets, normalization, notes = written.get("datasets"), normalization_in(written), list[str]()
+    is_training_file = isinstance(datasets, dict) and bool(datasets.get("train"))
     with error_context(file):
         options = validate(NetworkOptions, written | {"name": written.get("name") or file.stem})
         if options.network_g.type == FROM_WEIGHTS:
-            return options.name, *_from_checkpoint(
-                trained_checkpoint(options, False, keys, notes, named)
-            )[1:]
-        network = build_network(options.network_g)
-        geometry = check_scale(network, options)
-        if trained:
-            datasets = written.get("datasets")
-            is_training_file = isinstance(datasets, dict) and bool(datasets.get("train"))
-            has_start = options.path.pretrain_network_g and "path:pretrain_network_g" not in keys
-            if is_training_file and has_start and not named:
-                is_training_file = latest_weights(models_folder(options.name)) is not None
-                if not is_training_file:
-                    notes.append(
-                        f"{options.name} is not trained yet. These are its starting weights."
-                    )
             checkpoint = trained_checkpoint(options, is_training_file, keys, notes, named)
-            check_weights(network, checkpoint, options, notes)
-            network.load_state_dict(Fit.of(network, checkpoint.state).matching)
-            training = training_record(checkpoint)
-            if not named:
-                print(f"{file} takes {checkpoint.path}.", file=sys.stderr)
+            _, network, network_g, training = _from_checkpoint(checkpoint)
+            check_scale(network, options)
+            if is_training_file:  # its `mean` and `std` were for its own network
+                normalization = {}
+        else:
+            network, network_g = build_network(options.network_g), options.network_g.for_basicsr()
+            geometry = check_scale(network, options)
+            if trained:
+                checkpoint = _weights_for(options, is_training_file, keys, notes, named)
+                check_weights(network, checkpoint, options, notes)
+                network.load_state_dict(Fit.of(network, checkpoint.state).matching)
+                training = training_record(checkpoint)
+                if not named:
+                    print(f"{file} takes {checkpoint.path}.", file=sys.stderr)
+            any_size(network, geometry)
         if not InputRange.read(training).normalizes:
-            training |= normalization_in(written)
+            training |= normalization
     for note in notes:
         print(f"Warning: {note}", file=sys.stderr)
-    return options.name, any_size(network, geometry), options.network_g.for_basicsr(), training
+    return options.name, network, network_g, training
+
+
+def _weights_for(
+    options: Any, is_training_file: bool, keys: set[str], notes: list[str], named: Path | None
+) -> Checkpoint:
+    """A training file whose run has not started stands for its starting weights."""
+    has_start = options.path.pretrain_network_g and "path:pretrain_network_g" not in keys
+    if is_training_file and has_start and not named:
+        is_training_file = latest_weights(models_folder(options.name)) is not None
+        if not is_training_file:
+            notes.append(f"{options.name} is not trained yet. These are its starting weights.")
+    return trained_checkpoint(options, is_training_file, keys, notes, named)

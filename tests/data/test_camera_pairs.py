@@ -85,7 +85,9 @@ def test_a_set_in_subfolders_trains_and_every_result_is_saved(data, basicsr):
     stated = float(log.partition("bicubic upscaling scores psnr ")[2].split(".\n")[0])
     assert stated == pytest.approx(np.mean(bicubic), abs=0.1)
     save_image(gt, "set/a/002L.png")
-    assert "Skipped a/002L.png" in basicsr("check", "-opt", file)
+    Path("set/b/002H.dng").touch()
+    text = basicsr("check", "-opt", file)
+    assert "Skipped a/002L.png" in text and "set/b/002H.dng" in text
     assert "Skipped a/002L.png" in basicsr("prepare", "set", "--inputs", "set", "--out", "fast")
     assert LmdbReader(Path("fast/HR.lmdb")).keys() == ["a_001H", "b_001H"]
 

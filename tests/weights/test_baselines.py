@@ -73,7 +73,8 @@ def test_it_is_upscaled_with_tested_taught_by_and_exported(data, basicsr):
     assert gap(lmlt_arch.load("b.safetensors")(images), lmlt_arch.load(file)(images)) == 0
 
     training = train_file(data, train__losses=[{"type": "MSELoss", "teacher": file}])
-    assert len(logged(basicsr("train", "-opt", training), "l_mse")) == 8
+    log = basicsr("train", "-opt", training)
+    assert len(logged(log, "l_mse")) == 8 and "Loss [MSELoss] is created." in log
     forced = ("--force_yml", f"path:pretrain_network_g={file}")
     assert "network_g=null" in basicsr.refuses("test", "-opt", training, *forced)
     basicsr("test", "-opt", training, *forced, "network_g=null", "name=again")
@@ -81,6 +82,27 @@ def test_it_is_upscaled_with_tested_taught_by_and_exported(data, basicsr):
     assert "network_g: this key is required" in basicsr.refuses(
         "train", "-opt", training, *forced, "network_g=null"
     )
+
+
+def test_a_baseline_is_spared_the_normalization_of_the_file_that_scores_it(data, basicsr):
+    file, small = theirs("compact"), data / "LR_bicubic/X2/0x2.png"
+    basicsr("test", "-opt", scoring_file(data, file, network_g=None))
+    basicsr("upscale", small, "-o", "a.png", "--weights", file)
+    scaled = {f"datasets__{key}__mean": [0.5] for key in ("train", "val")}
+    words = ("-opt", train_file(data, name="again", **scaled), "--force_yml", "network_g=null")
+    words += (f"path:pretrain_network_g={file}",)
+    basicsr("test", *words)
+    basicsr("upscale", small, "-o", "b.png", *words)
+    assert scores_of("again")["scores"] == scores_of()["scores"]
+    assert (pixels_of("a.png") == pixels_of("b.png")).all()
+
+
+def test_a_file_without_network_g_still_warns_and_holds_to_its_scale(data, basicsr):
+    fallback = {"path__fallback_network_g": theirs("compact")}
+    test = scoring_file(data, "gone.pth", network_g=None, **fallback)
+    words = ("upscale", data / "LR_bicubic/X2/0x2.png", "-o", "a.png", "-opt", test)
+    assert "scale is 4, but" in basicsr.refuses(*words, "--force_yml", "scale=4")
+    assert "There is no file gone.pth" in basicsr(*words)
 
 
 class Runs:
