@@ -47,10 +47,8 @@ class NotRegistered(UserError):
 
 def look_up(registry: Any, name: str, where: str) -> Any:
     """Returns what is registered under `name`. For an unknown name, a command imports custom/."""
-    known, advice = (
-        dict(iter(registry)),
-        "Import the module that defines it first, which registers it with",
-    )
+    known = dict(iter(registry))
+    advice = "Import the module that defines it first, which registers it with"
     if name not in known and (name + FALLBACK not in known or files_that_define(name)):
         if import_workspace(name):
             advice = "Your own code goes into custom/, or after --import, with"

@@ -52,8 +52,8 @@ def convert_pairs(
     for reader in map(open_reader, inputs):
         partners = pair_up(gt_reader, keys, reader, templates, stated)
         skipped += reader.skipped_notes() + unpaired_notes(keys, partners)
-        keys, is_free = list(partners), bool(aligner and aligner.register)
-        scale = stated if stated and is_free else _scale(gt_reader, reader, partners, is_free)
+        keys, registers = list(partners), bool(aligner and aligner.register)
+        scale = stated if stated and registers else _scale(gt_reader, reader, partners, registers)
         if scale in found:
             raise UserError(f"{found[scale][0].root} and {reader.root} are both at x{scale}.")
         found[scale] = (reader, partners)

@@ -120,3 +120,8 @@ def _back_to_tf32(switch: Any) -> None:
     switch.fp32_precision = "none"
     if switch.fp32_precision != "tf32":
         switch.fp32_precision = "tf32"
+
+
+def device_of(network: torch.nn.Module) -> torch.device:
+    """Returns where the weights are. A network without any runs on the CPU."""
+    return next(network.parameters(), torch.empty(0)).device

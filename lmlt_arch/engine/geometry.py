@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from lmlt_arch.common.errors import UserError, as_user_error
+from lmlt_arch.engine.devices import device_of
 from lmlt_arch.engine.forward_override import ForwardOverride
 from lmlt_arch.families import family_of, family_of_class
 
@@ -68,7 +69,7 @@ def _first_that_fits(network: nn.Module, declared: object, side: int) -> tuple[i
 
 @torch.no_grad()
 def _output(network: nn.Module, channels: int, height: int, width: int) -> torch.Size:
-    device = next(network.parameters(), torch.empty(0)).device
+    device = device_of(network)
     with torch.random.fork_rng(devices=[]):
         output = network(torch.rand(1, channels, height, width).to(device))
     if not (isinstance(output, Tensor) and output.ndim == 4):

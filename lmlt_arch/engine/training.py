@@ -11,6 +11,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.engine.cpu.training import kernel_replacements
+from lmlt_arch.engine.devices import device_of
 from lmlt_arch.engine.gpu.attention import MAX_CHANNELS, TritonAttention, fits
 from lmlt_arch.engine.gpu.support import unsupported_reason
 from lmlt_arch.engine.replacements import Replacements, float32_ends, set_classes
@@ -40,7 +41,7 @@ def kernels_for(
 
 def ready_for_training(network: nn.Module, precision: str, kernel: str) -> Replacements:
     """Swaps in kernels and float32 layers, and returns the layers that got a kernel."""
-    device = next(network.parameters(), torch.empty(0)).device
+    device = device_of(network)
     kernels: Replacements = {}
     if kernel == "triton" or (kernel == "auto" and device.type == "cuda"):
         if (reason := why_not_triton(network, device)) is None:

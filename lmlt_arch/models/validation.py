@@ -80,10 +80,8 @@ class ValidatingModel(upstream.SRModel, BaseModel):
                 ]
                 is_deep = int(sample.get(DEPTH_KEY, 8)) > 8
                 white = int(sample.get(WHITE_KEY, FULL_RANGE)) if is_deep else None
-                images, file = (
-                    [_for_metrics(t, white) for t in tensors],
-                    sample.get("lq_path", [name])[0],
-                )
+                images = [_for_metrics(tensor, white) for tensor in tensors]
+                file = sample.get("lq_path", [name])[0]
                 scores.append(self._score(images, file))
                 if with_baseline and (plain := _bicubic(visuals)) is not None:
                     upscaled = _for_metrics(scaling.denormalize(plain), white)

@@ -6,6 +6,7 @@ from importlib import resources
 from pathlib import Path
 
 from lmlt_arch.common.errors import UserError
+from lmlt_arch.common.registry import FORK_SUFFIX
 from lmlt_arch.families import FAMILIES
 from lmlt_arch.recipes.table import PUBLISHED
 from lmlt_arch.recipes.templates import option_files
@@ -79,8 +80,9 @@ def plan_installation(fork: Path) -> Installation:
         if owned or archs / f"{stem}_arch.py" in theirs:
             stem += "_plugin"
         if owned:
-            installation.notes.append(f"This fork has its own {name}, so ours is {name}Plugin.")
-            text, name = re.sub(rf"\b{name}\b", f"{name}Plugin", text), f"{name}Plugin"
+            renamed = name + FORK_SUFFIX
+            installation.notes.append(f"This fork has its own {name}, so ours is {renamed}.")
+            text, name = re.sub(rf"\b{name}\b", renamed, text), renamed
         installation.files[archs / f"{stem}_arch.py"] = text
         return name
 

@@ -81,9 +81,8 @@ class Continuity:
         if None not in (seed, options.manual_seed):
             old, new = old | {_SEED: seed}, new | {_SEED: options.manual_seed}
         self.changed = flat.changed_keys(old, new)
-        shaping = [
-            k for k in self.changed if follows_validation(options) or not flat.is_for_validation(k)
-        ]
+        scores_matter = follows_validation(options)
+        shaping = [key for key in self.changed if scores_matter or not flat.is_for_validation(key)]
         edits = {key: _describe(key, old, new) for key in shaping}
         refused = [
             line

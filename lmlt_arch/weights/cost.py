@@ -18,6 +18,7 @@ from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 from torch.utils.flop_counter import FlopCounterMode
 
+from lmlt_arch.engine.devices import device_of
 from lmlt_arch.engine.geometry import geometry_of
 from lmlt_arch.families import family_of, family_of_class
 
@@ -61,15 +62,11 @@ def multiply_adds(network: nn.Module, height: int, width: int) -> int:
             copied(torch.full(shape, 0.5, device=device))
         return counter.get_total_flops() // 2
 
+    faked = FakeTensorMode(allow_non_fake_inputs=True) if device == "cpu" else nullcontext()
     try:
-        return count(
-            FakeTensorMode(allow_non_fake_inputs=True) if device == "cpu" else nullcontext()
-        )
-    except (
-        DataDependentOutputException,
-        DynamicOutputShapeException,
-    ):  # as in a mixture of experts
-        return count(nullcontext())
+        return count(faked)
+    except (DataDependentOutputException, DynamicOutputShapeException):
+        return count(nullcontext())  # it needs real values, as a mixture of experts does
 
 
 class _Activations(TorchFunctionMode):
@@ -87,7 +84,7 @@ class _Activations(TorchFunctionMode):
 @torch.no_grad()
 def activations(network: nn.Module) -> int:
     """Counts the outputs of all convolutions and linear layers, for NTIRE's input of 256x256."""
-    device = next(network.parameters(), torch.empty(0)).device
+    device = device_of(network)
     with _Activations() as counter:
         network(torch.rand(1, geometry_of(network).channels, 256, 256, device=device))
     return counter.count

@@ -13,6 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from lmlt_arch.common.errors import first_line
+from lmlt_arch.engine.devices import device_of
 from lmlt_arch.engine.geometry import geometry_of
 
 # Each of these merges a module for good, as in RepVGG and timm.
@@ -45,7 +46,7 @@ def fused(network: nn.Module) -> nn.Module:
 
 def _test_image(network: nn.Module) -> Tensor:
     shape, generator = (1, geometry_of(network).channels, 64, 64), torch.Generator().manual_seed(0)
-    device = next(network.parameters(), torch.empty(0)).device
+    device = device_of(network)
     return (0.25 + 0.5 * torch.rand(shape, generator=generator)).to(device)
 
 

@@ -161,7 +161,7 @@ def _from_options(file: Path, forced: Sequence[str], named: Path | None, trained
     from lmlt_arch.config.schema import FROM_WEIGHTS, NetworkOptions, validate
     from lmlt_arch.weights.building import build_network, check_scale, check_weights
 
-    written, keys, training = read_option_file(file, forced), forced_keys(forced), {}
+    written, keys, training = read_option_file(file, forced), forced_keys(forced), dict[str, Any]()
     datasets, normalization, notes = written.get("datasets"), normalization_in(written), list[str]()
     is_training_file = isinstance(datasets, dict) and bool(datasets.get("train"))
     with error_context(file):
