@@ -30,6 +30,16 @@ datasets:
     type: DamagedPhotoDataset
     dataroot_gt: datasets/benchmark/Set14/HR
     damage: {webp: {quality: 65}}
+  test_6:
+    name: Set14_blur
+    type: DamagedPhotoDataset
+    dataroot_gt: datasets/benchmark/Set14/HR
+    damage: {blur: {sigma: 0.5}, jpeg: {quality: 85}}
+  test_7:
+    name: Set14_strong_blur
+    type: DamagedPhotoDataset
+    dataroot_gt: datasets/benchmark/Set14/HR
+    damage: {blur: {sigma: 0.75}, noise: {sigma: 5}, jpeg: {quality: 60}}
 
 network_g:
   type: LMLT

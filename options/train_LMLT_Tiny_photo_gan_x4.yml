@@ -10,9 +10,12 @@ datasets:
     name: photos
     type: DamagedPhotoDataset
     dataroot_gt: datasets/photos/HR.lmdb  # or a folder, which is slower
-    damage: {preset: strong}  # to see it: basicsr damage -opt THIS_FILE -o pairs.png
+    damage: {preset: sharp}  # to see it: basicsr damage -opt THIS_FILE -o pairs.png
     gt_size: 256
-    gt_zoom: [0.5, 1]
+    gt_zoom: [0.6, 1]
+    gt_recolour: 0.15
+    gt_contrast: 0.05
+    patterns: 0.1
     use_hflip: true
     use_rot: true
     batch_size: 32  # in total: it is divided among the GPUs
@@ -23,7 +26,7 @@ datasets:
     name: Set5_damaged
     type: DamagedPhotoDataset
     dataroot_gt: datasets/benchmark/Set5/HR
-    damage: {preset: strong, clean: 0}
+    damage: {preset: sharp, clean: 0}
   val_2:
     name: Set5_clean
     type: DamagedPhotoDataset
@@ -37,28 +40,27 @@ network_g:
   ffn_scale: 2.0
   upscaling_factor: 4
 
-network_d: {type: UNetDiscriminatorSN, num_in_ch: 3, num_feat: 64, skip_connection: true}
+network_d: {type: ResNetFeatureDiscriminator}  # ResNet-18 is downloaded for it, once
 
 path:
   # The shipped weights. Yours are in experiments/LMLT_Tiny_photo_x4/models.
   pretrain_network_g: LMLT_Tiny_photo_x4
 
 train:
-  total_iter: 50000
-  scheduler: {type: CosineAnnealingRestartLR, periods: [50000], eta_min: !!float 1e-6}
-  ema_decay: 0.999
+  total_iter: 10000
+  scheduler: {type: CosineAnnealingRestartLR, periods: [10000], eta_min: !!float 1e-6}
+  warmup_iter: 30
+  optim_g: {type: SOAP, lr: !!float 1e-3}
+  ema_decay: 0.995
   precision: bfloat16  # on most CPUs, float32 is faster
   micro_batch_size: ~  # if the batch does not fit, it runs in parts of this size
-  optim_g: {type: Adam, lr: !!float 1e-4, betas: [0.9, 0.99]}
-  optim_d: {type: Adam, lr: !!float 1e-4, betas: [0.9, 0.99]}
+  optim_d: {type: Adam, lr: !!float 1e-3, betas: [0.5, 0.99]}
   pixel_opt: {type: L1Loss, loss_weight: 1.0}
-  fft_opt: {type: FFTLoss, loss_weight: 0.05}
-  perceptual_opt:  # torchvision downloads VGG-19 for it, once
-    type: PerceptualLoss
-    layer_weights: {conv1_2: 0.1, conv2_2: 0.1, conv3_4: 1, conv4_4: 1, conv5_4: 1}
-    vgg_type: vgg19
-    perceptual_weight: 1.0
   gan_opt: {type: GANLoss, gan_type: vanilla, loss_weight: 0.1}
+  losses:
+    - {type: ResNetFeatureLoss, loss_weight: 1.0}
+    - {type: LocalMeanLoss, scale: 4, loss_weight: 2.0}
+    - {type: FalseColourLoss, loss_weight: 0.5}
 
 val:
   val_freq: 2000

@@ -10,9 +10,12 @@ datasets:
     name: photos
     type: DamagedPhotoDataset
     dataroot_gt: datasets/photos/HR.lmdb  # or a folder, which is slower
-    damage: {preset: photo}  # to see it: basicsr damage -opt THIS_FILE -o pairs.png
+    damage: {preset: faithful}  # to see it: basicsr damage -opt THIS_FILE -o pairs.png
     gt_size: 256
-    gt_zoom: [0.5, 1]
+    gt_zoom: [0.6, 1]
+    gt_recolour: 0.15
+    gt_contrast: 0.05
+    patterns: 0.1
     use_hflip: true
     use_rot: true
     batch_size: 64  # in total: it is divided among the GPUs
@@ -23,7 +26,7 @@ datasets:
     name: Set5_damaged
     type: DamagedPhotoDataset
     dataroot_gt: datasets/benchmark/Set5/HR
-    damage: {preset: photo, clean: 0}
+    damage: {preset: faithful, clean: 0}
   val_2:
     name: Set5_clean
     type: DamagedPhotoDataset
@@ -43,17 +46,18 @@ path:
 train:
   total_iter: 10000
   scheduler: {type: CosineAnnealingRestartLR, periods: [10000], eta_min: !!float 1e-6}
-  ema_decay: 0.999
+  warmup_iter: 30
+  optim_g: {type: SOAP, lr: !!float 1e-3}
+  ema_decay: 0.998
   precision: bfloat16  # on most CPUs, float32 is faster
   micro_batch_size: ~  # if the batch does not fit, it runs in parts of this size
-  warmup_iter: 100
-  optim_g: {type: SOAP, lr: !!float 1.6e-3}
-  pixel_opt: {type: L1Loss, loss_weight: 0.25}
-  fft_opt: {type: FFTLoss, loss_weight: 0.0125}
-  # What the published weights make of the clean input, so that a few photos unlearn little.
+  pixel_opt: {type: LumaRMSELoss, loss_weight: 1.0}
   teacher_input: clean
   losses:
-    - {type: L1Loss, name: taught, teacher: experiments/pretrained_models/LMLT_Tiny_x4.pth}
+    - {type: L1Loss, loss_weight: 0.25}
+    - {type: FalseColourLoss, loss_weight: 0.1}
+    # What the published weights make of the clean input, so that a short run unlearns little.
+    - {type: LumaRMSELoss, name: taught, teacher: experiments/pretrained_models/LMLT_Tiny_x4.pth}
 
 val:
   val_freq: 2000

@@ -240,6 +240,16 @@ def random_backbone(name, path):
     return layers
 
 
+def random_resnet(path):
+    """Saves torchvision's ResNet-18, with batch norms that do something, and returns it."""
+    from torchvision.models import resnet18
+
+    network = resnet18(num_classes=1)
+    network(torch.randn(4, 3, 32, 32))
+    torch.save(network.state_dict(), path)
+    return network.eval()
+
+
 def resumed_gap(basicsr, file, *forced):
     """Trains a file of 8 iterations, and again from its state of iteration 4. Returns the gap
     between the two results, and the log of the first."""

@@ -26,6 +26,8 @@ Widths = Range[Annotated[float, Field(ge=0.01, le=8)]]
 Fractions = Range[Annotated[float, Field(ge=0.1, le=1)]]
 Factors = Range[Annotated[float, Field(ge=0.1, le=12)]]
 Levels = Range[Annotated[float, Field(ge=0, le=255)]]
+Amounts = Range[Annotated[float, Field(ge=0, le=8)]]
+Quantizers = Range[Annotated[Integer, Field(ge=1, le=51)]]
 Qualities = Range[Annotated[Integer, Field(ge=1, le=100)]]
 
 
@@ -46,15 +48,28 @@ class Noise(Step):
     sigma: Levels
     grey: Share = 0
     shot: Share = 0
+    coarse: Share = 0
+
+
+class Sharpen(Step):
+    sigma: Widths
+    amount: Amounts
 
 
 class Ringing(Step):
     cutoff: Fractions
 
 
-class Compression(Step):
-    quality: Qualities
+class Codec(Step):
     off_grid: Share = 0
+
+
+class Video(Codec):
+    qp: Quantizers
+
+
+class Compression(Codec):
+    quality: Qualities
 
 
 class Jpeg(Compression):
@@ -65,9 +80,15 @@ class Round(Section):
     blur: Blur | None = None
     resize: Resize | None = None
     noise: Noise | None = None
+    sharpen: Sharpen | None = None
     ringing: Ringing | None = None
+    video: Video | None = None
     jpeg: Jpeg | None = None
     webp: Compression | None = None
+
+
+class EarlierRound(Round):
+    probability: Share = 1
 
 
 PRESETS: dict[str, dict[str, Any]] = {
@@ -93,6 +114,48 @@ PRESETS: dict[str, dict[str, Any]] = {
         "ringing": {"probability": 0.1, "cutoff": [0.5, 1]},
         "jpeg": {"probability": 0.75, "quality": [25, 95], "off_grid": 0.3, "full_colour": 0.15},
         "webp": {"probability": 0.25, "quality": [30, 95], "off_grid": 0.3},
+    },
+    "faithful": {
+        "clean": 0.08,
+        "antialias": 0.8,
+        "blur": {"probability": 0.3, "sigma": [0.3, 0.8], "irregular": 0.1},
+        "resize": {"probability": 0.04, "factor": [0.9, 2]},
+        "noise": {"probability": 0.5, "sigma": [0.5, 11], "grey": 0.1, "shot": 0.1, "coarse": 0.04},
+        "jpeg": {"probability": 0.6, "quality": [45, 97], "off_grid": 0.15, "full_colour": 0.1},
+        "webp": {"probability": 0.2, "quality": [50, 90], "off_grid": 0.15},
+    },
+    "sharp": {
+        "clean": 0.08,
+        "antialias": 0.8,
+        "earlier": {
+            "probability": 0.4,
+            "blur": {"probability": 0.4, "sigma": [0.1, 0.8], "irregular": 0.4},
+            "resize": {"factor": [0.5, 2]},
+            "noise": {
+                "probability": 0.4,
+                "sigma": [1, 12],
+                "grey": 0.4,
+                "shot": 0.4,
+                "coarse": 0.3,
+            },
+            "sharpen": {"probability": 0.35, "sigma": [0.4, 1.5], "amount": [0.3, 1.5]},
+            "video": {"probability": 0.2, "qp": [20, 34], "off_grid": 1},
+            "jpeg": {"probability": 0.6, "quality": [45, 95], "off_grid": 1},
+        },
+        "blur": {"probability": 0.6, "sigma": [0.15, 1.1], "irregular": 0.3},
+        "resize": {"probability": 0.1, "factor": [0.7, 2]},
+        "noise": {
+            "probability": 0.4,
+            "sigma": [0.5, 12],
+            "grey": 0.25,
+            "shot": 0.25,
+            "coarse": 0.25,
+        },
+        "sharpen": {"probability": 0.12, "sigma": [0.5, 1.5], "amount": [0.2, 1]},
+        "ringing": {"probability": 0.05, "cutoff": [0.5, 1]},
+        "video": {"probability": 0.08, "qp": [18, 32], "off_grid": 0.3},
+        "jpeg": {"probability": 0.65, "quality": [40, 97], "off_grid": 0.2, "full_colour": 0.15},
+        "webp": {"probability": 0.08, "quality": [45, 95], "off_grid": 0.2},
     },
     # The ranges of Wang et al. (2021) at x4, in pixels of the input.
     "real_esrgan": {
@@ -121,7 +184,8 @@ def _merged(preset: Any, changes: Any) -> Any:
 class DegradationOptions(Round):
     preset: str | None = None
     clean: Share = 0
-    earlier: Round | None = None
+    antialias: Share = 0
+    earlier: EarlierRound | None = None
     seed: Annotated[Natural, Field(lt=2**31)] = 0
 
     @classmethod
@@ -145,6 +209,7 @@ class DegradedDatasetOptions(DatasetOptions):
     gt_zoom: Fractions = [1, 1]
     gt_recolour: Share = 0
     gt_contrast: Share = 0
+    patterns: Share = 0
 
     @classmethod
     def accepts_any_key(cls, data: dict[str, Any], model_is_known: bool) -> bool:

@@ -63,6 +63,11 @@ def downscale(image: Pixels, scale: int) -> Pixels:
 def bicubic_upscale(image: Pixels, scale: int) -> Pixels:
     """Returns the bicubic baseline. Pillow's cubic filter is the same as MATLAB's."""
     size = (image.shape[1] * scale, image.shape[0] * scale)
+    return pillow_resize(image, size, Image.Resampling.BICUBIC)
+
+
+def pillow_resize(image: Pixels, size: tuple[int, int], kernel: Image.Resampling) -> Pixels:
+    """Unlike OpenCV, Pillow antialiases. It takes 16 bits only as planes of floats."""
     planes = np.moveaxis(image if image.itemsize == 1 else image.astype(np.float32), 2, 0)
-    upscaled = [Image.fromarray(plane).resize(size, Image.Resampling.BICUBIC) for plane in planes]
-    return _rounded(np.dstack(list(map(np.asarray, upscaled))), image)
+    resized = [Image.fromarray(plane).resize(size, kernel) for plane in planes]
+    return _rounded(np.dstack(list(map(np.asarray, resized))), image)

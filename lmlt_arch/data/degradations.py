@@ -5,36 +5,48 @@ Pixels are (H, W, 3) of 8 or 16 bits throughout, so each step rounds as a saved 
 
 import math
 import random
+from collections.abc import Callable
 from typing import TypeGuard, TypeVar
 
 import numpy as np
 from basicsr.data import degradations
+from PIL import Image
 
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.config.degradation import (
     Blur,
+    Codec,
     Compression,
     DegradationOptions,
     Jpeg,
     Noise,
     Round,
+    Sharpen,
     Step,
+    Video,
 )
-from lmlt_arch.data.bicubic import downscale
+from lmlt_arch.data.bicubic import downscale, pillow_resize
 from lmlt_arch.images.opencv import cv2
 from lmlt_arch.images.raster import Pixels, Raster
 
 AnyStep = TypeVar("AnyStep", bound=Step)
 
 _METHODS = {"area": cv2.INTER_AREA, "linear": cv2.INTER_LINEAR, "cubic": cv2.INTER_CUBIC}
+_ANTIALIASED = (Image.Resampling.BILINEAR, Image.Resampling.BICUBIC, Image.Resampling.LANCZOS)
 _IRREGULAR = ("aniso", "generalized_iso", "generalized_aniso", "plateau_iso", "plateau_aniso")
 _IRREGULAR_ODDS = (25, 12, 3, 12, 3)  # Real-ESRGAN's
 LARGEST_ZOOM = 1.5  # of the ground truth, on the way
 MACROBLOCK = 16
+GRAIN_SIGMAS = (0.4, 1.2)  # of coarse noise, in pixels
 
 
 def _happens(probability: float) -> bool:
     return random.random() < probability
+
+
+def happens_if_set(probability: float) -> bool:
+    """Draws nothing at 0, so a seeded set that leaves the key out keeps its stored scores."""
+    return probability > 0 and _happens(probability)
 
 
 def _drawn(step: AnyStep | None) -> TypeGuard[AnyStep]:
@@ -51,8 +63,8 @@ class DegradedPair:
         self.size = (gt.shape[1] // scale, gt.shape[0] // scale)
         self.applied: list[str] = []
         self._clean: Pixels | None = None
-        spared = _happens(options.clean)
-        if options.earlier and not spared:
+        self._antialias, spared = options.antialias, _happens(options.clean)
+        if options.earlier and not (spared or happens_if_set(1 - options.earlier.probability)):
             self._round(options.earlier, last=False)
         self._round(Round() if spared else options, last=True)
 
@@ -78,18 +90,26 @@ class DegradedPair:
             self._add_noise(steps.noise)
         if last:
             self._resize(1)
+        if _drawn(steps.sharpen):
+            self._sharpen(steps.sharpen)
         if _drawn(steps.ringing):
             cutoff, side = random.uniform(*steps.ringing.cutoff), random.randrange(7, 22, 2)
             kernel = degradations.circular_lowpass_kernel(cutoff * math.pi, side)
             self.pixels = cv2.filter2D(self.pixels, -1, kernel)
             self.applied.append(f"ringing {cutoff:.2f}")
+        if _drawn(steps.video):
+            self._recode(steps.video)
         for compression in (steps.jpeg, steps.webp):
             if _drawn(compression):
                 self._compress(compression)
 
+    @property
+    def _zoom(self) -> float:
+        """The length that one pixel of the input has at this point."""
+        return self.pixels.shape[1] / self.size[0]
+
     def _blur(self, blur: Blur) -> None:
-        zoom = self.pixels.shape[1] / self.size[0]
-        low, high = (end * zoom for end in blur.sigma)
+        low, high = (end * self._zoom for end in blur.sigma)
         if _happens(blur.irregular):
             sigmas, side = (low, math.nextafter(high, math.inf)), 2 * math.ceil(3 * high) + 1
             kernel = degradations.random_mixed_kernels(
@@ -107,27 +127,53 @@ class DegradedPair:
         else:
             sigma = random.uniform(low, high)
             self.pixels = cv2.GaussianBlur(self.pixels, (0, 0), sigma)
-            self.applied.append(f"blur {sigma / zoom:.2f}")
+            self.applied.append(f"blur {sigma / self._zoom:.2f}")
+
+    def _sharpen(self, settings: Sharpen) -> None:
+        """An unsharp mask, which leaves the halos that cameras and editors do."""
+        sigma, amount = random.uniform(*settings.sigma), random.uniform(*settings.amount)
+        blurred = cv2.GaussianBlur(self.pixels, (0, 0), sigma * self._zoom)
+        self.pixels = cv2.addWeighted(self.pixels, 1 + amount, blurred, -amount, 0)
+        self.applied.append(f"sharpen {amount:.1f}")
 
     def _resize(self, factor: float) -> None:
         width, height = (max(round(side * factor), 1) for side in self.size)
-        if self.pixels.shape[:2] != (height, width):
+        if self.pixels.shape[:2] == (height, width):
+            return
+        if happens_if_set(self._antialias):
+            kernel = random.choice(_ANTIALIASED)
+            method = f"antialiased {kernel.name.lower()}"
+            self.pixels = pillow_resize(self.pixels, (width, height), kernel)
+        else:
             method = random.choice(list(_METHODS))
             self.pixels = cv2.resize(self.pixels, (width, height), interpolation=_METHODS[method])
-            self.applied.append(f"{method} to {factor:.2g}")
+        self.applied.append(f"{method} to {factor:.2g}")
 
     def _add_noise(self, settings: Noise) -> None:
         white, sigma = Raster(self.pixels).white, random.uniform(*settings.sigma)
         values = self.pixels.astype(np.float32) / white
         grey, shot = _happens(settings.grey) or self.grey, _happens(settings.shot)
-        if shot:  # BasicSR's strength depends on how many levels the image has
+        coarse = happens_if_set(settings.coarse)
+        if shot:
             noise = degradations.generate_poisson_noise(values, 1, grey)
-            noise *= sigma / 255 / (noise.std() or 1)
         else:
             noise = degradations.generate_gaussian_noise(values, sigma, grey)
+        if coarse:  # as after demosaicing: neighbours agree, above all in colour
+            luma, grain = noise.mean(2, keepdims=True), random.uniform(*GRAIN_SIGMAS)
+            chroma = cv2.GaussianBlur(noise - luma, (0, 0), 2 * grain)
+            noise = cv2.GaussianBlur(luma, (0, 0), grain)[..., None] + chroma
+        if shot or coarse:  # blur weakens noise, and BasicSR's shot noise depends on the image
+            noise *= sigma / 255 / (noise.std() or 1)
         self.pixels = ((values + noise).clip(0, 1) * white).round().astype(self.pixels.dtype)
-        kind = "shot noise" if shot else "noise"
-        self.applied.append(f"grey {kind} {sigma:.1f}" if grey else f"{kind} {sigma:.1f}")
+        kinds = [kind for kind, on in (("coarse", coarse), ("grey", grey), ("shot", shot)) if on]
+        self.applied.append(" ".join([*kinds, f"noise {sigma:.1f}"]))
+
+    def _recode(self, settings: Video) -> None:
+        from lmlt_arch.videos.recoding import CODECS, recoded  # PyAV is an extra
+
+        codec, qp = random.choice(list(CODECS)), random.randint(*settings.qp)
+        self._through_codec(settings, lambda rgb: recoded(rgb, codec, qp), multiple=2)
+        self.applied.append(f"{codec} {qp}")
 
     def _compress(self, settings: Compression) -> None:
         """Applies JPEG or WebP. BasicSR's `add_jpg_compression` has no 4:4:4 and no WebP."""
@@ -137,15 +183,36 @@ class DegradedPair:
             name, flags = "JPEG", [cv2.IMWRITE_JPEG_QUALITY, quality]
             if _happens(settings.full_colour):
                 flags += [cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444]
-        # A photo that was cropped or turned after saving has its blocks elsewhere.
-        shifted = _happens(settings.off_grid)
-        top, left = (random.randrange(MACROBLOCK) * shifted for _ in range(2))
-        stored = cv2.cvtColor(Raster(self.pixels).in_8_bits().pixels, cv2.COLOR_RGB2BGR)
-        padded = cv2.copyMakeBorder(stored, top, 0, left, 0, cv2.BORDER_REFLECT)
-        written, content = cv2.imencode(f".{name.lower()}", padded, flags)
-        decoded = cv2.imdecode(content, cv2.IMREAD_COLOR) if written else None
-        if decoded is None:
-            raise UserError(f"{name} cannot hold {padded.shape[1]}x{padded.shape[0]} pixels.")
-        levels = cv2.cvtColor(decoded[top:, left:], cv2.COLOR_BGR2RGB).astype(self.pixels.dtype)
-        self.pixels = levels * (Raster(self.pixels).white // 255)
+
+        def decoded(rgb: Pixels) -> Pixels:
+            bgr = cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR)
+            written, content = cv2.imencode(f".{name.lower()}", bgr, flags)
+            read = cv2.imdecode(content, cv2.IMREAD_COLOR) if written else None
+            if read is None:
+                raise UserError(f"{name} cannot hold {rgb.shape[1]}x{rgb.shape[0]} pixels.")
+            return cv2.cvtColor(read, cv2.COLOR_BGR2RGB)
+
+        self._through_codec(settings, decoded)
         self.applied.append(f"{name} {quality}")
+
+    def _through_codec(
+        self, settings: Codec, codec: Callable[[Pixels], Pixels], multiple: int = 1
+    ) -> None:
+        """`codec` gets 8 bits, and sides that are a multiple of `multiple`."""
+        # A photo that was cropped or turned after saving has its blocks elsewhere.
+        shifted, raster = _happens(settings.off_grid), Raster(self.pixels)
+        top, left = (random.randrange(MACROBLOCK) * shifted for _ in range(2))
+        bottom, right = top + self.pixels.shape[0], left + self.pixels.shape[1]
+        margins = (top, -bottom % multiple, left, -right % multiple)
+        padded = cv2.copyMakeBorder(raster.in_8_bits().pixels, *margins, cv2.BORDER_REFLECT)
+        levels = codec(padded)[top:bottom, left:right].astype(self.pixels.dtype)
+        self.pixels = levels * (raster.white // 255)
+
+
+class ScreenPair(DegradedPair):
+    """A pair whose input is as a screen would show it: each pixel is the mean of its area."""
+
+    def __init__(self, gt: Pixels, scale: int) -> None:
+        super().__init__(gt, scale, DegradationOptions())
+        self.pixels = cv2.resize(gt, self.size, interpolation=cv2.INTER_AREA)
+        self.applied.append("pattern")

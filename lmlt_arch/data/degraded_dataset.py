@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from lmlt_arch.common.errors import UserError
+from lmlt_arch.common.errors import UserError, require
 from lmlt_arch.config.degradation import DegradedDatasetOptions
 from lmlt_arch.config.schema import validate
 from lmlt_arch.data.augmentation import flip_and_rotate, vary_colours
 from lmlt_arch.data.base_dataset import CLEAN_KEY, BaseDataset
 from lmlt_arch.data.bicubic import trim
-from lmlt_arch.data.degradations import DegradedPair
+from lmlt_arch.data.degradations import DegradedPair, ScreenPair, happens_if_set
+from lmlt_arch.data.patterns import draw_pattern
 from lmlt_arch.images.opencv import cv2
 from lmlt_arch.images.raster import Pixels, as_rgb
 
@@ -34,6 +35,8 @@ class DegradedDataset(BaseDataset):
             raise UserError(f"dataroot_gt: there is no folder {options.dataroot_gt}.")
         if options.dataroot_lq is not None:
             raise UserError("dataroot_lq: this set makes its own inputs, so remove the key.")
+        if any(steps and steps.video for steps in (options.damage, options.damage.earlier)):
+            require("av", "video")  # now, and not at the first sample that draws the step
         super().__init__(options.dataroot_gt, options, opt["phase"], scale, channels)
         sizes = {key: self.reader.header(key) for key in self._listed_keys()}
         self.is_raw, self.patch_side = self.reader.is_raw, options.gt_size or 0
@@ -52,6 +55,8 @@ class DegradedDataset(BaseDataset):
 
     def draw(self, index: int) -> DegradedPair:
         key, grey = self.paths[index], self.channels == 1
+        if self.training and happens_if_set(self.options.patterns):
+            return ScreenPair(draw_pattern(self.patch_side, self.scale, grey), self.scale)
         photo = self.reader.opaque(key)
         gt = self._patch(photo) if self.training else self._stretched(trim(photo, self.scale))
         gt = self._in_channels(gt, self.reader.locate(key))

@@ -1,7 +1,8 @@
-"""Loads the pretrained parts of LPIPS and DISTS: an ImageNet backbone, and the learned weights."""
+"""Loads the pretrained parts of perceptual metrics and losses, such as an ImageNet backbone."""
 
 import importlib.util
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors import safe_open
@@ -14,41 +15,54 @@ ALEXNET = Source(
     "https://download.pytorch.org/models/alexnet-owt-7be5be79.pth",
     "sha256:7be5be791159472b1fbf3c69796f7cb30dca7ad8466c2df70058c37116cdee02",
 )
-VGG16_REPOSITORY, HUB_FILE = "timm/vgg16.tv_in1k", "model.safetensors"  # torchvision's weights
-_URLS = {
-    "alexnet": ALEXNET.url,
-    "vgg16": f"https://huggingface.co/{VGG16_REPOSITORY}/resolve/main/{HUB_FILE}",
+HUB_FILE = "model.safetensors"
+_REPOSITORIES = {name: f"timm/{name}.tv_in1k" for name in ("vgg16", "resnet18")}  # torchvision's
+_URLS = {"alexnet": ALEXNET.url} | {
+    name: f"https://huggingface.co/{repository}/resolve/main/{HUB_FILE}"
+    for name, repository in _REPOSITORIES.items()
 }
 _MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _STAGE_ENDS = {"alexnet": (2, 5, 8, 10, 12), "vgg16": (4, 9, 16, 23, 30)}  # each after a ReLU
 
 
-class Backbone(nn.Module):
-    """The convolutions of torchvision's "alexnet" or "vgg16", frozen, in five stages."""
-
+class ImageNetModule(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, name: str, place: str | None) -> None:
-        """`place` is a file or a folder with the weights. Without it, they are downloaded once."""
-        from torchvision.models import get_model
-
+    def __init__(self) -> None:
         super().__init__()
-        file = _named_file(name, Path(place).expanduser()) if place else _downloaded(name)
-        with torch.device("meta"):  # so that no time goes into the classifier's random weights
-            layers = get_model(name).features
-        with as_user_error(f"backbone: {file} does not hold torchvision's {name}"):
-            layers.load_state_dict(_convolutions(file), assign=True)
-        ends = _STAGE_ENDS[name]
-        spans = zip((0, *ends), ends, strict=False)
-        self.stages = nn.ModuleList(layers[start:end] for start, end in spans)
-        self.register_buffer("mean", torch.tensor(_MEAN).view(3, 1, 1))
-        self.register_buffer("std", torch.tensor(_STD).view(3, 1, 1))
-        self.float().requires_grad_(False)
+        self.register_buffer("mean", torch.tensor(_MEAN).view(3, 1, 1), persistent=False)
+        self.register_buffer("std", torch.tensor(_STD).view(3, 1, 1), persistent=False)
 
     def normalize(self, images: Tensor) -> Tensor:
         """Takes RGB in 0 to 1. One channel is repeated three times."""
         return (images - self.mean) / self.std
+
+
+class Backbone(ImageNetModule):
+    """The convolutions of torchvision's "alexnet" or "vgg16", frozen, in five stages."""
+
+    def __init__(self, name: str, place: str | None) -> None:
+        super().__init__()
+        layers, ends = pretrained(name, place, "features").features, _STAGE_ENDS[name]
+        spans = zip((0, *ends), ends, strict=False)
+        self.stages = nn.ModuleList(layers[start:end] for start, end in spans)
+
+
+def pretrained(name: str, place: str | None, *parts: str) -> Any:
+    """Returns torchvision's model of that name, frozen. Only its `parts` have weights.
+
+    `place` is a file or a folder with the weights. Without it, they are downloaded once.
+    """
+    from torchvision.models import get_model
+
+    file = _named_file(name, Path(place).expanduser()) if place else _downloaded(name)
+    with torch.device("meta"):  # so that no time goes into the classifier's random weights
+        model = get_model(name)
+    wanted = nn.ModuleDict({part: getattr(model, part) for part in parts})
+    with as_user_error(f"backbone: {file} does not hold torchvision's {name}"):
+        wanted.load_state_dict(_read_parts(file, parts), assign=True)
+    return model.float().requires_grad_(False)
 
 
 def learned_weights(package: str, file: str) -> dict[str, Tensor]:
@@ -59,14 +73,15 @@ def learned_weights(package: str, file: str) -> dict[str, Tensor]:
     return torch.load(Path(spec.origin).parent / file, "cpu", weights_only=True)
 
 
-def _convolutions(file: Path) -> dict[str, Tensor]:
-    if file.suffix == ".safetensors":  # most of the file is the classifier, which is not read
+def _read_parts(file: Path, parts: tuple[str, ...]) -> dict[str, Tensor]:
+    def is_wanted(name: str) -> bool:
+        return name.partition(".")[0] in parts
+
+    if file.suffix == ".safetensors":  # most of VGG's file is the classifier, which is not read
         with safe_open(file, "pt") as stored:
-            names = filter(lambda name: name.startswith("features."), stored.keys())
-            state = {name: stored.get_tensor(name) for name in names}
-    else:
-        state = torch.load(file, "cpu", weights_only=True)
-    return {k.removeprefix("features."): v for k, v in state.items() if k.startswith("features.")}
+            return {name: stored.get_tensor(name) for name in filter(is_wanted, stored.keys())}
+    state = torch.load(file, "cpu", weights_only=True)
+    return {name: state[name] for name in filter(is_wanted, state)}
 
 
 def _named_file(name: str, place: Path) -> Path:
@@ -82,7 +97,7 @@ def _named_file(name: str, place: Path) -> Path:
 
 def _downloaded(name: str) -> Path:
     try:
-        return _alexnet_file() if name == "alexnet" else _vgg16_file()
+        return _alexnet_file() if name == "alexnet" else _hub_file(_REPOSITORIES[name])
     except Exception as error:  # the hub's client raises the errors of several libraries
         raise UserError(
             f"The weights of {name} cannot be fetched. {first_line(error)}\n"
@@ -98,8 +113,8 @@ def _alexnet_file() -> Path:
     return file
 
 
-def _vgg16_file() -> Path:
+def _hub_file(repository: str) -> Path:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
-    cached = try_to_load_from_cache(VGG16_REPOSITORY, HUB_FILE)
-    return Path(cached if isinstance(cached, str) else hf_hub_download(VGG16_REPOSITORY, HUB_FILE))
+    cached = try_to_load_from_cache(repository, HUB_FILE)
+    return Path(cached if isinstance(cached, str) else hf_hub_download(repository, HUB_FILE))

@@ -44,8 +44,10 @@ class MicroBatch(NamedTuple):
     is_last: bool
 
 
-def autocast_forward(network: Network, images: Tensor, dtype: torch.dtype) -> Tensor:
-    with torch.autocast(images.device.type, dtype, dtype != torch.float32):
+def autocast_forward(
+    network: Callable[[Any], Tensor], images: Tensor | list[Tensor], dtype: torch.dtype
+) -> Tensor:
+    with torch.autocast(images[0].device.type, dtype, dtype != torch.float32):
         output = network(images)
     return output.float()
 

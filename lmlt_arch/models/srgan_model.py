@@ -1,13 +1,19 @@
 """The step of BasicSR's `SRGANModel`, with everything that sr_model.py adds except compiling."""
 
+from typing import cast
+
 import torch
 from basicsr.models import srgan_model as upstream
 from torch import Tensor, nn
 
 from lmlt_arch.common.errors import UserError
+from lmlt_arch.losses.resnet_features import Features, ResNetFeatureDiscriminator, ResNetFeatureLoss
+from lmlt_arch.models.criteria import Criterion
 from lmlt_arch.models.sr_model import Losses, MicroBatch, SRModel, autocast_forward, compute_losses
 
 _LOGGED_AS = {f"l_{name}": f"l_g_{name}" for name in ("pix", "freq", "percep", "style")}
+
+Judged = Tensor | Features
 
 
 class SRGANModel(upstream.SRGANModel, SRModel):
@@ -35,29 +41,50 @@ class SRGANModel(upstream.SRGANModel, SRModel):
                 torch.set_grad_enabled(trains_g),
             ):
                 output = autocast_forward(self.net_g, batch.lq, self.dtype)
-                losses = self._generator_backward(output, batch) if trains_g else {}
+                fake, real = self._judged(output, batch.gt)
+                losses = self._generator_backward(output, fake, real, batch) if trains_g else {}
             outputs.append(output.detach())
             with self._sync_gradients_if(False, self.net_d):
-                losses |= self._discriminator_backward(batch.gt, "real", batch.share)
+                losses |= self._discriminator_backward(real, "real", batch.share)
             with self._sync_gradients_if(batch.is_last, self.net_d):
-                losses |= self._discriminator_backward(outputs[-1], "fake", batch.share)
+                losses |= self._discriminator_backward(fake, "fake", batch.share)
             totals = {name: totals.get(name, 0) + v.detach() for name, v in losses.items()}
         self.output = torch.cat(outputs)
         optimizers = [self.optimizer_g, self.optimizer_d] if trains_g else [self.optimizer_d]
         self._update_weights(totals, optimizers)
 
-    def _generator_backward(self, output: Tensor, batch: MicroBatch) -> Losses:
-        found = compute_losses(output, self.step_criteria(), batch)
+    def _judged(self, output: Tensor, gt: Tensor) -> list[Judged]:
+        """Returns what the discriminator gets of both. Features are made once, for all uses."""
+        discriminator = self.get_bare_model(self.net_d)
+        if not isinstance(discriminator, ResNetFeatureDiscriminator):
+            return [output, gt]
+        with torch.autocast(self.device.type, self.dtype, self.dtype != torch.float32):
+            return discriminator.features(*map(self._input_range.denormalize, (output, gt)))
+
+    def _generator_backward(
+        self, output: Tensor, fake: Judged, real: Judged, batch: MicroBatch
+    ) -> Losses:
+        criteria = [_on_features(criterion, fake, real) for criterion in self.step_criteria()]
+        found = compute_losses(output, criteria, batch)
         losses = {_LOGGED_AS.get(name, name): loss for name, loss in found.items()}
         discriminator = self.get_bare_model(self.net_d).requires_grad_(False)
-        logits = autocast_forward(discriminator, output, self.dtype)
+        logits = autocast_forward(discriminator, fake, self.dtype)
         losses["l_g_gan"] = self.cri_gan(logits, True, is_disc=False) * batch.share
         self.scaler.scale(torch.stack(list(losses.values())).sum()).backward()
         discriminator.requires_grad_(True)
         return losses
 
-    def _discriminator_backward(self, images: Tensor, kind: str, share: float) -> Losses:
-        logits = autocast_forward(self.net_d, images, self.dtype)
+    def _discriminator_backward(self, judged: Judged, kind: str, share: float) -> Losses:
+        judged = judged.detach() if isinstance(judged, Tensor) else [x.detach() for x in judged]
+        logits = autocast_forward(self.net_d, judged, self.dtype)
         loss = self.cri_gan(logits, kind == "real", is_disc=True) * share
         self.scaler.scale(loss).backward()
         return {f"l_d_{kind}": loss, f"out_d_{kind}": logits.mean() * share}
+
+
+def _on_features(criterion: Criterion, fake: Judged, real: Judged) -> Criterion:
+    """Lets the feature loss use the features that the discriminator has made, if it has."""
+    loss = criterion.loss
+    if not isinstance(loss, ResNetFeatureLoss) or criterion.teacher or isinstance(fake, Tensor):
+        return criterion
+    return criterion._replace(loss=lambda *_: loss.between(fake, cast(Features, real)))

@@ -42,6 +42,7 @@ def _register() -> None:
     from basicsr.utils import registry
 
     from lmlt_arch.families import FAMILIES
+    from lmlt_arch.losses.resnet_features import ResNetFeatureDiscriminator
 
     def add(kind: Any, ours: Any, *endings: str) -> None:
         for ending in endings:
@@ -51,6 +52,7 @@ def _register() -> None:
     for family in FAMILIES:
         add(registry.ARCH_REGISTRY, family.network, "", SUFFIX, FORK_SUFFIX + FALLBACK)
     add(registry.ARCH_REGISTRY, Spandrel, SUFFIX)
+    add(registry.ARCH_REGISTRY, ResNetFeatureDiscriminator, "", SUFFIX)
     add(registry.DATASET_REGISTRY, DamagedPhotoDataset, "", SUFFIX)
     for loss in registered_in("lmlt_arch.losses").values():
         add(registry.LOSS_REGISTRY, loss, "" if loss.__name__ in _OWN_LOSSES else FALLBACK, SUFFIX)

@@ -6,13 +6,15 @@ from lmlt_arch.recipes.table import PHOTO_RECIPES, Recipe
 from lmlt_arch.recipes.templates import DIVIDED, ONE_GPU, head_text, metrics_text, network_text
 from lmlt_arch.weights.names import WEIGHTS_FOLDER
 
-ITERATIONS, GAN_ITERATIONS = 10_000, 50_000
+ITERATIONS = 10_000
 DEGRADATIONS = {
     "clean": "{clean: 1}",
     "jpeg": "{jpeg: {quality: 65}}",
     "noise": "{noise: {sigma: 7}}",
     "noise_jpeg": "{noise: {sigma: 4}, jpeg: {quality: 80}}",
     "webp": "{webp: {quality: 65}}",
+    "blur": "{blur: {sigma: 0.5}, jpeg: {quality: 85}}",
+    "strong_blur": "{blur: {sigma: 0.75}, noise: {sigma: 5}, jpeg: {quality: 60}}",
 }
 
 
@@ -47,7 +49,10 @@ datasets:
     dataroot_gt: datasets/photos/HR.lmdb  # or a folder, which is slower
     damage: {{preset: {preset}}}  # to see it: basicsr damage -opt THIS_FILE -o pairs.png
     gt_size: {64 * scale}
-    gt_zoom: [0.5, 1]
+    gt_zoom: [0.6, 1]
+    gt_recolour: 0.15
+    gt_contrast: 0.05
+    patterns: 0.1
     use_hflip: true
     use_rot: true
     batch_size: {batch}  {DIVIDED}
@@ -58,11 +63,13 @@ datasets:
 {_degraded_set("val_2", "Set5_clean", "Set5", DEGRADATIONS["clean"])}"""
 
 
-def _schedule(iterations: int) -> str:
+def _schedule(ema_decay: float) -> str:
     return f"""\
-  total_iter: {iterations}
-  scheduler: {{type: CosineAnnealingRestartLR, periods: [{iterations}], eta_min: !!float 1e-6}}
-  ema_decay: 0.999
+  total_iter: {ITERATIONS}
+  scheduler: {{type: CosineAnnealingRestartLR, periods: [{ITERATIONS}], eta_min: !!float 1e-6}}
+  warmup_iter: 30
+  optim_g: {{type: SOAP, lr: !!float 1e-3}}
+  ema_decay: {ema_decay}
   precision: bfloat16  # on most CPUs, float32 is faster
   micro_batch_size: ~  # if the batch does not fit, it runs in parts of this size"""
 
@@ -84,21 +91,20 @@ def _psnr_stage(recipe: Recipe) -> str:
     published = (WEIGHTS_FOLDER / f"{recipe.name.replace('_photo', '')}.pth").as_posix()
     return f"""\
 {head_text(recipe, ONE_GPU)}
-{_datasets(recipe.scale, "photo", 64)}
+{_datasets(recipe.scale, "faithful", 64)}
 {network_text(recipe)}
 path:
   pretrain_network_g: {published}
 
 train:
-{_schedule(ITERATIONS)}
-  warmup_iter: 100
-  optim_g: {{type: SOAP, lr: !!float 1.6e-3}}
-  pixel_opt: {{type: L1Loss, loss_weight: 0.25}}
-  fft_opt: {{type: FFTLoss, loss_weight: 0.0125}}
-  # What the published weights make of the clean input, so that a few photos unlearn little.
+{_schedule(0.998)}
+  pixel_opt: {{type: LumaRMSELoss, loss_weight: 1.0}}
   teacher_input: clean
   losses:
-    - {{type: L1Loss, name: taught, teacher: {published}}}
+    - {{type: L1Loss, loss_weight: 0.25}}
+    - {{type: FalseColourLoss, loss_weight: 0.1}}
+    # What the published weights make of the clean input, so that a short run unlearns little.
+    - {{type: LumaRMSELoss, name: taught, teacher: {published}}}
 
 {_reports(recipe.scale)}"""
 
@@ -106,26 +112,23 @@ train:
 def _gan_stage(recipe: Recipe, first_stage: Recipe) -> str:
     return f"""\
 {head_text(recipe, ONE_GPU).replace("SRModel", "SRGANModel")}
-{_datasets(recipe.scale, "strong", 32)}
+{_datasets(recipe.scale, "sharp", 32)}
 {network_text(recipe)}
-network_d: {{type: UNetDiscriminatorSN, num_in_ch: 3, num_feat: 64, skip_connection: true}}
+network_d: {{type: ResNetFeatureDiscriminator}}  # ResNet-18 is downloaded for it, once
 
 path:
   # The shipped weights. Yours are in experiments/{first_stage.name}/models.
   pretrain_network_g: {first_stage.name}
 
 train:
-{_schedule(GAN_ITERATIONS)}
-  optim_g: {{type: Adam, lr: !!float 1e-4, betas: [0.9, 0.99]}}
-  optim_d: {{type: Adam, lr: !!float 1e-4, betas: [0.9, 0.99]}}
+{_schedule(0.995)}
+  optim_d: {{type: Adam, lr: !!float 1e-3, betas: [0.5, 0.99]}}
   pixel_opt: {{type: L1Loss, loss_weight: 1.0}}
-  fft_opt: {{type: FFTLoss, loss_weight: 0.05}}
-  perceptual_opt:  # torchvision downloads VGG-19 for it, once
-    type: PerceptualLoss
-    layer_weights: {{conv1_2: 0.1, conv2_2: 0.1, conv3_4: 1, conv4_4: 1, conv5_4: 1}}
-    vgg_type: vgg19
-    perceptual_weight: 1.0
   gan_opt: {{type: GANLoss, gan_type: vanilla, loss_weight: 0.1}}
+  losses:
+    - {{type: ResNetFeatureLoss, loss_weight: 1.0}}
+    - {{type: LocalMeanLoss, scale: {recipe.scale}, loss_weight: 2.0}}
+    - {{type: FalseColourLoss, loss_weight: 0.5}}
 
 {_reports(recipe.scale)}"""
 

@@ -2,6 +2,8 @@
 
 import io
 import random
+import sys
+import zlib
 from itertools import permutations
 from pathlib import Path
 
@@ -36,6 +38,13 @@ from lmlt_arch.losses.luma_loss import LumaRMSELoss
 from lmlt_arch.training import Request
 from lmlt_arch.training.dry_run import batch_after
 from lmlt_arch.training.plan import planned
+
+RELEASED_DRAWS = {
+    "mild": 2637262542,
+    "photo": 3283012146,
+    "strong": 2634717787,
+    "real_esrgan": 1122580049,
+}
 
 
 def degraded(gt, scale=2, seed=0, **damage):
@@ -147,13 +156,66 @@ def test_compression_is_that_of_a_saved_file(name, keys, pillows):
 
 
 @pytest.mark.parametrize("depth", [np.uint8, np.uint16])
-@pytest.mark.parametrize("kind", [{}, {"grey": 1}, {"shot": 1}])
+@pytest.mark.parametrize("kind", [{}, {"grey": 1}, {"shot": 1}, {"coarse": 1}])
 def test_noise_has_its_sigma_in_8_bit_levels(kind, depth):
     level = np.iinfo(depth).max // 255
     gt = (photo(200, 200) // 2 + 64).astype(depth) * level
     noise = (degraded(gt, 1, noise={"sigma": 7, **kind}).pixels.astype(float) - gt) / level
     assert noise.std() == pytest.approx(7, rel=0.03) and abs(noise.mean()) < 0.2
     assert (np.ptp(noise, axis=2).max() < 1.1) == ("grey" in kind)
+    neighbours = np.corrcoef(noise[1:].ravel(), noise[:-1].ravel())[0, 1]
+    assert (neighbours > 0.2) == ("coarse" in kind)
+
+
+def test_sharpening_leaves_a_halo_on_both_sides_of_an_edge():
+    gt = np.full((16, 16, 3), 80, np.uint8)
+    gt[:, 8:] = 160
+    row = degraded(gt, 1, sharpen={"sigma": 1, "amount": 1}).pixels[0, :, 0]
+    assert row[[0, 7, 8, 15]].tolist() == [80, 56, 184, 160]
+
+
+def test_each_video_codec_keeps_colours_and_loses_more_at_a_higher_qp():
+    gt, errors = np.asarray(Image.fromarray(photo(21, 27)).resize((81, 63))), {}
+    for seed in range(12):
+        for qp in (10, 38):
+            drawn = degraded(gt, 1, seed, video={"qp": qp, "off_grid": 0.5})
+            error = drawn.pixels.astype(float) - gt
+            errors.setdefault(drawn.applied[0].split()[0], {})[qp] = error.std()
+            assert qp > 10 or np.abs(error.mean((0, 1))).max() < 1
+    assert errors.keys() == {"H.264", "MPEG-4", "MPEG-2"}
+    assert all(each[38] > 1.5 * each[10] for each in errors.values())
+
+
+def test_the_video_step_asks_for_its_extra_before_training(data, basicsr, monkeypatch):
+    monkeypatch.setitem(sys.modules, "av", None)
+    rare = {"earlier": {"video": {"qp": 30, "probability": 1e-9}}}
+    assert "video" in basicsr.refuses("check", "-opt", photo_file(data, rare))
+
+
+def test_patterns_have_two_colours_and_stay_out_of_validation():
+    save_image(pixels := photo(40, 40)[..., [0, 0, 0]], "photos/a.png")
+    keys, flat = {"gt_size": 24, "patterns": 1}, 0
+    for seed in range(80):
+        scale, channels = 1 + seed % 4, 1 if seed % 5 == 0 else 3
+        photos = DegradedDataset(section("photos", phase="train", scale=scale, **keys), channels)
+        with seeded(seed):
+            sample = photos[0]
+        assert sample["gt"].shape == (channels, 24, 24)
+        assert gap(torch.nn.functional.avg_pool2d(sample["gt"], scale), sample["lq"]) < 0.6 / 255
+        colours = sample["gt"].flatten(1)
+        spreads = torch.linalg.svdvals(colours - colours.mean(1, keepdim=True)) / 24
+        assert (spreads[1:] < 1 / 255).all()
+        flat += spreads[0] < 1e-5
+    assert 30 < flat < 70
+    held = DegradedDataset(section("photos", phase="val", scale=2, **keys))
+    assert np.array_equal(held.draw(0).gt, pixels)
+
+
+@pytest.mark.parametrize(("preset", "checksum"), RELEASED_DRAWS.items())
+def test_a_released_preset_draws_what_it_did(preset, checksum):
+    """Stored scores of a seeded validation set depend on it."""
+    drawn = [degraded(photo(16, 16), seed=seed, preset=preset).applied for seed in range(30)]
+    assert zlib.crc32(str(drawn).encode()) == checksum
 
 
 def test_blur_is_in_input_pixels_and_nothing_shifts_the_image():
@@ -169,9 +231,9 @@ def test_blur_is_in_input_pixels_and_nothing_shifts_the_image():
         blurred = centre_and_spread(degraded(gt, scale, blur={"sigma": 2}).pixels)
         assert blurred == pytest.approx((centre, spread + 4), abs=0.05)
         steps = {"blur": {"sigma": 0.5, "irregular": 1}, "resize": {"factor": [0.5, 3]}}
-        steps |= {"jpeg": {"quality": 100, "off_grid": 1}}
+        steps |= {"jpeg": {"quality": 100, "off_grid": 1}, "video": {"qp": 1, "off_grid": 1}}
         for seed in range(8):
-            pixels = degraded(gt, scale, seed, earlier=steps, **steps).pixels
+            pixels = degraded(gt, scale, seed, earlier=steps, antialias=0.5, **steps).pixels
             assert centre_and_spread(pixels)[0] == pytest.approx(centre, abs=0.1)
 
 

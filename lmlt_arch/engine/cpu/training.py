@@ -1,5 +1,6 @@
 """Layers that compute the same gradients faster, for training on the CPU."""
 
+from functools import cached_property
 from typing import Any, cast
 
 import torch
@@ -34,6 +35,11 @@ def _is_plain(layer: nn.Module, side: int) -> bool:
 
 def _packed(weight: Tensor, bias: Tensor) -> Array:
     return pack([Convolution(weight.detach().double().numpy(), bias.detach().numpy())])
+
+
+def _packed_backwards(weight: Tensor) -> Array:
+    """Packs the convolution that takes the output's gradient to the input's."""
+    return _packed(weight.transpose(0, 1).flip(2, 3), weight.new_zeros(weight.shape[1]))
 
 
 def _call(entry: str, shape: tuple[int, ...], **fields: Any) -> Tensor:
@@ -80,9 +86,41 @@ class _Convolve(torch.autograd.Function):
             grad_weight = conv2d_weight(x, weight.shape, gradient, padding=1)
             grad_x = F.conv_transpose2d(gradient, weight, padding=1)
             return grad_x, grad_weight, gradient.sum((0, 2, 3))
-        mirrored = _packed(weight.transpose(0, 1).flip(2, 3), x.new_zeros(x.shape[1]))
-        grad_x = _convolve(gradient, mirrored, x.shape[1])
+        grad_x = _convolve(gradient, _packed_backwards(weight), x.shape[1])
         return grad_x, _weight_gradient(x, ctx.packed, gradient), gradient.sum((0, 2, 3))
+
+
+class _ConvolveFrozen(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, forwards: Array, backwards: Array, outputs: int) -> Tensor:
+        ctx.reverse = backwards, forwards, x.shape[1]
+        return _convolve(x, forwards, outputs).detach()  # no view, so ReLU may work in place
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
+        return _ConvolveFrozen.apply(gradient, *ctx.reverse), None, None, None
+
+
+class FrozenConv(nn.Module):
+    """A convolution whose weights never change, so the kernel packs them only once."""
+
+    weight: Tensor
+    bias: Tensor
+
+    def __init__(self, conv: nn.Conv2d) -> None:
+        super().__init__()
+        self.stride, self.padding, self.is_plain = conv.stride, conv.padding, _is_plain(conv, 3)
+        for name, values in conv.named_parameters():
+            self.register_buffer(name, values.detach(), persistent=False)
+
+    @cached_property
+    def _both_ways(self) -> tuple[Array, Array]:
+        return _packed(self.weight, self.bias), _packed_backwards(self.weight)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.is_plain and _kernel_takes(x, self.weight):
+            return _ConvolveFrozen.apply(x, *self._both_ways, len(self.weight))
+        return F.conv2d(x, self.weight, self.bias, self.stride, self.padding)
 
 
 class _Attend(torch.autograd.Function):

@@ -57,6 +57,20 @@ constexpr int odds(int i) { return 2 * i + 1; }
 constexpr int zip_low(int i) { return i / 2 + i % 2 * LANES; }
 constexpr int zip_high(int i) { return zip_low(i) + LANES / 2; }
 
+INLINE void transpose_4x4(const float* from, int from_step, float* to, int to_step) {
+  typedef float Four __attribute__((vector_size(16)));
+  Four v[4];
+  UNROLL for (int i = 0; i < 4; i++) std::memcpy(v + i, from + i * from_step, sizeof(Four));
+  UNROLL for (int round = 0; round < 2; round++) {  // the compiler makes each line one shuffle
+    const Four a = v[0], b = v[1], c = v[2], d = v[3];
+    v[0] = Four{a[0], c[0], a[1], c[1]};
+    v[1] = Four{a[2], c[2], a[3], c[3]};
+    v[2] = Four{b[0], d[0], b[1], d[1]};
+    v[3] = Four{b[2], d[2], b[3], d[3]};
+  }
+  UNROLL for (int i = 0; i < 4; i++) std::memcpy(to + i * to_step, v + i, sizeof(Four));
+}
+
 INLINE Vec inverse_root(Vec v) {
   for (int i = 0; i < LANES; i++) v[i] = std::sqrt(v[i]);
   return 1.0f / v;

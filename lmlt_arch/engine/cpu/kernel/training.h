@@ -6,8 +6,13 @@
 
 // to[column][row] = from[row][column]
 inline void transpose(const float* from, int from_step, float* to, int to_step, int rows, int columns) {
-  for (int column = 0; column < columns; column++)
-    for (int row = 0; row < rows; row++) to[column * to_step + row] = from[row * from_step + column];
+  const int whole_rows = rows / 4 * 4, whole_columns = columns / 4 * 4;
+  for (int row = 0; row < whole_rows; row += 4)
+    for (int column = 0; column < whole_columns; column += 4)
+      transpose_4x4(from + row * from_step + column, from_step, to + column * to_step + row, to_step);
+  for (int row = 0; row < rows; row++)
+    for (int column = row < whole_rows ? whole_columns : 0; column < columns; column++)
+      to[column * to_step + row] = from[row * from_step + column];
 }
 
 inline size_t pixel(const Job& job, int image, int y, int x) {
@@ -42,9 +47,9 @@ struct Convolution {
         read_frame(job, layer.inputs, image, top, left, frame);
         layer.apply<false>(frame, band, points);
         for (int y = 0; y < std::min(BAND, job.height - top); y++)
-          for (int x = 0; x < std::min(RUN, job.width - left); x++)
-            transpose(band + y * outputs * RUN + tile_order(x), RUN,
-                      job.output + pixel(job, image, top + y, left + x) * outputs, 1, outputs, 1);
+          for (int x = 0; x < 4; x++)  // every fourth pixel, as those are neighbours in tile order
+            transpose(band + y * outputs * RUN + tile_order(x), RUN, job.output + pixel(job, image, top + y, left + x) * outputs,
+                      4 * outputs, outputs, (std::min(RUN, job.width - left) - x + 3) / 4);
       }
     });
   }

@@ -1,0 +1,107 @@
+"""A perceptual loss and a discriminator that share the features of one frozen ResNet-18.
+
+On those features a small discriminator learns within hundreds of iterations (Sauer et al., 2021),
+and ResNet-18 takes an eighth of VGG-16's multiply-adds.
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.nn.utils import spectral_norm
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+from lmlt_arch.common.registry import register
+from lmlt_arch.engine.cpu.training import FrozenConv
+from lmlt_arch.metrics.backbones import ImageNetModule, pretrained
+
+Features = list[Tensor]  # the normalised image, and then its features at strides 2, 4, 8 and 16
+_SHIFTS = 8
+_SPREADS = (0.25, 0.3, 0.5, 0.26, 0.18)  # about the standard deviation of what each head gets
+
+
+class ResNetFeatures(ImageNetModule):
+    """Its weights are unsaved buffers, so no optimizer or checkpoint takes them in."""
+
+    def __init__(self, place: str | None) -> None:
+        super().__init__()
+        net = pretrained("resnet18", place, "conv1", "bn1", "layer1", "layer2", "layer3").eval()
+        stem = nn.Sequential(net.conv1, net.bn1, net.relu)
+        first = nn.Sequential(net.maxpool, net.layer1)
+        self.stages = nn.ModuleList([stem, first, net.layer2, net.layer3])
+        for parent in list(self.stages.modules()):
+            children = list(parent.named_children())
+            for (name, conv), (after, norm) in zip(children, children[1:], strict=False):
+                if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
+                    setattr(parent, name, FrozenConv(fuse_conv_bn_eval(conv, norm)))
+                    setattr(parent, after, nn.Identity())
+
+    def forward(self, *batches: Tensor) -> list[Features]:
+        """Takes batches of one shape, in 0 to 1. It lays the patches of each side by side.
+
+        The random shift keeps a generator from fitting a grid to the strides. The wide image
+        suits the CPU kernel, whose rows are 64 pixels long.
+        """
+        shift, results = torch.randint(_SHIFTS, (2,)).tolist(), []
+        for batch in batches:
+            wide = self.normalize(torch.cat(batch.split(1), 3).roll(shift, (2, 3)))
+            features = [wide.contiguous(memory_format=torch.channels_last)]
+            for stage in self.stages:
+                features.append(stage(features[-1]))
+            results.append(features)
+        return results
+
+
+@register
+class ResNetFeatureLoss(nn.Module):
+    """The mean cosine distance between the features of two images."""
+
+    needs_unit_range = True
+
+    def __init__(self, loss_weight: float = 1.0, backbone: str | None = None) -> None:
+        super().__init__()
+        self.features, self.loss_weight = ResNetFeatures(backbone), loss_weight
+
+    def forward(self, pred: Tensor, target: Tensor) -> Tensor:
+        return self.between(*self.features(pred, target))
+
+    def between(self, pred: Features, target: Features) -> Tensor:
+        cosines = []
+        for x, y in zip(pred[1:], target[1:], strict=True):
+            x, y = (each.float().permute(0, 2, 3, 1).flatten(0, 2) for each in (x, y))
+            lengths = x.norm(dim=1) * y.norm(dim=1) + 1e-6
+            cosines.append(((x * y).sum(1) / lengths).mean())
+        return self.loss_weight * (1 - torch.stack(cosines).mean())
+
+
+class ResNetFeatureDiscriminator(nn.Module):
+    """One small head judges the image's fine detail, and one each stage of its features."""
+
+    def __init__(self, backbone: str | None = None) -> None:
+        super().__init__()
+        self.features = ResNetFeatures(backbone)
+        self.heads = nn.ModuleList(  # each layer is (outputs, kernel, stride, padding)
+            [
+                _head(3, (32, 4, 2, 1), (32, 4, 2, 1), (48, 4, 2, 1)),
+                _head(64, (32, 2, 2, 0), (32, 3, 2, 1)),
+                _head(64, (48, 2, 2, 0), (48, 3, 2, 1)),
+                _head(128, (64, 1, 1, 0), (64, 3, 1, 1)),
+                _head(256, (64, 1, 1, 0), (64, 3, 1, 1)),
+            ]
+        )
+
+    def forward(self, judged: Tensor | Features) -> Tensor:
+        """Takes images, or their `features`. It returns one map of logits for each head."""
+        image, *features = self.features(judged)[0] if isinstance(judged, Tensor) else judged
+        coarse = F.interpolate(F.avg_pool2d(image, 4), image.shape[2:], mode="bilinear")
+        judged = [image - coarse, *features]
+        logits = [head(x) / s for head, x, s in zip(self.heads, judged, _SPREADS, strict=True)]
+        return torch.cat([F.interpolate(each, logits[0].shape[2:]) for each in logits], 1)
+
+
+def _head(channels: int, *layers: tuple[int, int, int, int]) -> nn.Module:
+    head = nn.Sequential()
+    for outputs, *geometry in layers:
+        head.append(spectral_norm(nn.Conv2d(channels, outputs, *geometry)))
+        head.append(nn.LeakyReLU(0.2, inplace=True))
+        channels = outputs
+    return head.append(nn.Conv2d(channels, 1, 1))
