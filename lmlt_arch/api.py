@@ -1,6 +1,7 @@
 """The functions that `lmlt_arch` offers to programs."""
 
 import os
+from functools import cache
 from typing import Any, TypeVar, overload
 
 import numpy as np
@@ -8,12 +9,13 @@ import torch
 from PIL import Image
 from torch import nn
 
-from lmlt_arch.common.errors import require
+from lmlt_arch.common.errors import UserError, require
 from lmlt_arch.engine import AUTO
 from lmlt_arch.engine.fast_path import FastModel, accelerate
 from lmlt_arch.engine.placing import placed
 from lmlt_arch.images.formats import MAX_PIXELS
 from lmlt_arch.upscaling.values import upscale_value
+from lmlt_arch.weights.blending import load_blend
 from lmlt_arch.weights.loading import load_network
 from lmlt_arch.weights.names import DEFAULT_SCALE, PHOTO
 
@@ -27,22 +29,28 @@ def load(
     device: str | torch.device = "cpu",
     precision: str = AUTO,
     opt: str | os.PathLike[str] | None = None,
+    detail: float | None = None,
 ) -> FastModel:
     """Loads a network onto the fast path. It takes float32 in 0 to 1, of shape (N, C, H, W).
 
     `path` is a checkpoint, or a published name such as "LMLT_Tiny_x4", which is downloaded once.
     `device` may be "auto". `precision` is "float32", "bfloat16", "float16" or "auto", which is
     float32 except when `upscale` makes 8 bits on a GPU. `opt` is an option file whose `network_g`
-    decides, for a checkpoint that does not record its own.
+    decides, for a checkpoint that does not record its own. With the name of our photo weights,
+    `detail` blends them from 0 (faithful) to 1 (sharp).
     """
-    return accelerate(placed(load_network(path, opt).network, device), precision)
+    if opt is not None and detail is not None:
+        raise UserError("`detail` is for our photo weights, and cannot go with `opt`.")
+    loaded = load_network(path, opt) if detail is None else load_blend(path, detail)
+    return accelerate(placed(loaded.network, device), precision)
 
 
 @overload
 def upscale(
     image: ImageLike,
-    weights: Weights = ...,
+    weights: Weights | None = ...,
     *,
+    detail: float | None = ...,
     ensemble: bool = ...,
     max_pixels: int = ...,
     white_level: int | None = ...,
@@ -52,8 +60,9 @@ def upscale(
 @overload
 def upscale(
     image: str | os.PathLike[str],
-    weights: Weights = ...,
+    weights: Weights | None = ...,
     *,
+    detail: float | None = ...,
     ensemble: bool = ...,
     max_pixels: int = ...,
     white_level: int | None = ...,
@@ -62,8 +71,9 @@ def upscale(
 
 def upscale(
     image: Any,
-    weights: Weights = PHOTO[DEFAULT_SCALE],
+    weights: Weights | None = None,
     *,
+    detail: float | None = None,
     ensemble: bool = False,
     max_pixels: int = MAX_PIXELS,
     white_level: int | None = None,
@@ -72,14 +82,27 @@ def upscale(
 
     Arrays are (H, W) or (H, W, C), and tensors (C, H, W) or (N, C, H, W). The channels are grey or
     RGB, then alpha if any, as uint8, uint16, or floats in 0 to 1. `weights` is what `load` takes,
-    and then the best device is used, or what `load` returned.
+    and then the best device is used, or what `load` returned. Without it, our photo weights
+    upscale by 4. Their `detail` goes from 0 (faithful) to 1 (sharp), and by default is 1, or 0 for
+    uint16.
 
     A uint16 result is corrected so that its reduction is the input again. With `white_level`, or
     weights that were trained on 16 bits, the network gets the values divided by that level
     instead, and its result is not corrected.
     """
-    model = weights if isinstance(weights, nn.Module) else load(weights, device="auto")
-    return upscale_value(model, image, ensemble, max_pixels, white_level)
+    if isinstance(weights, nn.Module) and detail is not None:
+        raise UserError("`detail` cannot change a loaded network. Pass it to `load`.")
+
+    @cache
+    def model_for(usual_detail: float) -> nn.Module:
+        if isinstance(weights, nn.Module):
+            return weights
+        if weights is not None:
+            return load(weights, device="auto", detail=detail)
+        chosen = usual_detail if detail is None else detail
+        return load(PHOTO[DEFAULT_SCALE], device="auto", detail=chosen)
+
+    return upscale_value(model_for, image, ensemble, max_pixels, white_level)
 
 
 def register_spandrel() -> None:

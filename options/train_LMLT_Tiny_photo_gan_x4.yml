@@ -51,16 +51,17 @@ train:
   scheduler: {type: CosineAnnealingRestartLR, periods: [10000], eta_min: !!float 1e-6}
   warmup_iter: 30
   optim_g: {type: SOAP, lr: !!float 1e-3}
-  ema_decay: 0.995
+  ema_decay: 0.998
   precision: bfloat16  # on most CPUs, float32 is faster
   micro_batch_size: ~  # if the batch does not fit, it runs in parts of this size
   optim_d: {type: Adam, lr: !!float 1e-3, betas: [0.5, 0.99]}
-  pixel_opt: {type: L1Loss, loss_weight: 1.0}
-  gan_opt: {type: GANLoss, gan_type: vanilla, loss_weight: 0.1}
+  pixel_opt: {type: LumaRMSELoss, loss_weight: 2.0}
+  gan_opt: {type: GANLoss, gan_type: vanilla, loss_weight: 0.05}
   losses:
     - {type: ResNetFeatureLoss, loss_weight: 1.0}
     - {type: LocalMeanLoss, scale: 4, loss_weight: 2.0}
     - {type: FalseColourLoss, loss_weight: 0.5}
+    - {type: TextureLoss, loss_weight: 0.2}
 
 val:
   val_freq: 2000

@@ -86,7 +86,7 @@ def test_a_wheel_built_without_a_compiler_trains_and_tests(data):
     log = from_wheel("test", "-opt", scoring_file(data, "experiments/run/models/net_g_best.pth"))
     assert "PyTorch path" in log and "PSNR" in log
     log = from_wheel("upscale", save_image(photo(20, 30), "photo.jpg"), "-o", "large.png")
-    assert "LMLT_Tiny_photo_x4" in log and pixels_of("large.png").shape == (80, 120, 3)
+    assert "LMLT_Tiny_sharp_x4" in log and pixels_of("large.png").shape == (80, 120, 3)
 
 
 def test_tensorboard_serves_a_run(data, basicsr):

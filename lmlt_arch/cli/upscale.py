@@ -25,7 +25,13 @@ from lmlt_arch.upscaling.console import Console
 from lmlt_arch.upscaling.options import UpscaleOptions
 from lmlt_arch.upscaling.targets import SAME_FORMAT, Naming, plan_outputs
 from lmlt_arch.videos.formats import CODECS, VIDEO_QUALITY, is_video
-from lmlt_arch.weights.names import DEFAULT_SCALE, PHOTO
+from lmlt_arch.weights.names import (
+    DEFAULT_SCALE,
+    MEASURED_DETAIL,
+    MOVING_DETAIL,
+    PHOTO,
+    STILL_DETAIL,
+)
 
 if TYPE_CHECKING:
     from torch import nn
@@ -74,6 +80,13 @@ def configure(parser: ArgumentParser) -> None:
         metavar="S",
         help=f"without --weights, picks our photo weights: 2 or 4 (default: {DEFAULT_SCALE})",
     )
+    add(
+        "--detail",
+        type=_share,
+        metavar="D",
+        help=f"of our photo weights, from 0 (faithful) to 1 (sharp) (default: {STILL_DETAIL:g}, "
+        f"or {MOVING_DETAIL:g} for video, or {MEASURED_DETAIL:g} for 16-bit PNG and TIFF)",
+    )
     add("--ensemble", action="store_true", help="average eight flips and rotations")
     add(
         "--white-level",
@@ -92,6 +105,12 @@ def _factor(text: str) -> float:
     return float(text)
 
 
+def _share(text: str) -> float:
+    if not 0 <= float(text) <= 1:
+        raise ArgumentTypeError(f"{text} is not a number from 0 to 1")
+    return float(text)
+
+
 def _quality(text: str) -> int:
     if positive(text) > 100:
         raise ArgumentTypeError(f"{text} is above 100")
@@ -107,6 +126,8 @@ def _ending(text: str) -> str:
 def run(args: Namespace) -> int:
     if args.outscale and (args.width or args.height):
         args.usage_error("give --outscale, or else --width and --height")
+    if args.opt and args.detail is not None:
+        args.usage_error("--detail is for our photo weights, and cannot go with -opt")
     if args.weights or args.opt or args.force_yml:
         require_network(args)
     elif args.scale not in (None, *PHOTO):
@@ -152,24 +173,29 @@ def _models(args: Namespace, console: Console) -> "ModelFor":
     pick_device(args.device)
     load = cache(partial(_load, args, console))
 
-    def model_for(factor: float | None) -> "nn.Module":
-        if args.weights or args.opt:
-            return load(args.weights)
-        enough = min((scale for scale in PHOTO if factor and scale >= factor), default=None)
-        return load(PHOTO[args.scale or enough or DEFAULT_SCALE])
+    if args.weights or args.opt:
+        model = load(args.weights, args.detail)
+        return lambda *_: model
 
-    if args.weights or args.opt or not (args.width or args.height):
-        model_for(args.outscale)
+    def model_for(factor: float | None, usual_detail: float) -> "nn.Module":
+        enough = min((scale for scale in PHOTO if factor and scale >= factor), default=None)
+        detail = usual_detail if args.detail is None else args.detail
+        return load(PHOTO[args.scale or enough or DEFAULT_SCALE], detail)
+
     return model_for
 
 
-def _load(args: Namespace, console: Console, weights: str | None) -> "nn.Module":
+def _load(args: Namespace, console: Console, weights: str, detail: float | None) -> "nn.Module":
     from lmlt_arch.engine.fast_path import accelerate
     from lmlt_arch.engine.placing import placed
     from lmlt_arch.upscaling.pixels import image_channels
+    from lmlt_arch.weights.blending import load_blend
     from lmlt_arch.weights.loading import load_network
 
-    loaded = load_network(weights, args.opt, args.force_yml)
+    if detail is None:
+        loaded = load_network(weights, args.opt, args.force_yml)
+    else:
+        loaded = load_blend(weights, detail)
     scale = loaded.scale
     if args.scale not in (None, scale):
         raise UserError(f"--scale is {args.scale}, but {loaded.label} upscales by {scale}.")

@@ -9,16 +9,16 @@ from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from lmlt_arch.common.errors import UserError, require
 from lmlt_arch.config.degradation import DegradedDatasetOptions
 from lmlt_arch.config.schema import validate
 from lmlt_arch.data.augmentation import flip_and_rotate, vary_colours
 from lmlt_arch.data.base_dataset import CLEAN_KEY, BaseDataset
-from lmlt_arch.data.bicubic import trim
+from lmlt_arch.data.bicubic import pillow_resize, trim
 from lmlt_arch.data.degradations import DegradedPair, ScreenPair, happens_if_set
 from lmlt_arch.data.patterns import draw_pattern
-from lmlt_arch.images.opencv import cv2
 from lmlt_arch.images.raster import Pixels, as_rgb
 
 
@@ -72,8 +72,8 @@ class DegradedDataset(BaseDataset):
         top, left = (random.randint(0, max(length - taken, 0)) for length in photo.shape[:2])
         patch = photo[top : top + taken, left : left + taken].astype(photo.dtype.newbyteorder("="))
         patch = self._stretched(patch)
-        if taken > side:
-            patch = np.atleast_3d(cv2.resize(patch, (side, side), interpolation=cv2.INTER_AREA))
+        if taken > side:  # a softer kernel would teach the network to be soft
+            patch = pillow_resize(patch, (side, side), Image.Resampling.LANCZOS)
         missing = [(0, side - length) for length in patch.shape[:2]]
         patch = np.pad(patch, [*missing, (0, 0)], "symmetric")
         patch = vary_colours(patch, self.options.gt_recolour, self.options.gt_contrast)

@@ -63,13 +63,13 @@ datasets:
 {_degraded_set("val_2", "Set5_clean", "Set5", DEGRADATIONS["clean"])}"""
 
 
-def _schedule(ema_decay: float) -> str:
+def _schedule() -> str:
     return f"""\
   total_iter: {ITERATIONS}
   scheduler: {{type: CosineAnnealingRestartLR, periods: [{ITERATIONS}], eta_min: !!float 1e-6}}
   warmup_iter: 30
   optim_g: {{type: SOAP, lr: !!float 1e-3}}
-  ema_decay: {ema_decay}
+  ema_decay: 0.998
   precision: bfloat16  # on most CPUs, float32 is faster
   micro_batch_size: ~  # if the batch does not fit, it runs in parts of this size"""
 
@@ -97,7 +97,7 @@ path:
   pretrain_network_g: {published}
 
 train:
-{_schedule(0.998)}
+{_schedule()}
   pixel_opt: {{type: LumaRMSELoss, loss_weight: 1.0}}
   teacher_input: clean
   losses:
@@ -121,14 +121,15 @@ path:
   pretrain_network_g: {first_stage.name}
 
 train:
-{_schedule(0.995)}
+{_schedule()}
   optim_d: {{type: Adam, lr: !!float 1e-3, betas: [0.5, 0.99]}}
-  pixel_opt: {{type: L1Loss, loss_weight: 1.0}}
-  gan_opt: {{type: GANLoss, gan_type: vanilla, loss_weight: 0.1}}
+  pixel_opt: {{type: LumaRMSELoss, loss_weight: 2.0}}
+  gan_opt: {{type: GANLoss, gan_type: vanilla, loss_weight: 0.05}}
   losses:
     - {{type: ResNetFeatureLoss, loss_weight: 1.0}}
     - {{type: LocalMeanLoss, scale: {recipe.scale}, loss_weight: 2.0}}
     - {{type: FalseColourLoss, loss_weight: 0.5}}
+    - {{type: TextureLoss, loss_weight: 0.2}}
 
 {_reports(recipe.scale)}"""
 

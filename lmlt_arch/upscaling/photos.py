@@ -19,8 +19,10 @@ from lmlt_arch.images.writing import WriteOptions
 from lmlt_arch.upscaling.images import upscale_image
 from lmlt_arch.upscaling.options import Size, UpscaleOptions
 from lmlt_arch.upscaling.pixels import resized
+from lmlt_arch.weights.names import MEASURED_DETAIL, MOVING_DETAIL, STILL_DETAIL
 
-ModelFor = Callable[[float | None], nn.Module]  # the network for a wanted factor
+# It returns the network for a wanted factor, and for the detail that suits the input by default.
+ModelFor = Callable[[float | None, float], nn.Module]
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,8 @@ def photo_job(source: Path, target: Path, options: UpscaleOptions, model_for: Mo
     frames = header.frames if (format_.animations if animated else format_.pages) else 1
     held = frames if animated else 1  # pages are written one by one
     check_size(header.width, header.height, options.max_pixels, source, held)
-    model = model_for(options.factor(*sides))
+    detail = MOVING_DETAIL if animated and frames > 1 else STILL_DETAIL
+    model = model_for(options.factor(*sides), MEASURED_DETAIL if header.measured else detail)
     scale = geometry_of(model).scale
     _check_room(options.size(*sides, scale, source), format_, target)
     notes = [f"dropped {part}" for part in header.unread] + options.stretch_note(*sides, scale)

@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,15 +18,24 @@ from lmlt_arch.images.depth import FULL_RANGE
 from lmlt_arch.images.raster import Pixels, Raster
 from lmlt_arch.images.reading import check_size, read_header, read_image
 from lmlt_arch.upscaling.images import upscale_image
+from lmlt_arch.weights.names import MEASURED_DETAIL, STILL_DETAIL
 
 
 def upscale_value(
-    model: nn.Module, image: object, ensemble: bool, max_pixels: int, white_level: int | None
+    model_for: Callable[[float], nn.Module],
+    image: object,
+    ensemble: bool,
+    max_pixels: int,
+    white_level: int | None,
 ) -> object:
+    """`model_for` returns the network for the detail that suits the image by default."""
     if white_level is not None and not 0 < white_level <= FULL_RANGE:
         raise UserError(f"white_level must be from 1 to {FULL_RANGE:,}, not {white_level}.")
 
     def upscale(pixels: Pixels, measured: bool = True) -> Pixels:
+        model = model_for(
+            MEASURED_DETAIL if measured and pixels.dtype == "uint16" else STILL_DETAIL
+        )
         return upscale_image(model, pixels, ensemble, None, measured, white_level)
 
     def array(pixels: Pixels) -> Pixels:

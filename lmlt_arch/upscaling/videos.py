@@ -27,6 +27,7 @@ from lmlt_arch.videos.pyav import failing_as
 from lmlt_arch.videos.reading import Frame, Video
 from lmlt_arch.videos.tracks import Track
 from lmlt_arch.videos.writing import Encoding, VideoWriter
+from lmlt_arch.weights.names import MOVING_DETAIL
 
 _WAITING_FRAMES = 2  # on each side of the network
 _BATCH = 100  # packets, where the sound goes on without frames
@@ -105,7 +106,7 @@ def video_job(source: Path, target: Path, options: UpscaleOptions, model_for: Mo
             properties.pixel_aspect if keeps_aspect and not (options.width or options.height) else 1
         )
         sides = (properties.height, float(properties.width * properties.pixel_aspect / aspect))
-        model = model_for(options.factor(*sides))
+        model = model_for(options.factor(*sides), MOVING_DETAIL)
         scale = geometry_of(model).scale
         height, width = wanted = options.size(*sides, scale, source)
         if CODECS[codec].rate_factors:  # colour is stored for pairs of rows and columns

@@ -76,11 +76,11 @@ def test_grey_of_16_bits_into_the_formats_of_8(suffix, upscale):
 
 def test_the_smallest_photo_weights_that_reach_the_size_are_used(basicsr):
     small, large = save_image(PHOTO, "small.png"), save_image(photo(40, 56), "large.png")
-    assert "photo_x2" in basicsr("upscale", small, "-o", "a", "--outscale", 1.5)
-    assert "photo_x4" in basicsr("upscale", small, "-o", "b", "--outscale", 1.5, "--scale", 4)
+    assert "_x2" in basicsr("upscale", small, "-o", "a", "--outscale", 1.5)
+    assert "_x4" in basicsr("upscale", small, "-o", "b", "--outscale", 1.5, "--scale", 4)
     basicsr("upscale", small, large, "-o", "c", "--width", 112)
     for file, scale in ((small, 4), (large, 2)):
-        expected = lmlt_arch.upscale(file, f"LMLT_Tiny_photo_x{scale}")
+        expected = lmlt_arch.upscale(file, f"LMLT_Tiny_sharp_x{scale}")
         assert np.array_equal(pixels_of("c" / file), expected)
 
 

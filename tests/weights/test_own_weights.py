@@ -1,14 +1,11 @@
 """The weights that come with the package."""
 
-import io
 import shutil
 from pathlib import Path
-from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import torch
-from basicsr.metrics import calculate_psnr
 from helpers import (
     REPOSITORY,
     checkpoint,
@@ -16,14 +13,13 @@ from helpers import (
     logged,
     photo,
     pixels_of,
+    random_resnet,
     save_image,
     scores_of,
 )
 from PIL import Image
-from torchvision.models import vgg
 
 import lmlt_arch
-from lmlt_arch.data.bicubic import bicubic_upscale
 from lmlt_arch.weights.names import WEIGHTS_FOLDER
 
 OPTIONS = REPOSITORY / "options"
@@ -38,46 +34,14 @@ def published(reference):
     Path("datasets/benchmark").symlink_to(reference / "data/benchmark")
 
 
-def degraded(pixels, chance, sigma=0, kind=None, quality=None):
-    """By NumPy and Pillow, not by the data set that the weights were trained on."""
-    pixels = (pixels + chance.normal(0, sigma, pixels.shape)).round().clip(0, 255).astype(np.uint8)
-    if kind:
-        Image.fromarray(pixels).save(file := io.BytesIO(), kind, quality=quality)
-    return pixels_of(file).copy() if kind else pixels
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(("scale", "stated_gain", "aim"), [(2, 1.31, 1.3), (4, 0.75, 0.65)])
-def test_the_photo_weights_score_as_the_manual_says(scale, stated_gain, aim, published):
-    ours, theirs = (lmlt_arch.load(f"LMLT_Tiny{kind}_x{scale}") for kind in ("_photo", ""))
-    ways = [lambda x: lmlt_arch.upscale(x, ours), lambda x: lmlt_arch.upscale(x, theirs)]
-    ways.append(lambda x: bicubic_upscale(x, scale))
-    chance, scores = np.random.default_rng(0), []
-    kinds = [(0,), (0, "JPEG", 65), (7,), (4, "JPEG", 80), (0, "WEBP", 65)]
-    for file in sorted(Path("datasets/benchmark/Set14/HR").iterdir()):
-        small = file.parent.parent / f"LR_bicubic/X{scale}/{file.stem}x{scale}.png"
-        gt, small = (np.asarray(Image.open(each).convert("RGB")) for each in (file, small))
-        gt = gt[: len(small) * scale, : small.shape[1] * scale]
-        inputs = [degraded(small, chance, *kind) for kind in kinds]
-        scores.append([[psnr(way(x), gt, scale) for x in inputs] for way in ways])
-    mine, *rivals = np.mean(scores, axis=0)
-    clean, *gains = mine - np.max(rivals, axis=0)
-    assert clean > -0.4 and min(gains) > 0 and np.mean(gains) >= aim
-    assert np.mean(gains) == pytest.approx(stated_gain, abs=0.015)
-
-
-def psnr(result, gt, scale):
-    return calculate_psnr(result[..., ::-1], gt[..., ::-1], scale, test_y_channel=True)
-
-
 def test_upscale_needs_no_weights(basicsr):
     file = save_image(photo(20, 30), "photo.jpg")
-    Path("LMLT_Tiny_photo_x4").mkdir()  # as in results/
+    Path("LMLT_Tiny_sharp_x4").mkdir()  # as in results/
     for scale, flags in ((4, ()), (2, ("--scale", 2))):
-        assert f"LMLT_Tiny_photo_x{scale}" in basicsr(
+        assert f"LMLT_Tiny_sharp_x{scale}" in basicsr(
             "upscale", file, "-o", "large.png", "--force", *flags
         )
-        expected = lmlt_arch.upscale(Image.open(file), f"LMLT_Tiny_photo_x{scale}")
+        expected = lmlt_arch.upscale(Image.open(file), f"LMLT_Tiny_sharp_x{scale}")
         assert np.array_equal(pixels_of("large.png"), expected)
     assert lmlt_arch.upscale(Image.open(file)).size == (120, 80) and not Path("cache").exists()
     assert "2 or 4" in basicsr.refuses("upscale", file, "-o", "x.png", "--scale", 3)
@@ -113,17 +77,16 @@ def test_a_trained_escanet_comes_before_the_adapted_one(published, basicsr):
 
 
 @pytest.mark.parametrize(
-    ("stage", "losses"), [("", ["l_freq", "l_taught"]), ("_gan", ["l_g_freq", "l_g_percep"])]
+    ("stage", "losses"), [("", ["l_pix", "l_taught"]), ("_gan", ["l_resnetfeature", "l_g_gan"])]
 )
 @pytest.mark.slow
-def test_the_shipped_stages_train(stage, losses, published, data, basicsr, device, monkeypatch):
-    narrow = [layer if layer == "M" else 8 for layer in vgg.cfgs["E"]]  # its weights are a download
-    monkeypatch.setattr(vgg, "vgg19", lambda **_: Mock(features=vgg.make_layers(narrow)))
+def test_the_shipped_stages_train(stage, losses, published, data, basicsr, device):
     forced = [f"datasets:train:dataroot_gt={data / 'HR.lmdb'}", "datasets:val_2=~"]
     forced += [f"datasets:val:dataroot_gt={data / 'HR'}", "train:total_iter=1"]
     forced += ["datasets:train:batch_size_per_gpu=1", "datasets:train:num_worker_per_gpu=0"]
     if stage:
-        forced.append("network_d:num_feat=4")
+        random_resnet("resnet.pth")  # the real weights are a download
+        forced += ["network_d:backbone=resnet.pth", "train:losses:0:backbone=resnet.pth"]
     if device.type == "cpu":
         forced.append("train:precision=float32")
     file = OPTIONS / f"train_LMLT_Tiny_photo{stage}_x2.yml"

@@ -1,0 +1,28 @@
+"""Blends our faithful photo weights with the sharp ones, which were fine-tuned from them."""
+
+import os
+from numbers import Real
+
+from lmlt_arch.common.errors import UserError
+from lmlt_arch.weights.loading import Loaded, load_network
+from lmlt_arch.weights.names import PHOTO, SHARP
+
+_SCALES = {name: scale for names in (PHOTO, SHARP) for scale, name in names.items()}
+
+
+def load_blend(weights: str | os.PathLike[str], detail: float) -> Loaded:
+    """`weights` names either end, and so the scale. The result is one network, as fast as those."""
+    if not (isinstance(detail, Real) and 0 <= detail <= 1):
+        raise UserError(f"The detail must be a number from 0 to 1, not {detail!r}.")
+    if (scale := _SCALES.get(os.fspath(weights))) is None:
+        raise UserError(f"The detail applies only to {', '.join(_SCALES)}, not to {weights}.")
+    if detail in (0, 1):
+        return load_network((SHARP if detail else PHOTO)[scale])
+    faithful, sharp = (load_network(names[scale]) for names in (PHOTO, SHARP))
+    for weight, other in zip(
+        faithful.network.parameters(), sharp.network.parameters(), strict=True
+    ):
+        weight.lerp_(other, float(detail))
+    return Loaded(
+        f"{faithful.label} and {sharp.label}, at a detail of {detail:g}", faithful.network
+    )

@@ -1,0 +1,163 @@
+"""Measures our photo weights beside others, for the tables and the picture of docs/weights.md.
+
+A model is `bicubic`, a detail such as `0.5`, a name or checkpoint, or the .param file of an ncnn
+model, which needs `pip install ncnn`.
+"""
+
+import argparse
+import io
+import statistics
+from collections.abc import Callable, Iterator
+from functools import partial
+from importlib.resources import files
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image, ImageDraw
+
+import lmlt_arch
+from lmlt_arch.analysis.timing import alternate
+from lmlt_arch.data.bicubic import bicubic_upscale, pillow_resize, trim
+from lmlt_arch.images.opencv import cv2
+from lmlt_arch.images.raster import Pixels
+from lmlt_arch.metrics.lpips import calculate_lpips
+from lmlt_arch.weights.names import PHOTO
+
+Models = dict[str, Callable[[Pixels], Pixels]]
+
+# Blur in pixels of the input, noise in levels, and JPEG quality.
+CONDITIONS = [(0, 0, None), (0, 0, 65), (0.5, 0, 85), (0.75, 5, 60)]
+FRAMES, FRAME_NOISE = 6, 4
+ROUNDS = 9
+LUMA = np.array([65.481, 128.553, 24.966]) / 255
+# Real files that come with our dependencies, and the left and top of a crop of each.
+CROPS = [
+    ("matplotlib", "mpl-data/sample_data/grace_hopper.jpg", 190, 165),
+    ("matplotlib", "mpl-data/sample_data/grace_hopper.jpg", 370, 440),
+    ("skimage", "data/rocket.jpg", 285, 125),
+    ("skimage", "data/page.png", 130, 8),
+]
+CROP = 72
+
+
+def under_ncnn(file: Path) -> Callable[[Pixels], Pixels]:
+    import ncnn
+
+    net = ncnn.Net()
+    net.load_param(str(file))
+    net.load_model(str(file.with_suffix(".bin")))
+
+    def upscale(pixels: Pixels) -> Pixels:
+        planes = np.ascontiguousarray(pixels.transpose(2, 0, 1), np.float32) / 255
+        extractor = net.create_extractor()
+        extractor.input(net.input_names()[0], ncnn.Mat(planes))
+        result = np.array(extractor.extract(net.output_names()[0])[1])
+        return (result.clip(0, 1) * 255).round().astype(np.uint8).transpose(1, 2, 0)
+
+    return upscale
+
+
+def model_for(word: str, scale: int) -> Callable[[Pixels], Pixels]:
+    if word == "bicubic":
+        return partial(bicubic_upscale, scale=scale)
+    if word.endswith(".param"):
+        return under_ncnn(Path(word))
+    is_detail = word.replace(".", "").isdigit()
+    model = lmlt_arch.load(PHOTO[scale], detail=float(word)) if is_detail else lmlt_arch.load(word)
+    return lambda pixels: lmlt_arch.upscale(pixels, model)
+
+
+def ground_truths(args: argparse.Namespace) -> Iterator[Pixels]:
+    for file in sorted(args.images.iterdir()):
+        yield trim(np.array(Image.open(file).convert("RGB")), args.scale)
+
+
+def degraded(
+    gt: Pixels,
+    scale: int,
+    chance: np.random.Generator,
+    blur: float,
+    noise: float,
+    quality: int | None,
+) -> Pixels:
+    """By OpenCV, NumPy and Pillow, and not by the data set that our weights were trained on."""
+    size = (gt.shape[1] // scale, gt.shape[0] // scale)
+    blurred = cv2.GaussianBlur(gt, (0, 0), blur * scale) if blur else gt
+    pixels = pillow_resize(blurred, size, Image.Resampling.BICUBIC)
+    if noise:
+        pixels = chance.normal(pixels, noise).round().clip(0, 255).astype(np.uint8)
+    if quality:
+        Image.fromarray(pixels).save(file := io.BytesIO(), "JPEG", quality=quality)
+        pixels = np.array(Image.open(file))
+    return pixels
+
+
+def scores(models: Models, args: argparse.Namespace) -> None:
+    """PSNR on Y / LPIPS under each condition, and then their means."""
+    chance, scale = np.random.default_rng(0), args.scale
+    inputs = [
+        (gt, [degraded(gt, scale, chance, *condition) for condition in CONDITIONS])
+        for gt in ground_truths(args)
+    ]
+
+    def both(result: Pixels, gt: Pixels) -> tuple[float, float]:
+        error = (result.astype(float) - gt)[scale:-scale, scale:-scale] @ LUMA
+        lpips = calculate_lpips(result[..., ::-1], gt[..., ::-1], backbone=args.backbone)
+        return 10 * np.log10(255**2 / np.mean(error**2)), lpips
+
+    for name, model in models.items():
+        table = np.mean([[both(model(x), gt) for x in each] for gt, each in inputs], axis=0)
+        cells = (f"{psnr:.2f} / {lpips:.3f}" for psnr, lpips in (*table, table.mean(0)))
+        print(name, *cells, sep=" | ", flush=True)
+
+
+def flicker(models: Models, args: argparse.Namespace) -> None:
+    """How much the luma of a pixel varies among the noisy frames of a still scene, in levels."""
+    for name, model in models.items():
+        chance, spreads = np.random.default_rng(0), []
+        for gt in ground_truths(args):
+            frames = (degraded(gt, args.scale, chance, 0, FRAME_NOISE, None) for _ in range(FRAMES))
+            spreads.append(np.std([model(x) @ LUMA for x in frames], axis=0, ddof=1).ravel())
+        spread = np.concatenate(spreads)
+        print(f"{name}: {spread.mean():.2f}, and {np.percentile(spread, 99):.2f} for the worst 1%")
+
+
+def time(models: Models, args: argparse.Namespace) -> None:
+    """For 320x180 pixels, and as a multiple of the first model's."""
+    frame = pillow_resize(next(ground_truths(args)), (320, 180), Image.Resampling.BICUBIC)
+    calls = {name: partial(model, frame) for name, model in models.items()}
+    times = alternate(calls, ROUNDS, torch.device("cpu"))
+    medians = [statistics.median(each) for each in times.values()]
+    for name, seconds in zip(models, medians, strict=True):
+        print(f"{name}: {1000 * seconds:.0f} ms, {seconds / medians[0]:.1f}")
+
+
+def picture(models: Models, args: argparse.Namespace) -> None:
+    """Writes photos.png, with a column for each model."""
+    side, heading = CROP * args.scale, 30
+    sheet = Image.new("RGB", (len(models) * (side + 4), heading + len(CROPS) * (side + 4)), "white")
+    for column, (name, model) in enumerate(models.items()):
+        ImageDraw.Draw(sheet).text((column * (side + 4), 5), name, "black", font_size=17)
+        for row, (package, file, left, top) in enumerate(CROPS):
+            large = model(np.array(Image.open(str(files(package) / file)).convert("RGB")))
+            crop = large[top * args.scale :, left * args.scale :][:side, :side]
+            sheet.paste(Image.fromarray(crop), (column * (side + 4), heading + row * (side + 4)))
+    sheet.save("photos.png", optimize=True)
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (scores, flicker, time, picture)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=parts)
+    parser.add_argument("models", nargs="+", metavar="[LABEL=]MODEL")
+    parser.add_argument("--scale", type=int, choices=PHOTO, default=4)
+    parser.add_argument("--images", type=Path, default=Path("datasets/benchmark/Set14/HR"))
+    parser.add_argument("--backbone", help="AlexNet's weights, if they cannot be downloaded")
+    args = parser.parse_args()
+    named = (word.split("=") for word in args.models)
+    parts[args.part]({words[0]: model_for(words[-1], args.scale) for words in named}, args)
+
+
+if __name__ == "__main__":
+    main()
