@@ -23,13 +23,16 @@ from lmlt_arch.config.schema import validate
 from lmlt_arch.data.degradations import DegradedPair
 from lmlt_arch.data.patterns import draw_pattern
 from lmlt_arch.upscaling.pixels import as_batch
+from lmlt_arch.weights.blending import blended
 from lmlt_arch.weights.checkpoints import encode_checkpoint
 from lmlt_arch.weights.loading import load_network
+from lmlt_arch.weights.names import MOVING_DETAIL
 
 PHOTOS, PATTERNS = 60, 10
 TOLERANCE = 1.4  # levels
 PENALTIES = (300, 3_000, 30_000)  # on what exceeds it. Raising them in turn converges faster
 CHECKER_WEIGHT = 0.0003
+DETAILS = (MOVING_DETAIL, 0.6)  # a blend of two flat results need not be flat
 _LINES = torch.tensor([0, 1, 2, 3, 8, 23, 32, -4, -3, -2, -1]) % CELL
 PLACES = (_LINES[:, None] * CELL + _LINES).flatten()  # the corners, the edges, and a few inside
 
@@ -41,6 +44,11 @@ def last_inputs(network: nn.Module, image: Tensor) -> Tensor:
     with last.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs)):
         network(image.expand(1, 3, CELL, CELL))
     return F.pad(F.unfold(seen[0], 3, padding=1)[0].T, (0, 1), value=1.0)
+
+
+def last_matrix(network: nn.Module) -> Tensor:
+    weight, bias = network.get_submodule("to_img.0").parameters()
+    return torch.cat([weight.flatten(1), bias[:, None]], 1).T
 
 
 def usual_images(folder: Path) -> Iterator[Tensor]:
@@ -59,40 +67,47 @@ def checkerboards() -> Iterator[Tensor]:
         yield dark + (light - dark) * ((lines[:, None] + lines) % 2).float()
 
 
-def refit(network: nn.Module, folder: Path) -> None:
+def refit(network: nn.Module, folder: Path, faithful: nn.Module | None) -> None:
     """Makes the change that meets the tolerance, and moves the usual images least."""
     usual = torch.cat([last_inputs(network, image) for image in usual_images(folder)]).double()
     variances, axes = torch.linalg.eigh(usual.T @ usual / len(usual))
     whiten = (axes / (variances + 1e-7 * variances.max()).sqrt()).float() / 255
 
     colours = torch.cartesian_prod(*[torch.linspace(0, 1, 5)] * 3)[..., None, None]
-    flats, boards = (
-        torch.stack([last_inputs(network, image)[PLACES] for image in images])
-        for images in (colours, checkerboards())
-    )
-    weight, bias = network.get_submodule("to_img.0").parameters()
-    before = torch.cat([weight.flatten(1), bias[:, None]], 1).T
-    change = torch.zeros(
-        before.shape, requires_grad=True
-    )  # its unit moves a usual image by a level
-
-    def levels(rows: Tensor) -> Tensor:
-        return 255 * (rows @ (before + whiten @ change)).clamp(0, 1).unflatten(2, (3, -1))
+    blends = {1.0: network}
+    if faithful:
+        blends |= {detail: blended(faithful, network, detail) for detail in DETAILS}
+    probes = {
+        detail: [
+            torch.stack([last_inputs(blend, image)[PLACES] for image in images])
+            for images in (colours, checkerboards())
+        ]
+        for detail, blend in blends.items()
+    }
+    # A change of one unit moves a usual image by a level.
+    change = torch.zeros(last_matrix(network).shape, requires_grad=True)
 
     def excess(errors: Tensor) -> Tensor:
         return (errors.abs() - TOLERANCE).relu().square().mean()
 
+    def faults(detail: float) -> Tensor:
+        matrix = last_matrix(blends[detail]) + detail * whiten @ change
+        flat, grey = (
+            255 * (rows @ matrix).clamp(0, 1).unflatten(2, (3, -1)) for rows in probes[detail]
+        )
+        tints = excess(grey - grey.mean(2, keepdim=True))
+        return excess(flat - 255 * colours.transpose(1, 2)) + CHECKER_WEIGHT * tints
+
     def objective() -> float:
-        change.grad, grey = None, levels(boards)
-        faults = excess(levels(flats) - 255 * colours.transpose(1, 2))
-        faults += CHECKER_WEIGHT * excess(grey - grey.mean(2, keepdim=True))
-        loss = change.square().sum(0).mean() + penalty * faults
+        change.grad = None
+        loss = change.square().sum(0).mean() + penalty * sum(map(faults, blends))
         loss.backward()
         return loss.item()
 
     for penalty in PENALTIES:  # noqa: B007
         torch.optim.LBFGS([change], max_iter=80, line_search_fn="strong_wolfe").step(objective)
-    after = (before + whiten @ change.detach()).T
+    after = (last_matrix(network) + whiten @ change.detach()).T
+    weight, bias = network.get_submodule("to_img.0").parameters()
     weight.copy_(after[:, :-1].reshape(weight.shape))
     bias.copy_(after[:, -1])
     print(f"Photos change by {change.square().sum(0).mean().sqrt().item():.2f} levels, as an RMS.")
@@ -104,15 +119,14 @@ def main() -> None:
     parser.add_argument("images", type=Path, help="a folder of training images")
     parser.add_argument("out", type=Path)
     parser.add_argument("--mix", nargs=2, metavar=("OTHER", "SHARE"), help="blend these in first")
+    parser.add_argument("--faithful", help="for sharp weights, the other end of their blends")
     args = parser.parse_args()
     random.seed(0)
     np.random.seed(0)
     network = load_network(args.checkpoint).network
     if args.mix:
-        other, share = load_network(args.mix[0]).network, float(args.mix[1])
-        for weight, theirs in zip(network.parameters(), other.parameters(), strict=True):
-            weight.lerp_(theirs, share)
-    refit(network, args.images)
+        network = blended(network, load_network(args.mix[0]).network, float(args.mix[1]))
+    refit(network, args.images, load_network(args.faithful).network if args.faithful else None)
     write_atomically(args.out, encode_checkpoint(network.state_dict(), args.out, {}))
 
 

@@ -28,7 +28,7 @@ Models = dict[str, Callable[[Pixels], Pixels]]
 
 # Blur in pixels of the input, noise in levels, and JPEG quality.
 CONDITIONS = [(0, 0, None), (0, 0, 65), (0.5, 0, 85), (0.75, 5, 60)]
-FRAMES, FRAME_NOISE = 6, 4
+FRAMES, FRAME_DEGRADATION = 6, (0, 4, 85)
 ROUNDS = 9
 LUMA = np.array([65.481, 128.553, 24.966]) / 255
 # Real files that come with our dependencies, and the left and top of a crop of each.
@@ -117,10 +117,12 @@ def flicker(models: Models, args: argparse.Namespace) -> None:
     for name, model in models.items():
         chance, spreads = np.random.default_rng(0), []
         for gt in ground_truths(args):
-            frames = (degraded(gt, args.scale, chance, 0, FRAME_NOISE, None) for _ in range(FRAMES))
-            spreads.append(np.std([model(x) @ LUMA for x in frames], axis=0, ddof=1).ravel())
-        spread = np.concatenate(spreads)
-        print(f"{name}: {spread.mean():.2f}, and {np.percentile(spread, 99):.2f} for the worst 1%")
+            frames = (degraded(gt, args.scale, chance, *FRAME_DEGRADATION) for _ in range(FRAMES))
+            spread = np.std([model(x) @ LUMA for x in frames], axis=0, ddof=1)
+            texture = cv2.GaussianBlur(np.abs(cv2.Laplacian(gt @ LUMA, cv2.CV_64F)), (0, 0), 4)
+            spreads.append((spread.mean(), spread[texture <= np.percentile(texture, 25)].mean()))
+        whole, smooth = np.mean(spreads, axis=0)
+        print(f"{name}: {whole:.2f}, and {smooth:.2f} in the smoothest quarter", flush=True)
 
 
 def time(models: Models, args: argparse.Namespace) -> None:

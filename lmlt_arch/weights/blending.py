@@ -1,13 +1,23 @@
 """Blends our faithful photo weights with the sharp ones, which were fine-tuned from them."""
 
+import copy
 import os
 from numbers import Real
+
+from torch import nn
 
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.weights.loading import Loaded, load_network
 from lmlt_arch.weights.names import PHOTO, SHARP
 
 _SCALES = {name: scale for names in (PHOTO, SHARP) for scale, name in names.items()}
+
+
+def blended(start: nn.Module, end: nn.Module, share: float) -> nn.Module:
+    blend = copy.deepcopy(start)
+    for weight, other in zip(blend.parameters(), end.parameters(), strict=True):
+        weight.lerp_(other, share)
+    return blend
 
 
 def load_blend(weights: str | os.PathLike[str], detail: float) -> Loaded:
@@ -19,10 +29,5 @@ def load_blend(weights: str | os.PathLike[str], detail: float) -> Loaded:
     if detail in (0, 1):
         return load_network((SHARP if detail else PHOTO)[scale])
     faithful, sharp = (load_network(names[scale]) for names in (PHOTO, SHARP))
-    for weight, other in zip(
-        faithful.network.parameters(), sharp.network.parameters(), strict=True
-    ):
-        weight.lerp_(other, float(detail))
-    return Loaded(
-        f"{faithful.label} and {sharp.label}, at a detail of {detail:g}", faithful.network
-    )
+    label = f"{faithful.label} and {sharp.label}, at a detail of {detail:g}"
+    return Loaded(label, blended(faithful.network, sharp.network, float(detail)))
