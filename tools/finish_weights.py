@@ -26,13 +26,12 @@ from lmlt_arch.upscaling.pixels import as_batch
 from lmlt_arch.weights.blending import blended
 from lmlt_arch.weights.checkpoints import encode_checkpoint
 from lmlt_arch.weights.loading import load_network
-from lmlt_arch.weights.names import MOVING_DETAIL
 
 PHOTOS, PATTERNS = 60, 10
 TOLERANCE = 1.4  # levels
 PENALTIES = (300, 3_000, 30_000)  # on what exceeds it. Raising them in turn converges faster
 CHECKER_WEIGHT = 0.0003
-DETAILS = (MOVING_DETAIL, 0.6)  # a blend of two flat results need not be flat
+DETAILS = (0.3, 0.6)  # a blend of two flat results need not be flat
 _LINES = torch.tensor([0, 1, 2, 3, 8, 23, 32, -4, -3, -2, -1]) % CELL
 PLACES = (_LINES[:, None] * CELL + _LINES).flatten()  # the corners, the edges, and a few inside
 

@@ -29,12 +29,12 @@ Models = dict[str, Callable[[Pixels], Pixels]]
 # Blur in pixels of the input, noise in levels, and JPEG quality.
 CONDITIONS = [(0, 0, None), (0, 0, 65), (0.5, 0, 85), (0.75, 5, 60)]
 FRAMES, FRAME_DEGRADATION = 6, (0, 4, 85)
-ROUNDS = 9
+ROUNDS = 31
 LUMA = np.array([65.481, 128.553, 24.966]) / 255
 # Real files that come with our dependencies, and the left and top of a crop of each.
 CROPS = [
     ("matplotlib", "mpl-data/sample_data/grace_hopper.jpg", 190, 165),
-    ("matplotlib", "mpl-data/sample_data/grace_hopper.jpg", 370, 440),
+    ("matplotlib", "mpl-data/sample_data/grace_hopper.jpg", 372, 478),
     ("skimage", "data/rocket.jpg", 285, 125),
     ("skimage", "data/page.png", 130, 8),
 ]
