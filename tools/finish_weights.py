@@ -32,7 +32,10 @@ TOLERANCE = 1.4  # levels
 PENALTIES = (300, 3_000, 30_000)  # on what exceeds it. Raising them in turn converges faster
 CHECKER_WEIGHT = 0.0003
 DETAILS = (0.3, 0.6)  # a blend of two flat results need not be flat
-_LINES = torch.tensor([0, 1, 2, 3, 8, 23, 32, -4, -3, -2, -1]) % CELL
+# Clamping hides an overshoot at 0 and 1, so most colours lie a little inside.
+_SHADES = (torch.linspace(0.02, 0.98, 6), torch.tensor([0.0, 1.0]))
+COLOURS = torch.cat([torch.cartesian_prod(shades, shades, shades) for shades in _SHADES])
+_LINES = torch.tensor([0, 1, 2, 3, 7, 23, 32, -4, -3, -2, -1]) % CELL
 PLACES = (_LINES[:, None] * CELL + _LINES).flatten()  # the corners, the edges, and a few inside
 
 
@@ -72,7 +75,7 @@ def refit(network: nn.Module, folder: Path, faithful: nn.Module | None) -> None:
     variances, axes = torch.linalg.eigh(usual.T @ usual / len(usual))
     whiten = (axes / (variances + 1e-7 * variances.max()).sqrt()).float() / 255
 
-    colours = torch.cartesian_prod(*[torch.linspace(0, 1, 5)] * 3)[..., None, None]
+    colours = COLOURS[..., None, None]
     blends = {1.0: network}
     if faithful:
         blends |= {detail: blended(faithful, network, detail) for detail in DETAILS}
