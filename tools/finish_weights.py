@@ -27,7 +27,7 @@ from lmlt_arch.weights.blending import blended
 from lmlt_arch.weights.checkpoints import encode_checkpoint
 from lmlt_arch.weights.loading import load_network
 
-PHOTOS, PATTERNS = 60, 10
+PHOTOS, PATTERNS, NOISE = 60, 10, 8 / 255
 TOLERANCE = 1.4  # levels
 PENALTIES = (300, 3_000, 30_000)  # on what exceeds it. Raising them in turn converges faster
 CHECKER_WEIGHT = 0.0003
@@ -58,7 +58,9 @@ def usual_images(folder: Path) -> Iterator[Tensor]:
     steps = validate(DegradationOptions, {"preset": "faithful"})
     for file in random.choices(sorted(folder.iterdir()), k=PHOTOS):
         gt = np.array(Image.open(file).convert("RGB").resize((4 * CELL, 4 * CELL)))
-        yield as_batch(DegradedPair(gt, 4, steps).pixels)
+        image = as_batch(DegradedPair(gt, 4, steps).pixels)
+        yield image
+        yield (image + NOISE * torch.randn_like(image)).clamp(0, 1)
     for _ in range(PATTERNS):
         yield as_batch(draw_pattern(CELL, 1, grey=False))
 
@@ -125,6 +127,7 @@ def main() -> None:
     args = parser.parse_args()
     random.seed(0)
     np.random.seed(0)
+    torch.manual_seed(0)
     network = load_network(args.checkpoint).network
     if args.mix:
         network = blended(network, load_network(args.mix[0]).network, float(args.mix[1]))

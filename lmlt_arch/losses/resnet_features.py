@@ -100,8 +100,8 @@ class ResNetFeatureDiscriminator(nn.Module):
 
 def _head(channels: int, *layers: tuple[int, int, int, int]) -> nn.Module:
     head = nn.Sequential()
-    for outputs, *geometry in layers:
-        head.append(spectral_norm(nn.Conv2d(channels, outputs, *geometry)))
+    for outputs, kernel, stride, padding in layers:
+        head.append(spectral_norm(nn.Conv2d(channels, outputs, kernel, stride, padding)))
         head.append(nn.LeakyReLU(0.2, inplace=True))
         channels = outputs
     return head.append(nn.Conv2d(channels, 1, 1))

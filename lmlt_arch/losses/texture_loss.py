@@ -34,4 +34,6 @@ class TextureLoss(nn.Module):
         return (F.avg_pool2d(energies, 3, ceil_mode=True) + _FLOOR).log() / 2
 
     def forward(self, pred: Tensor, target: Tensor) -> Tensor:
-        return self.loss_weight * F.l1_loss(*map(self._log_amplitudes, (pred, target)))
+        return self.loss_weight * F.l1_loss(
+            self._log_amplitudes(pred), self._log_amplitudes(target)
+        )
