@@ -35,7 +35,10 @@ def raw(request):
 
 def test_a_flat_colour_stays_within_two_levels(raw):
     chance = np.random.default_rng(0)
-    for colour in (*itertools.product((0, 128, 255), repeat=3), *chance.integers(256, size=(9, 3))):
+    for colour in (
+        *itertools.product((0, 12, 243, 255), repeat=3),
+        *chance.integers(256, size=(9, 3)),
+    ):
         flat = np.full((*chance.integers(16, 80, 2), 3), colour, np.uint8)
         assert np.abs(raw(flat) - colour).max() <= 2, (colour, flat.shape)
 
@@ -77,7 +80,13 @@ def psnr(result, gt, scale):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("scale", "stated"), [(2, []), (4, [])])
+@pytest.mark.parametrize(
+    ("scale", "stated"),
+    [
+        (2, [33.26, 30.14, 31.60, 30.82, 30.73, 29.41, 27.01]),
+        (4, [28.42, 26.24, 27.48, 26.80, 26.92, 26.19, 24.33]),
+    ],
+)
 def test_the_faithful_weights_score_as_the_manual_says(scale, stated, reference):
     model = lmlt_arch.load(PHOTO[scale])
     scores = [
@@ -88,7 +97,7 @@ def test_the_faithful_weights_score_as_the_manual_says(scale, stated, reference)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("scale", "stated"), [(2, 0), (4, 0)])
+@pytest.mark.parametrize(("scale", "stated"), [(2, 29.41), (4, 25.46)])
 def test_the_sharp_weights_score_as_the_manual_says(scale, stated, reference):
     """LPIPS needs AlexNet, which is a download, so the strength of fine detail stands in for it."""
 
