@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageColor, ImageDraw
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -30,7 +30,8 @@ from lmlt_arch.weights.loading import load_network
 PHOTOS, PATTERNS, NOISE = 60, 10, 8 / 255
 TOLERANCE = 1.4  # levels
 PENALTIES = (300, 3_000, 30_000)  # on what exceeds it. Raising them in turn converges faster
-CHECKER_WEIGHT = 0.0003
+CHECKER_WEIGHT, TEXT_WEIGHT = 3e-4, 2e-5
+INKS = ("red", "lime", "blue", "cyan", "magenta", "yellow")
 DETAILS = (0.3, 0.6)  # a blend of two flat results need not be flat
 # Clamping hides an overshoot at 0 and 1, so most colours lie a little inside.
 _SHADES = (torch.linspace(0.02, 0.98, 6), torch.tensor([0.0, 1.0]))
@@ -71,6 +72,14 @@ def checkerboards() -> Iterator[Tensor]:
         yield dark + (light - dark) * ((lines[:, None] + lines) % 2).float()
 
 
+def texts() -> Iterator[Tensor]:
+    for ink, paper in itertools.product(INKS, ("white", "black")):
+        page = Image.new("RGB", (CELL, CELL), paper)
+        words = "Sphinx of\nblack quartz\njudge 5678\nmy vow"
+        ImageDraw.Draw(page).text((0, -3), words, ink, font_size=12)
+        yield as_batch(np.array(page))
+
+
 def refit(network: nn.Module, folder: Path, faithful: nn.Module | None) -> None:
     """Makes the change that meets the tolerance, and moves the usual images least."""
     usual = torch.cat([last_inputs(network, image) for image in usual_images(folder)]).double()
@@ -84,10 +93,13 @@ def refit(network: nn.Module, folder: Path, faithful: nn.Module | None) -> None:
     probes = {
         detail: [
             torch.stack([last_inputs(blend, image)[PLACES] for image in images])
-            for images in (colours, checkerboards())
+            for images in (colours, checkerboards(), texts())
         ]
         for detail, blend in blends.items()
     }
+    inks = torch.tensor([ImageColor.getrgb(ink) for ink in INKS]).float().repeat_interleave(2, 0)
+    # The direction that leads away from all shades and tints of each ink.
+    astray = F.normalize(torch.linalg.cross(inks, torch.ones(1, 3)))[:, None, :, None]
     # A change of one unit moves a usual image by a level.
     change = torch.zeros(last_matrix(network).shape, requires_grad=True)
 
@@ -96,11 +108,14 @@ def refit(network: nn.Module, folder: Path, faithful: nn.Module | None) -> None:
 
     def faults(detail: float) -> Tensor:
         matrix = last_matrix(blends[detail]) + detail * whiten @ change
-        flat, grey = (
+        flat, grey, text = (
             255 * (rows @ matrix).clamp(0, 1).unflatten(2, (3, -1)) for rows in probes[detail]
         )
-        tints = excess(grey - grey.mean(2, keepdim=True))
-        return excess(flat - 255 * colours.transpose(1, 2)) + CHECKER_WEIGHT * tints
+        return (
+            excess(flat - 255 * colours.transpose(1, 2))
+            + CHECKER_WEIGHT * excess(grey - grey.mean(2, keepdim=True))
+            + TEXT_WEIGHT * excess((text * astray).sum(2))
+        )
 
     def objective() -> float:
         change.grad = None

@@ -169,20 +169,19 @@ def test_mean_and_std_are_undone_wherever_the_weights_go(data, basicsr):
     weights = checkpoint(upscaler())
     basicsr("test", "-opt", scoring_file(data, weights, name="plain", **start))
     plain = scores_of("plain")["scores"]["Held"]["psnr"]
-    file = train_file(
-        data,
-        steps=1,
-        datasets__train__mean=mean,
-        datasets__train__std=std,
-        path__pretrain_network_g=weights,
-        train__optim_g__lr=1e-9,
-        train__losses=[{"type": "L1Loss", "name": "taught", "teacher": "LMLT_Tiny_photo_x2"}],
-        **start,
-    )
+    start_taught = start | {
+        "steps": 1,
+        "path__pretrain_network_g": weights,
+        "train__optim_g__lr": 1e-9,
+        "train__losses": [{"type": "L1Loss", "name": "taught", "teacher": "LMLT_Tiny_photo_x2"}],
+    }
+    log = basicsr("train", "-opt", train_file(data, name="unit", **start_taught))
+    taught = logged(log, "l_taught")[0]
+    file = train_file(data, datasets__train__mean=mean, datasets__train__std=std, **start_taught)
     log = basicsr("train", "-opt", file)
     # This network is linear, so a normalization that is undone changes only its border.
     assert logged(log, "# psnr")[-1] == pytest.approx(plain, abs=0.05) and plain > 30
-    assert logged(log, "l_taught")[0] < 0.06
+    assert taught / max(std) < logged(log, "l_taught")[0] < taught / min(std)
     basicsr("test", "-opt", scoring_file(data, LATEST, val__save_img=True, **start))
     assert scores_of()["scores"]["Held"]["psnr"] == pytest.approx(plain, abs=0.05)
 
