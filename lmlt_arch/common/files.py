@@ -39,7 +39,8 @@ def _partial(folder: Path) -> Iterator[Path]:
     """Yields an unused name in `folder`, and at the end removes whatever still has that name."""
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"{PARTIAL_PREFIX}{uuid.uuid4().hex}"
-    with file_lock(Path(f"{path}.lock")):  # so that `clear_leftovers` leaves it alone
+    # The lock keeps `clear_leftovers` away. That may itself hold a new lock for a moment.
+    with file_lock(Path(f"{path}.lock"), timeout=10):
         try:
             yield path
         finally:
@@ -53,8 +54,12 @@ def _remove(path: Path) -> None:
 
 
 def clear_leftovers(folder: Path) -> None:
-    """Removes the partial files of processes that were killed."""
-    for path in folder.glob(PARTIAL_PREFIX + "[0-9a-f]" * 32):
+    """Removes the partial files of processes that were killed, and their locks."""
+    name = PARTIAL_PREFIX + "[0-9a-f]" * 32
+    for path in [
+        *folder.glob(name),
+        *(lock.with_suffix("") for lock in folder.glob(f"{name}.lock")),
+    ]:
         with suppress(TimeoutError), file_lock(Path(f"{path}.lock")) as abandoned:
             if abandoned:
                 _remove(path)

@@ -11,7 +11,13 @@ from forked import Forked
 from helpers import checkpoint, photo, pixels_of, save_image, train_file, tree, upscaler
 
 from lmlt_arch.common.errors import UserError
-from lmlt_arch.common.files import atomic, check_outputs, clear_leftovers, write_atomically
+from lmlt_arch.common.files import (
+    PARTIAL_PREFIX,
+    atomic,
+    check_outputs,
+    clear_leftovers,
+    write_atomically,
+)
 
 COMMANDS = [
     "upscale in.png --weights net.pth -o out.png",
@@ -140,3 +146,9 @@ def test_what_a_kill_in_a_write_leaves_goes_with_the_next_command(weights, basic
     assert tree("out") and not Path("out/a.safetensors").exists()
     basicsr(*command)
     assert set(tree("out")) == {Path("out/a.safetensors")}
+
+
+def test_a_lock_is_cleared_though_its_partial_file_was_never_made(tmp_path):
+    (lock := tmp_path / f"{PARTIAL_PREFIX}{'0' * 32}.lock").touch()
+    clear_leftovers(tmp_path)
+    assert not lock.exists()
