@@ -56,10 +56,8 @@ def _remove(path: Path) -> None:
 def clear_leftovers(folder: Path) -> None:
     """Removes the partial files of processes that were killed, and their locks."""
     name = PARTIAL_PREFIX + "[0-9a-f]" * 32
-    for path in [
-        *folder.glob(name),
-        *(lock.with_suffix("") for lock in folder.glob(f"{name}.lock")),
-    ]:
+    locked = {lock.with_suffix("") for lock in folder.glob(f"{name}.lock")}
+    for path in locked.union(folder.glob(name)):
         with suppress(TimeoutError), file_lock(Path(f"{path}.lock")) as abandoned:
             if abandoned:
                 _remove(path)

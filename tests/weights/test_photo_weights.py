@@ -36,7 +36,7 @@ def raw(request):
 def test_a_flat_colour_stays_within_two_levels(raw):
     chance = np.random.default_rng(0)
     for colour in (
-        *itertools.product((0, 12, 243, 255), repeat=3),
+        *itertools.product((0, 12, 128, 243, 255), repeat=3),
         *chance.integers(256, size=(9, 3)),
     ):
         flat = np.full((*chance.integers(16, 80, 2), 3), colour, np.uint8)
