@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard lmlt_arch/engine/cpu/kernel/*.h lmlt_arch/engine/cpu/kernel/*.cpp)
 
-.PHONY: install demo test slow-test gpu-test lint options
+.PHONY: install demo test slow-test runtimes gpu-test lint options
 .SECONDARY:
 
 install: .venv/with-figures
@@ -15,6 +15,9 @@ test: .venv/with-dev
 
 slow-test: .venv/with-dev
 	$(BIN)/python -m pytest -n 2 --dist worksteal -m slow
+
+# What else the export tests run in: chaiNNer's versions of ONNX, and onnxruntime-web.
+runtimes: .venv/runtimes/ready
 
 gpu-test: .venv/with-dev
 	$(BIN)/python tools/gpu_test.py
@@ -34,3 +37,9 @@ $(BIN)/python:
 .venv/with-%: $(BUILD_INPUTS) | $(BIN)/python
 	$(BIN)/python tools/install.py $* video
 	touch $@ .venv/with-figures
+
+.venv/runtimes/ready: | $(BIN)/python
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet onnxruntime==1.17.1 onnx==1.16.0 "numpy<2"
+	npm install --prefix $(@D) --no-audit --no-fund --ignore-scripts onnxruntime-web@1.31.1
+	touch $@

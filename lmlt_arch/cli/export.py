@@ -1,20 +1,31 @@
-"""Write a checkpoint as ONNX, for any image size, or as safetensors."""
+"""Write a checkpoint for ONNX or ncnn, at any image size, or as safetensors."""
 
 from argparse import ArgumentParser, Namespace
+from contextlib import ExitStack
 from pathlib import Path
 
 from lmlt_arch.cli.arguments import add_force, add_network, require_network, size
 from lmlt_arch.common.errors import UserError
-from lmlt_arch.common.files import check_outputs, write_atomically
+from lmlt_arch.common.files import atomic, check_outputs
 
 
 def configure(parser: ArgumentParser) -> None:
     add_network(parser)
     parser.add_argument(
-        "-o", "--out", type=Path, required=True, help="NAME.onnx or NAME.safetensors"
+        "-o",
+        "--out",
+        type=Path,
+        required=True,
+        help="NAME.onnx, NAME.param for ncnn (with NAME.bin), or NAME.safetensors",
     )
     parser.add_argument(
         "--size", type=size, metavar="WxH", help="for ONNX: fix the input's size (default: any)"
+    )
+    parser.add_argument(
+        "--precision",
+        choices=("float32", "float16"),
+        default="float32",
+        help="for ONNX and ncnn (default: float32)",
     )
     add_force(parser)
 
@@ -22,21 +33,37 @@ def configure(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     require_network(args)
     suffix = args.out.suffix.lower()
-    if suffix not in (".onnx", ".safetensors"):
-        raise UserError(f"{args.out}: the name must end in .onnx or .safetensors.")
-    check_outputs([args.out], args.force, [Path(args.weights)] if args.weights else [])
+    if suffix not in (".onnx", ".param", ".safetensors"):
+        raise UserError(f"{args.out}: the name must end in .onnx, .param or .safetensors.")
+    if suffix == ".safetensors" and args.precision != "float32":
+        raise UserError("--precision is for ONNX and ncnn. safetensors keeps the exact weights.")
+    if suffix == ".param" and args.size:
+        raise UserError("--size is for ONNX. ncnn would take other sizes too, and get them wrong.")
+    paths = {suffix: args.out} | (
+        {".bin": args.out.with_suffix(".bin")} if suffix == ".param" else {}
+    )
+    check_outputs(paths.values(), args.force, [Path(args.weights)] if args.weights else [])
 
+    files = _encode(args, suffix)
+    with ExitStack() as drafts:  # neither of ncnn's files is replaced until both are written
+        for ending, path in paths.items():
+            drafts.enter_context(atomic(path, args.force)).write_bytes(files[ending])
+    print(f"Wrote {' and '.join(map(str, paths.values()))}.")
+
+
+def _encode(args: Namespace, suffix: str) -> dict[str, bytes]:
+    from lmlt_arch.exporting.ncnn_export import export_ncnn
+    from lmlt_arch.exporting.onnx_export import export_onnx
     from lmlt_arch.weights.checkpoints import encode_checkpoint
-    from lmlt_arch.weights.export import export_onnx
     from lmlt_arch.weights.loading import load_network
 
     loaded = load_network(args.weights, args.opt, args.force_yml)
     if suffix == ".safetensors":
         state = loaded.network.state_dict()
-        content = encode_checkpoint(state, args.out, loaded.training, loaded.network_g)
+        return {suffix: encode_checkpoint(state, args.out, loaded.training, loaded.network_g)}
+    if suffix == ".onnx":
+        files, report = export_onnx(loaded.network, args.size, args.precision)
     else:
-        print("Exporting, which takes about a minute.", flush=True)
-        content, agreement = export_onnx(loaded.network, args.size)
-        print(f"ONNX Runtime agrees within {agreement}.")
-    write_atomically(args.out, content, args.force)
-    print(f"Wrote {args.out}.")
+        files, report = export_ncnn(loaded.network, args.precision)
+    print(f"{report}.")
+    return files

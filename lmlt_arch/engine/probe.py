@@ -23,7 +23,7 @@ def probe_images(channels: int, n: int, h: int, w: int) -> Tensor:
     generator = torch.Generator().manual_seed(0)
     coarse, grain = (
         torch.rand(n, channels, *size, generator=generator, device="cpu", dtype=torch.float32)
-        for size in ((h // 8, w // 8), (h, w))
+        for size in ((max(h // 8, 1), max(w // 8, 1)), (h, w))
     )
     down, across = (torch.linspace(-0.15, 0.55, size, device="cpu") for size in (h, w))
     ramp = down[:, None] + across

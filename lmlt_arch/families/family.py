@@ -8,11 +8,14 @@ from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any, Generic, NamedTuple, TypeVar
 
+import torch
 from torch import Tensor, nn
 
 from lmlt_arch.families.layers import Layer
+from lmlt_arch.families.onnx_graph import Value
 
 StateDict = dict[str, Tensor]
+Replacements = Mapping[type[nn.Module], type[nn.Module]]
 N = TypeVar("N", bound=nn.Module)
 
 VARIANT_KEY = "switches"
@@ -52,7 +55,13 @@ class Family(Generic[N]):
     cell: int = 1  # the network pads its input to a multiple of this
     tiles_alike: bool = False  # whether tiles that a host cuts come out as the whole image would
     float32_layers: Callable[[N], Sequence[nn.Module]] = lambda _: ()  # under mixed precision
-    export_replacements: Mapping[type[nn.Module], type[nn.Module]] = field(default_factory=dict)
+
+    # For `export`. `onnx_form` writes the graph, with the blocks in the given type. A network
+    # without one, or a subclass, is traced. A replacement is a class that is traced for another.
+    onnx_form: Callable[[N, Value, torch.dtype], Value] | None = None
+    onnx_replacements: Replacements = field(default_factory=dict)
+    ncnn_replacements: Replacements = field(default_factory=dict)
+    ncnn_obstacle: str = ""  # why it cannot run there
 
     # For `adapt`: the 3x3 convolution before the pixel shuffle, and the layers of a block which,
     # when they are zero, make it hand on its input.

@@ -1,1 +1,1 @@
-"""Finds, loads and exports networks. loading.py is the entry point."""
+"""Finds and loads networks. loading.py is the entry point."""

@@ -40,16 +40,17 @@ class InputRange:
     def normalize(self, images: Tensor) -> Tensor:
         if not self.normalizes:
             return images
-        mean, std = self._tensors(images)
+        mean, std = self.tensors(images)
         return (images - mean) / std
 
     def denormalize(self, images: Tensor) -> Tensor:
         if not self.normalizes:
             return images
-        mean, std = self._tensors(images)
+        mean, std = self.tensors(images)
         return images * std + mean
 
-    def _tensors(self, like: Tensor) -> tuple[Tensor, Tensor]:
+    def tensors(self, like: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns the mean and the std, each of shape (C, 1, 1) or (1, 1, 1)."""
         mean, std = like.new_tensor(self.mean or [0.0]), like.new_tensor(self.std or [1.0])
         return mean.view(-1, 1, 1), std.view(-1, 1, 1)
 

@@ -126,7 +126,7 @@ def test_writers_in_one_folder_do_not_clear_each_others_files_or_the_users():
     ("command", "module", "work"),
     [
         ("adapt --blocks 2 -o out/a.pth", "adapting.resizing", "deepened"),
-        ("export -o out/a.onnx", "weights.export", "to_onnx"),
+        ("export -o out/a.onnx", "exporting.onnx_export", "check"),
     ],
 )
 @pytest.mark.slow

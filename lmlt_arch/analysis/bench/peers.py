@@ -16,8 +16,8 @@ from lmlt_arch.analysis.bench.plain import Plain
 from lmlt_arch.common.errors import UserError, require
 from lmlt_arch.engine.devices import PRECISIONS
 from lmlt_arch.engine.geometry import Geometry, any_size
+from lmlt_arch.exporting.onnx_tracing import trace_model
 from lmlt_arch.weights.building import build_network
-from lmlt_arch.weights.export import to_onnx
 
 Runner = Callable[[], Tensor]
 
@@ -57,8 +57,8 @@ def _onnxruntime(plain: Plain, images: Tensor, precision: str) -> Runner:
     settings.intra_op_num_threads = torch.get_num_threads()
     settings.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_ENABLE_ALL
     settings.add_session_config_entry("session.force_spinning_stop", "1")  # between runs only
-    model = to_onnx(Plain(plain.network, exporting=True), images, dynamic=False)
-    session = runtime.InferenceSession(model, settings, [provider])
+    model = trace_model(Plain(plain.network, exporting=True), images, dynamic=False)
+    session = runtime.InferenceSession(model.SerializeToString(), settings, [provider])
     feed = {"input": images.cpu().numpy()}
     return lambda: torch.from_numpy(session.run(None, feed)[0])
 

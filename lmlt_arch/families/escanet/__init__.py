@@ -5,7 +5,7 @@ from typing import Any
 from torch import nn
 
 from lmlt_arch.archs.escanet_arch import CEM, SEM, Block, CoarseGrid, ESCANet, Variant
-from lmlt_arch.families.escanet import export, packing, plain, strips
+from lmlt_arch.families.escanet import indexed_grid, onnx_form, packing, plain, strips
 from lmlt_arch.families.family import Family, Packing, StateDict, Striping, ratio, trunk_sizes
 
 
@@ -49,7 +49,9 @@ FAMILY: Family[ESCANet] = Family(
     blocks=lambda network: list(network.unimix),
     tiles_alike=False,  # it takes means over the whole image
     float32_layers=lambda network: (network.head, network.tail[0]),
-    export_replacements={CoarseGrid: export.IndexedGrid},
+    onnx_form=onnx_form.build,
+    onnx_replacements={CoarseGrid: indexed_grid.IndexedGrid},
+    ncnn_obstacle="ncnn has no adaptive pooling whose output follows the input's size",
     last_layer="tail.0",
     branch_ends=_branch_ends,
     plain=plain.run,

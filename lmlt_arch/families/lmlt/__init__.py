@@ -4,9 +4,9 @@ from typing import Any
 
 from torch import nn
 
-from lmlt_arch.archs.lmlt_arch import CCM, CELL, LHSB, LMLT, Block, Variant
+from lmlt_arch.archs.lmlt_arch import CCM, CELL, LHSB, LMLT, Block, Variant, WindowAttention
 from lmlt_arch.families.family import Family, Packing, StateDict, Striping, ratio, trunk_sizes
-from lmlt_arch.families.lmlt import packing, plain, strips
+from lmlt_arch.families.lmlt import ncnn_form, onnx_form, packing, plain, strips
 
 
 def _read_sizes(state: StateDict) -> dict[str, Any]:
@@ -34,6 +34,8 @@ FAMILY: Family[LMLT] = Family(
     cell=CELL,
     tiles_alike=True,
     float32_layers=lambda network: (network.to_feat, network.to_img[0]),
+    onnx_form=onnx_form.build,
+    ncnn_replacements={LMLT: ncnn_form.SlicingLMLT, WindowAttention: ncnn_form.UnshuffledAttention},
     last_layer="to_img.0",
     branch_ends=_branch_ends,
     plain=plain.run,

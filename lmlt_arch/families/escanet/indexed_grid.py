@@ -1,4 +1,4 @@
-"""What ESCANet needs to be exported."""
+"""ESCANet's coarse grid in a form that torch's ONNX exporter can trace."""
 
 import torch
 from torch import Tensor

@@ -1,0 +1,101 @@
+"""ESCANet as an ONNX graph for any size, with no tensor above rank 4. Features are (N, H, W, C)."""
+
+from collections.abc import Iterable
+from typing import Any, cast
+
+import torch
+
+from lmlt_arch.archs.escanet_arch import CEM, ESAB, POOLING, SEM, Block, ESCANet
+from lmlt_arch.families.onnx_graph import Value, arange, concatenate
+
+_LONGEST_WINDOW = 2 * POOLING - 1
+
+
+def build(network: ESCANet, images: Value, dtype: torch.dtype) -> Value:
+    """The blocks' branches compute in `dtype`, but for their means and norms."""
+    x = shallow = images.conv(network.head).channels_last()
+    for block in cast(Iterable[Block], network.unimix):
+        parts: list[Any] = [part for part in (block.se_block, block.ce_block) if part is not None]
+        for part in parts:
+            layer, branch = (part[1], x.norm(part[0])) if network.layer_norm else (part, x)
+            branch = branch.to(dtype)
+            branch = _sem(layer, branch, images) if isinstance(layer, SEM) else _cem(layer, branch)
+            x = x + branch.to(x.dtype)
+    return (x + shallow).channels_first().conv(network.tail[0]).pixel_shuffle(network.scale)
+
+
+def _pointwise(x: Value, layer: Any) -> Value:
+    return x.linear(layer.weight, layer.bias)
+
+
+def _sem(layer: SEM, x: Value, images: Value) -> Value:
+    mixed = _pointwise(x, layer.ccm)
+    coarse, fine = mixed.chunk(2)
+    coarse = _pool(coarse, images).channels_first().conv(layer.depthwise).conv(layer.pointwise)
+    coarse = _resize(coarse.channels_last(), images)
+    gate = _mean(fine).convolve(layer.eca_layer.conv.weight[None])
+    fine = fine * gate.apply("Sigmoid").to(x.dtype)
+
+    y = (concatenate([coarse, fine]) if layer.split else coarse + fine).to(torch.float32)
+    if layer.esab_after_norm:
+        y = _esab(layer, y.norm(layer.layernorm))
+    else:
+        y = _esab(layer, y).norm(layer.layernorm)
+    y = _pointwise(y.to(x.dtype), layer.last_pointwise).gelu()
+    return y * mixed if layer.split else y
+
+
+def _mean(x: Value) -> Value:
+    """A sum over the image would overflow float16. One axis at a time rounds less."""
+    return x.to(torch.float32).apply("ReduceMean", axes=(1,)).apply("ReduceMean", axes=(2,))
+
+
+def _esab(layer: SEM, x: Value) -> Value:
+    if not isinstance(layer.esab, ESAB):
+        return x
+    dim = layer.last_pointwise.in_channels
+    query, key = (
+        t.apply("LayerNormalization", torch.ones(dim), epsilon=1e-12) for t in (x, _mean(x))
+    )
+    opposite = query @ (key / -float(dim)).reshape(0, 1, dim, 1)  # 1 - sigmoid(c) is sigmoid(-c)
+    return x * opposite.apply("Sigmoid").apply("Pow", layer.esab.alpha)
+
+
+def _cem(layer: CEM, x: Value) -> Value:
+    q, p = _pointwise(x, layer.proj).chunk(2)
+    q = q.channels_first().conv(layer.path_q[0]).conv(layer.path_q[1]).conv(layer.path_q[2])
+    q, proj_out = q.channels_last().gelu(), layer.proj_out or layer.proj
+    return (
+        _pointwise(concatenate([q, p]), proj_out)
+        if layer.split
+        else _pointwise(q * p, proj_out) + x
+    )
+
+
+def _sizes(images: Value, axis: int) -> tuple[Value, Value]:
+    """Returns the length of an axis, and its length in the coarse grid."""
+    size = images.size(axis + 1)
+    return size, (size / POOLING).at_least(1)
+
+
+def _pool(x: Value, images: Value) -> Value:
+    """ONNX has no adaptive pooling, so this gathers PyTorch's windows and pools those."""
+    for axis in (1, 2):
+        size, count = _sizes(images, axis)
+        start = arange(count).reshape(-1, 1) * size
+        # Repeating the last pixel of a short window leaves its maximum alone.
+        windows = start / count + torch.arange(_LONGEST_WINDOW)
+        windows = windows.at_most((start + size - 1) / count)
+        # MaxPool reaches only the last two axes, so the rows and columns swap places in between.
+        x = x.gather(1, windows.reshape(-1)).permute(0, 2, 1, 3).max_pool(_LONGEST_WINDOW, 1)
+    return x
+
+
+def _resize(x: Value, images: Value) -> Value:
+    """PyTorch finds the nearest pixel in float32, and at some sizes its rounding decides."""
+    for axis in (2, 1):
+        size, count = _sizes(images, axis)
+        scale = count.to(torch.float32) / size.to(torch.float32)
+        source = (arange(size).to(torch.float32) * scale).to(torch.int64)
+        x = x.gather(axis, source.at_most(count - 1))
+    return x
