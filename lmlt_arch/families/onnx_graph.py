@@ -65,9 +65,9 @@ class Value:
     def channels_first(self) -> Value:
         return self.permute(0, 3, 1, 2)
 
-    def chunk(self, count: int) -> list[Value]:
-        """Splits the last axis into equal parts."""
-        split = self.apply("Split", axis=-1)
+    def split(self, count: int, width: int) -> list[Value]:
+        """Splits the last axis into equal parts. WebGPU fails unless it is told their width."""
+        split = self.apply("Split", [width] * count, axis=-1)
         return [replace(split, outputs=count, output=index) for index in range(count)]
 
     def gather(self, axis: int, index: Value | Tensor) -> Value:

@@ -30,7 +30,7 @@ def _pointwise(x: Value, layer: Any) -> Value:
 
 def _sem(layer: SEM, x: Value, images: Value) -> Value:
     mixed = _pointwise(x, layer.ccm)
-    coarse, fine = mixed.chunk(2)
+    coarse, fine = mixed.split(2, layer.ccm.out_channels // 2)
     coarse = _pool(coarse, images).channels_first().conv(layer.depthwise).conv(layer.pointwise)
     coarse = _resize(coarse.channels_last(), images)
     gate = _mean(fine).convolve(layer.eca_layer.conv.weight[None])
@@ -62,7 +62,7 @@ def _esab(layer: SEM, x: Value) -> Value:
 
 
 def _cem(layer: CEM, x: Value) -> Value:
-    q, p = _pointwise(x, layer.proj).chunk(2)
+    q, p = _pointwise(x, layer.proj).split(2, layer.proj.out_channels // 2)
     q = q.channels_first().conv(layer.path_q[0]).conv(layer.path_q[1]).conv(layer.path_q[2])
     q, proj_out = q.channels_last().gelu(), layer.proj_out or layer.proj
     return (

@@ -77,7 +77,7 @@ def _lhsb(layer: LHSB, x: Value, dim: int) -> Value:
     variant = layer.variant
     step, c = 2 if variant.pooling else 1, dim // variant.levels
     outputs: dict[int, Value] = {}  # from the coarsest level to the finest
-    for level, chunk in reversed(list(enumerate(x.chunk(variant.levels)))):
+    for level, chunk in reversed(list(enumerate(x.split(variant.levels, c)))):
         chunk = _pool(chunk, step**level, c)
         if outputs and variant.connection:
             chunk = chunk + _upsample(outputs[level + 1], step, c)
