@@ -77,7 +77,7 @@ def programs():
     """Call it with the programs that a test needs. `.ci/run` installs them all."""
 
     def need(*names):
-        if missing := [name for name in names if not shutil.which(name)]:
+        if missing := [str(name) for name in names if not shutil.which(name)]:
             give_up(f"This needs {', '.join(missing)}: see docs/development.md")
 
     return need

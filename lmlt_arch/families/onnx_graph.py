@@ -102,12 +102,12 @@ class Value:
         """Normalizes the last axis."""
         return self.apply("LayerNormalization", layer.weight, layer.bias, epsilon=layer.eps)
 
-    def at_least(self, other: Any) -> Value:
+    def maximum(self, other: Any) -> Value:
         """WebGPU's list has no Max or Min, and TensorRT's Clip takes no integers."""
         inputs = (self.apply("Less", other), _operand(other, self.dtype), self)
         return Value("Where", self.dtype, inputs)
 
-    def at_most(self, other: Any) -> Value:
+    def minimum(self, other: Any) -> Value:
         inputs = (self.apply("Less", other), self, _operand(other, self.dtype))
         return Value("Where", self.dtype, inputs)
 

@@ -6,9 +6,8 @@ from typing import Any, cast
 import torch
 
 from lmlt_arch.archs.escanet_arch import CEM, ESAB, POOLING, SEM, Block, ESCANet
+from lmlt_arch.families.escanet.indexed_grid import LONGEST_WINDOW, nearest_cells, windows
 from lmlt_arch.families.onnx_graph import Value, arange, concatenate
-
-_LONGEST_WINDOW = 2 * POOLING - 1
 
 
 def build(network: ESCANet, images: Value, dtype: torch.dtype) -> Value:
@@ -74,28 +73,21 @@ def _cem(layer: CEM, x: Value) -> Value:
 
 def _sizes(images: Value, axis: int) -> tuple[Value, Value]:
     """Returns the length of an axis, and its length in the coarse grid."""
-    size = images.size(axis + 1)
-    return size, (size / POOLING).at_least(1)
+    size = images.size(axis)
+    return size, (size / POOLING).maximum(1)
 
 
 def _pool(x: Value, images: Value) -> Value:
-    """ONNX has no adaptive pooling, so this gathers PyTorch's windows and pools those."""
-    for axis in (1, 2):
+    for axis in (2, 3):
         size, count = _sizes(images, axis)
-        start = arange(count).reshape(-1, 1) * size
-        # Repeating the last pixel of a short window leaves its maximum alone.
-        windows = start / count + torch.arange(_LONGEST_WINDOW)
-        windows = windows.at_most((start + size - 1) / count)
-        # MaxPool reaches only the last two axes, so the rows and columns swap places in between.
-        x = x.gather(1, windows.reshape(-1)).permute(0, 2, 1, 3).max_pool(_LONGEST_WINDOW, 1)
+        index = windows(arange(count), size, count).reshape(-1)
+        # MaxPool reaches only the last two axes, so rows and columns swap places each time.
+        x = x.gather(1, index).permute(0, 2, 1, 3).max_pool(LONGEST_WINDOW, 1)
     return x
 
 
 def _resize(x: Value, images: Value) -> Value:
-    """PyTorch finds the nearest pixel in float32, and at some sizes its rounding decides."""
-    for axis in (2, 1):
+    for axis in (3, 2):
         size, count = _sizes(images, axis)
-        scale = count.to(torch.float32) / size.to(torch.float32)
-        source = (arange(size).to(torch.float32) * scale).to(torch.int64)
-        x = x.gather(axis, source.at_most(count - 1))
+        x = x.gather(axis - 1, nearest_cells(arange(size), size, count))
     return x

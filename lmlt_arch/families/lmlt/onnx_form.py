@@ -50,7 +50,7 @@ def _mirror_to_cells(images: Value) -> Value:
     for axis in (2, 3):
         size = images.size(axis)
         index, last = arange((size + (CELL - 1)) / CELL * CELL), size - 1
-        period = (last * 2).at_least(1)
+        period = (last * 2).maximum(1)
         index = index - index / period * period
         padded = padded.gather(axis, last - (index - last).apply("Abs"))
     return padded
