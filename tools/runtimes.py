@@ -91,6 +91,9 @@ def browser(model: Path, inputs: Arrays, provider: str, bundle: str = "ort.min.m
         def log_message(self, *_: Any) -> None:
             pass
 
+    def report_exit(chromium: subprocess.Popen[bytes]) -> None:
+        posted.put(("/error", f"Chromium ended with status {chromium.wait()}.".encode()))
+
     def receive() -> Any:
         path, body = posted.get(timeout=_PATIENCE)
         if path == "/error":
@@ -115,6 +118,7 @@ def browser(model: Path, inputs: Arrays, provider: str, bundle: str = "ort.min.m
                 command.append("--no-sandbox")
             command.append(f"http://127.0.0.1:{server.server_port}/browser.html")
             with subprocess.Popen(command, stderr=subprocess.DEVNULL) as chromium:
+                threading.Thread(target=report_exit, args=[chromium], daemon=True).start()
                 try:
                     return [receive() for _ in inputs]
                 finally:

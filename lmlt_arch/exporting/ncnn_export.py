@@ -46,6 +46,7 @@ def export_ncnn(network: nn.Module, precision: str) -> Export:
     require("ncnn", "ncnn")
     network, channels = fused(network), geometry_of(network).channels
     # pnnx keeps open whatever differs between two sizes, and takes all else for a constant.
+    # At 1x1 even the edge of a family's padding differs, but other networks may not run there.
     (h, w), (h2, w2) = TRACED_SIZE, (1, 1) if family_of_class(type(network)) else (64, 128)
     shapes = f"inputshape=[1,{channels},{h},{w}]", f"inputshape2=[1,{channels},{h2},{w2}]"
 

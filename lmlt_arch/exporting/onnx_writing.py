@@ -10,8 +10,7 @@ from torch import Tensor
 from lmlt_arch.common.errors import require
 from lmlt_arch.families.onnx_graph import Value
 
-# The first with LayerNormalization. From 18 on, ONNX Runtime 1.17 lacks CUDA kernels that we need.
-OPSET = 17
+OPSET = 17  # the first with LayerNormalization. The older it is, the more runtimes take it
 
 
 def write_model(images: Value, output: Value) -> Any:

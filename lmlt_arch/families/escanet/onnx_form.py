@@ -11,7 +11,7 @@ from lmlt_arch.families.onnx_graph import Value, arange, concatenate
 
 
 def build(network: ESCANet, images: Value, dtype: torch.dtype) -> Value:
-    """The blocks' branches compute in `dtype`, but for their means and norms."""
+    """The blocks' branches compute in `dtype`. Their means and norms stay in float32."""
     x = shallow = images.conv(network.head).channels_last()
     for block in cast(Iterable[Block], network.unimix):
         parts: list[Any] = [part for part in (block.se_block, block.ce_block) if part is not None]
@@ -64,11 +64,9 @@ def _cem(layer: CEM, x: Value) -> Value:
     q, p = _pointwise(x, layer.proj).split(2, layer.proj.out_channels // 2)
     q = q.channels_first().conv(layer.path_q[0]).conv(layer.path_q[1]).conv(layer.path_q[2])
     q, proj_out = q.channels_last().gelu(), layer.proj_out or layer.proj
-    return (
-        _pointwise(concatenate([q, p]), proj_out)
-        if layer.split
-        else _pointwise(q * p, proj_out) + x
-    )
+    if layer.split:
+        return _pointwise(concatenate([q, p]), proj_out)
+    return _pointwise(q * p, proj_out) + x
 
 
 def _sizes(images: Value, axis: int) -> tuple[Value, Value]:

@@ -19,11 +19,9 @@ from lmlt_arch.families.onnx_graph import Value, arange, concatenate
 PIXELS = WINDOW**2
 
 # The place of (row, column) in a cell's Z-order is 2 * _SPREAD[row] + _SPREAD[column].
-_SPREAD = torch.tensor([int(f"{index:b}", 4) for index in range(CELL)])
-# The row and the column of each place.
-_ROWS, _COLUMNS = torch.unravel_index(
-    (2 * _SPREAD[:, None] + _SPREAD).flatten().argsort(), (CELL, CELL)
-)
+_SPREAD = torch.tensor([int(f"{index:b}", 4) for index in range(CELL)], device="cpu")
+_PIXEL_AT = (2 * _SPREAD[:, None] + _SPREAD).flatten().argsort()
+_ROWS, _COLUMNS = _PIXEL_AT // CELL, _PIXEL_AT % CELL  # of each place
 # How far each pixel of a window lies below, and to the right of, each other one.
 _DOWN, _ACROSS = (along[:PIXELS, None] - along[:PIXELS] for along in (_ROWS, _COLUMNS))
 
