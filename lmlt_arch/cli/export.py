@@ -39,9 +39,9 @@ def run(args: Namespace) -> None:
         raise UserError("--precision is for ONNX and ncnn. safetensors keeps the exact weights.")
     if suffix == ".param" and args.size:
         raise UserError("--size is for ONNX. ncnn would take other sizes too, and get them wrong.")
-    paths = {suffix: args.out} | (
-        {".bin": args.out.with_suffix(".bin")} if suffix == ".param" else {}
-    )
+    paths = {suffix: args.out}
+    if suffix == ".param":
+        paths[".bin"] = args.out.with_suffix(".bin")
     check_outputs(paths.values(), args.force, [Path(args.weights)] if args.weights else [])
 
     files = _encode(args, suffix)

@@ -41,13 +41,11 @@ def export_onnx(network: nn.Module, size: tuple[int, int] | None, precision: str
     family, name = family_of_class(type(network)), type(network).__name__
     if family and family.onnx_form:
         try:
-            # Only float32 is exact enough to show an edit of the arch file.
-            export = _checked(network, _written(network, family.onnx_form, "float32"), shapes)
+            # An edit of the arch file shows best in float32, and at several sizes.
+            _checked(network, _written(network, family.onnx_form, "float32"), CHECKED_SHAPES)
         except Exception:  # after an edit, writing the graph may fail in any way
             print(f"This {name} does not compute what its family's ONNX graph does.")
         else:
-            if precision == "float32":
-                return export
             model = _written(network, family.onnx_form, precision)
             return _checked(network, model, shapes, precision)
     if precision != "float32":
