@@ -11,11 +11,11 @@ import onnx
 import runtimes
 import torch
 from onnx import TensorProto, helper, numpy_helper
-from photo_bench import LUMA
 from PIL import Image
 from runtimes import Arrays
 
 from lmlt_arch import cli
+from lmlt_arch.metrics.standard import standard_scores
 from lmlt_arch.weights.loading import load_network
 
 
@@ -64,13 +64,15 @@ def read(folder: Path) -> Arrays:
 
 
 def psnr(outputs: Arrays, ground_truths: Arrays, scale: int) -> float:
-    """On Y, of 8-bit results without a border of the scale, as in the papers."""
+    """Returns the mean PSNR of the outputs, once they are rounded to 8 bits."""
     scores = []
     for output, gt in zip(outputs, ground_truths, strict=True):
         h, w = output.shape[2:]
-        error = (output.clip(0, 1) * 255).round() - gt[:, :, :h, :w] * 255
-        luma = np.tensordot(LUMA, error[0], 1)[scale:-scale, scale:-scale]
-        scores.append(10 * np.log10(255**2 / np.mean(luma**2)))
+        result, cropped = (
+            (images[0, :, :h, :w].transpose(1, 2, 0).clip(0, 1) * 255).round().astype(np.uint8)
+            for images in (output, gt)
+        )
+        scores.append(standard_scores(result, cropped, scale)[0])
     return float(np.mean(scores))
 
 
@@ -89,16 +91,8 @@ def main() -> None:
         for row in args.rows:
             name, run = ROWS[row]
             file = Path(folder, name)
-            export = [
-                "export",
-                "--weights",
-                args.weights,
-                "-o",
-                str(file),
-                "--precision",
-                file.stem,
-            ]
-            if file.exists() or cli.main(export) == 0:
+            flags = ["--weights", args.weights, "-o", str(file), "--precision", file.stem]
+            if file.exists() or cli.main(["export", *flags]) == 0:
                 outputs = run(file, inputs)
                 error = max(np.abs(a - b).max() for a, b in zip(outputs, expected, strict=True))
                 change = psnr(outputs, gts, loaded.scale) - score

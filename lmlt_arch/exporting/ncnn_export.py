@@ -37,16 +37,16 @@ _BATCH_AXIS = re.compile(r'12=0 13=0 (6="[^"]*),1"')
 def export_ncnn(network: nn.Module, precision: str) -> Export:
     """`precision` is that of the stored weights. ncnn's options decide that of its arithmetic."""
     family = family_of(network)
-    if family and family.ncnn_obstacle:
+    if family and family.ncnn_unsupported_reason:
         raise UserError(
-            f"{family.name} cannot be exported to ncnn, since {family.ncnn_obstacle}. "
+            f"{family.name} cannot be exported to ncnn, since {family.ncnn_unsupported_reason}. "
             "Export it to ONNX."
         )
     pnnx = require("pnnx", "ncnn").EXEC_PATH
     require("ncnn", "ncnn")
     network, channels = fused(network), geometry_of(network).channels
     # pnnx keeps open whatever differs between two sizes, and takes all else for a constant.
-    # At 1x1 even the edge of a family's padding differs, but other networks may not run there.
+    # LMLT pads a side of 1 by a rule of its own, so it needs 1x1. Other networks may fail there.
     (h, w), (h2, w2) = TRACED_SIZE, (1, 1) if family_of_class(type(network)) else (64, 128)
     shapes = f"inputshape=[1,{channels},{h},{w}]", f"inputshape2=[1,{channels},{h2},{w2}]"
 

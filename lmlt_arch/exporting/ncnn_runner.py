@@ -14,13 +14,13 @@ def main(param: str, source: str, target: str) -> None:
     with ncnn.Net() as net:
         net.opt.use_fp16_packed = net.opt.use_fp16_storage = net.opt.use_fp16_arithmetic = False
         if net.load_param(param) or net.load_model(str(Path(param).with_suffix(".bin"))):
-            sys.exit("It cannot load the model, which needs a layer that it lacks.")
+            sys.exit("ncnn cannot load the model. It may lack a layer that the network needs.")
         image = np.load(source)  # a Mat does not keep its array alive
         with net.create_extractor() as extractor:
             extractor.input("in0", ncnn.Mat(image).clone())
             status, output = extractor.extract("out0")
             if status:
-                sys.exit("It cannot run the model.")
+                sys.exit("ncnn cannot run the model.")
             np.save(target, np.array(output))
 
 

@@ -42,10 +42,13 @@ def export_onnx(network: nn.Module, size: tuple[int, int] | None, precision: str
     if family and family.onnx_form:
         try:
             # An edit of the arch file shows best in float32, and at several sizes.
-            _checked(network, _written(network, family.onnx_form, "float32"), CHECKED_SHAPES)
+            model = _written(network, family.onnx_form, "float32")
+            export = _checked(network, model, CHECKED_SHAPES)
         except Exception:  # after an edit, writing the graph may fail in any way
             print(f"This {name} does not compute what its family's ONNX graph does.")
         else:
+            if size is None and precision == "float32":
+                return export
             model = _written(network, family.onnx_form, precision)
             return _checked(network, model, shapes, precision)
     if precision != "float32":

@@ -61,7 +61,7 @@ class Family(Generic[N]):
     onnx_form: Callable[[N, Value, torch.dtype], Value] | None = None
     onnx_replacements: Replacements = field(default_factory=dict)
     ncnn_replacements: Replacements = field(default_factory=dict)
-    ncnn_obstacle: str = ""  # why it cannot run there
+    ncnn_unsupported_reason: str = ""  # empty if the network can run in ncnn
 
     # For `adapt`: the 3x3 convolution before the pixel shuffle, and the layers of a block which,
     # when they are zero, make it hand on its input.

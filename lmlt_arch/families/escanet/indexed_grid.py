@@ -1,7 +1,7 @@
 """ESCANet's coarse grid as indices. ONNX has no adaptive pooling, and resizes differently.
 
-The indices are computed inside an exported graph, from tensors or from `Value`s. OpenVINO divides
-integers exactly only up to 2^24, and floats only nearly, so this relies on neither.
+The indices are computed inside an exported graph, from tensors or from `Value`s. OpenVINO's
+division is inexact for floats and for integers above 2^24, so only smaller integers are divided.
 """
 
 from typing import TypeVar
@@ -19,7 +19,9 @@ LONGEST_WINDOW = 2 * POOLING - 1
 
 def windows(cells: T, size: T, count: T) -> T:
     """Returns the pixels that PyTorch pools into each of `count` cells, as (count, 15)."""
-    start, end, (whole, rest) = cells.reshape(-1, 1), cells.reshape(-1, 1) + 1, _divmod(size, count)
+    whole, rest = _divmod(size, count)
+    start = cells.reshape(-1, 1)
+    end = start + 1
     first = start * whole + _div(start * rest, count)
     last = end * whole + _div(end * rest + count - 1, count) - 1
     # Repeating the last pixel of a short window leaves its maximum alone.
