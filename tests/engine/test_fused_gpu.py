@@ -33,10 +33,11 @@ def sharp(network):
 
 
 @torch.no_grad()
-def error(network, shape, dtype, device, max_pixels=1 << 21):
+def error(network, shape, dtype, device, max_pixels=1 << 21, white=1):
     if (device.type, dtype) == ("cpu", torch.bfloat16):
         pytest.skip("Triton's interpreter has no bfloat16")
-    images = torch.rand(shape)
+    images = torch.rand(shape) * white
+    images[..., 0, 0] = white
     expected = answer_key(network, images)
     if isinstance(network.to(device), LMLT):
         fused = lmlt.Fused(network, dtype, max_pixels)
@@ -89,6 +90,15 @@ def test_escanet_on_random_sizes(dtype, device):
         sizes = (chance.choice([32, 64]), 2, chance.randint(1, 4))
         network = scrambled(ESCANet(*sizes, expand_rate=chance.uniform(0.5, 2)))
         assert error(network, (chance.randint(1, 2), 3, h, w), dtype, device) < TOLERANCE[dtype]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("white", [65_535, 1e9])
+@pytest.mark.parametrize("kind", [LMLT, ESCANet])
+def test_float32_takes_inputs_past_the_range_of_float16(kind, white, device):
+    network = scrambled(kind(32, 1, scale=2))
+    found = error(network, (1, 3, 9, 12), torch.float32, device, white=white)
+    assert found < TOLERANCE[torch.float32]
 
 
 def test_escanets_esab_is_computed_where_it_matters(device):

@@ -10,7 +10,7 @@ from triton import cdiv, next_power_of_2
 
 from lmlt_arch.archs.escanet_arch import POOLING, SEM, ESCANet
 from lmlt_arch.engine.gpu import escanet_kernels as kernels
-from lmlt_arch.engine.gpu.packing import Layer, Packer, Reader, padded
+from lmlt_arch.engine.gpu.packing import Layer, Packer, Reader, operand_parts, padded
 
 _PIXELS = 64  # of a tile
 _PATHS = {
@@ -34,7 +34,7 @@ class Fused:
         self.dim = len(network.head.weight)
         hidden = cast(nn.Conv2d, blocks[0].get_submodule("ce_block.1.path_q.1")).out_channels
         self.hidden = max(next_power_of_2(hidden), 16)
-        self.pack = Packer(blocks, self._layout, dtype)
+        self.pack = Packer(blocks, self._layout, operand_parts(dtype))
 
     def _layout(self, read: Reader) -> dict[str, Layer]:
         half, (weight, bias) = self.dim // 2, read("ce_block.1.path_q.0")

@@ -10,7 +10,16 @@ from triton import cdiv, next_power_of_2
 
 from lmlt_arch.archs.lmlt_arch import CELL, LMLT, WINDOW
 from lmlt_arch.engine.gpu import lmlt_kernels as kernels
-from lmlt_arch.engine.gpu.packing import Layer, Packed, Packer, Reader, operand_parts, padded
+from lmlt_arch.engine.gpu.packing import (
+    Layer,
+    Packed,
+    Packer,
+    Parts,
+    Reader,
+    operand_parts,
+    padded,
+    pixel_parts,
+)
 
 _ATTENTION = ("q", "k", "v", "lepe", "proj")
 
@@ -31,7 +40,9 @@ class Fused:
 
     def __init__(self, network: LMLT, dtype: torch.dtype, max_pixels: int) -> None:
         blocks: list[nn.Module] = list(network.feats)
-        self.dtype, self.max_pixels = dtype, max_pixels
+        self.max_pixels = max_pixels
+        self.block_parts = operand_parts(dtype)
+        self.end_parts = pixel_parts(dtype)
         self.dim, self.colours = network.to_feat.weight.shape[:2]
         self.scale = network.scale
 
@@ -46,8 +57,8 @@ class Fused:
         self.outputs = self.colours * self.scale**2
         self.to_image = {"CHUNK": min(_tile(self.outputs), 64), "PIXELS": 128, "DEPTH": 32}
 
-        self.pack_blocks = Packer(blocks, self._block_layout, dtype)
-        self.pack_ends = Packer([network], self._ends_layout, torch.float32)
+        self.pack_blocks = Packer(blocks, self._block_layout, self.block_parts)
+        self.pack_ends = Packer([network], self._ends_layout, self.end_parts)
 
     def _block_layout(self, read: Reader) -> dict[str, Layer]:
         wide, head, c = self.wide, self.head, self.dim // 4
@@ -102,18 +113,19 @@ class Fused:
         pixels = n * down * CELL * width
         stream = images.new_empty(pixels, self.stride)
         levels = tuple(images.new_empty(pixels // 4**level, self.head) for level in (1, 2, 3))
-        strip = _Strip(top, down, stream, levels, self._frame(images, down, self.dtype))
+        strip = _Strip(top, down, stream, levels, self._frame(images, down, self.block_parts))
         self._embed(images, strip, ends, first, last=False)
         return strip
 
-    def _frame(self, images: Tensor, down: int, precision: torch.dtype) -> Tensor:
-        (parts, dtype), width = operand_parts(precision), _multiple(images.shape[3], CELL)
-        shape = (parts, len(images), down * CELL + 2, width, self.stride)
+    def _frame(self, images: Tensor, down: int, parts: Parts) -> Tensor:
+        count, dtype = parts
+        width = _multiple(images.shape[3], CELL)
+        shape = (count, len(images), down * CELL + 2, width, self.stride)
         return images.new_empty(shape, dtype=dtype)
 
     def _add_shallow(self, images: Tensor, strip: _Strip, ends: Packed, first: Packed) -> _Strip:
         del strip.frame  # half precision has too few digits for the pixels
-        strip.frame = self._frame(images, strip.down, torch.float32)
+        strip.frame = self._frame(images, strip.down, self.end_parts)
         self._embed(images, strip, ends, first, last=True)
         del strip.stream, strip.levels
         return strip

@@ -13,11 +13,17 @@ Layer = tuple[Tensor, Tensor]  # a weight and a bias
 Reader = Callable[[str], Layer]  # from the path of a layer in a block
 Layout = Callable[[Reader], dict[str, Layer]]
 Packed = dict[str, tuple[Tensor | tuple[Tensor, ...], Tensor]]
+Parts = tuple[int, torch.dtype]  # how many an operand has, and their type. See tiles.py
 
 
-def operand_parts(dtype: torch.dtype) -> tuple[int, torch.dtype]:
-    """Returns how many parts an operand has in this precision, and their type. See tiles.py."""
+def operand_parts(dtype: torch.dtype) -> Parts:
+    """Returns the form of the blocks' operands in this precision."""
     return (2, torch.float16) if dtype == torch.float32 else (1, dtype)
+
+
+def pixel_parts(dtype: torch.dtype) -> Parts:
+    """Returns the form of operands that grow with the input, and need all the digits of a pixel."""
+    return (2, torch.float16) if dtype == torch.float16 else (1, torch.float32)
 
 
 def padded(layer: Layer, *shape: int) -> Layer:
@@ -32,11 +38,11 @@ class Packer:
     """`layout` pads, slices and permutes the layers of one block, and may do no arithmetic.
 
     It runs once, on tensors that hold the position of each value, with zero for padding. Its
-    result then tells a single gather where everything goes. Matrices become operands in the
-    precision `dtype`, and one-dimensional tensors stay float32.
+    result then tells a single gather where everything goes. Matrices become operands of these
+    `parts`, and one-dimensional tensors stay float32.
     """
 
-    def __init__(self, blocks: Sequence[nn.Module], layout: Layout, dtype: torch.dtype) -> None:
+    def __init__(self, blocks: Sequence[nn.Module], layout: Layout, parts: Parts) -> None:
         names: list[tuple[str, str]] = []
         count = 1
 
@@ -52,7 +58,8 @@ class Packer:
         by_block = [[getattr(b.get_submodule(p), name) for p, name in names] for b in blocks]
         zero = by_block[0][0].new_zeros(1)
         self.parameters = [tensor for parameters in by_block for tensor in (zero, *parameters)]
-        self.blocks, (self.parts, self.dtype) = len(blocks), operand_parts(dtype)
+        self.blocks = len(blocks)
+        self.parts, self.dtype = parts
         self.is_matrix = {name: weight.ndim > 1 for name, (weight, _) in layers.items()}
 
         tensors = [tensor for layer in layers.values() for tensor in layer]

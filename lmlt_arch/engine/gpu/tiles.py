@@ -3,6 +3,8 @@
 Everything is float32, except the operands of matrix products. An operand is a tuple of *parts*.
 In half precision it has one. In float32 it has two in float16: the rounded value, and what the
 rounding lost. They hold 22 bits, and their three products run on the half-precision matrix units.
+That suits what follows a norm. An operand that may pass 65,504 is one part in float32 instead,
+which Triton splits into TF32 in the same way.
 
 A layer is a weight and a bias, as `packing.py` lays them out. A matrix is a pointer for each part.
 """
@@ -22,7 +24,7 @@ def split(x: tl.tensor, like: tl.tuple) -> tl.tuple:
 def add_dot(total: tl.tensor, a: tl.tuple, b: tl.tuple) -> tl.tensor:
     if len(a) == 2:
         total = tl.dot(a[0], b[1], tl.dot(a[1], b[0], total))
-    return tl.dot(a[0], b[0], total)
+    return tl.dot(a[0], b[0], total, input_precision="tf32x3")  # it applies only to float32
 
 
 @triton.jit
