@@ -1,25 +1,28 @@
 """Joins the other processes of a torchrun or Slurm job, and ends together with them."""
 
 import os
-import subprocess
+import signal
+import socket
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import distributed
 
 from lmlt_arch.common.errors import UserError, first_line
 from lmlt_arch.config.schema import Options
-from lmlt_arch.training import Request
+from lmlt_arch.training import Request, slurm
 
 TIMEOUT = timedelta(hours=2)  # the other processes wait while the first one validates
-SLURM_START = timedelta(minutes=3)  # within which all tasks of a step have to start
+START = timedelta(minutes=3)  # within which a Slurm task finds the others, or torchrun answers
 POLL_SECONDS, NOTICE_SECONDS, SAVE_SECONDS = 0.2, 10, 120
+
+Value = TypeVar("Value", bound=Any)
 
 
 class OtherProcessFailed(UserError):
@@ -30,13 +33,25 @@ class Stopped(SystemExit):
     """After a stop signal, every process raises this at the same iteration."""
 
 
-def highest(value: int) -> int:
-    """Returns the largest of all processes' values, once all have called it."""
+def _gathered(value: Value) -> list[Value]:
+    """Returns the values of all processes, once all have called it."""
     if not distributed.is_initialized():
-        return value
+        return [value]
     values = [value] * distributed.get_world_size()
     distributed.all_gather_object(values, value)
-    return max(values)
+    return values
+
+
+def highest(value: Value) -> Value:
+    return max(_gathered(value))
+
+
+def lowest(value: Value, key: Callable[[Value], Any] = lambda value: value) -> Value:
+    return min(_gathered(value), key=key)
+
+
+def processes_on_this_machine() -> int:
+    return _gathered(socket.gethostname()).count(socket.gethostname())
 
 
 class Job:
@@ -44,6 +59,7 @@ class Job:
 
     def __init__(self, store: Any = None) -> None:
         self.store, self.message, self.over = store, "", threading.Event()
+        self.parent = os.getppid()
         if store is not None:
             threading.Thread(target=self._watch, daemon=True).start()
 
@@ -71,14 +87,24 @@ class Job:
 
     def _watch(self) -> None:
         """Under NCCL, the main thread would wait for hours for a process that has left."""
-        with suppress(RuntimeError):
+        under_torchrun = distributed.is_torchelastic_launched()
+        with suppress(RuntimeError):  # the store has ended
             while not (self.message or self.over.wait(POLL_SECONDS)):
+                if under_torchrun and os.getppid() != self.parent:
+                    break
                 self._poll()
+        if under_torchrun and not (self.message or self.over.is_set()):
+            # A signal that torchrun does not pass on, such as SIGUSR1, ends it and leaves us.
+            _say("torchrun has ended, so this process stops as on SIGTERM.")
+            signal.raise_signal(signal.SIGTERM)
         if not self.over.wait(NOTICE_SECONDS if self.message else SAVE_SECONDS):
-            with suppress(OSError):
-                message = self.message or "The first process of the job has ended."
-                print(f"basicsr: {message}", file=sys.stderr, flush=True)
+            _say(self.message or "The first process of the job has ended.")
             os._exit(1)
+
+
+def _say(message: str) -> None:
+    with suppress(OSError):
+        print(f"basicsr: {message}", file=sys.stderr, flush=True)
 
 
 @contextmanager
@@ -114,17 +140,6 @@ def _detect_launcher(starts_a_run: bool) -> str:
     return "slurm" if in_a_step and starts_a_run and not os.isatty(0) else "none"
 
 
-def _adopt_slurm_variables(port: int | None) -> None:
-    env = os.environ
-    env["RANK"] = env["SLURM_PROCID"]
-    env["WORLD_SIZE"] = env.get("SLURM_STEP_NUM_TASKS") or env["SLURM_NTASKS"]
-    env["LOCAL_RANK"] = env.get("SLURM_LOCALID", env["RANK"])
-    env.setdefault("MASTER_PORT", str(port or 29500))
-    if "MASTER_ADDR" not in env:
-        command = ["scontrol", "show", "hostnames", env["SLURM_NODELIST"]]
-        env["MASTER_ADDR"] = subprocess.check_output(command, text=True).split()[0]
-
-
 def _init_process_group(launcher: str, options: Options) -> Any:
     """Returns the key-value store through which the processes have met."""
     needed, starter = ("SLURM_PROCID", "srun") if launcher == "slurm" else ("RANK", "torchrun")
@@ -132,7 +147,7 @@ def _init_process_group(launcher: str, options: Options) -> Any:
         raise UserError(f"--launcher {launcher} needs {needed} set: start it with {starter}.")
     alone = "To run in this process alone, pass --launcher none."
     if launcher == "slurm":
-        _adopt_slurm_variables(options.dist_params.port)
+        slurm.adopt_variables()
         if os.environ["RANK"] == "0":
             print(f"Waiting for all {os.environ['WORLD_SIZE']} Slurm tasks. {alone}", flush=True)
     backend = "gloo"
@@ -145,11 +160,16 @@ def _init_process_group(launcher: str, options: Options) -> Any:
             raise UserError(f"This machine has {gpus} GPUs. Lower --nproc_per_node to that.")
         torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % gpus)
     try:
-        timeout = SLURM_START if launcher == "slurm" else TIMEOUT
-        store, rank, size = next(distributed.rendezvous("env://", timeout=timeout))
+        if launcher == "slurm":
+            store = slurm.meet(options.dist_params.port, START)
+        else:
+            is_up = os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"  # torchrun's store
+            store, *_ = next(distributed.rendezvous("env://", timeout=START if is_up else TIMEOUT))
     except RuntimeError as error:
         raise UserError(f"The job's processes did not meet. {first_line(error)}\n{alone}") from None
     store.set_timeout(TIMEOUT)
+    rank = int(os.environ["RANK"])
+    size = int(os.environ["WORLD_SIZE"])
     # torchrun's store outlives its processes, so each attempt gets keys of its own.
     prefix = f"lmlt_arch {os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}"
     store = distributed.PrefixStore(f"{prefix} {store.add(f'{prefix} {rank}', 1)}", store)

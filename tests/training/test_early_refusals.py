@@ -78,7 +78,7 @@ def test_validation_pads_as_upscale_does(data, basicsr):
 def test_an_interactive_slurm_shell_does_not_wait(data, basicsr, monkeypatch):
     shell = {"SLURM_STEP_NUM_TASKS": "4", "SLURM_PROCID": "0", "MASTER_ADDR": "127.0.0.1"}
     monkeypatch.setattr(os, "environ", os.environ | shell | {"MASTER_PORT": str(free_port())})
-    monkeypatch.setattr(job, "SLURM_START", timedelta(seconds=0.2))
+    monkeypatch.setattr(job, "START", timedelta(seconds=0.2))
     file = train_file(data, steps=1)
     assert "ready to train" in basicsr("check", "-opt", file)
     text = basicsr.refuses("train", "-opt", file)
