@@ -52,8 +52,7 @@ train:
   warmup_iter: 30
   optim_g: {type: SOAP, lr: !!float 1e-3}
   ema_decay: 0.998
-  precision: bfloat16  # on most CPUs, float32 is faster
-  micro_batch_size: ~  # if the batch does not fit, it runs in parts of this size
+  precision: auto  # the half precision that the GPU has, or float32 on a CPU
   optim_d: {type: Adam, lr: !!float 1e-3, betas: [0.5, 0.99]}
   pixel_opt: {type: LumaRMSELoss, loss_weight: 2.0}
   gan_opt: {type: GANLoss, gan_type: vanilla, loss_weight: 0.05}

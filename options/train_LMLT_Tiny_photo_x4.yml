@@ -49,8 +49,7 @@ train:
   warmup_iter: 30
   optim_g: {type: SOAP, lr: !!float 1e-3}
   ema_decay: 0.998
-  precision: bfloat16  # on most CPUs, float32 is faster
-  micro_batch_size: ~  # if the batch does not fit, it runs in parts of this size
+  precision: auto  # the half precision that the GPU has, or float32 on a CPU
   pixel_opt: {type: LumaRMSELoss, loss_weight: 1.0}
   teacher_input: clean
   losses:

@@ -16,6 +16,7 @@ from PIL import Image
 
 from lmlt_arch import LMLT
 from lmlt_arch.analysis.bench.plain import Plain
+from lmlt_arch.common.memory import process_bytes
 from lmlt_arch.engine.fast_path import accelerate
 from lmlt_arch.engine.training import ready_for_training
 
@@ -260,3 +261,11 @@ def resumed_gap(basicsr, file, *forced):
     text = basicsr("train", "-opt", file, "--auto_resume", "--force_yml", "name=again", *forced)
     assert logged_steps(text) == [5, 6, 7, 8]
     return weight_gap(saved(), saved("again")), log
+
+
+def limit_memory(spare):
+    """Lets this process allocate only that many more bytes, as `ulimit -d` would."""
+    import resource
+
+    limit = int(process_bytes("VmData") + spare)
+    resource.setrlimit(resource.RLIMIT_DATA, (limit, resource.RLIM_INFINITY))

@@ -17,8 +17,8 @@ import torch
 from PIL import Image, ImageDraw
 
 import lmlt_arch
-from lmlt_arch.analysis.timing import alternate
 from lmlt_arch.data.bicubic import bicubic_upscale, pillow_resize, trim
+from lmlt_arch.engine.timing import alternate
 from lmlt_arch.images.opencv import cv2
 from lmlt_arch.images.raster import Pixels
 from lmlt_arch.metrics.lpips import calculate_lpips

@@ -11,8 +11,8 @@ import torch
 from PIL import Image
 
 from lmlt_arch.analysis.models import untrained
-from lmlt_arch.analysis.timing import alternate
 from lmlt_arch.engine.devices import pick_device
+from lmlt_arch.engine.timing import alternate
 
 ROUNDS = 11
 BASELINE = "import torch"

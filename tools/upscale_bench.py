@@ -20,8 +20,8 @@ import torch
 from PIL import Image
 
 import lmlt_arch
-from lmlt_arch.analysis.timing import alternate
 from lmlt_arch.cli import main as basicsr
+from lmlt_arch.engine.timing import alternate
 
 ROUNDS = 5
 OUTPUTS = ["a.png", "a.jpg", "a.tif", "a.jpg --outscale 3", "a.webp"]

@@ -2,21 +2,18 @@
 
 import re
 import statistics
-import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Any
 
 import torch
 from tabulate import tabulate
 from torch import Tensor, nn
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 from tqdm import tqdm
 
 from lmlt_arch.analysis.models import is_own_module
-from lmlt_arch.analysis.timing import clock
+from lmlt_arch.engine.memory import LiveTensors
+from lmlt_arch.engine.timing import clock
 from lmlt_arch.families import FAMILIES, family_of, family_of_class
 from lmlt_arch.weights.cost import count_parameters, counting
 
@@ -50,26 +47,6 @@ class Part:
 class Profile:
     parts: list[Part]  # the whole network comes first
     timeline: list[tuple[int, str]]  # after each operator: live bytes, and the mixer it ran in
-
-
-class LiveTensors(TorchDispatchMode):
-    """Counts the bytes of the tensors that operators return, until they are freed."""
-
-    def __init__(self, report: Callable[[int], None]) -> None:
-        super().__init__()
-        self.report = report
-        self.sizes: dict[int, int] = {}
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        given = {t.untyped_storage().data_ptr() for t in tree_leaves(args) if isinstance(t, Tensor)}
-        result = func(*args, **(kwargs or {}))
-        storages = [t.untyped_storage() for t in tree_leaves(result) if isinstance(t, Tensor)]
-        for storage in storages:
-            if (address := storage.data_ptr()) not in given:  # else a view, or done in place
-                self.sizes[address] = storage.nbytes()
-                weakref.finalize(storage, self.sizes.pop, address, None)
-                self.report(sum(self.sizes.values()))
-        return result
 
 
 def _find_parts(network: nn.Module) -> list[Part]:

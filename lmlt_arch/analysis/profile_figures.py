@@ -12,8 +12,8 @@ from tqdm import tqdm
 
 from lmlt_arch.analysis.figures import new_figure
 from lmlt_arch.analysis.profile import CHANNEL_MIXERS, SPATIAL_MIXERS, LiveTensors, Profile
-from lmlt_arch.analysis.timing import alternate
 from lmlt_arch.archs.escanet_arch import ESAB
+from lmlt_arch.engine.timing import alternate
 
 _ATTENTION = "#0072b2"
 _COLOURS = {"Other": "0.7", **dict.fromkeys(CHANNEL_MIXERS, "#e69f00")}

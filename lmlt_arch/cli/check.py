@@ -19,6 +19,8 @@ def run(args: Namespace) -> None:
             images = getattr(dataset, "images", len(dataset))
             print(f"{key}: {plan.options.datasets[key].name}, {images:,} images")
         dry_run(plan)
+        for choice in plan.choices:
+            print(choice)
         if plan.resume:
             print(f"Resumes from {plan.resume.path}.")
         if plan.folder.exists() and not plan.resumes_in_place:

@@ -25,6 +25,9 @@ class RunConfig:
     # The checkpoint and its key that each network loads, by the label "g" or "d".
     weights: dict[str, tuple[Path, str | None]] = field(default_factory=dict)
     resume_state: Path | None = None
+    # The size of micro-batches that the dry run has found, by the iteration from which it holds.
+    # None stands for the whole batch. No state records it, since a run may move to another GPU.
+    fitted_micro_batches: dict[int, int | None] = field(default_factory=dict)
     # What each checkpoint, and each training state, will record about the run.
     checkpoint_record: dict[str, Any] = field(default_factory=dict)
     state_record: dict[str, Any] = field(default_factory=dict)
@@ -63,6 +66,21 @@ class RunConfig:
     def batch(self) -> int:
         """The batch of this process. Without a launcher, one process drives all its GPUs."""
         return self.batch_per_device * self.devices // self.world_size
+
+    def micro_batch_size(self, iteration: int) -> int | None:
+        """Returns the patches of one forward pass in that iteration, or None for all of them."""
+        begun = [first for first in self.fitted_micro_batches if first <= iteration]
+        fitted = self.fitted_micro_batches[max(begun)] if begun else None
+        return self.options.train.micro_batch_size or fitted
+
+    @property
+    def replays_cuda_graphs(self) -> bool:
+        """Whether a compiled step can. A replay overwrites the gradients of earlier micro-batches.
+
+        A graph's memory serves nothing else, so one stage in micro-batches rules it out for all.
+        """
+        is_split = self.options.train.micro_batch_size or any(self.fitted_micro_batches.values())
+        return self.num_gpu > 0 and self.devices == self.world_size and not is_split
 
     def describe_devices(self) -> str:
         where = f"the CPU in {self.devices} processes" if self.is_distributed else "the CPU"

@@ -230,7 +230,7 @@ class TrainOptions(ModelSection):
     stages: Annotated[Annotated[list[StageOptions], AfterValidator(_in_order)] | None, STEP] = None
     teacher_input: Literal["clean"] | None = None
     grad_clip: Annotated[float | None, Field(gt=0), STEP] = None
-    precision: Annotated[Precision, STEP] = "float32"
+    precision: Annotated[Literal[Precision, "auto"], STEP] = "float32"
     compile: Annotated[Literal[True, False, "auto"], STEP, INCIDENTAL] = "auto"
     kernel: Annotated[Literal["auto", "torch", "triton"], STEP, INCIDENTAL] = "auto"
     micro_batch_size: Annotated[Count | None, STEP, INCIDENTAL] = None

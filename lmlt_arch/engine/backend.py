@@ -20,15 +20,18 @@ class Backend(ABC):
 
     The network is unmodified, in eval mode and unobserved. Its weights may take new values between
     calls, and after any other change the back end is built again. Where the machine lacks something
-    that it needs, it raises an error that says what.
+    that it needs, it raises an error that says what. It should work on at most `max_pixels` of the
+    input at once.
     """
 
     name: str  # for the log
     compiles = False  # whether its first call waits for a compiler
     probe_shape = (2, 75, 85)  # images, height and width: several cells, and no multiple of 8
 
-    def __init__(self, found: Unmodified, precision: str) -> None:
-        self.found, self.wanted = found, precision
+    def __init__(self, found: Unmodified, precision: str, max_pixels: int = MAX_GPU_PIXELS) -> None:
+        self.found = found
+        self.wanted = precision
+        self.max_pixels = max_pixels
 
     @staticmethod
     @abstractmethod
@@ -36,7 +39,7 @@ class Backend(ABC):
         """Whether it implements this network on this device. Every call asks, so it is quick."""
 
     @staticmethod
-    def takes(found: Unmodified, images: Tensor | None, first_call: bool) -> bool:
+    def takes(found: Unmodified, images: Tensor | None, first_call: bool, max_pixels: int) -> bool:
         """Whether it suits this input. None stands for a typical one, for the log."""
         return True
 
@@ -44,6 +47,11 @@ class Backend(ABC):
     def precision(self) -> str:
         """The precision that it computes in. It is float32 if the wanted one is not available."""
         return self.wanted if self.found.device.type == "cuda" else "float32"
+
+    @property
+    def uses_float16(self) -> bool:
+        """Whether values pass through float16, where they may overflow or meet a faulty driver."""
+        return self.precision == "float16"
 
     @abstractmethod
     def run(self, images: Tensor) -> Tensor: ...
@@ -64,8 +72,8 @@ class Backend(ABC):
 class StripBackend(Backend):
     """Computes the output in horizontal strips. On CUDA, it replays shapes that come again."""
 
-    def __init__(self, found: Unmodified, precision: str) -> None:
-        super().__init__(found, precision)
+    def __init__(self, found: Unmodified, precision: str, max_pixels: int = MAX_GPU_PIXELS) -> None:
+        super().__init__(found, precision, max_pixels)
         self.graphs = GraphCache()
 
     @abstractmethod
@@ -90,7 +98,7 @@ class StripBackend(Backend):
 
     def _compute(self, images: Tensor) -> Tensor:
         (n, c, h, w), scale = images.shape, scale_of(self.found.network)
-        step = max(MAX_GPU_PIXELS // self.found.padded_pixels(images[:1]), 1)
+        step = max(self.max_pixels // self.found.padded_pixels(images[:1]), 1)
         shape, output = (n, c, h * scale, w * scale), None
         with torch.no_grad(), arithmetic(images.device, self.autocast_precision):
             for first in range(0, n, step):

@@ -9,8 +9,16 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from lmlt_arch.common.errors import UserError
+from lmlt_arch.engine.devices import is_finite
+
 Progress = Callable[[float], None]  # is told the share of the work that is done
 _BAND_PIXELS = 1 << 22  # that are converted at once: a whole plane may be a gigabyte
+
+
+class NotFinite(UserError):
+    def __init__(self) -> None:
+        super().__init__("The network's result is not finite.")
 
 
 @dataclass(frozen=True)
@@ -24,6 +32,8 @@ class Canvas:
         for strip in strips:
             for band in strip.flatten(0, 1).split(max(_BAND_PIXELS // width, 1), dim=1):
                 band = band.float().mean(0, keepdim=True) if channels < 3 else band.float()
+                if not is_finite(band):  # clamping and rounding would hide it
+                    raise NotFinite
                 band.clamp_(0, 1)
                 if self.pixels.dtype.kind != "f":
                     band.mul_(int(np.iinfo(self.pixels.dtype).max)).round_()

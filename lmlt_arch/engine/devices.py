@@ -1,6 +1,7 @@
 """Picks a device, and sets the precision of the arithmetic on it."""
 
 import os
+import re
 import shutil
 import threading
 import warnings
@@ -17,6 +18,8 @@ from lmlt_arch.engine import PRECISION_NAMES
 
 # The switches belong to the process, and `DataParallel` calls from a thread for each GPU.
 _lock, _users, _undo = threading.Lock(), 0, ExitStack()
+# Outside torch's allocator for CUDA, a full GPU raises an error of no special class.
+_GPU_IS_FULL = re.compile("out of memory|CU(BLAS|DNN)_STATUS_ALLOC_FAILED")
 PRECISIONS: dict[str, torch.dtype] = {name: getattr(torch, name) for name in PRECISION_NAMES}
 
 
@@ -41,7 +44,13 @@ def synchronize(device: torch.device) -> None:
 
 
 def is_out_of_gpu_or_host_memory(error: BaseException) -> bool:
-    return isinstance(error, torch.OutOfMemoryError) or is_out_of_memory(error)
+    is_gpu_full = isinstance(error, torch.OutOfMemoryError) or _GPU_IS_FULL.search(str(error))
+    return bool(is_gpu_full) or is_out_of_memory(error)
+
+
+def is_finite(values: torch.Tensor) -> bool:
+    """Whether no value is NaN or infinite. A sum shows that in one pass, and without a mask."""
+    return bool(values.sum(dtype=torch.promote_types(values.dtype, torch.float32)).isfinite())
 
 
 def pick_device(name: str | torch.device) -> torch.device:

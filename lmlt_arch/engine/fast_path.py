@@ -1,21 +1,24 @@
 """The fast path. It runs the first back end that suits a network, or else its own forward."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, cast
+from functools import partial
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
 
 from lmlt_arch.common.errors import UserError, root_cause, suggestion
 from lmlt_arch.engine import AUTO, LOG, PRECISION_NAMES
-from lmlt_arch.engine.backend import Backend, in_precision
+from lmlt_arch.engine.backend import MAX_GPU_PIXELS, Backend, in_precision
+from lmlt_arch.engine.canvas import NotFinite
 from lmlt_arch.engine.cpu.inference import FusedKernel
-from lmlt_arch.engine.devices import arithmetic, is_out_of_gpu_or_host_memory
+from lmlt_arch.engine.devices import arithmetic, is_finite, is_out_of_gpu_or_host_memory
 from lmlt_arch.engine.forward_override import ForwardOverride
 from lmlt_arch.engine.geometry import geometry_of
 from lmlt_arch.engine.gpu.inference import TritonKernels, is_demanded
+from lmlt_arch.engine.half_precision import float16_pays
 from lmlt_arch.engine.observers import is_hooked, needs_gradients, operators_are_observed
 from lmlt_arch.engine.probe import disagreement
 from lmlt_arch.engine.pytorch_backends import Strips, WholeImage
@@ -23,7 +26,9 @@ from lmlt_arch.engine.snapshot import Snapshot
 from lmlt_arch.engine.structure import Modified, Unmodified, examine
 
 BACKENDS: tuple[type[Backend], ...] = (TritonKernels, FusedKernel, Strips, WholeImage)
+MIN_PIXELS = 1 << 12  # at once. With so few, every strip is as thin as it can be
 
+Result = TypeVar("Result")
 Choice = tuple[type[Backend], str, torch.device]  # a back end, a precision and a device
 
 
@@ -34,6 +39,12 @@ class _Examined:
     found: Unmodified
     snapshot: Snapshot
     backends: dict[Choice, Backend] = field(default_factory=dict)
+    max_pixels: int = MAX_GPU_PIXELS  # that the back ends work on at once
+
+    def limit_to(self, max_pixels: int) -> None:
+        """Has the back ends built again with this limit. That also frees their CUDA graphs."""
+        self.max_pixels = max_pixels
+        self.backends.clear()
 
 
 class FastPath(ForwardOverride):
@@ -46,6 +57,7 @@ class FastPath(ForwardOverride):
         if isinstance(self.replaced, FastPath):
             self.replaced = self.replaced.replaced
         self.precision, self.called = precision, False
+        self.checks_results = True  # of float16, for NaN. That waits for the GPU
         self.examined: _Examined | None = None
         self.faults: dict[Choice, str | None] = {}  # None: the back end has passed its check
 
@@ -56,14 +68,76 @@ class FastPath(ForwardOverride):
         weights = found.weights if isinstance(found, Unmodified) else self.network.parameters()
         if needs_gradients(x, weights):
             return self.own_forward(x, *more, **settings)
-        if not (more or settings) and (backend := self._choose(found, x, eight_bits=False)):
-            return backend.run(x)
+        if not (more or settings):
+            output = self._attempt(found, x, False, partial(self._output, x))
+            if output is not None:
+                return output
         with arithmetic(x.device, "float32"):
             return self.own_forward(x, *more, **settings)
 
-    def backend_for(self, images: Tensor, eight_bits: bool) -> Backend | None:
-        """Returns the back end for these images, or None if the network's own forward must run."""
-        return self._choose(self._found(), images, eight_bits) if _is_unobserved(images) else None
+    def _output(self, x: Tensor, backend: Backend) -> Tensor:
+        output = backend.run(x)
+        if backend.uses_float16 and self.checks_results and not is_finite(output) and is_finite(x):
+            raise NotFinite
+        return output
+
+    def with_backend(
+        self, images: Tensor, eight_bits: bool, work: Callable[[Backend], Result]
+    ) -> Result | None:
+        """Calls `work` with the back end for these images. None means that there is none."""
+        if not _is_unobserved(images):
+            return None
+        return self._attempt(self._found(), images, eight_bits, work)
+
+    def _attempt(
+        self,
+        found: Unmodified | Modified,
+        images: Tensor,
+        eight_bits: bool,
+        work: Callable[[Backend], Result],
+    ) -> Result | None:
+        """Repeats the work on half as many pixels at once, for as long as memory runs out."""
+        if isinstance(found, Modified):
+            return None
+        examined = cast(_Examined, self.examined)
+        usual = examined.max_pixels
+        while True:
+            try:
+                result = self._until_finite(found, images, eight_bits, work)
+                break
+            except Exception as error:
+                if not is_out_of_gpu_or_host_memory(error):
+                    raise
+                fewer = min(examined.max_pixels, found.padded_pixels(images)) // 2
+                if fewer < MIN_PIXELS:
+                    examined.limit_to(usual)  # one image that cannot fit should not slow the rest
+                    raise
+                examined.limit_to(fewer)
+        if examined.max_pixels < usual:
+            LOG.warning(
+                f"{found.device} ran out of memory, so inference goes on in smaller strips, "
+                f"of at most {examined.max_pixels:,} pixels."
+            )
+        return result
+
+    def _until_finite(
+        self,
+        found: Unmodified,
+        images: Tensor,
+        eight_bits: bool,
+        work: Callable[[Backend], Result],
+    ) -> Result | None:
+        """Repeats the work with the next choice, if float16 may have caused its `NotFinite`."""
+        while backend := self._choose(found, images, eight_bits):
+            try:
+                return work(backend)
+            except NotFinite:
+                if not backend.uses_float16:
+                    raise
+            choice = (type(backend), backend.wanted, found.device)
+            self.faults[choice] = "its result was not finite"
+            self._warn_of(choice)
+        return None
 
     def describe(self, eight_bits: bool = False) -> str:
         """Says which path inference takes now, for the log."""
@@ -106,39 +180,64 @@ class FastPath(ForwardOverride):
         """Picks the back end. Without images, it picks for a typical call and compiles nothing."""
         if isinstance(found, Modified):
             return None
-        precision, first_call = self.precision, not self.called
+        precision = self.precision
         if precision == AUTO:
-            precision = "float16" if eight_bits and found.device.type == "cuda" else "float32"
+            is_half = eight_bits and found.device.type == "cuda" and float16_pays(found.device)
+            precision = "float16" if is_half else "float32"
+        first_call = not self.called
         if images is not None:
             _check_images(images, found)
             self.called = True
+        max_pixels = cast(_Examined, self.examined).max_pixels
         for kind in BACKENDS:
-            if kind.covers(found) and kind.takes(found, images, first_call):
+            if kind.covers(found) and kind.takes(found, images, first_call, max_pixels):
                 check = images is not None or not kind.compiles
-                if backend := self._checked_backend(found, (kind, precision, found.device), check):
+                if backend := self._sound_backend(found, kind, precision, check):
                     return backend
         return None
 
+    def _sound_backend(
+        self, found: Unmodified, kind: type[Backend], precision: str, check: bool
+    ) -> Backend | None:
+        """Returns the back end in that precision, or else in float32, or None if both fail."""
+        choices = dict.fromkeys((kind, each, found.device) for each in (precision, "float32"))
+        backend = None
+        newly_failed = None
+        for choice in choices:
+            if self.faults.get(choice) is None:
+                backend = self._checked_backend(found, choice, check)
+                if backend:
+                    break
+                newly_failed = choice
+        if newly_failed:  # if float32 has failed as well, that says it all
+            self._warn_of(newly_failed)
+        if backend is None and kind is TritonKernels and is_demanded():
+            fault = self.faults[kind, "float32", found.device]
+            raise UserError(f"LMLT_ARCH_KERNEL=triton cannot run on {found.device}: {fault}")
+        return backend
+
     def _checked_backend(self, found: Unmodified, choice: Choice, check: bool) -> Backend | None:
-        """Builds a back end once, and checks it once. The log tells why one is skipped."""
-        (kind, precision, device), faults = choice, self.faults
-        backends = cast(_Examined, self.examined).backends
-        if faults.get(choice) is None:
-            try:
-                if choice not in backends:
-                    backends[choice] = kind(found, precision)
-                if check and choice not in faults:
-                    faults[choice] = disagreement(backends[choice], self.own_forward)
-            except Exception as error:  # compilers and drivers fail in many ways
-                if is_out_of_gpu_or_host_memory(error):
-                    raise
-                faults[choice] = root_cause(error)
-            if faults.get(choice) is None:
-                return backends[choice]
-            LOG.warning(f"Not using {kind.name} on {device}: {faults[choice]}")
-        if kind is TritonKernels and is_demanded():
-            raise UserError(f"LMLT_ARCH_KERNEL=triton cannot run on {device}: {faults[choice]}")
-        return None
+        """Builds a back end once, and checks it once. If it fails, `faults` says why."""
+        kind, precision, _ = choice
+        examined = cast(_Examined, self.examined)
+        try:
+            if choice not in examined.backends:
+                examined.backends[choice] = kind(found, precision, examined.max_pixels)
+            if check and choice not in self.faults:
+                self.faults[choice] = disagreement(examined.backends[choice], self.own_forward)
+        except Exception as error:  # compilers and drivers fail in many ways
+            if is_out_of_gpu_or_host_memory(error):
+                raise
+            self.faults[choice] = root_cause(error)
+        return None if self.faults.get(choice) else examined.backends[choice]
+
+    def _warn_of(self, choice: Choice) -> None:
+        kind, precision, device = choice
+        skipped = f"{kind.name} on {device}"
+        if precision == "float32":
+            LOG.warning(f"Not using {skipped}: {self.faults[choice]}")
+        else:
+            LOG.warning(f"Using float32, not {precision}, for {skipped}: {self.faults[choice]}")
 
     @contextmanager
     def installed(self) -> Iterator[None]:

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from lmlt_arch.engine.backend import Backend
-from lmlt_arch.engine.devices import PRECISIONS, arithmetic
+from lmlt_arch.engine.devices import PRECISIONS, arithmetic, is_finite
 
 # The root-mean-square difference that rounding explains, for outputs of up to 1.
 TOLERANCE = {torch.float16: 1e-3, torch.bfloat16: 8e-3}
@@ -42,6 +42,8 @@ def disagreement(backend: Backend, own_forward: Callable[[Tensor], Tensor]) -> s
         output = backend.run_probe(images)
     if not isinstance(expected, Tensor) or output.shape != expected.shape:
         return "the network's own forward gives another shape"
+    if is_finite(expected) and not is_finite(output):
+        return "its result on a test image was not finite"
     dtypes = (found.dtype, PRECISIONS[backend.precision])
     tolerance = max(TOLERANCE.get(dtype, FLOAT32_TOLERANCE) for dtype in dtypes)
     distance = _rms(output.float() - expected.float())

@@ -1,5 +1,6 @@
 """The back ends on PyTorch's channels-last operators, for any device."""
 
+import functools
 import sys
 from collections.abc import Iterator
 from typing import cast
@@ -7,16 +8,23 @@ from typing import cast
 import torch
 from torch import Tensor
 
-from lmlt_arch.engine.backend import StripBackend
+from lmlt_arch.engine.backend import MAX_GPU_PIXELS, StripBackend
 from lmlt_arch.engine.cpu import native
 from lmlt_arch.engine.devices import arithmetic
 from lmlt_arch.engine.gpu import graphs
+from lmlt_arch.engine.memory import USABLE_SHARE, free_bytes
 from lmlt_arch.engine.replacements import float32_ends, shallow_copy_with
 from lmlt_arch.engine.structure import Unmodified
 from lmlt_arch.families.family import Striping
 
-# Pixels per strip: what stays in a CPU's cache, and what keeps a GPU busy.
-CPU_PIXELS, GPU_PIXELS = 1 << 14, 1 << 20
+CPU_PIXELS = 1 << 14  # of a strip, so that it stays in the cache
+
+
+def bytes_per_pixel(found: Unmodified) -> int:
+    """Returns an upper bound of the memory that the strips take, for each pixel of one strip."""
+    blocks = len(found.family.blocks(found.network))
+    feature_maps = 3 * blocks + 24  # each block holds three, and the one that is running more
+    return feature_maps * found.options["dim"] * 4
 
 
 class Strips(StripBackend):
@@ -29,14 +37,26 @@ class Strips(StripBackend):
         return striping is not None and striping.covers(found.network)
 
     @staticmethod
-    def takes(found: Unmodified, images: Tensor | None, first_call: bool) -> bool:
+    def takes(found: Unmodified, images: Tensor | None, first_call: bool, max_pixels: int) -> bool:
         """On CUDA, strips would only add launches to an input that is small enough for a graph."""
-        large = images is not None and found.padded_pixels(images) > graphs.MAX_PIXELS
-        return large or found.device.type != "cuda"
+        if found.device.type != "cuda":
+            return True
+        largest_whole = min(graphs.MAX_PIXELS, max_pixels)
+        return images is not None and found.padded_pixels(images) > largest_whole
+
+    @functools.cached_property
+    def strip_pixels(self) -> int:
+        pixels = self.max_pixels // 2  # several strips are held at once
+        if self.found.device.type == "cpu":
+            return min(pixels, CPU_PIXELS)
+        if self.found.device.type == "cuda":
+            usable = USABLE_SHARE * free_bytes(self.found.device)
+            return min(pixels, int(usable / bytes_per_pixel(self.found)))
+        return pixels
 
     def strips(self, images: Tensor) -> Iterator[Tensor]:
         n, _, _, w = images.shape
-        return self._of_rows(images, (CPU_PIXELS if images.is_cpu else GPU_PIXELS) // (n * w))
+        return self._of_rows(images, self.strip_pixels // (n * w))
 
     def run_probe(self, images: Tensor) -> Tensor:
         """Takes the thinnest strips, since an edit to a layer may show only as seams."""
@@ -60,8 +80,8 @@ class WholeImage(StripBackend):
     name = "the PyTorch path"
     probe_shape = (1, 43, 53)
 
-    def __init__(self, found: Unmodified, precision: str) -> None:
-        super().__init__(found, precision)
+    def __init__(self, found: Unmodified, precision: str, max_pixels: int = MAX_GPU_PIXELS) -> None:
+        super().__init__(found, precision, max_pixels)
         ends = float32_ends(found.family, found.network)
         self.network = shallow_copy_with(found.network, ends)
 

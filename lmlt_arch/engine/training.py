@@ -2,7 +2,7 @@
 
 import importlib
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -61,9 +61,14 @@ class CompiledLosses:
     """Compiles `function(network, ...)` as one graph, also if the network is wrapped in DDP."""
 
     def __init__(self, function: Callable[..., Any], cuda_graphs: bool) -> None:
+        self.function = function
         self.cuda_graphs = cuda_graphs
-        mode = "reduce-overhead" if cuda_graphs else None
-        self.graph = torch.compile(function, mode=mode, dynamic=False)  # a graph for each stage
+
+    @cached_property
+    def graph(self) -> Callable[..., Any]:
+        """It is made in the first call, which the dry run guards: `torch.compile` may raise."""
+        mode = "reduce-overhead" if self.cuda_graphs else None
+        return torch.compile(self.function, mode=mode, dynamic=False)  # a graph for each shape
 
     def __call__(self, network: nn.Module, *arguments: Any) -> Any:
         if self.cuda_graphs:

@@ -4,22 +4,22 @@ For each iteration, BasicSR calls `feed_data` and then `optimize_parameters`.
 """
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from basicsr.archs import build_network
 from basicsr.utils import get_root_logger
 from torch import Tensor, nn
-from torch.nn.parallel import DataParallel, DistributedDataParallel
+from torch.nn.parallel import DistributedDataParallel
 
 from lmlt_arch.config.components import build_loss
 from lmlt_arch.config.schema import STEP, Component, TrainOptions
 from lmlt_arch.config.stages import stages_of
 from lmlt_arch.data.base_dataset import CLEAN_KEY
 from lmlt_arch.engine.devices import PRECISIONS
-from lmlt_arch.engine.fast_path import accelerate
+from lmlt_arch.engine.fast_path import FastPath, accelerate
 from lmlt_arch.engine.gpu.attention import TritonAttention
 from lmlt_arch.engine.training import CompiledLosses, ready_for_training
 from lmlt_arch.models.criteria import Criterion, build_criteria, load_teacher, undo_normalization
@@ -35,7 +35,7 @@ Network = Callable[[Tensor], Tensor]
 
 
 class MicroBatch(NamedTuple):
-    """The patches of one forward pass. Without `train.micro_batch_size`, it is the whole batch."""
+    """The patches of one forward pass. That is the whole batch, if it fits in memory."""
 
     lq: Tensor
     gt: Tensor
@@ -72,6 +72,13 @@ def forward_losses(
     return compute_losses(autocast_forward(network, batch.lq, dtype), criteria, batch)
 
 
+def sum_losses(parts: Iterable[Losses]) -> Losses:
+    totals: Losses = {}
+    for losses in parts:
+        totals = {name: totals.get(name, 0) + loss.detach() for name, loss in losses.items()}
+    return totals
+
+
 class SRModel(ValidatingModel):
     def feed_data(self, data: dict[str, Any]) -> None:
         self.lq = data["lq"].to(self.device, non_blocking=True)
@@ -84,14 +91,17 @@ class SRModel(ValidatingModel):
 
     def optimize_parameters(self, current_iter: int) -> None:
         self.optimizer_g.zero_grad()
-        criteria = self.step_criteria()
-        totals: Losses = {}
-        for batch in self.micro_batches():
-            with self._sync_gradients_if(batch.is_last, self.net_g):
-                losses = self.forward_losses(self.net_g, criteria, batch, self.dtype)
-                totals = {name: totals.get(name, 0) + v.detach() for name, v in losses.items()}
-                self.scaler.scale(torch.stack(list(losses.values())).sum()).backward()
+        totals = sum_losses(map(self.backward_micro_batch, self.micro_batches()))
         self._update_weights(totals, [self.optimizer_g])
+
+    def backward_micro_batch(self, batch: MicroBatch) -> Losses:
+        """Adds the gradients of these patches to those that the weights hold."""
+        with self._sync_gradients_if(batch.is_last, self.net_g):
+            losses = self.forward_losses(self.net_g, self.step_criteria(), batch, self.dtype)
+            # Copied first, since the backward pass of a CUDA graph may use their memory again.
+            values = {name: loss.detach().clone() for name, loss in losses.items()}
+            self.scaler.scale(torch.stack(list(losses.values())).sum()).backward()
+        return values
 
     def step_criteria(self) -> list[Criterion]:
         """Subclasses may replace BasicSR's `cri_` attributes, so they are read every time."""
@@ -102,18 +112,23 @@ class SRModel(ValidatingModel):
         return [each for each in single if each.loss is not None] + self._listed_criteria
 
     def micro_batches(self) -> Iterator[MicroBatch]:
-        train, total, scaling = self.run_config.options.train, len(self.lq), self._input_range
-        size = train.micro_batch_size or total
-        teachers = {c.teacher: self._teachers[c.teacher] for c in self.step_criteria() if c.teacher}
-        for start in range(0, total, size):
-            part = slice(start, start + size)
-            lq, seen = self.lq[part], (self._clean_lq if train.teacher_input else self.lq)[part]
-            with torch.no_grad():  # teachers take images in 0 to 1, whatever the student takes
-                outputs = {
-                    name: scaling.normalize(teacher(scaling.denormalize(seen)))
-                    for name, teacher in teachers.items()
-                }
-            yield MicroBatch(lq, self.gt[part], outputs, len(lq) / total, part.stop >= total)
+        size = self.run_config.micro_batch_size(self.current_iter) or len(self.lq)
+        for start in range(0, len(self.lq), size):
+            yield self.micro_batch(start, size)
+
+    def micro_batch(self, start: int, size: int) -> MicroBatch:
+        part = slice(start, start + size)
+        lq = self.lq[part]
+        seen = self._clean_lq[part] if self.run_config.options.train.teacher_input else lq
+        names = dict.fromkeys(each.teacher for each in self.step_criteria() if each.teacher)
+        scaling = self._input_range
+        with torch.no_grad():  # teachers take images in 0 to 1, whatever the student takes
+            outputs = {
+                name: scaling.normalize(self._teachers[name](scaling.denormalize(seen)))
+                for name in names
+            }
+        total = len(self.lq)
+        return MicroBatch(lq, self.gt[part], outputs, len(lq) / total, part.stop >= total)
 
     def _sync_gradients_if(self, sync: bool, network: nn.Module) -> AbstractContextManager[None]:
         """Under DDP, the ranks exchange gradients only in the last backward pass."""
@@ -197,23 +212,25 @@ class SRModel(ValidatingModel):
             for name in train.teachers
         }
         for name, teacher in self._teachers.items():
+            cast(FastPath, teacher.forward).checks_results = False  # a NaN shows in the losses
             logger.info(f"The teacher {name} runs with {teacher.describe()}.")
         self.dtype = PRECISIONS[train.precision]
         self.scaler = torch.GradScaler(self.device.type, enabled=self.dtype == torch.float16)
         network = self.get_bare_model(self.net_g)
         self.kernel_layers = ready_for_training(network, train.precision, train.kernel)
-        self.forward_losses: Callable[..., Losses] = forward_losses
+        self.set_up_forward()
         summary = f"in {train.precision}, {'compiled' if train.compile is True else 'not compiled'}"
-        if train.compile is True:
-            # The replay of a CUDA graph would overwrite the gradients of earlier micro-batches.
-            in_parts = train.micro_batch_size or isinstance(self.net_g, DataParallel)
-            cuda_graphs = self.device.type == "cuda" and not in_parts
-            self.forward_losses = CompiledLosses(forward_losses, cuda_graphs)
         if TritonAttention in self.kernel_layers.values():
             summary += ", with the Triton kernel"
         elif self.kernel_layers and train.compile is not True:  # the compiler leaves it out
             summary += ", with the CPU kernel"
         logger.info(f"The training step runs {summary}.")
+
+    def set_up_forward(self) -> None:
+        config = self.run_config
+        self.forward_losses: Callable[..., Losses] = forward_losses
+        if config.options.train.compile is True:
+            self.forward_losses = CompiledLosses(forward_losses, config.replays_cuda_graphs)
 
     def _own_state(self) -> dict[str, Any]:
         scaler = {"scaler": self.scaler.state_dict()} if hasattr(self, "scaler") else {}

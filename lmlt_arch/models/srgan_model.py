@@ -9,7 +9,14 @@ from torch import Tensor, nn
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.losses.resnet_features import Features, ResNetFeatureDiscriminator, ResNetFeatureLoss
 from lmlt_arch.models.criteria import Criterion
-from lmlt_arch.models.sr_model import Losses, MicroBatch, SRModel, autocast_forward, compute_losses
+from lmlt_arch.models.sr_model import (
+    Losses,
+    MicroBatch,
+    SRModel,
+    autocast_forward,
+    compute_losses,
+    sum_losses,
+)
 
 _LOGGED_AS = {f"l_{name}": f"l_g_{name}" for name in ("pix", "freq", "percep", "style")}
 
@@ -33,25 +40,25 @@ class SRGANModel(upstream.SRGANModel, SRModel):
         trains_g = current_iter % self.net_d_iters == 0 and current_iter > self.net_d_init_iters
         self.optimizer_g.zero_grad()
         self.optimizer_d.zero_grad()
-        totals: Losses = {}
-        outputs = []
-        for batch in self.micro_batches():
-            with (
-                self._sync_gradients_if(batch.is_last, self.net_g),
-                torch.set_grad_enabled(trains_g),
-            ):
-                output = autocast_forward(self.net_g, batch.lq, self.dtype)
-                fake, real = self._judged(output, batch.gt)
-                losses = self._generator_backward(output, fake, real, batch) if trains_g else {}
-            outputs.append(output.detach())
-            with self._sync_gradients_if(False, self.net_d):
-                losses |= self._discriminator_backward(real, "real", batch.share)
-            with self._sync_gradients_if(batch.is_last, self.net_d):
-                losses |= self._discriminator_backward(fake, "fake", batch.share)
-            totals = {name: totals.get(name, 0) + v.detach() for name, v in losses.items()}
-        self.output = torch.cat(outputs)
+        self._outputs: list[Tensor] = []
+        totals = sum_losses(
+            self.backward_micro_batch(batch, trains_g) for batch in self.micro_batches()
+        )
+        self.output = torch.cat(self._outputs)
         optimizers = [self.optimizer_g, self.optimizer_d] if trains_g else [self.optimizer_d]
         self._update_weights(totals, optimizers)
+
+    def backward_micro_batch(self, batch: MicroBatch, trains_g: bool = True) -> Losses:
+        with self._sync_gradients_if(batch.is_last, self.net_g), torch.set_grad_enabled(trains_g):
+            output = autocast_forward(self.net_g, batch.lq, self.dtype)
+            fake, real = self._judged(output, batch.gt)
+            losses = self._generator_backward(output, fake, real, batch) if trains_g else {}
+        self._outputs.append(output.detach())
+        with self._sync_gradients_if(False, self.net_d):
+            losses |= self._discriminator_backward(real, "real", batch.share)
+        with self._sync_gradients_if(batch.is_last, self.net_d):
+            losses |= self._discriminator_backward(fake, "fake", batch.share)
+        return losses
 
     def _judged(self, output: Tensor, gt: Tensor) -> list[Judged]:
         """Returns what the discriminator gets of both. Features are made once, for all uses."""
@@ -68,10 +75,12 @@ class SRGANModel(upstream.SRGANModel, SRModel):
         found = compute_losses(output, criteria, batch)
         losses = {_LOGGED_AS.get(name, name): loss for name, loss in found.items()}
         discriminator = self.get_bare_model(self.net_d).requires_grad_(False)
-        logits = autocast_forward(discriminator, fake, self.dtype)
-        losses["l_g_gan"] = self.cri_gan(logits, True, is_disc=False) * batch.share
-        self.scaler.scale(torch.stack(list(losses.values())).sum()).backward()
-        discriminator.requires_grad_(True)
+        try:
+            logits = autocast_forward(discriminator, fake, self.dtype)
+            losses["l_g_gan"] = self.cri_gan(logits, True, is_disc=False) * batch.share
+            self.scaler.scale(torch.stack(list(losses.values())).sum()).backward()
+        finally:  # the dry run goes on after a pass that runs out of memory
+            discriminator.requires_grad_(True)
         return losses
 
     def _discriminator_backward(self, judged: Judged, kind: str, share: float) -> Losses:

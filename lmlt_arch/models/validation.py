@@ -15,11 +15,12 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from tqdm import tqdm
 
+from lmlt_arch.common.errors import UserError
 from lmlt_arch.config.components import metric_function
 from lmlt_arch.config.run_config import RunConfig
 from lmlt_arch.data.base_dataset import DEPTH_KEY, WHITE_KEY
 from lmlt_arch.data.layout import BENCHMARKS
-from lmlt_arch.engine.devices import in_eval_mode
+from lmlt_arch.engine.devices import in_eval_mode, is_finite
 from lmlt_arch.engine.fast_path import FastPath
 from lmlt_arch.engine.geometry import mirror_to_multiple
 from lmlt_arch.families import family_of
@@ -75,13 +76,15 @@ class ValidatingModel(upstream.SRModel, BaseModel):
                 self.feed_data(sample)
                 self.test()
                 visuals = self.get_current_visuals()
+                file = sample.get("lq_path", [name])[0]
+                if not is_finite(visuals["result"]):  # rounding would turn it into a score
+                    raise UserError(f"The network's result for {file} is not finite.")
                 tensors = [
                     scaling.denormalize(visuals[k]) for k in ("result", "gt") if k in visuals
                 ]
                 is_deep = int(sample.get(DEPTH_KEY, 8)) > 8
                 white = int(sample.get(WHITE_KEY, FULL_RANGE)) if is_deep else None
                 images = [_for_metrics(tensor, white) for tensor in tensors]
-                file = sample.get("lq_path", [name])[0]
                 scores.append(self._score(images, file))
                 if with_baseline and (plain := _bicubic(visuals)) is not None:
                     upscaled = _for_metrics(scaling.denormalize(plain), white)

@@ -5,27 +5,27 @@ import io
 import pickle
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
-from copy import deepcopy
+from contextlib import contextmanager, suppress
+from copy import copy, deepcopy
 from typing import Any
 
 import torch
 from basicsr.data import build_dataloader
-from torch import Tensor
 from torch.utils.data import Subset
 
 from lmlt_arch.common.errors import UserError, cause_of, error_context, suggestion
-from lmlt_arch.common.memory import host_memory_bytes
 from lmlt_arch.config.schema import TrainOptions, ValOptions
 from lmlt_arch.models import build_model
 from lmlt_arch.models.base_model import BaseModel
 from lmlt_arch.models.sr_model import STEP_KEYS, SRModel
-from lmlt_arch.training.failures import USE_MICRO_BATCHES, explain_failure
+from lmlt_arch.training.failures import explain_failure
 from lmlt_arch.training.job import highest
 from lmlt_arch.training.loader import training_batches
 from lmlt_arch.training.logs import silenced
+from lmlt_arch.training.micro_batches import fit_micro_batches
 from lmlt_arch.training.plan import Plan
-from lmlt_arch.training.speed_ups import SpeedUps
+from lmlt_arch.training.speed_ups import PrecisionChanged, SpeedUps
+from lmlt_arch.training.trials import reaches_our_step
 
 
 def dry_run(plan: Plan) -> None:
@@ -33,7 +33,7 @@ def dry_run(plan: Plan) -> None:
         print(plan.describe_devices(), flush=True)
     try:
         with error_context(plan.file), silenced():
-            _run_model(plan)
+            _run_until_settled(plan)
     except UserError:
         for note in plan.notes if plan.rank == 0 else ():  # one of them may be the cause
             print(f"Warning: {note}")
@@ -56,16 +56,29 @@ def batch_after(plan: Plan, done: int, device: torch.device) -> Any:
 def _attempt(what: str, is_train: bool = False) -> Iterator[None]:
     try:
         yield
-    except UserError:
+    except (UserError, PrecisionChanged):
         raise
     except Exception as error:
         cause = explain_failure(error, is_train) or f"{type(error).__name__}: {cause_of(error)}"
         raise UserError(f"{what} failed. {cause}") from None
 
 
-def _run_model(plan: Plan) -> None:
+def _run_until_settled(plan: Plan) -> None:
+    if not plan.is_train:
+        return _run_model(plan, None)
+    # BasicSR sets it only later, but cuDNN keeps the algorithm that it first picked for a shape.
+    torch.backends.cudnn.benchmark = True
+    speed_ups = SpeedUps(plan)
+    with suppress(PrecisionChanged):
+        return _run_model(plan, speed_ups)
+    gc.collect()  # the first model
+    plan.choices.clear()
+    _run_model(plan, speed_ups)
+
+
+def _run_model(plan: Plan, speed_ups: SpeedUps | None) -> None:
     options, iteration, read_keys = plan.options, plan.start_iter + 1, set[str]()
-    speed_ups, opt = SpeedUps(plan) if plan.is_train else None, plan.for_basicsr()
+    opt = plan.for_basicsr()
     opt |= {key: _recording(opt[key], read_keys) for key in ("train", "val") if opt[key]}
     with _attempt(f"Building {options.model_type}"):
         model = build_model(plan, opt)
@@ -75,15 +88,7 @@ def _run_model(plan: Plan) -> None:
     if options.val.self_ensemble and not isinstance(model, SRModel):
         raise UserError(f"val.self_ensemble: {options.model_type} would ignore this key.")
     if speed_ups and iteration <= options.train.total_iter:
-        for done in [
-            max(span.start, plan.start_iter) for span, _ in plan.stages() if span.stop >= iteration
-        ]:
-            what = "The dry run's training step"
-            if options.train.stages:
-                what += f" at iteration {done + 1:,}"
-            with _attempt(what, is_train=True), warnings.catch_warnings():
-                warnings.filterwarnings("error", "Using a target size")  # a loss would broadcast
-                _train_once(plan, done, model, speed_ups)
+        _train(plan, model, speed_ups)
         _check_state(model)
         # Models read these two keys when they are built, whether or not their step applies them.
         _refuse_ignored_keys(plan, model, read_keys - {"ema_decay", "fft_opt"})
@@ -103,17 +108,60 @@ def _run_model(plan: Plan) -> None:
         ]
 
 
-def _train_once(plan: Plan, done: int, model: BaseModel, speed_ups: SpeedUps) -> None:
-    model.update_learning_rate(done + 1, plan.options.train.warmup_iter)
-    model.feed_data(batch_after(plan, done, model.device))
-    model.applied_keys.clear()
-    if isinstance(model, SRModel) and hasattr(model, "forward_losses"):
-        speed_ups.check(model)
-    if model.step_owner() is SRModel:
-        _check_memory(model)
-    elif isinstance(fft := getattr(model, "cri_fft", None), torch.nn.Module):
+def _train(plan: Plan, model: Any, speed_ups: SpeedUps) -> None:
+    """Takes one step in each stage that is left. The memory of all is settled before the first."""
+    fft = getattr(model, "cri_fft", None)
+    if model.step_owner() is not SRModel and isinstance(fft, torch.nn.Module):
         fft.register_forward_hook(lambda *_: model.applied_keys.add("fft_opt"))
-    model.optimize_parameters(done + 1)
+    has_speed_ups = isinstance(model, SRModel) and hasattr(model, "forward_losses")
+    if has_speed_ups:
+        speed_ups.check_kernel(model)
+
+    stages = [range(max(span.start, plan.start_iter), span.stop) for span, _ in plan.stages()]
+    stages = sorted(filter(None, stages), key=len, reverse=True)  # the longest picks the kernel
+    batches = {}  # for our step, by iteration
+    for stage in stages:
+        iteration = stage.start + 1
+        with _training_step(plan, iteration):
+            batch = batch_after(plan, stage.start, model.device)
+            _feed(plan, model, iteration, batch)
+            if reaches_our_step(model, iteration):
+                batches[iteration] = batch
+                _settle_eager_step(plan, model, speed_ups, picks_kernel=stage is stages[0])
+            elif has_speed_ups and stage is stages[0]:
+                speed_ups.drops_slower_kernel(model)
+
+    for iteration in sorted(batches):
+        with _training_step(plan, iteration):
+            speed_ups.watch_compiled_step(model)
+            _feed(plan, model, iteration, batches.pop(iteration))
+            model.optimize_parameters(iteration)
+
+
+def _settle_eager_step(plan: Plan, model: SRModel, speed_ups: SpeedUps, picks_kernel: bool) -> None:
+    memory = fit_micro_batches(model)
+    if picks_kernel and speed_ups.drops_slower_kernel(model):
+        memory = fit_micro_batches(model)  # PyTorch's layers keep more
+    speed_ups.check_precision(model)
+    if memory:
+        start = f"From iteration {model.current_iter:,}: " if plan.options.train.stages else ""
+        plan.choices.append(start + memory)
+
+
+@contextmanager
+def _training_step(plan: Plan, iteration: int) -> Iterator[None]:
+    what = "The dry run's training step"
+    if plan.options.train.stages:
+        what += f" at iteration {iteration:,}"
+    with _attempt(what, is_train=True), warnings.catch_warnings():
+        warnings.filterwarnings("error", "Using a target size")  # a loss would broadcast
+        yield
+
+
+def _feed(plan: Plan, model: BaseModel, iteration: int, batch: Any) -> None:
+    model.update_learning_rate(iteration, plan.options.train.warmup_iter)
+    model.feed_data(copy(batch))
+    model.applied_keys.clear()
 
 
 def _check_state(model: BaseModel) -> None:
@@ -163,32 +211,3 @@ def _largest_image(dataset: Any) -> Any:
     subset = Subset(dataset, [getattr(dataset, "largest", 0)])
     vars(subset).update(vars(dataset) | vars(subset))  # models read `opt` and others from it
     return subset
-
-
-def _check_memory(model: BaseModel) -> None:
-    """A GPU raises an error when it is full, but the system would kill a run on the CPU."""
-    patches = min(model.run_config.options.train.micro_batch_size or len(model.lq), len(model.lq))
-    if model.device.type != "cpu" or patches <= 4:  # measuring takes about as much as four patches
-        return
-    two, three = (_saved_for_backward(model, model.lq[:count]) for count in (2, 3))
-    if (needed := two + (three - two) * (patches - 2)) > host_memory_bytes():
-        raise UserError(
-            f"A step of {patches:,} patches needs at least {needed / 1e9:,.1f} GB, and this "
-            f"machine has {host_memory_bytes() / 1e9:,.1f}. {USE_MICRO_BATCHES}"
-        )
-
-
-def _saved_for_backward(model: BaseModel, lq: Tensor) -> int:
-    """Returns the bytes of the activations that a forward pass keeps."""
-    storages = {}
-
-    def keep(tensor: Tensor) -> Tensor:
-        storages[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
-        return tensor.detach()
-
-    with (
-        torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor),
-        torch.autocast("cpu", model.dtype, model.dtype != torch.float32),
-    ):
-        model.get_bare_model(model.net_g)(lq)
-    return sum(storage.nbytes() for storage in storages.values())

@@ -47,6 +47,7 @@ class Plan(RunConfig):
     written: Values  # the file with --force_yml applied, before any validation
     job: Job
     notes: list[str]  # warnings for the log
+    choices: list[str] = field(default_factory=list)  # what the dry run has measured and picked
     datasets: dict[str, Any] = field(default_factory=dict)
     training_sets: dict[int | None, Any] = field(default_factory=dict)  # by a stage's gt_size
     resume: Resume | None = None

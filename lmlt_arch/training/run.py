@@ -126,10 +126,11 @@ class Run:
         self.model, logger = build_model(self.plan), get_root_logger()
         logger.info(f"Model [{type(self.model).__name__}] is created.")
         logger.info(self.plan.describe_devices())
-        for line in self.plan.describe_recipe() if self.plan.is_train else ():
-            logger.info(line)
-        for note in self.plan.notes if self.plan.is_train else ():  # below the network's printout
-            logger.warning(note)
+        if self.plan.is_train:
+            for line in (*self.plan.describe_recipe(), *self.plan.choices):
+                logger.info(line)
+            for note in self.plan.notes:  # below the network's printout
+                logger.warning(note)
         return self.model
 
     def start_iterating(self, epoch: Epoch) -> BetweenIterations:

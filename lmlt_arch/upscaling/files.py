@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from lmlt_arch.common.errors import UserError, cause_of
 from lmlt_arch.common.files import atomic, write_atomically
 from lmlt_arch.common.threads import ahead, background
+from lmlt_arch.engine.canvas import NotFinite
 from lmlt_arch.engine.devices import is_out_of_gpu_or_host_memory
 from lmlt_arch.images.raster import Raster
 from lmlt_arch.images.reading import pillow_limit
@@ -121,6 +122,8 @@ class _Writer:
 def _reporting_failure(source: Path, console: Console) -> Iterator[None]:
     try:
         yield
+    except NotFinite as error:
+        console.failed(f"Cannot upscale {source}. {error}")
     except UserError as error:
         console.failed(str(error))
     except Exception as error:  # encoders and networks fail in many ways

@@ -9,6 +9,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from lmlt_arch.common.errors import UserError
+from lmlt_arch.engine.backend import Backend
 from lmlt_arch.engine.canvas import Canvas, Progress
 from lmlt_arch.engine.fast_path import FastPath
 from lmlt_arch.engine.geometry import geometry_of
@@ -43,24 +44,34 @@ def upscale_pixels(
     model: nn.Module, pixels: Pixels, ensemble: bool = False, progress: Progress | None = None
 ) -> Pixels:
     """Upscales (H, W, 1 to 4), and keeps its channels and type."""
-    (height, width, channels), has_alpha = pixels.shape, pixels.shape[2] in (2, 4)
+    height, width, channels = pixels.shape
     colour = fill_transparent(pixels)
     weight = next(model.parameters())
     batch = as_batch(colour, image_channels(model), weight.device).to(weight.dtype).contiguous()
-    path, eight_bits = model.forward, pixels.dtype == np.uint8
-    backend = path.backend_for(batch, eight_bits) if isinstance(path, FastPath) else None
-    if backend and not ensemble:
-        scale = geometry_of(model).scale
-        result = np.empty((height * scale, width * scale, channels), pixels.dtype)
-        backend.write_into(batch, Canvas(result, progress))
-    else:
-        forward = backend.run if backend else model
+
+    def through(forward: Callable[[Tensor], Tensor]) -> Pixels:
         output = self_ensemble(forward, batch, progress) if ensemble else forward(batch)
         if output.shape[1] != batch.shape[1]:
             raise UserError(f"This network makes {output.shape[1]} channels of {batch.shape[1]}.")
         result = np.empty((*output.shape[2:], channels), pixels.dtype)
         Canvas(result).write([output])
-    if has_alpha:  # bicubic keeps what is opaque or clear exactly so, which the network would not
+        return result
+
+    def through_backend(backend: Backend) -> Pixels:
+        if ensemble:
+            return through(backend.run)
+        scale = geometry_of(model).scale
+        result = np.empty((height * scale, width * scale, channels), pixels.dtype)
+        backend.write_into(batch, Canvas(result, progress))
+        return result
+
+    result = None
+    if isinstance(model.forward, FastPath):
+        result = model.forward.with_backend(batch, pixels.dtype == np.uint8, through_backend)
+    if result is None:
+        result = through(model)
+    # Bicubic keeps what is opaque or clear exactly so, which the network would not.
+    if Raster(pixels).has_alpha:
         alpha = pixels[..., -1].astype(np.float32 if pixels.dtype.kind == "f" else pixels.dtype)
         alpha = cv2.resize(alpha, result.shape[1::-1], interpolation=cv2.INTER_CUBIC)
         result[..., -1] = alpha.clip(0, _white(pixels.dtype), out=alpha)

@@ -116,7 +116,7 @@ def test_loss_scaling_and_dropout_do_not_spoil_the_comparison(data, basicsr, in_
 def test_a_gpu_is_offered_every_combination(data, monkeypatch):
     with planned(Request(Path(train_file(data, **LEVELS)))) as plan:
         plan.num_gpu = 1
-    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: True)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (8, 0))
     monkeypatch.setattr("lmlt_arch.engine.training.unsupported_reason", lambda device: None)
     assert len({tuple(way.values()) for way in recipe.combinations(plan, ())}) == 3 * 2 * 2
     plan.options.network_g = Component(type="ESCANet", dim=8)

@@ -3,6 +3,7 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
+from operator import attrgetter
 from unittest.mock import Mock
 
 import pytest
@@ -12,7 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from lmlt_arch import LMLT, ESCANet, load, upscale
-from lmlt_arch.engine import backend, fast_path, pytorch_backends
+from lmlt_arch.engine import fast_path, pytorch_backends
 from lmlt_arch.engine.gpu import graphs, inference
 from lmlt_arch.engine.gpu.inference import TritonKernels
 from lmlt_arch.engine.pytorch_backends import Strips, WholeImage
@@ -27,12 +28,13 @@ def pretend_gpu(monkeypatch):
     monkeypatch.setattr(Unmodified, "device", torch.device("cuda", 0))
     monkeypatch.setattr(fast_path, "_check_images", lambda *_: None)
     monkeypatch.setattr(inference, "unsupported_reason", lambda _: None)
+    monkeypatch.setattr(fast_path, "float16_pays", lambda _: True)
     monkeypatch.setattr(fast_path, "disagreement", check := Mock(return_value=None))
     return check
 
 
 def chosen(model, *inputs):
-    return [type(model.forward.backend_for(images, eight_bits=False)) for images in inputs]
+    return [model.forward.with_backend(images, False, type) for images in inputs]
 
 
 def test_triton_is_the_default_but_one_small_image_waits_for_no_compiler(pretend_gpu):
@@ -74,17 +76,33 @@ def test_the_next_back_end_runs_and_the_log_says_why(
 
 
 def test_a_full_gpu_is_not_held_against_a_back_end(pretend_gpu):
-    model, pretend_gpu.side_effect = fast(LMLT()), [torch.OutOfMemoryError(), None]
+    model = fast(LMLT())
+    pretend_gpu.side_effect = torch.OutOfMemoryError
     with pytest.raises(torch.OutOfMemoryError):
         chosen(model, UHD)
+    pretend_gpu.side_effect = None
     assert chosen(model, UHD) == [TritonKernels]
 
 
 def test_half_precision_is_for_8_bit_results_unless_another_is_named(pretend_gpu):
     for settings, expected in (({}, "float16"), ({"precision": "float32"}, "float32")):
         path = load(checkpoint(LMLT(8, 1)), **settings).forward
-        found = [path.backend_for(UHD, eight_bits).precision for eight_bits in (True, False)]
+        found = [path.with_backend(UHD, bits, attrgetter("precision")) for bits in (True, False)]
         assert found == [expected, "float32"]
+
+
+def test_a_gpu_that_is_slower_in_float16_stays_in_float32(pretend_gpu, monkeypatch):
+    monkeypatch.setattr(fast_path, "float16_pays", lambda _: False)
+    assert "in float32" in load(checkpoint(LMLT(8, 1))).describe(eight_bits=True)
+
+
+def test_strips_are_sized_by_the_free_memory_before_any_error(pretend_gpu, monkeypatch):
+    def strip_pixels(free):
+        monkeypatch.setattr(pytorch_backends, "free_bytes", lambda _: free)
+        return Strips(examine(LMLT(84).eval()), "float32").strip_pixels
+
+    assert strip_pixels(80e9) == 1 << 20
+    assert strip_pixels(4e9) == pytest.approx(4 * strip_pixels(1e9), abs=4)
 
 
 def test_upscale_on_a_gpu_stays_within_a_grey_level(device, reference):
@@ -97,11 +115,10 @@ def test_upscale_on_a_gpu_stays_within_a_grey_level(device, reference):
 
 
 @pytest.mark.parametrize("kind", [Strips, WholeImage])
-def test_a_large_batch_goes_through_in_parts(kind, device, monkeypatch):
-    monkeypatch.setattr(backend, "MAX_GPU_PIXELS", 2 * 128 * 64)
-    monkeypatch.setattr(pytorch_backends, "GPU_PIXELS", 1)
+def test_a_large_batch_goes_through_in_parts(kind, device):
     network, images = scrambled(LMLT(8, 1)), torch.rand(5, 3, 70, 9)
-    expected, runner = answer_key(network, images), kind(examine(network.to(device)), "float32")
+    expected = answer_key(network, images)
+    runner = kind(examine(network.to(device)), "float32", max_pixels=2 * 128 * 64)
     runner.strips = Mock(wraps=runner.strips)
     assert gap(runner.run(images.to(device)).cpu(), expected) < 1e-5
     assert [len(call.args[0]) for call in runner.strips.call_args_list] == [2, 2, 1]

@@ -116,13 +116,6 @@ def test_the_dry_run_finds_what_only_a_step_shows_and_changes_no_result(data, ba
     assert weight_gap(saved(), saved("untried")) == 0
 
 
-def test_a_step_that_the_system_would_kill_is_refused(data, basicsr, monkeypatch):
-    file = train_file(data, datasets__train__batch_size_per_gpu=8)
-    monkeypatch.setattr(dry_run, "host_memory_bytes", lambda: 1e6)
-    assert "train.micro_batch_size" in basicsr.refuses("check", "-opt", file)
-    assert "ready" in basicsr("check", "-opt", file, "--force_yml", "train:micro_batch_size=5")
-
-
 def test_milestones_that_do_not_rise_get_a_warning(data, basicsr):
     file = train_file(data, train__scheduler={"type": "MultiStepLR", "milestones": [12, 500, 25]})
     assert "[12, 500, 25] does not rise" in basicsr("check", "-opt", file)

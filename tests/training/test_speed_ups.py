@@ -1,6 +1,8 @@
 """What `train.compile` and `train.kernel` come to, and the dry run's check of their gradients."""
 
+from itertools import count
 from pathlib import Path
+from unittest.mock import Mock, patch
 
 import pytest
 import torch
@@ -12,10 +14,11 @@ from lmlt_arch.archs.lmlt_arch import WindowAttention
 from lmlt_arch.config.option_file import read_option_file
 from lmlt_arch.config.run_config import RunConfig
 from lmlt_arch.config.schema import Options, validate
-from lmlt_arch.engine import training
+from lmlt_arch.engine import kernel_race, timing, training
 from lmlt_arch.engine.cpu import training as cpu_training
 from lmlt_arch.engine.gpu.attention import TritonAttention
 from lmlt_arch.engine.gradients import LAYER_TOLERANCE, kernel_error
+from lmlt_arch.models import sr_model
 from lmlt_arch.training import speed_ups
 
 LEVELS = {"network_g": {"type": "LMLT", "dim": 8, "n_blocks": 1, "scale": 2}}
@@ -92,6 +95,9 @@ def compile_with(fault):
     """A `torch.compile` whose losses are right. One layer's gradient may be 5% off."""
 
     def compile_(function, **_):
+        if fault == "raises":
+            raise RuntimeError("Dynamo is not supported on Python 3.15+")
+
         def run(network, *arguments):
             if fault == "fails":
                 raise RuntimeError("no C++ compiler")
@@ -121,7 +127,11 @@ def test_auto_compiles_unless_it_is_told_not_to(data, basicsr, auto_compiles, mo
         assert "not compiled" in basicsr(*command, *words)
 
 
-FAULTS = {"wrong": "gradients differ from eager PyTorch's by 5.0%", "fails": "no C++ compiler"}
+FAULTS = {
+    "wrong": "gradients differ from eager PyTorch's by 5.0%",
+    "fails": "no C++ compiler",
+    "raises": "Dynamo is not supported",
+}
 
 
 @pytest.mark.parametrize("fault", FAULTS)
@@ -194,5 +204,56 @@ def test_a_model_with_its_own_step_never_sees_auto(custom, data, basicsr):
 def test_a_long_run_takes_the_speed_ups_of_its_device(data, basicsr, device, monkeypatch):
     monkeypatch.setattr(speed_ups, "LONG_RUN", 2)
     log = basicsr("train", "-opt", train_file(data, **LEVELS, **SHORT, **on(device)))
-    expected = {"cuda": "compiled, with the Triton", "cpu": "not compiled, with the CPU"}
-    assert f"runs in float32, {expected[device.type]} kernel" in log and "falls back" not in log
+    expected = {"cuda": "compiled", "cpu": "not compiled, with the CPU kernel"}
+    assert f"runs in float32, {expected[device.type]}" in log and "falls back" not in log
+    assert ("with the Triton kernel" in log) == ("auto takes the Triton kernel" in log)
+
+
+@pytest.fixture
+def auto_offers_triton(quick_interpreter, monkeypatch):
+    """As on a GPU. Triton's interpreter really is the slower of the two."""
+    usual = training.ready_for_training
+
+    def ready(network, precision, kernel):
+        return usual(network, precision, "triton" if kernel == "auto" else kernel)
+
+    monkeypatch.setattr(sr_model, "ready_for_training", ready)
+    monkeypatch.setattr(kernel_race, "RACE_SECONDS", 0)
+
+
+FEW_WINDOWS = {
+    "network_g": LEVELS["network_g"] | {"levels": 2},
+    "datasets__train__batch_size_per_gpu": 1,
+    "datasets__val": None,
+    "steps": 1,
+}
+
+
+@pytest.mark.slow
+def test_auto_drops_a_slower_kernel_but_a_named_one_stays(data, basicsr, auto_offers_triton):
+    file = train_file(data, **FEW_WINDOWS)
+    log = basicsr("train", "-opt", file)
+    assert "train.kernel: auto takes PyTorch's layers" in log and "not compiled." in log
+    basicsr("train", "-opt", file, "--force_yml", "name=eager", "train:kernel=torch")
+    assert weight_gap(saved(), saved("eager")) == 0
+    log = basicsr("train", "-opt", file, "--force_yml", "train:kernel=triton")
+    assert "with the Triton kernel" in log and "auto takes" not in log
+
+
+@pytest.mark.slow
+def test_auto_keeps_a_faster_kernel(data, basicsr, auto_offers_triton, monkeypatch):
+    """The clock counts calls of PyTorch's attention, which the kernel does without."""
+    attend = Mock(side_effect=WindowAttention.attend)
+    ticks = count()
+    monkeypatch.setattr(timing, "clock", lambda _: next(ticks) + attend.call_count)
+    usual = kernel_race._both_ways
+
+    def counted(*arguments):
+        with patch.object(WindowAttention, "attend", lambda *given: attend(*given)):
+            usual(*arguments)
+
+    monkeypatch.setattr(kernel_race, "_both_ways", counted)
+    log = basicsr("train", "-opt", train_file(data, **FEW_WINDOWS))
+    assert "auto takes the Triton kernel" in log and "not compiled, with the Triton kernel" in log
+    windows = {len(call.args[1]) for call in attend.call_args_list}
+    assert windows == {64, 16}  # those of the run's own patch, at both levels

@@ -8,11 +8,11 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from lmlt_arch.analysis.timing import clock
 from lmlt_arch.data.bicubic import downscale
 from lmlt_arch.data.cutting import TILE
 from lmlt_arch.data.paired_dataset import PairedDataset
 from lmlt_arch.data.writers import Entry
+from lmlt_arch.engine.timing import clock
 from lmlt_arch.images.reading import read_image
 from lmlt_arch.training.loader import training_batches
 from lmlt_arch.training.plan import Plan

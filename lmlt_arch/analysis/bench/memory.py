@@ -2,20 +2,19 @@
 
 import copy
 import multiprocessing
-import re
+import sys
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
 from torch import nn
 
-from lmlt_arch.analysis.timing import alternate
 from lmlt_arch.common.custom_code import Imports
+from lmlt_arch.common.memory import process_bytes
+from lmlt_arch.engine.timing import alternate
 
-_STATUS = Path("/proc/self/status")
 # On CUDA the fast path takes PyTorch's operators, then compiles, and then captures a graph.
 SETTLING_CALLS = 3
 Result = TypeVar("Result")
@@ -42,18 +41,21 @@ def in_fresh_process(work: Callable[..., Result], *arguments: Any) -> Result:
 class Peak:
     def __init__(self, device: torch.device) -> None:
         self.device = device
-        self.before = _resident("VmRSS") if device.type == "cpu" and _STATUS.exists() else None
+        is_known = device.type == "cpu" and sys.platform == "linux"
+        self.before = process_bytes("VmRSS") if is_known else None
+
+    def restart(self) -> None:
+        """Forgets a GPU's peak so far."""
+        if self.device.type == "cuda":
+            torch.cuda.empty_cache()
+            torch.cuda.reset_peak_memory_stats(self.device)
 
     def bytes(self, reserved: bool = False) -> int | None:
         """Returns None except on Linux or CUDA. A CUDA graph's memory counts only as `reserved`."""
         if self.device.type == "cuda":
             read = torch.cuda.max_memory_reserved if reserved else torch.cuda.max_memory_allocated
             return read(self.device)
-        return None if self.before is None else _resident("VmHWM") - self.before
-
-
-def _resident(field: str) -> int:
-    return 1024 * int(re.findall(rf"{field}:\s*(\d+)", _STATUS.read_text())[0])
+        return None if self.before is None else process_bytes("VmHWM") - self.before
 
 
 @torch.no_grad()

@@ -13,11 +13,11 @@ from lmlt_arch.analysis.bench import LIMIT, OURS, PLAIN
 from lmlt_arch.analysis.bench.memory import SETTLING_CALLS, footprint
 from lmlt_arch.analysis.bench.peers import PEERS, Runner, eager
 from lmlt_arch.analysis.bench.plain import Plain
-from lmlt_arch.analysis.timing import alternate
 from lmlt_arch.common.errors import first_line
 from lmlt_arch.engine.devices import PRECISIONS, arithmetic
 from lmlt_arch.engine.fast_path import accelerate
 from lmlt_arch.engine.geometry import geometry_of
+from lmlt_arch.engine.timing import alternate
 from lmlt_arch.engine.training import ready_for_training
 from lmlt_arch.losses.fft_loss import FFTLoss
 from lmlt_arch.weights.cost import multiply_adds

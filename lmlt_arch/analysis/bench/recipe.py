@@ -14,6 +14,7 @@ from lmlt_arch.analysis.bench.memory import in_fresh_process
 from lmlt_arch.common.errors import UserError, cause_of
 from lmlt_arch.config.run_config import RunConfig
 from lmlt_arch.engine.gradients import Gradients, gradient_error
+from lmlt_arch.engine.half_precision import has_bfloat16, training_precision
 from lmlt_arch.engine.training import kernels_for
 from lmlt_arch.families import family_of_class
 from lmlt_arch.models import has_plain_step
@@ -39,7 +40,7 @@ def combinations(config: RunConfig, held: Collection[str]) -> list[dict[str, Any
     """Lists the values of the three keys to try. Those in `held` keep the file's value."""
     device, precisions = config.device, ["float32", "bfloat16"]
     if device.type == "cuda":  # a CPU only emulates float16, and an older GPU bfloat16
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
+        native = has_bfloat16(device)
         precisions = ["float32", "bfloat16", "float16"] if native else ["float32", "float16"]
     network = build_network(config.options.network_g)
 
@@ -64,6 +65,10 @@ def time_candidates(plan: Plan, held: Collection[str], rounds: int) -> Iterator[
     plan = replace(plan, num_gpu=min(plan.num_gpu, 1))
     if train.compile == "auto":
         train.compile = worth_compiling(plan)
+    if train.precision == "auto":
+        train.precision = training_precision(plan.device)
+    if train.kernel == "auto" and plan.num_gpu:  # it takes the faster, so both are shown
+        held = set(held) - {"kernel"}
 
     def with_options(changes: dict[str, Any]) -> RunConfig:
         config = RunConfig(**{each.name: getattr(plan, each.name) for each in fields(RunConfig)})

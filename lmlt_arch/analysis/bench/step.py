@@ -5,6 +5,7 @@ import statistics
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -13,16 +14,18 @@ from torch import Tensor
 
 from lmlt_arch.analysis.bench.memory import Peak
 from lmlt_arch.analysis.bench.plain import Plain
-from lmlt_arch.analysis.timing import clock
 from lmlt_arch.config.optimization import optimizer_class
 from lmlt_arch.config.run_config import RunConfig
 from lmlt_arch.engine.devices import without_tf32
+from lmlt_arch.engine.timing import seconds_per_call
 from lmlt_arch.families.layers import Array
 from lmlt_arch.models import build_model
 from lmlt_arch.models.sr_model import SRModel, forward_losses
 from lmlt_arch.plugin.patches import real_esrgan_on_cpu
 from lmlt_arch.training.logs import silenced
-from lmlt_arch.training.speed_ups import GRAPH_CALLS, draws_at_random
+from lmlt_arch.training.micro_batches import fit_micro_batches
+from lmlt_arch.training.speed_ups import GRAPH_CALLS
+from lmlt_arch.training.trials import draws_at_random
 
 ROUND_SECONDS = 0.25  # steps are queued for about this long before the device is waited for
 SCALER_TRIES = 20  # float16 starts with a loss scale that may overflow, and halves it each step
@@ -54,14 +57,24 @@ def measure(
     peak = Peak(config.device)
     with silenced():
         model = _model(config, batch, threads)
-        step = _authors_step(model) if plain else lambda: model.optimize_parameters(1)
-        warm_up = [_seconds(step, 1, model) for _ in range(GRAPH_CALLS if config.num_gpu else 1)]
-        steps = max(round(ROUND_SECONDS / _seconds(step, 1, model)), 1) if config.num_gpu else 1
-        times = [_seconds(step, steps, model) for _ in range(rounds)]
-        median = statistics.median(times)
-        spread = (max(times) - min(times)) / median
-        timing = Timing(median, spread, peak.bytes(reserved=True), sum(warm_up))
+        if not plain:  # as a run would
+            fit_micro_batches(model)
+            model.set_up_forward()
+            peak.restart()
+        step = authors_step(model) if plain else lambda: model.optimize_parameters(1)
+        timing = time_step(step, rounds, peak)
         return timing, None if plain else _gradients(model, stepped=True)
+
+
+def time_step(step: Callable[[], None], rounds: int, peak: Peak) -> Timing:
+    seconds = partial(seconds_per_call, step, device=peak.device)
+    on_gpu = peak.device.type == "cuda"
+    warm_up = [seconds(1) for _ in range(GRAPH_CALLS if on_gpu else 1)]
+    steps = max(round(ROUND_SECONDS / seconds(1)), 1) if on_gpu else 1
+    times = [seconds(steps) for _ in range(rounds)]
+    median = statistics.median(times)
+    spread = (max(times) - min(times)) / median
+    return Timing(median, spread, peak.bytes(reserved=True), sum(warm_up))
 
 
 def _model(config: RunConfig, batch: dict[str, Array], threads: int) -> SRModel:
@@ -76,14 +89,7 @@ def _model(config: RunConfig, batch: dict[str, Array], threads: int) -> SRModel:
     return model
 
 
-def _seconds(step: Callable[[], None], count: int, model: SRModel) -> float:
-    start = clock(model.device)
-    for _ in range(count):
-        step()
-    return (clock(model.device) - start) / count
-
-
-def _authors_step(model: SRModel) -> Callable[[], None]:
+def authors_step(model: SRModel) -> Callable[[], None]:
     """Returns upstream BasicSR's step: the plain network, no fused optimizer, each loss read."""
     network, section = Plain(model.net_g), model.run_config.options.train.optim_g
     optimizer = optimizer_class(section.type)(network.parameters(), **section.extra | {"lr": 0.0})

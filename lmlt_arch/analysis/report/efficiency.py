@@ -15,10 +15,10 @@ from tqdm import trange
 
 from lmlt_arch.analysis.profile import LiveTensors
 from lmlt_arch.analysis.report.runs import Run
-from lmlt_arch.analysis.timing import alternate
 from lmlt_arch.common.errors import UserError, as_user_error
 from lmlt_arch.engine.devices import arithmetic
 from lmlt_arch.engine.geometry import any_size, geometry_of, measure
+from lmlt_arch.engine.timing import alternate
 from lmlt_arch.upscaling.pixels import self_ensemble
 from lmlt_arch.weights.building import build_network
 from lmlt_arch.weights.checkpoints import Fit, read_checkpoint

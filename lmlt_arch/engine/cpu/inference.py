@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lmlt_arch.engine.backend import Backend, in_precision
+from lmlt_arch.engine.backend import MAX_GPU_PIXELS, Backend, in_precision
 from lmlt_arch.engine.canvas import Canvas
 from lmlt_arch.engine.cpu import native
 from lmlt_arch.engine.cpu.packing import pack
@@ -20,8 +20,8 @@ class FusedKernel(Backend):
     name = "the fused CPU kernel"
     probe_shape = (1, 43, 53)  # one cell, since every first call on a CPU waits for it
 
-    def __init__(self, found: Unmodified, precision: str) -> None:
-        super().__init__(found, precision)
+    def __init__(self, found: Unmodified, precision: str, max_pixels: int = MAX_GPU_PIXELS) -> None:
+        super().__init__(found, precision, max_pixels)
         self.packing = cast(Packing, found.family.packing)
         self.blocks = len(found.family.blocks(found.network))
         self.arrays = [weight.detach().numpy() for weight in found.weights]  # views, not copies

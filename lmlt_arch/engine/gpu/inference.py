@@ -22,8 +22,8 @@ class TritonKernels(StripBackend):
     name = "the fused Triton path"
     compiles = True
 
-    def __init__(self, found: Unmodified, precision: str) -> None:
-        super().__init__(found, precision)
+    def __init__(self, found: Unmodified, precision: str, max_pixels: int = MAX_GPU_PIXELS) -> None:
+        super().__init__(found, precision, max_pixels)
         if reason := unsupported_reason(found.device):
             raise RuntimeError(reason)
         if is_interpreted(found.device):
@@ -48,11 +48,11 @@ class TritonKernels(StripBackend):
         return fits and found.family.is_published(network)
 
     @staticmethod
-    def takes(found: Unmodified, images: Tensor | None, first_call: bool) -> bool:
+    def takes(found: Unmodified, images: Tensor | None, first_call: bool, max_pixels: int) -> bool:
         if images is None:
             return True
         # ESCANet's kernels hold a whole image, where its strips need a third of the memory.
-        if isinstance(found.network, ESCANet) and found.padded_pixels(images[:1]) > MAX_GPU_PIXELS:
+        if isinstance(found.network, ESCANet) and found.padded_pixels(images[:1]) > max_pixels:
             return False
         small = found.padded_pixels(images) <= MAX_GPU_PIXELS
         return is_demanded() or not (first_call and small)  # which may be the only call
@@ -61,6 +61,10 @@ class TritonKernels(StripBackend):
     def precision(self) -> str:
         """The wanted precision, except bfloat16 in Triton's interpreter, which gets it wrong."""
         return self.wanted if self.wanted == "float16" else super().precision
+
+    @property
+    def uses_float16(self) -> bool:
+        return self.precision != "bfloat16"  # a float32 operand is two parts in float16
 
     @property
     def autocast_precision(self) -> str:
@@ -78,7 +82,7 @@ class TritonKernels(StripBackend):
         if isinstance(network, ESCANet):
             return escanet.Fused(network, dtype)
         assert isinstance(network, LMLT)
-        return lmlt.Fused(network, dtype, MAX_GPU_PIXELS)
+        return lmlt.Fused(network, dtype, self.max_pixels)
 
     def describe(self) -> str:
         start = "" if is_demanded() else " (PyTorch's for a small first image)"
