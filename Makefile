@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard lmlt_arch/engine/cpu/kernel/*.h lmlt_arch/engine/cpu/kernel/*.cpp)
 
-.PHONY: install demo test slow-test runtimes gpu-test lint options
+.PHONY: install demo test slow-test runtimes gpu-test gpu-quick gpu-bundle lint options
 .SECONDARY:
 
 install: .venv/with-figures
@@ -21,6 +21,12 @@ runtimes: .venv/runtimes/ready
 
 gpu-test: .venv/with-dev
 	$(BIN)/python tools/gpu_test.py
+
+gpu-quick: .venv/with-figures
+	$(BIN)/python tools/gpu_test.py --quick
+
+gpu-bundle: .venv/with-figures
+	$(BIN)/python tools/gpu_bundle.py
 
 lint: .venv/with-dev
 	$(BIN)/ruff check .

@@ -1,4 +1,4 @@
-"""Runs every GPU test and benchmark within 25 minutes, and writes results/gpu-report.md."""
+"""Tests and times this package on a GPU, and writes results/gpu-report.md."""
 
 import argparse
 import importlib.util
@@ -9,7 +9,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,12 +18,17 @@ import skimage.data
 import torch
 from PIL import Image
 
+from lmlt_arch.analysis.bench import GRID
 from lmlt_arch.analysis.bench.tables import machine
 from lmlt_arch.engine.devices import why_no_gpu
 
-REPOSITORY = Path(__file__).resolve().parent.parent
+TOOLS = Path(__file__).resolve().parent
+TESTS = TOOLS.parent / "tests"
 REPORT = Path("results/gpu-report.md")
-SECONDS = 1500  # what is still running then is stopped, and reported as unfinished
+FULL_MINUTES = 25
+QUICK_MINUTES = 5
+INFERENCE_SHARE = 0.2  # of the quick form's time, which a slow compiler cannot take from it
+GPU_BYTES_PER_CHECK = 6e9  # each process takes some memory that training would like to have
 
 
 class Part(NamedTuple):
@@ -31,97 +37,169 @@ class Part(NamedTuple):
     environment: dict[str, str] = {}
 
 
-def parts(device: torch.device) -> list[Part]:
-    """Lists the parts, with the most telling first. On the CPU they are cut down to a dry run."""
+TRAINING_FILES = [
+    Part("Training: option files", "lmlt_arch init ."),
+    Part("Training: data", "lmlt_arch prepare photos --out datasets/DIV2K --scale 2 --lmdb"),
+]
+DEFAULT_STEP = Part("Training LMLT-Large by default", "gpu_figures training")
+
+
+class Report:
+    """Runs parts as processes in a folder, and rewrites the report whenever one has ended."""
+
+    def __init__(self, heading: str, folder: Path, seconds: float) -> None:
+        self.sections = [f"# {heading}"]
+        self.folder = folder
+        self.seconds = seconds
+        self.start = time.monotonic()
+        self.passed = True
+
+    def run(self, part: Part) -> None:
+        if time.monotonic() >= self.start + self.seconds:
+            return self._add(part, "not started, for lack of time", "")
+        with self.started(part) as finish:
+            finish(1)
+
+    @contextmanager
+    def started(self, part: Part) -> Iterator[Callable[[float], None]]:
+        """Yields a function that ends the part's input, and waits until a share of all the time."""
+        search_path = os.pathsep.join(filter(None, [str(TOOLS), os.environ.get("PYTHONPATH")]))
+        settings = {"TQDM_DISABLE": "1", "PYTHONPATH": search_path} | part.environment
+        with tempfile.TemporaryFile("w+", errors="replace") as output:
+            process = subprocess.Popen(
+                [sys.executable, "-u", "-m", *shlex.split(part.command)],
+                cwd=self.folder,
+                env=os.environ | settings,
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+
+            def finish(share: float) -> None:
+                try:
+                    process.communicate(
+                        timeout=self.start + share * self.seconds - time.monotonic()
+                    )
+                    ending = "FAILED" if process.returncode else "passed"
+                except subprocess.TimeoutExpired:
+                    ending = "stopped unfinished"
+                output.seek(0)
+                self._add(part, ending, output.read().strip())
+
+            try:
+                yield finish
+            finally:
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
+
+    def _add(self, part: Part, ending: str, printed: str) -> None:
+        self.passed &= ending == "passed"
+        title = f"{part.title}: {ending} ({time.monotonic() - self.start:.0f} s from the start)"
+        print(title, flush=True)
+        settings = "".join(f"{key}={value} " for key, value in part.environment.items())
+        shown = f"$ {settings}python -m {part.command}\n{printed}"
+        self.sections.append(f"## {title}\n\n```\n{shown}\n```")
+        REPORT.parent.mkdir(exist_ok=True)
+        REPORT.write_text("\n\n".join(self.sections) + "\n", encoding="utf-8")
+
+
+def full_parts(device: torch.device) -> list[Part]:
+    """Lists the parts, with the most telling first. On the CPU they are cut down to a rehearsal."""
     on_gpu = device.type == "cuda"
     gpus = os.environ.get(
         "CUDA_VISIBLE_DEVICES", ",".join(map(str, range(torch.cuda.device_count())))
     )
-    tests = (
-        f"pytest {shlex.quote(str(REPOSITORY / 'tests'))} -m gpu -q --tb=short -p no:cacheprovider"
-    )
+    tests = f"pytest {shlex.quote(str(TESTS))} -m gpu -q --tb=short -p no:cacheprovider"
     tests += f" -n {min(os.cpu_count() or 1, 4)}" if importlib.util.find_spec("xdist") else ""
     inference = "lmlt_arch bench --against plain"
     inference += " --rounds 15" if on_gpu else " --size 64x64 --model LMLT_Tiny_x4 ESCANet_Base_x4"
-    large, forced = "options/train_LMLT_Large_x2.yml", "--force_yml datasets:val=~"
-    training = f"lmlt_arch bench --train -opt {large} {forced} train:compile=auto train:kernel=auto"
-    if not on_gpu:
-        training += " datasets:train:batch_size_per_gpu=1 network_g:n_blocks=1"
+    loader = "lmlt_arch bench --loader options/train_LMLT_Large_x2.yml --force_yml datasets:val=~"
     return [
         Part("Tests", tests, {"LMLT_ARCH_TEST_GPUS": gpus if on_gpu else ""}),
         Part("Inference in float16", f"{inference} --precision float16"),
         Part("Inference in float32", f"{inference} --no-memory"),
         Part("Inference without kernels", f"{inference} --no-memory", {"LMLT_ARCH_KERNEL": "off"}),
-        Part("Training: option files", "lmlt_arch init ."),
-        Part("Training: data", "lmlt_arch prepare photos --out datasets/DIV2K --scale 2 --lmdb"),
-        Part("Training LMLT-Large by default", f"{training} train:precision=float32"),
-        Part("Training LMLT-Large in bfloat16", f"{training} train:precision=bfloat16"),
-        Part("Training: the loader", f"lmlt_arch bench --loader {large} {forced}"),
+        *TRAINING_FILES,
+        DEFAULT_STEP,
+        Part("Training LMLT-Large in half precision", "gpu_figures training train:precision=auto"),
+        Part("Training: the loader", loader),
     ]
 
 
-def attempt(part: Part, folder: Path, seconds: float) -> tuple[str, str]:
-    """Runs one part, and returns how it ended and what it printed."""
-    if seconds <= 0:
-        return "not started, for lack of time", ""
-    command = [sys.executable, "-u", "-m", *shlex.split(part.command)]
-    with tempfile.TemporaryFile("w+", errors="replace") as output:
-        start = time.monotonic()
-        run = subprocess.Popen(
-            command,
-            cwd=folder,
-            env=os.environ | {"TQDM_DISABLE": "1"} | part.environment,
-            stdout=output,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-        )
-        try:
-            ending = "FAILED" if run.wait(seconds) else "passed"
-        except subprocess.TimeoutExpired:
-            ending = "stopped unfinished"
-        finally:
-            with suppress(ProcessLookupError):
-                os.killpg(run.pid, signal.SIGKILL)
-            run.wait()
-        output.seek(0)
-        return f"{ending} in {time.monotonic() - start:.0f} s", output.read().strip()
+def check_parts(device: torch.device) -> list[Part]:
+    """Shares the grid's models out among as many processes as the machine has room for."""
+    if device.type == "cuda":
+        gpu_bytes = torch.cuda.get_device_properties(device).total_memory
+        room = min((os.cpu_count() or 1) // 2, int(gpu_bytes / GPU_BYTES_PER_CHECK))
+        processes = min(max(room, 1), len(GRID))
+        groups = [GRID[first::processes] for first in range(processes)]
+    else:
+        groups = [["LMLT_Tiny_x4"], ["ESCANet_Base_x2"]]
+    one_thread = {"OMP_NUM_THREADS": "1"}  # idle threads would spin on the compilers' cores
+    return [
+        Part(f"Results of {', '.join(group)}", f"gpu_figures check {' '.join(group)}", one_thread)
+        for group in groups
+    ]
 
 
-def write_report(heading: str, work: list[Part], folder: Path, seconds: float) -> bool:
-    deadline, sections, passed = time.monotonic() + seconds, [f"# {heading}"], True
-    REPORT.parent.mkdir(exist_ok=True)
-    for part in work:
-        ending, printed = attempt(part, folder, deadline - time.monotonic())
-        passed &= ending.startswith("passed")
-        print(f"{part.title}: {ending}", flush=True)
-        settings = "".join(f"{key}={value} " for key, value in part.environment.items())
-        shown = f"$ {settings}python -m {part.command}\n{printed}"
-        sections.append(f"## {part.title}: {ending}\n\n```\n{shown}\n```")
-        REPORT.write_text("\n\n".join(sections) + "\n", encoding="utf-8")
-    return passed
+def run_quick_form(report: Report, checks: list[Part], training: Part, inference: Part) -> None:
+    """Lets all compilers work side by side. Each timing then has the machine to itself."""
+    with ExitStack() as running:
+        # Training comes last: it times its step when its input ends, and so after the checks.
+        finishers = [running.enter_context(report.started(part)) for part in (*checks, training)]
+        for finish in finishers:
+            finish(1 - INFERENCE_SHARE)
+    report.run(inference)
+
+
+def write_photos(folder: Path) -> None:
+    """Writes real photos at the size of DIV2K's."""
+    folder.mkdir()
+    for name in ("astronaut", "chelsea", "coffee", "rocket"):
+        photo = Image.fromarray(getattr(skimage.data, name)())
+        photo.resize((2040, 1356)).save(folder / f"{name}.png", compress_level=1)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("--quick", action="store_true", help="right results and the main timings")
+    form.add_argument("--only", default="", metavar="WORD", help="the parts with it in the title")
     parser.add_argument("--rehearse", action="store_true", help="without a GPU, at small sizes")
-    parser.add_argument("--only", default="", metavar="WORD", help="the parts with it in the title")
+    parser.add_argument(
+        "--minutes",
+        type=float,
+        help=f"the time limit (default: {FULL_MINUTES}, or {QUICK_MINUTES} with --quick)",
+    )
     arguments = parser.parse_args()
-    on_cpu_only = arguments.rehearse
-    if on_cpu_only:
+    if not (arguments.quick or TESTS.is_dir()):
+        sys.exit("A bundle holds only the quick form. Pass --quick.")
+    if arguments.rehearse:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     elif not torch.cuda.is_available():
         sys.exit(f"This needs a GPU: {why_no_gpu() or 'this machine shows none'}.")
-    device = torch.device("cpu" if on_cpu_only else "cuda")
+    device = torch.device("cpu" if arguments.rehearse else "cuda")
+    heading = machine(device)
+    if arguments.rehearse:
+        heading = f"A rehearsal without a GPU: {heading}"
+    minutes = arguments.minutes or (QUICK_MINUTES if arguments.quick else FULL_MINUTES)
+
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "photos").mkdir()
-        for name in ("astronaut", "chelsea", "coffee", "rocket"):
-            photo = Image.fromarray(getattr(skimage.data, name)())
-            photo.resize((2040, 1356)).save(Path(folder, "photos", f"{name}.png"), compress_level=1)
-        heading = f"A dry run without a GPU: {machine(device)}" if on_cpu_only else machine(device)
-        wanted = [part for part in parts(device) if arguments.only in part.title]
-        passed = write_report(heading, wanted, Path(folder), SECONDS)
+        report = Report(heading, Path(folder), 60 * minutes)
+        write_photos(Path(folder, "photos"))
+        if arguments.quick:
+            for part in TRAINING_FILES:
+                report.run(part)
+            inference = Part("Inference", "gpu_figures inference")
+            run_quick_form(report, check_parts(device), DEFAULT_STEP, inference)
+        else:
+            for part in full_parts(device):
+                if arguments.only in part.title:
+                    report.run(part)
     print(f"Wrote {REPORT}.")
-    sys.exit(0 if passed else 1)
+    sys.exit(0 if report.passed else 1)
 
 
 if __name__ == "__main__":

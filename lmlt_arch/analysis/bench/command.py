@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from lmlt_arch.analysis.bench import PLAIN, SWINIR, peers, recipe, tables
+from lmlt_arch.analysis.bench import GRID, PLAIN, SWINIR, peers, recipe, tables
 from lmlt_arch.analysis.bench.loader_rate import decodes_per_second, patches_per_second
 from lmlt_arch.analysis.bench.networks import (
     TRAINING_SHAPE,
@@ -27,8 +27,6 @@ from lmlt_arch.training.plan import Plan, planned
 from lmlt_arch.weights.cost import paper_input
 from lmlt_arch.weights.fusing import fused
 from lmlt_arch.weights.loading import Loaded, load_network
-
-GRID = [f"{name}_x{s}" for s in (4, 2) for name in ("LMLT_Tiny", "LMLT_Large", "ESCANet_Base")]
 
 
 def run_benchmark(args: Namespace) -> None:
