@@ -1,6 +1,7 @@
 """Inference that meets NaN, or runs out of memory, still ends in a right result or in none."""
 
 import random
+import re
 import sys
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pytest
 import torch
 from forked import Forked
 from helpers import (
+    UPSCALER,
     answer_key,
     checkpoint,
     fast,
@@ -25,6 +27,8 @@ from torch.nn import functional as F
 from lmlt_arch import LMLT, ESCANet, load
 from lmlt_arch import upscale as upscale_array
 from lmlt_arch.engine import backend, pytorch_backends
+from lmlt_arch.engine.canvas import Canvas, NotFinite
+from lmlt_arch.engine.cpu.inference import FusedKernel
 from lmlt_arch.engine.memory import LiveTensors
 from lmlt_arch.engine.pytorch_backends import Strips
 from lmlt_arch.engine.structure import examine
@@ -82,19 +86,34 @@ def test_nan_in_the_input_is_not_held_against_float16(in_strips, warnings_logged
 
 
 @pytest.mark.parametrize("kernel", ["auto", "off"])
-@pytest.mark.parametrize("value", [torch.nan, torch.inf])
-def test_a_result_that_is_not_finite_is_not_written(value, kernel, data, basicsr, monkeypatch):
+def test_a_result_that_is_not_finite_is_not_written(kernel, data, basicsr, monkeypatch):
     if kernel == "off":
         monkeypatch.setenv("LMLT_ARCH_KERNEL", "off")
     network = upscaler()
-    network.to_img[0].bias[0] = value
+    network.to_img[0].weight.fill_(5e37)  # finite, since other weights are refused when they load
     weights = checkpoint(network)
     save_image(photo(20, 20), "in.png")
     text = basicsr.refuses("upscale", "in.png", "-o", "out.png", "--weights", weights)
-    assert "not finite" in text and not Path("out.png").exists()
-    file = scoring_file(data, weights, network_g=None, val__save_img=True)
-    assert "not finite" in basicsr.refuses("test", "-opt", file)
+    assert "in.png. The network's result is not finite" in text and not Path("out.png").exists()
+    file = scoring_file(data, weights, network_g=UPSCALER, val__save_img=True)
+    assert re.search("result for .*png is not finite", basicsr.refuses("test", "-opt", file))
     assert not [*Path("results").rglob("*.png"), *Path("results").rglob("scores.json")]
+
+
+@pytest.mark.parametrize("kind", [LMLT, ESCANet])
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+def test_the_cpu_kernel_does_not_round_nan_into_an_image(kind, dtype):
+    chance = random.Random(0)
+    kernel = FusedKernel(examine(scrambled(kind(8, 1, scale=2))), "float32")
+    for _ in range(6):
+        height = chance.randint(1, 90)
+        width = chance.randint(1, 150)
+        images = torch.rand(1, 3, height, width)
+        canvas = Canvas(np.empty((2 * height, 2 * width, chance.randint(1, 4)), dtype))
+        kernel.write_into(images, canvas)
+        images[0, 1, chance.randrange(height), chance.randrange(width)] = torch.nan
+        with pytest.raises(NotFinite):
+            kernel.write_into(images, canvas)
 
 
 @pytest.mark.parametrize("kind", [LMLT, ESCANet])

@@ -75,6 +75,7 @@ def test_a_gpu_with_little_memory_left_trains_the_same_weights(data, basicsr, de
     file = train_file(data, network_g=LEVELS | {"n_blocks": 1}, **RUN, **on(device))
     train_whole(basicsr, file)
     if device.type == "cuda":
+        torch.cuda.empty_cache()
         total = torch.cuda.mem_get_info()[1]
         torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_allocated() + 150e6) / total)
     else:

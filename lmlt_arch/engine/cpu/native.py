@@ -14,6 +14,7 @@ from typing import Any
 import torch
 
 from lmlt_arch.common.errors import UserError, suggestion
+from lmlt_arch.engine.canvas import NotFinite
 
 BUILDS = ("generic", "avx2", "avx512", "avx512_bf16")  # each needs more of the processor
 FOLDER = Path(__file__).with_name("kernel")
@@ -21,6 +22,7 @@ FOLDER = Path(__file__).with_name("kernel")
 _ARRAYS = ("weights", "input", "gradient", "output")
 _Poll = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_float)
 _OUT_OF_MEMORY = 1
+_NOT_FINITE = 5
 _REFUSALS = {2: "arrays of the wrong length", 3: "a request of another version"}
 
 
@@ -79,6 +81,8 @@ class Kernel:
             raise MemoryError(
                 f"There is not enough memory for an input of {fields['input'].shape}."
             )
+        if status == _NOT_FINITE:
+            raise NotFinite
         if status:
             raise RuntimeError(
                 f"The fused kernel refused {entry}: {_REFUSALS.get(status, status)}."

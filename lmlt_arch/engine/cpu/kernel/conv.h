@@ -128,6 +128,7 @@ template <class Level>
 void write_canvas_band(const Job& job, int image, int top, int left, const float* band) {
   const int s = job.scale, columns = std::min(RUN, job.width - left), channels = job.canvas_channels;
   const int plane = s * s * RUN, colours = channels < 3 ? 1 : 3, step = s * channels;
+  alignas(64) float zeros[RUN] = {};  // each column's values times 0, which is NaN if one is not finite
   for (int y = 0; y < std::min(BAND, job.height - top); y++)
     for (int dy = 0; dy < s; dy++) {
       const size_t row = (size_t(image) * job.height + top + y) * s + dy;
@@ -139,6 +140,7 @@ void write_canvas_band(const Job& job, int image, int top, int left, const float
           for (int x = 0; x < RUN; x += LANES) {
             Vec v = load(from + x);
             if (colours == 1) v = (v + load(from + plane + x) + load(from + 2 * plane + x)) / 3.0f;
+            store(zeros + x, load(zeros + x) + v * 0.0f);
             const Bits rounded = nearest_level(v, Level(-1));
             std::memcpy(levels + x, &rounded, sizeof rounded);
           }
@@ -146,6 +148,8 @@ void write_canvas_band(const Job& job, int image, int top, int left, const float
           for (unsigned x = 0; x < unsigned(columns); x++) to[x * step] = Level(levels[tile_order(x)]);
         }
     }
+  for (int x = 0; x < columns; x++)
+    if (zeros[tile_order(x)] != 0) job.is_finite = false;
 }
 
 // Pixel-shuffles the last convolution's band, whose corner is at (top, left), into the output.

@@ -10,7 +10,7 @@
 // KERNEL_VERSION comes from setup.py. It is a checksum of these files.
 constexpr uint32_t VERSION = KERNEL_VERSION;
 
-enum Status { DONE, OUT_OF_MEMORY, MISFIT, OTHER_VERSION, INTERRUPTED };
+enum Status { DONE, OUT_OF_MEMORY, MISFIT, OTHER_VERSION, INTERRUPTED, NOT_FINITE };
 
 inline void require(bool fits) {
   if (!fits) throw MISFIT;
@@ -42,6 +42,7 @@ class Job : public Request {
 
  public:
   mutable std::atomic<float> done{0};
+  mutable std::atomic<bool> is_finite{true};  // what went into the canvas, where rounding would hide a NaN
 
   explicit Job(const Request& request) : Request(request) {
     require(batch > 0 && width > 0 && threads > 0 && height >= 0);

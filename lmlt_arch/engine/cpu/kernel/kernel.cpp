@@ -16,7 +16,7 @@ static Status run(const Request* request) {
   try {
     const Job job(*request);
     Task{job}.compute();
-    return DONE;
+    return job.is_finite ? DONE : NOT_FINITE;
   } catch (const std::bad_alloc&) {
     return OUT_OF_MEMORY;
   } catch (Status status) {
