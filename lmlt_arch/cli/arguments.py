@@ -100,7 +100,7 @@ def add_device(parser: ArgumentParser) -> None:
 
 
 def add_precision(parser: ArgumentParser, default: str = "float32") -> None:
-    meaning = ": float16 for 8-bit results on a GPU, else float32" if default == AUTO else ""
+    meaning = ": float16 for 8-bit results on most GPUs, else float32" if default == AUTO else ""
     choices = dict.fromkeys((default, *PRECISION_NAMES))
     parser.add_argument(
         "--precision", choices=choices, default=default, help=f"(default: {default}{meaning})"
