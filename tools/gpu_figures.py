@@ -1,6 +1,6 @@
 """The checks and timings that gpu_test.py runs as processes of their own.
 
-Without a GPU they run on the CPU, cut down to a rehearsal.
+Without a GPU they run on the CPU, at small sizes.
 """
 
 import argparse
@@ -36,6 +36,7 @@ from lmlt_arch.engine.gpu.support import unsupported_reason
 from lmlt_arch.engine.probe import probe_images
 from lmlt_arch.models import build_model
 from lmlt_arch.models.sr_model import SRModel
+from lmlt_arch.recipes.table import PUBLISHED
 from lmlt_arch.training import Request
 from lmlt_arch.training.dry_run import batch_after, dry_run
 from lmlt_arch.training.logs import silenced
@@ -113,7 +114,7 @@ def _kernel_faults(model: nn.Module) -> list[str]:
 def time_inference() -> bool:
     """Times the paper's grid and 1080p, and then the kernels, since the profiler slows launches."""
     passed = _upscales_like_the_cpu()
-    cells = [(name, paper_input(untrained(name).scale)) for name in GRID]
+    cells = [(name, paper_input(PUBLISHED[name].scale)) for name in GRID]
     cells += [(name, (1080, 1920)) for name in GRID if name.endswith("x2")]
     if not ON_GPU:
         cells = [("LMLT_Tiny_x4", (64, 64)), ("ESCANet_Base_x2", (64, 64))]

@@ -106,7 +106,7 @@ class Report:
 
 
 def full_parts(device: torch.device) -> list[Part]:
-    """Lists the parts, with the most telling first. On the CPU they are cut down to a rehearsal."""
+    """Lists the parts, with the most telling first. On the CPU they run at small sizes."""
     on_gpu = device.type == "cuda"
     gpus = os.environ.get(
         "CUDA_VISIBLE_DEVICES", ",".join(map(str, range(torch.cuda.device_count())))
@@ -183,7 +183,7 @@ def main() -> None:
     device = torch.device("cpu" if arguments.rehearse else "cuda")
     heading = machine(device)
     if arguments.rehearse:
-        heading = f"A rehearsal without a GPU: {heading}"
+        heading = f"A dry run without a GPU: {heading}"
     minutes = arguments.minutes or (QUICK_MINUTES if arguments.quick else FULL_MINUTES)
 
     with tempfile.TemporaryDirectory() as folder:

@@ -11,8 +11,9 @@ from torch import Tensor
 from tqdm import tqdm
 
 from lmlt_arch.analysis.figures import new_figure
-from lmlt_arch.analysis.profile import CHANNEL_MIXERS, SPATIAL_MIXERS, LiveTensors, Profile
+from lmlt_arch.analysis.profile import CHANNEL_MIXERS, SPATIAL_MIXERS, Profile
 from lmlt_arch.archs.escanet_arch import ESAB
+from lmlt_arch.engine.memory import LiveTensors
 from lmlt_arch.engine.timing import alternate
 
 _ATTENTION = "#0072b2"

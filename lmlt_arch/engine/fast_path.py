@@ -18,7 +18,7 @@ from lmlt_arch.engine.devices import arithmetic, is_finite, is_out_of_gpu_or_hos
 from lmlt_arch.engine.forward_override import ForwardOverride
 from lmlt_arch.engine.geometry import geometry_of
 from lmlt_arch.engine.gpu.inference import TritonKernels, is_demanded
-from lmlt_arch.engine.half_precision import float16_pays
+from lmlt_arch.engine.half_precision import is_float16_faster
 from lmlt_arch.engine.observers import is_hooked, needs_gradients, operators_are_observed
 from lmlt_arch.engine.probe import disagreement
 from lmlt_arch.engine.pytorch_backends import Strips, WholeImage
@@ -182,7 +182,7 @@ class FastPath(ForwardOverride):
             return None
         precision = self.precision
         if precision == AUTO:
-            is_half = eight_bits and found.device.type == "cuda" and float16_pays(found.device)
+            is_half = eight_bits and found.device.type == "cuda" and is_float16_faster(found.device)
             precision = "float16" if is_half else "float32"
         first_call = not self.called
         if images is not None:
@@ -192,11 +192,11 @@ class FastPath(ForwardOverride):
         for kind in BACKENDS:
             if kind.covers(found) and kind.takes(found, images, first_call, max_pixels):
                 check = images is not None or not kind.compiles
-                if backend := self._sound_backend(found, kind, precision, check):
+                if backend := self._backend_or_its_float32(found, kind, precision, check):
                     return backend
         return None
 
-    def _sound_backend(
+    def _backend_or_its_float32(
         self, found: Unmodified, kind: type[Backend], precision: str, check: bool
     ) -> Backend | None:
         """Returns the back end in that precision, or else in float32, or None if both fail."""

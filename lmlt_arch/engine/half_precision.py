@@ -17,7 +17,7 @@ def has_bfloat16(device: torch.device) -> bool:
 
 
 @functools.cache
-def float16_pays(device: torch.device) -> bool:
+def is_float16_faster(device: torch.device) -> bool:
     """Whether float16 is faster than float32 on this GPU.
 
     A T4 and a GTX 16 card have the same compute capability, but only the first has tensor cores.
@@ -46,4 +46,4 @@ def training_precision(device: torch.device) -> Literal["float32", "bfloat16", "
         return "float32"
     if has_bfloat16(device):
         return "bfloat16"
-    return "float16" if float16_pays(device) else "float32"
+    return "float16" if is_float16_faster(device) else "float32"

@@ -18,6 +18,7 @@ from lmlt_arch.config.schema import TrainOptions, ValOptions
 from lmlt_arch.models import build_model
 from lmlt_arch.models.base_model import BaseModel
 from lmlt_arch.models.sr_model import STEP_KEYS, SRModel
+from lmlt_arch.training.eager_passes import reaches_our_step
 from lmlt_arch.training.failures import explain_failure
 from lmlt_arch.training.job import highest
 from lmlt_arch.training.loader import training_batches
@@ -25,7 +26,6 @@ from lmlt_arch.training.logs import silenced
 from lmlt_arch.training.micro_batches import fit_micro_batches
 from lmlt_arch.training.plan import Plan
 from lmlt_arch.training.speed_ups import PrecisionChanged, SpeedUps
-from lmlt_arch.training.trials import reaches_our_step
 
 
 def dry_run(plan: Plan) -> None:

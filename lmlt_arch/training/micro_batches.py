@@ -4,7 +4,6 @@ All processes of a job take the same decisions, by the one that has the least me
 """
 
 import math
-from contextlib import nullcontext
 from typing import NamedTuple
 
 import torch
@@ -13,12 +12,17 @@ from torch import Tensor
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from lmlt_arch.common.errors import UserError, first_line
-from lmlt_arch.engine.devices import in_eval_mode, is_out_of_gpu_or_host_memory, without_tf32
+from lmlt_arch.engine.devices import is_out_of_gpu_or_host_memory, without_tf32
 from lmlt_arch.engine.gradients import gradient_error
 from lmlt_arch.engine.memory import USABLE_SHARE, LiveTensors, free_bytes
 from lmlt_arch.models.sr_model import Losses, MicroBatch, SRModel, sum_losses
+from lmlt_arch.training.eager_passes import (
+    gradients_of,
+    local_eager_step,
+    trained_networks,
+    without_dropout,
+)
 from lmlt_arch.training.job import highest, lowest, processes_on_this_machine
-from lmlt_arch.training.trials import draws_at_random, gradients_of, trained_networks, trial
 
 FEWEST, MOST = 2, 8  # patches in a pass that measures
 # Between a few patches whole and in parts. Rounding can flip the sign of an L1 loss's gradient.
@@ -56,11 +60,11 @@ def fit_micro_batches(model: SRModel) -> str | None:
     if memory is None:
         return None
     facts = memory.describe(patches)
-    # A GPU raises an error if it has to, so there a compiled step may try: it often needs less.
+    # A compiled step often needs less than this estimate, and a full GPU kills no process.
     may_try = config.num_gpu > 0 and config.options.train.compile is True
-    is_hopeless = patches * memory.per_patch > memory.free and not may_try
+    cannot_fit = patches * memory.per_patch > memory.free and not may_try
     if named:
-        if is_hopeless:
+        if cannot_fit:
             raise UserError(f"{facts}. Lower train.micro_batch_size, or remove the key.")
         return None
 
@@ -68,7 +72,7 @@ def fit_micro_batches(model: SRModel) -> str | None:
     if size == batch:
         return f"{facts}."
     if reason := _why_not_split(model, memory.capacity):
-        if is_hopeless:
+        if cannot_fit:
             raise UserError(
                 f"{facts}. Micro-batches would change the gradients, since {reason}. Lower the "
                 f"batch size or gt_size. To accept that change, set train.micro_batch_size: {size}."
@@ -86,7 +90,7 @@ def _measure(model: SRModel, patches: int) -> Memory | None:
     """
     if patches <= FEWEST:
         return None
-    with trial(model):
+    with local_eager_step(model):
         memory = _memory_by(model, FEWEST)
         if memory and 2 * FEWEST <= memory.capacity < patches:
             memory = _memory_by(model, min(int(memory.capacity), MOST)) or memory
@@ -128,7 +132,7 @@ def _largest_that_runs(model: SRModel, capacity: float) -> int:
     batch = len(model.lq)
     size = even_size(batch, capacity)
     if config.devices > config.world_size or (size == batch and not config.num_gpu):
-        return size  # a trial has only one GPU, and on a CPU it takes long
+        return size  # the pass would use only one of the GPUs, or take long on a CPU
     while size > 1 and highest(_runs_out_of_memory(model, size)):
         size = even_size(batch, size - 1)
     return size
@@ -136,7 +140,7 @@ def _largest_that_runs(model: SRModel, capacity: float) -> int:
 
 def _runs_out_of_memory(model: SRModel, patches: int) -> bool:
     try:
-        with trial(model):
+        with local_eager_step(model):
             model.backward_micro_batch(model.micro_batch(0, patches))
     except Exception as error:
         if not is_out_of_gpu_or_host_memory(error):
@@ -164,8 +168,7 @@ def _difference(model: SRModel, whole: MicroBatch) -> str | None:
     network = model.get_bare_model(model.net_g)
     half = len(whole.lq) // 2
     halves = [_part(whole, slice(start, start + half)) for start in (0, half)]
-    # The parts would draw other dropout masks.
-    with in_eval_mode(network) if draws_at_random(network, whole.lq) else nullcontext():
+    with without_dropout(network, whole.lq):  # the parts would draw other masks
         losses, gradients = _results(model, [whole])
         summed_losses, summed_gradients = _results(model, halves)
     for name, loss in losses.items():
@@ -177,6 +180,7 @@ def _difference(model: SRModel, whole: MicroBatch) -> str | None:
 
 
 def _part(whole: MicroBatch, patches: slice) -> MicroBatch:
+    """Reuses the teachers' outputs, since another call of a teacher may round differently."""
     outputs = {name: output[patches] for name, output in whole.teacher_outputs.items()}
     lq = whole.lq[patches]
     return MicroBatch(lq, whole.gt[patches], outputs, len(lq) / len(whole.lq), is_last=True)
@@ -189,5 +193,5 @@ def _results(model: SRModel, parts: list[MicroBatch]) -> tuple[Losses, dict[str,
         set_random_seed(0)  # a loss may draw one random shift for all patches
         return model.backward_micro_batch(part)
 
-    with trial(model, torch.float32), without_tf32():
+    with local_eager_step(model, torch.float32), without_tf32():
         return sum_losses(map(backward, parts)), gradients_of(model)

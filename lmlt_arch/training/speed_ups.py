@@ -4,7 +4,7 @@ Where a check fails, `auto` falls back to eager PyTorch in float32. An explicit 
 """
 
 from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -16,12 +16,7 @@ from torch.utils.checkpoint import checkpoint
 
 from lmlt_arch.common.errors import UserError, root_cause
 from lmlt_arch.config.components import look_up
-from lmlt_arch.engine.devices import (
-    in_eval_mode,
-    is_finite,
-    is_out_of_gpu_or_host_memory,
-    without_tf32,
-)
+from lmlt_arch.engine.devices import is_finite, is_out_of_gpu_or_host_memory, without_tf32
 from lmlt_arch.engine.gpu.attention import TritonAttention
 from lmlt_arch.engine.gradients import LAYER_TOLERANCE, Gradients, gradient_error, kernel_error
 from lmlt_arch.engine.half_precision import training_precision
@@ -32,15 +27,15 @@ from lmlt_arch.engine.training import CompiledLosses
 from lmlt_arch.families import family_of_class
 from lmlt_arch.models import has_plain_step
 from lmlt_arch.models.sr_model import Losses, SRModel, forward_losses
+from lmlt_arch.training.eager_passes import gradients_of, local_eager_step, without_dropout
 from lmlt_arch.training.job import highest, lowest
 from lmlt_arch.training.plan import Plan
-from lmlt_arch.training.trials import draws_at_random, gradients_of, trial
 
 LONG_RUN = 20_000  # iterations, which repay the minutes of a first compilation
 TOLERANCE, NOISE_FACTOR = 0.02, 3  # compiled gradients may be off by the larger of the two
 EAGER_PARTS = 8  # of a micro-batch, in the eager passes that the compiled one is compared with
 GRAPH_CALLS = 3  # a CUDA graph is warmed up, recorded, and then replayed
-_WHY_PRECISION = {
+_WHY_PRECISION = {  # in the order of the GPUs that take them, from the oldest
     "float32": "it finds no faster one on this device",
     "float16": "this GPU has no bfloat16",
     "bfloat16": "this GPU has it",
@@ -163,7 +158,7 @@ class SpeedUps:
 
 def _precision_fault(model: SRModel) -> str | None:
     """Looks at the gradients too, since the loss scaler would silently skip every update."""
-    with trial(model):
+    with local_eager_step(model):
         losses = model.backward_micro_batch(next(model.micro_batches()))
         if all(map(is_finite, [*losses.values(), *gradients_of(model).values()])):
             return None
@@ -197,8 +192,7 @@ def _compiler_fault(
     """`arguments` are those of `forward_losses` after the network, for the batch of the dry run."""
     network, (criteria, batch, dtype) = model.get_bare_model(model.net_g), arguments
     gradients = partial(_gradients, network, [criteria, batch])
-    # The compiler draws other dropout masks.
-    with in_eval_mode(network) if draws_at_random(network, batch.lq) else nullcontext():
+    with without_dropout(network, batch.lq):  # the compiler draws other masks
         with with_classes(_without_kernels(model)):
             with without_tf32():
                 exact = gradients(_in_parts, torch.float32)

@@ -28,7 +28,7 @@ def pretend_gpu(monkeypatch):
     monkeypatch.setattr(Unmodified, "device", torch.device("cuda", 0))
     monkeypatch.setattr(fast_path, "_check_images", lambda *_: None)
     monkeypatch.setattr(inference, "unsupported_reason", lambda _: None)
-    monkeypatch.setattr(fast_path, "float16_pays", lambda _: True)
+    monkeypatch.setattr(fast_path, "is_float16_faster", lambda _: True)
     monkeypatch.setattr(fast_path, "disagreement", check := Mock(return_value=None))
     return check
 
@@ -92,7 +92,7 @@ def test_half_precision_is_for_8_bit_results_unless_another_is_named(pretend_gpu
 
 
 def test_a_gpu_that_is_slower_in_float16_stays_in_float32(pretend_gpu, monkeypatch):
-    monkeypatch.setattr(fast_path, "float16_pays", lambda _: False)
+    monkeypatch.setattr(fast_path, "is_float16_faster", lambda _: False)
     assert "in float32" in load(checkpoint(LMLT(8, 1))).describe(eight_bits=True)
 
 

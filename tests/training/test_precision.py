@@ -27,7 +27,9 @@ def test_a_gpu_gets_the_half_precision_that_it_has(capability, ratio, expected, 
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
     monkeypatch.setattr(torch, "full", lambda shape, _, device, dtype: meta(shape, dtype))
     monkeypatch.setattr(half_precision, "race", race)
-    monkeypatch.setattr(half_precision, "float16_pays", half_precision.float16_pays.__wrapped__)
+    monkeypatch.setattr(
+        half_precision, "is_float16_faster", half_precision.is_float16_faster.__wrapped__
+    )
     assert half_precision.training_precision(torch.device("cuda")) == expected
 
 

@@ -22,10 +22,10 @@ from lmlt_arch.families.layers import Array
 from lmlt_arch.models import build_model
 from lmlt_arch.models.sr_model import SRModel, forward_losses
 from lmlt_arch.plugin.patches import real_esrgan_on_cpu
+from lmlt_arch.training.eager_passes import draws_at_random
 from lmlt_arch.training.logs import silenced
 from lmlt_arch.training.micro_batches import fit_micro_batches
 from lmlt_arch.training.speed_ups import GRAPH_CALLS
-from lmlt_arch.training.trials import draws_at_random
 
 ROUND_SECONDS = 0.25  # steps are queued for about this long before the device is waited for
 SCALER_TRIES = 20  # float16 starts with a loss scale that may overflow, and halves it each step

@@ -13,11 +13,11 @@ import torch
 from torch import Tensor, nn
 from tqdm import trange
 
-from lmlt_arch.analysis.profile import LiveTensors
 from lmlt_arch.analysis.report.runs import Run
 from lmlt_arch.common.errors import UserError, as_user_error
 from lmlt_arch.engine.devices import arithmetic
 from lmlt_arch.engine.geometry import any_size, geometry_of, measure
+from lmlt_arch.engine.memory import LiveTensors
 from lmlt_arch.engine.timing import alternate
 from lmlt_arch.upscaling.pixels import self_ensemble
 from lmlt_arch.weights.building import build_network

@@ -1,12 +1,13 @@
 """Passes through our training step that the dry run makes only to measure or compare something."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from lmlt_arch.engine.devices import in_eval_mode
 from lmlt_arch.models.sr_model import SRModel, forward_losses
 
 
@@ -37,7 +38,7 @@ def trained_networks(model: SRModel) -> dict[str, nn.Module]:
 
 
 @contextmanager
-def trial(model: SRModel, dtype: torch.dtype | None = None) -> Iterator[None]:
+def local_eager_step(model: SRModel, dtype: torch.dtype | None = None) -> Iterator[None]:
     """Makes the step eager, unscaled and local to this process, and drops its gradients after."""
     networks = trained_networks(model)
     changes: dict[str, Any] = {
@@ -76,3 +77,8 @@ def draws_at_random(network: nn.Module, images: Tensor) -> bool:
     with torch.no_grad():
         network(images[:2])
     return not torch.equal(before, state())
+
+
+def without_dropout(network: nn.Module, images: Tensor) -> AbstractContextManager[object]:
+    """Puts a network that draws random numbers into eval mode, so that two passes can be equal."""
+    return in_eval_mode(network) if draws_at_random(network, images) else nullcontext()
