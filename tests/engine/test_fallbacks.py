@@ -149,10 +149,19 @@ def test_an_image_that_cannot_fit_does_not_slow_the_next(in_strips, monkeypatch)
     assert model.forward.examined.max_pixels == backend.MAX_GPU_PIXELS
 
 
-LIMITED = """
+# A full GPU refuses only tensors, but this limit also covers the stacks of threads.
+LIKE_A_SMALL_GPU = """
+import ctypes
 import helpers
+import torch
 from lmlt_arch.engine import pytorch_backends
-pytorch_backends.CPU_PIXELS = 1 << 20  # as on a GPU
+
+pytorch_backends.CPU_PIXELS = 1 << 20
+# Unless this is set, glibc keeps freed tensors in its heap, where they count against the limit.
+M_MMAP_THRESHOLD = -3
+ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 1 << 17)
+# oneDNN generates code for each new shape, and names no cause if it gets no memory for that.
+torch.backends.mkldnn.enabled = False
 helpers.limit_memory(300e6)
 """
 
@@ -162,7 +171,8 @@ helpers.limit_memory(300e6)
 def test_upscale_finishes_under_a_real_limit(basicsr):
     weights = checkpoint(scrambled(LMLT(36, 1, scale=2)))
     command = ["upscale", save_image(photo(1000, 500), "in.png"), "--weights", weights]
-    with Forked(*command, "-o", "tight.png", prelude=LIMITED, LMLT_ARCH_KERNEL="off") as run:
+    tight = [*command, "-o", "tight.png"]
+    with Forked(*tight, prelude=LIKE_A_SMALL_GPU, LMLT_ARCH_KERNEL="off") as run:
         assert "smaller strips" in run.finish() and run.returncode == 0, run.text
     basicsr(*command, "-o", "roomy.png")
     assert gap(np.array(pixels_of("tight.png")), np.array(pixels_of("roomy.png"))) <= 1
