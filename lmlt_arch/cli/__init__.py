@@ -12,7 +12,7 @@ from importlib import metadata
 
 from lmlt_arch.common.custom_code import import_source, workspace_imports_allowed
 from lmlt_arch.common.errors import UserError, first_line, user_traceback
-from lmlt_arch.common.memory import is_out_of_memory
+from lmlt_arch.common.memory import explain_lack_of_memory
 from lmlt_arch.common.signals import handling
 
 COMMANDS = (
@@ -61,8 +61,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return INTERRUPTED
     except (MemoryError, RuntimeError) as error:
-        if not is_out_of_memory(error):
+        cause = explain_lack_of_memory(error)
+        if cause is None:
             raise
-        cause = f"The machine ran out of memory. {first_line(error)}"
-        print(f"basicsr {args.command}: {cause}", file=sys.stderr)
+        print(f"basicsr {args.command}: {cause} {first_line(error)}", file=sys.stderr)
         return 1

@@ -15,6 +15,10 @@ _CGROUPS = Path("/sys/fs/cgroup")
 _EXHAUSTED = re.compile(
     "DefaultCPUAllocator|Cannot allocate memory|bad_alloc|Insufficient memory|MemoryError"
 )
+# Outside torch's allocator, a full GPU raises an error of no special class.
+_GPU_IS_FULL = re.compile(
+    "(CUDA|HIP|MPS).*out of memory|(BLAS|DNN)_STATUS_ALLOC_FAILED|DEVICE_ALLOCATION_FAILED"
+)
 
 
 def host_memory_bytes() -> float:
@@ -68,3 +72,19 @@ def is_out_of_memory(error: BaseException) -> bool:
     if isinstance(error, OSError) and error.errno == errno.ENOMEM:
         return True
     return isinstance(error, MemoryError) or bool(_EXHAUSTED.search(str(error)))
+
+
+def is_gpu_full(error: BaseException) -> bool:
+    # The class is known by its name, since commands that need no torch do not import it.
+    return type(error).__name__ == "OutOfMemoryError" or bool(_GPU_IS_FULL.search(str(error)))
+
+
+def is_out_of_gpu_or_host_memory(error: BaseException) -> bool:
+    return is_gpu_full(error) or is_out_of_memory(error)
+
+
+def explain_lack_of_memory(error: BaseException) -> str | None:
+    """Says what ran out of memory. None means that the error has another cause."""
+    if is_gpu_full(error):
+        return "The GPU ran out of memory."
+    return "The machine ran out of memory." if is_out_of_memory(error) else None

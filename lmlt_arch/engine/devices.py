@@ -1,7 +1,6 @@
 """Picks a device, and sets the precision of the arithmetic on it."""
 
 import os
-import re
 import shutil
 import threading
 import warnings
@@ -13,13 +12,10 @@ import torch
 from torch import nn
 
 from lmlt_arch.common.errors import UserError, first_line
-from lmlt_arch.common.memory import is_out_of_memory
 from lmlt_arch.engine import PRECISION_NAMES
 
 # The switches belong to the process, and `DataParallel` calls from a thread for each GPU.
 _lock, _users, _undo = threading.Lock(), 0, ExitStack()
-# Outside torch's allocator for CUDA, a full GPU raises an error of no special class.
-_GPU_IS_FULL = re.compile("out of memory|CU(BLAS|DNN)_STATUS_ALLOC_FAILED")
 PRECISIONS: dict[str, torch.dtype] = {name: getattr(torch, name) for name in PRECISION_NAMES}
 
 
@@ -41,11 +37,6 @@ def synchronize(device: torch.device) -> None:
         torch.mps.synchronize()
     elif device.type != "cpu":
         torch.get_device_module(device).synchronize(device)
-
-
-def is_out_of_gpu_or_host_memory(error: BaseException) -> bool:
-    is_gpu_full = isinstance(error, torch.OutOfMemoryError) or _GPU_IS_FULL.search(str(error))
-    return bool(is_gpu_full) or is_out_of_memory(error)
 
 
 def is_finite(values: torch.Tensor) -> bool:

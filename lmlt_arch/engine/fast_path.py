@@ -10,11 +10,12 @@ import torch
 from torch import Tensor, nn
 
 from lmlt_arch.common.errors import UserError, root_cause, suggestion
+from lmlt_arch.common.memory import is_out_of_gpu_or_host_memory
 from lmlt_arch.engine import AUTO, LOG, PRECISION_NAMES
 from lmlt_arch.engine.backend import MAX_GPU_PIXELS, Backend, in_precision
 from lmlt_arch.engine.canvas import NotFinite
 from lmlt_arch.engine.cpu.inference import FusedKernel
-from lmlt_arch.engine.devices import arithmetic, is_finite, is_out_of_gpu_or_host_memory
+from lmlt_arch.engine.devices import arithmetic, is_finite
 from lmlt_arch.engine.forward_override import ForwardOverride
 from lmlt_arch.engine.geometry import geometry_of
 from lmlt_arch.engine.gpu.inference import TritonKernels, is_demanded

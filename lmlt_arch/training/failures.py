@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from lmlt_arch.common.errors import UserError, first_line
-from lmlt_arch.common.memory import is_out_of_memory
+from lmlt_arch.common.memory import explain_lack_of_memory
 from lmlt_arch.models.base_model import BaseModel, Diverged
 from lmlt_arch.training.job import OtherProcessFailed
 from lmlt_arch.training.plan import Plan
@@ -20,13 +20,11 @@ _LOST_PEER = re.compile("Connection (closed|reset) by (remote )?peer|gloo/transp
 
 def explain_failure(error: BaseException, is_train: bool) -> str | None:
     """Returns the cause in the user's terms, or None for a fault in code."""
-    advice = f" {USE_MICRO_BATCHES}" if is_train else ""
     if isinstance(error, UserError):
         return str(error)
-    if isinstance(error, torch.OutOfMemoryError):
-        return f"The GPU ran out of memory.{advice}"
-    if is_out_of_memory(error):
-        return f"The machine ran out of memory.{advice}"
+    cause = explain_lack_of_memory(error)
+    if cause:
+        return f"{cause} {USE_MICRO_BATCHES}" if is_train else cause
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         return f"Cannot write {error.filename or 'the logs'}: {error.strerror}."
     is_lost = isinstance(error, torch.distributed.DistNetworkError) or _LOST_PEER.search(str(error))

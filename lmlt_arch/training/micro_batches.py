@@ -12,7 +12,8 @@ from torch import Tensor
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from lmlt_arch.common.errors import UserError, first_line
-from lmlt_arch.engine.devices import is_out_of_gpu_or_host_memory, without_tf32
+from lmlt_arch.common.memory import is_out_of_gpu_or_host_memory
+from lmlt_arch.engine.devices import without_tf32
 from lmlt_arch.engine.gradients import gradient_error
 from lmlt_arch.engine.memory import USABLE_SHARE, LiveTensors, free_bytes
 from lmlt_arch.models.sr_model import Losses, MicroBatch, SRModel, sum_losses

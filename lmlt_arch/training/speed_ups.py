@@ -15,8 +15,9 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils.checkpoint import checkpoint
 
 from lmlt_arch.common.errors import UserError, root_cause
+from lmlt_arch.common.memory import is_out_of_gpu_or_host_memory
 from lmlt_arch.config.components import look_up
-from lmlt_arch.engine.devices import is_finite, is_out_of_gpu_or_host_memory, without_tf32
+from lmlt_arch.engine.devices import is_finite, without_tf32
 from lmlt_arch.engine.gpu.attention import TritonAttention
 from lmlt_arch.engine.gradients import LAYER_TOLERANCE, Gradients, gradient_error, kernel_error
 from lmlt_arch.engine.half_precision import training_precision

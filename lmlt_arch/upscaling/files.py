@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 
 from lmlt_arch.common.errors import UserError, cause_of
 from lmlt_arch.common.files import atomic, write_atomically
+from lmlt_arch.common.memory import is_out_of_gpu_or_host_memory
 from lmlt_arch.common.threads import ahead, background
 from lmlt_arch.engine.canvas import NotFinite
-from lmlt_arch.engine.devices import is_out_of_gpu_or_host_memory
 from lmlt_arch.images.raster import Raster
 from lmlt_arch.images.reading import pillow_limit
 from lmlt_arch.images.writing import WriteOptions, write_images

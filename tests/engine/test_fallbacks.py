@@ -136,6 +136,27 @@ def test_a_full_device_gets_smaller_strips(kind, device, warnings_logged, monkey
     assert "smaller strips" in warning
 
 
+@pytest.mark.parametrize(
+    "message",
+    [
+        "CUDA error: out of memory",
+        "HIP error: out of memory",
+        "Triton Error [CUDA]: out of memory",
+        "MPS backend out of memory (MPS allocated: 8.91 GB)",
+        "CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`",
+        "cuDNN error: CUDNN_STATUS_ALLOC_FAILED",
+        "cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED",
+    ],
+)
+def test_a_full_gpu_is_named_whichever_library_reports_it(message, basicsr, monkeypatch):
+    def spoil(_):
+        raise RuntimeError(message)
+
+    weights = checkpoint(upscaler())
+    spoil_convolutions(monkeypatch, spoil)
+    assert "The GPU ran out of memory" in basicsr.refuses("profile", "--weights", weights)
+
+
 def test_an_image_that_cannot_fit_does_not_slow_the_next(in_strips, monkeypatch):
     def spoil(output):
         if output.shape[-1] > WIDTH:

@@ -86,10 +86,18 @@ def gpu_is_full():
     raise torch.OutOfMemoryError("CUDA out of memory")
 
 
+def gpu_is_full_for_cublas():
+    raise RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`")
+
+
 @pytest.mark.parametrize(
     ("exhaust", "place"),
-    [(lambda: torch.empty(2**60, dtype=torch.uint8), "machine"), (lambda: bytes(2**60), "machine")]
-    + [(gpu_is_full, "GPU")],
+    [
+        (lambda: torch.empty(2**60, dtype=torch.uint8), "machine"),
+        (lambda: bytes(2**60), "machine"),
+        (gpu_is_full, "GPU"),
+        (gpu_is_full_for_cublas, "GPU"),
+    ],
 )
 def test_running_out_of_memory_saves_the_step_before(exhaust, place, data, basicsr, monkeypatch):
     step = SRModel.optimize_parameters
