@@ -1,4 +1,4 @@
-"""Tells how much memory the host has, and recognises errors from running out of it."""
+"""Tells how much memory the host has, and recognises the errors of a full host or GPU."""
 
 import errno
 import math
