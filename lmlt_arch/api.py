@@ -84,11 +84,11 @@ def upscale(
     RGB, then alpha if any, as uint8, uint16, or floats in 0 to 1. `weights` is what `load` takes,
     and then the best device is used, or what `load` returned. Without it, our photo weights
     upscale by 4. Their `detail` goes from 0 (faithful) to 1 (sharp), and by default is 1, or 0 for
-    uint16.
+    measured data.
 
-    A uint16 result is corrected so that its reduction is the input again. With `white_level`, or
-    weights that were trained on 16 bits, the network gets the values divided by that level
-    instead, and its result is not corrected.
+    uint16 and dim images are measured data, whose result is corrected so that its reduction is the
+    input again. With `white_level`, or weights that were trained on 16 bits, there is no
+    correction. The network then gets uint16 divided by that level, and other types as they are.
     """
     if isinstance(weights, nn.Module) and detail is not None:
         raise UserError("`detail` cannot change a loaded network. Pass it to `load`.")

@@ -63,7 +63,12 @@ def configure(parser: ArgumentParser) -> None:
         metavar="Q",
         help=f"1 to 100 (default: {DEFAULT_QUALITY} for images, {VIDEO_QUALITY} for video)",
     )
-    add("--codec", type=str.lower, choices=CODECS, help="of video (default: h264, or vp9 in .webm)")
+    add(
+        "--codec",
+        type=str.lower,
+        choices=CODECS,
+        help="of video (default: h264, vp9 in .webm, or ffv1 for deep measured data in .mkv)",
+    )
     add(
         "--suffix", type=_ending, default="", metavar="TEXT", help="added to each name, like _large"
     )
@@ -85,14 +90,14 @@ def configure(parser: ArgumentParser) -> None:
         type=_share,
         metavar="D",
         help=f"of our photo weights, from 0 (faithful) to 1 (sharp) (default: {STILL_DETAIL:g}, "
-        f"or {MOVING_DETAIL:g} for video, or {MEASURED_DETAIL:g} for 16-bit PNG and TIFF)",
+        f"or {MOVING_DETAIL:g} for video, or {MEASURED_DETAIL:g} for measured data)",
     )
     add("--ensemble", action="store_true", help="average eight flips and rotations")
     add(
         "--white-level",
         type=white_level,
         metavar="N",
-        help="for 16 bits: divide by N for the network, and leave its result uncorrected",
+        help="leave dim and 16-bit data uncorrected, and divide 16 bits by N for the network",
     )
     add_max_pixels(parser, MAX_PIXELS)
     add_device(parser)

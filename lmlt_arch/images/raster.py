@@ -76,7 +76,7 @@ class Resolution:
 
 @dataclass(frozen=True)
 class Raster:
-    pixels: Pixels  # (H, W, 1 to 4): grey or RGB, then alpha if any; uint8 or uint16
+    pixels: Pixels  # (H, W, 1 to 4): grey or RGB, then alpha if any. Files give uint8 or uint16
     profile: bytes | None = None  # ICC
     duration: float = 0  # of an animation's frame, in milliseconds
     resolution: Resolution | None = None  # of a TIFF's page, where it has its own
@@ -92,11 +92,16 @@ class Raster:
 
     @property
     def white(self) -> int:
-        return int(np.iinfo(self.pixels.dtype).max)
+        return 1 if self.pixels.dtype.kind == "f" else int(np.iinfo(self.pixels.dtype).max)
 
     @property
     def transparent(self) -> bool:
         return self.has_alpha and bool((self.pixels[..., -1] < self.white).any())
+
+    @property
+    def is_cut_out(self) -> bool:
+        """Whether alpha is opaque in parts only. A plane of measurements is opaque nowhere."""
+        return self.transparent and bool((self.pixels[..., -1] >= self.white).any())
 
     def opaque(self) -> Pixels:
         """Returns grey or RGB at the same depth, with transparent parts laid over white."""

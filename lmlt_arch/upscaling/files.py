@@ -69,7 +69,7 @@ def _upscale_photos(jobs: list[PhotoJob], console: Console) -> None:
                 write_options, images = read.result()
                 if write_options.tags.dropped:
                     console.note(f"{job.source}: dropped {'; '.join(write_options.tags.dropped)}.")
-                upscaled = job.upscale(images, console.progress)
+                upscaled = job.upscale(images, console.progress, console.note)
                 if job.frames == 1:
                     writer.start(job, list(upscaled), write_options)
                 else:

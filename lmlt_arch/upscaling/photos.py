@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from lmlt_arch.engine.canvas import Progress
 from lmlt_arch.engine.geometry import geometry_of
 from lmlt_arch.images.decoders import Header
 from lmlt_arch.images.formats import DEFAULT_QUALITY, FORMATS, Format, format_of
+from lmlt_arch.images.measured import is_measured
 from lmlt_arch.images.raster import Raster
 from lmlt_arch.images.reading import check_size, read_frames, read_header, read_tags
 from lmlt_arch.images.writing import WriteOptions
@@ -23,6 +25,7 @@ from lmlt_arch.weights.names import MEASURED_DETAIL, MOVING_DETAIL, STILL_DETAIL
 
 # It returns the network for a wanted factor, and for the detail that suits the input by default.
 ModelFor = Callable[[float | None, float], nn.Module]
+DIM_NOTE = "it is dim, so it is upscaled as measured data, which keeps its values and its noise"
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,8 @@ class PhotoJob:
     target: Path
     options: UpscaleOptions
     model: nn.Module
+    measured_model: Callable[[], nn.Module]  # for an image that turns out to be dim
+    measured: bool  # whether that is known of all its images beforehand
     format: Format
     header: Header
     frames: int  # that are kept
@@ -58,7 +63,9 @@ class PhotoJob:
             self.format, quality, tags, self.frames, self.header.plays or 0, lossless
         )
 
-    def upscale(self, images: Iterable[Raster], progress: Progress) -> Iterator[Raster]:
+    def upscale(
+        self, images: Iterable[Raster], progress: Progress, note: Callable[[str], None]
+    ) -> Iterator[Raster]:
         for index, image in enumerate(images):
 
             def within(done: float, index: int = index) -> None:
@@ -66,9 +73,16 @@ class PhotoJob:
 
             if not self.format.deep:  # 16 bits of the result would take twice the memory
                 image = image.in_8_bits()
+            is_page = self.header.plays is None
+            measured = is_measured([image.pixels], self.measured) if is_page else self.measured
+            if measured and not self.header.measured and index == 0:
+                note(f"{self.source}: {DIM_NOTE}.")
             pixels = upscale_image(
-                *(self.model, image.pixels, self.options.ensemble, within),
-                measured=self.header.measured,
+                self.measured_model() if measured else self.model,
+                image.pixels,
+                self.options.ensemble,
+                within,
+                measured=measured,
                 white_level=self.options.white_level,
             )
             within(1)
@@ -89,7 +103,12 @@ def photo_job(source: Path, target: Path, options: UpscaleOptions, model_for: Mo
     held = frames if animated else 1  # pages are written one by one
     check_size(header.width, header.height, options.max_pixels, source, held)
     detail = MOVING_DETAIL if animated and frames > 1 else STILL_DETAIL
-    model = model_for(options.factor(*sides), MEASURED_DETAIL if header.measured else detail)
+    measured = header.measured
+    if animated:
+        shown = islice(read_frames(source, options.max_pixels), frames)
+        measured = is_measured((frame.pixels for frame in shown), measured)
+    measured_model = partial(model_for, options.factor(*sides), MEASURED_DETAIL)
+    model = measured_model() if measured else model_for(options.factor(*sides), detail)
     scale = geometry_of(model).scale
     _check_room(options.size(*sides, scale, source), format_, target)
     notes = [f"dropped {part}" for part in header.unread] + options.stretch_note(*sides, scale)
@@ -103,7 +122,18 @@ def photo_job(source: Path, target: Path, options: UpscaleOptions, model_for: Mo
         notes.append(f"rounded its values to the 8 bits of {format_.name}. PNG and TIFF keep them")
     if frames > 1 and header.plays and format_.name == "AVIF":
         notes.append("dropped its number of repeats, as an AVIF always loops")
-    job = PhotoJob(source, target, options, model, format_, header, frames, notes)
+    job = PhotoJob(
+        source=source,
+        target=target,
+        options=options,
+        model=model,
+        measured_model=measured_model,
+        measured=measured,
+        format=format_,
+        header=header,
+        frames=frames,
+        notes=notes,
+    )
     if held * job.upscaled_pixels > host_memory_bytes():
         raise MemoryError
     if header.alpha and not format_.alpha and next(job.read()).transparent:

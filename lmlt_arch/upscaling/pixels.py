@@ -1,7 +1,6 @@
 """Upscales the pixels of one image."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import torch
@@ -25,7 +24,7 @@ def as_batch(pixels: Pixels, channels: int = 3, device: torch.device | None = No
         planes = torch.tensor(np.ascontiguousarray(pixels), device=device).permute(2, 0, 1).float()
     else:
         planes = torch.from_numpy(pixels.transpose(2, 0, 1).astype(np.float32, order="C"))
-    values = planes.to(device).div_(_white(pixels.dtype))
+    values = planes.to(device).div_(Raster(pixels).white)
     return values[:, None] if channels == 1 else values.expand(1, 3, -1, -1)
 
 
@@ -33,10 +32,6 @@ def image_channels(model: nn.Module) -> int:
     if (channels := geometry_of(model).channels) not in (1, 3):
         raise UserError(f"This network takes {channels} channels, and an image has one or three.")
     return channels
-
-
-def _white(dtype: np.dtype[Any]) -> int:
-    return 1 if dtype.kind == "f" else int(np.iinfo(dtype).max)
 
 
 @torch.no_grad()
@@ -74,7 +69,7 @@ def upscale_pixels(
     if Raster(pixels).has_alpha:
         alpha = pixels[..., -1].astype(np.float32 if pixels.dtype.kind == "f" else pixels.dtype)
         alpha = cv2.resize(alpha, result.shape[1::-1], interpolation=cv2.INTER_CUBIC)
-        result[..., -1] = alpha.clip(0, _white(pixels.dtype), out=alpha)
+        result[..., -1] = alpha.clip(0, Raster(pixels).white, out=alpha)
     return result
 
 

@@ -15,6 +15,7 @@ from lmlt_arch.common.errors import UserError
 from lmlt_arch.images.decoders import Header
 from lmlt_arch.images.decoders.pillow import from_pil, profile_of
 from lmlt_arch.images.depth import FULL_RANGE
+from lmlt_arch.images.measured import is_measured
 from lmlt_arch.images.raster import Pixels, Raster
 from lmlt_arch.images.reading import check_size, read_header, read_image
 from lmlt_arch.upscaling.images import upscale_image
@@ -32,15 +33,14 @@ def upscale_value(
     if white_level is not None and not 0 < white_level <= FULL_RANGE:
         raise UserError(f"white_level must be from 1 to {FULL_RANGE:,}, not {white_level}.")
 
-    def upscale(pixels: Pixels, measured: bool = True) -> Pixels:
-        model = model_for(
-            MEASURED_DETAIL if measured and pixels.dtype == "uint16" else STILL_DETAIL
-        )
+    def upscale(pixels: Pixels, declared: bool) -> Pixels:
+        measured = is_measured([pixels], declared)
+        model = model_for(MEASURED_DETAIL if measured else STILL_DETAIL)
         return upscale_image(model, pixels, ensemble, None, measured, white_level)
 
     def array(pixels: Pixels) -> Pixels:
         _check_array(pixels, max_pixels)
-        upscaled = upscale(np.atleast_3d(pixels))
+        upscaled = upscale(np.atleast_3d(pixels), pixels.dtype == np.uint16)
         return upscaled if pixels.ndim == 3 else upscaled[..., 0]
 
     if isinstance(image, np.ndarray):
@@ -50,14 +50,34 @@ def upscale_value(
         return (torch.stack(planes) if image.ndim == 4 else planes[0].contiguous()).to(image)
     if isinstance(image, Image.Image):
         check_size(image.width, image.height, max_pixels, "The image")
-        raster, measured = from_pil(image, profile_of(image)), True
+        raster = from_pil(image, profile_of(image))
+        declared = raster.pixels.dtype == np.uint16 or _is_from_a_stack(image)
+        _warn_of_other_frames(image)
     elif isinstance(image, str | os.PathLike):
         header = read_header(Path(image))
-        raster, measured = _read_for_pillow(Path(image), header, max_pixels), header.measured
+        raster = _read_for_pillow(Path(image), header, max_pixels)
+        declared = header.measured
     else:
         kind = type(image).__name__
         raise UserError(f"Expected a path, a PIL image, a NumPy array or a tensor, not a {kind}.")
-    return replace(raster, pixels=upscale(raster.pixels, measured)).to_pil()
+    return replace(raster, pixels=upscale(raster.pixels, declared)).to_pil()
+
+
+def _is_from_a_stack(image: Image.Image) -> bool:
+    """Whether the image is a page of a TIFF file whose header declares measurements."""
+    file = Path(getattr(image, "filename", ""))
+    return image.format == "TIFF" and file.is_file() and read_header(file).measured
+
+
+def _warn_of_other_frames(image: Image.Image) -> None:
+    # A JPEG's further images are previews and gain maps.
+    frames = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
+    if frames > 1:
+        warnings.warn(
+            f"The image has {frames} frames, and the result has only the current one. Pass a "
+            "`copy()` of each frame, or use `basicsr upscale`, which keeps them all.",
+            stacklevel=4,
+        )
 
 
 def _check_array(image: Pixels, max_pixels: int) -> None:

@@ -18,16 +18,19 @@ from lmlt_arch.common.files import atomic
 from lmlt_arch.common.threads import ahead
 from lmlt_arch.engine.canvas import Progress
 from lmlt_arch.engine.geometry import geometry_of
+from lmlt_arch.images.measured import is_measured
+from lmlt_arch.images.raster import Pixels
 from lmlt_arch.images.reading import check_size
 from lmlt_arch.upscaling.images import upscale_image
 from lmlt_arch.upscaling.options import UpscaleOptions
-from lmlt_arch.upscaling.photos import ModelFor
-from lmlt_arch.videos.formats import CODECS, CONTAINERS, VIDEO_QUALITY
+from lmlt_arch.upscaling.photos import DIM_NOTE, ModelFor
+from lmlt_arch.videos.formats import CODECS, CONTAINERS, LOSSLESS, VIDEO_QUALITY
 from lmlt_arch.videos.pyav import failing_as
 from lmlt_arch.videos.reading import Frame, Video
-from lmlt_arch.videos.tracks import Track
+from lmlt_arch.videos.track_trials import choose_tracks
+from lmlt_arch.videos.tracks import ConvertedAudio, ConvertedSubtitles
 from lmlt_arch.videos.writing import Encoding, VideoWriter
-from lmlt_arch.weights.names import MOVING_DETAIL
+from lmlt_arch.weights.names import MEASURED_DETAIL, MOVING_DETAIL
 
 _WAITING_FRAMES = 2  # on each side of the network
 _BATCH = 100  # packets, where the sound goes on without frames
@@ -40,6 +43,7 @@ class VideoJob:
     model: nn.Module
     options: UpscaleOptions
     encoding: Encoding
+    measured: bool
     work: float
     notes: list[str]
 
@@ -70,13 +74,18 @@ class VideoJob:
                     break
                 if isinstance(frame := batch[-1], Frame):
                     progress(video.share_before(frame))
-                    pixels = upscale_image(self.model, frame.pixels, self.options.ensemble)
-                    batch[-1] = replace(frame, pixels=pixels)
+                    batch[-1] = replace(frame, pixels=self._upscaled(frame.pixels))
                 waiting.append(encoder.submit(writer.add, batch))
                 if len(waiting) > _WAITING_FRAMES:
                     waiting.popleft().result()
             for each in waiting:
                 each.result()
+
+    def _upscaled(self, pixels: Pixels) -> Pixels:
+        options = self.options
+        return upscale_image(
+            self.model, pixels, options.ensemble, None, self.measured, options.white_level
+        )
 
 
 def _batches(video: Video) -> Iterator[list[Any]]:
@@ -95,18 +104,23 @@ def video_job(source: Path, target: Path, options: UpscaleOptions, model_for: Mo
     """Plans one video from its header, and refuses what can be known before the network runs."""
     suffix = target.suffix.lower()
     muxer, codecs = CONTAINERS[suffix]
-    if (codec := options.codec or codecs[0]) not in codecs:
-        raise UserError(f"Cannot write {target}: {suffix} takes {', '.join(codecs)}, not {codec}.")
+    if options.codec not in (None, *codecs):
+        raise UserError(
+            f"Cannot write {target}: {suffix} takes {', '.join(codecs)}, not {options.codec}."
+        )
     with closing(Video(source)) as video:
         properties = video.properties
         check_size(properties.width, properties.height, options.max_pixels, source)
+        measured = _is_measured(source)
+        is_exact = measured and properties.deep and LOSSLESS in codecs
+        codec = options.codec or (LOSSLESS if is_exact else codecs[0])
         # Pixels are made square where their shape cannot be stored, or a size is asked for.
         keeps_aspect = muxer in ("mp4", "mov") or CODECS[codec].holds_aspect
         aspect = (
             properties.pixel_aspect if keeps_aspect and not (options.width or options.height) else 1
         )
         sides = (properties.height, float(properties.width * properties.pixel_aspect / aspect))
-        model = model_for(options.factor(*sides), MOVING_DETAIL)
+        model = model_for(options.factor(*sides), MEASURED_DETAIL if measured else MOVING_DETAIL)
         scale = geometry_of(model).scale
         height, width = wanted = options.size(*sides, scale, source)
         if CODECS[codec].rate_factors:  # colour is stored for pairs of rows and columns
@@ -114,18 +128,32 @@ def video_job(source: Path, target: Path, options: UpscaleOptions, model_for: Mo
         if max(height, width) > CODECS[codec].max_side:
             raise UserError(f"Cannot write {target}: {width}x{height} is too large for {codec}.")
         quality = options.quality or VIDEO_QUALITY
-        encoding = Encoding(
-            suffix, codec, quality, (height, width), Fraction(aspect), options.strip
-        )
-        with (
-            failing_as(f"Cannot write {target}"),
-            closing(VideoWriter(io.BytesIO(), video, encoding)) as writer,
-        ):
-            notes = _losses(video, writer) + options.stretch_note(*sides, scale)
+        with failing_as(f"Cannot write {target}"):
+            encoding = Encoding(
+                suffix=suffix,
+                codec=codec,
+                quality=quality,
+                size=(height, width),
+                pixel_aspect=Fraction(aspect),
+                strip=options.strip,
+                tracks=choose_tracks(source, muxer, options.strip),
+            )
+            with closing(VideoWriter(io.BytesIO(), video, encoding)) as writer:
+                notes = _losses(video, writer) + options.stretch_note(*sides, scale)
         if (height, width) != wanted:
             notes.append(f"the result is {width}x{height}, as {codec} needs even sides")
+        if measured and not properties.deep_grey:
+            notes.append(DIM_NOTE)
+        if measured and codec != LOSSLESS:
+            notes.append(f"{codec} is lossy. To keep its values, write .mkv with --codec ffv1")
         work = properties.height * properties.width * max(video.seconds * video.rate, 1)
-    return VideoJob(source, target, model, options, encoding, work, notes)
+    return VideoJob(source, target, model, options, encoding, measured, work, notes)
+
+
+def _is_measured(source: Path) -> bool:
+    with closing(Video(source)) as video:
+        frames = (item.pixels for item in video if isinstance(item, Frame))
+        return is_measured(frames, video.properties.deep_grey)
 
 
 def _losses(video: Video, writer: VideoWriter) -> list[str]:
@@ -139,7 +167,7 @@ def _losses(video: Video, writer: VideoWriter) -> list[str]:
         dropped.append("its transparency, if it had any")
     notes = [f"dropped {part}" for part in dropped]
     for index, track in writer.tracks.items():
-        if type(track) is not Track:
+        if isinstance(track, ConvertedAudio | ConvertedSubtitles):
             old, new = (
                 s.codec_context.codec.canonical_name for s in (streams[index], track.stream)
             )

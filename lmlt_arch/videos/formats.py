@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 VIDEO_QUALITY = 90
+LOSSLESS = "ffv1"
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ CODECS = {
     "hevc": Codec("libx265", (50, 17), _X265, holds_aspect=True),
     "vp9": Codec("libvpx-vp9", (63, 20), {"deadline": "realtime", "cpu-used": "8", "row-mt": "1"}),
     "av1": Codec("libsvtav1", (63, 20), {"preset": "9"}),
-    "ffv1": Codec("ffv1", None, {"level": "3"}),
+    LOSSLESS: Codec("ffv1", None, {"level": "3"}),
 }
 # FFmpeg's name for each, and its codecs, of which the first is the default.
 CONTAINERS = {

@@ -10,7 +10,8 @@ from lmlt_arch.videos.formats import CODECS, CONTAINERS
 from lmlt_arch.videos.properties import FULL, RGB
 from lmlt_arch.videos.pyav import EXACT, av
 from lmlt_arch.videos.reading import Frame, Video
-from lmlt_arch.videos.tracks import Track, add_track
+from lmlt_arch.videos.track_trials import AddTrack
+from lmlt_arch.videos.tracks import Track
 
 _ABOUT_A_TRACK = ("language", "title", "filename", "mimetype")
 _ABOUT_THE_OLD_FILE = ("major_brand", "minor_version", "compatible_brands", "encoder")
@@ -24,6 +25,7 @@ class Encoding:
     size: tuple[int, int]  # height, width
     pixel_aspect: Fraction
     strip: bool
+    tracks: dict[int, AddTrack]  # by their index in the source
 
 
 class VideoWriter:
@@ -43,16 +45,19 @@ class VideoWriter:
             container_options=self._muxer_options(tags, isinstance(file, Path)),
         )
         self.container.metadata.update(tags)
-        self.container.set_chapters(source.container.chapters())
+        chapters = source.container.chapters()
+        if encoding.strip:
+            chapters = [chapter | {"metadata": {}} for chapter in chapters]
+        self.container.set_chapters(chapters)
         self.stream = self._video_stream()
-        fonts = source.container.streams.attachments if self.muxer == "matroska" else ()
-        self.tracks: dict[int, Track] = {}  # by their index in the source
-        for original in (*source.copied, *fonts):
-            # Drones and dashboard cameras keep their route in a subtitle track.
-            is_wanted = original.type == "audio" or not encoding.strip
-            if is_wanted and (track := add_track(self.container, original)):
-                _describe(track.stream, original)
-                self.tracks[original.index] = track
+        wanted = dict(encoding.tracks)
+        if self.muxer == "matroska" and not encoding.strip:
+            wanted |= {font.index: Track for font in source.container.streams.attachments}
+        self.tracks: dict[int, Track] = {}
+        for index, add_track in wanted.items():
+            original = source.container.streams[index]
+            self.tracks[index] = add_track(self.container, original)
+            self._describe(self.tracks[index].stream, original)
         self.container.start_encoding()
         self.chroma_siting: Any = None
 
@@ -78,7 +83,10 @@ class VideoWriter:
         context.height, context.width = encoding.size
         context.sample_aspect_ratio, context.thread_type = encoding.pixel_aspect, "AUTO"
         context.color_primaries, context.color_trc = properties.primaries, properties.transfer
-        if codec.rate_factors is None:
+        if codec.rate_factors is None and properties.deep_grey:
+            context.pix_fmt = "gray16le"
+            context.color_range = FULL
+        elif codec.rate_factors is None:
             context.pix_fmt = "gbrp16le" if properties.deep else "bgr0"
             context.colorspace, context.color_range = RGB, FULL
         else:
@@ -86,8 +94,13 @@ class VideoWriter:
             context.colorspace, context.color_range = properties.matrix, properties.range
         if encoding.codec == "hevc" and self.muxer != "matroska":
             context.codec_tag = "hvc1"  # Apple's players take no other
-        _describe(stream, source.stream)
+        self._describe(stream, source.stream)
         return stream
+
+    def _describe(self, stream: Any, original: Any) -> None:
+        stream.disposition = original.disposition.value
+        kept = ("language",) if self.encoding.strip else _ABOUT_A_TRACK
+        stream.metadata.update({k: v for k, v in original.metadata.items() if k.lower() in kept})
 
     def add(self, items: list[Any]) -> None:
         """Writes frames, and packets of the copied streams."""
@@ -102,8 +115,12 @@ class VideoWriter:
                     self.refused += 1
 
     def _add_frame(self, item: Frame) -> None:
-        context, deep = self.stream.codec_context, item.pixels.itemsize > 1
-        frame = av.VideoFrame.from_numpy_buffer(item.pixels, "rgb48le" if deep else "rgb24")
+        context = self.stream.codec_context
+        if context.pix_fmt == "gray16le":  # FFmpeg's conversion from RGB is not exact
+            frame = av.VideoFrame.from_ndarray(item.pixels[..., 0].copy(), "gray16le")
+        else:
+            layout = "rgb48le" if item.pixels.itemsize > 1 else "rgb24"
+            frame = av.VideoFrame.from_numpy_buffer(item.pixels, layout)
         frame = self._with_chroma_at_left(frame)
         frame.colorspace = context.colorspace  # the one to convert to: RGB itself has none
         frame = self.converter.reformat(
@@ -144,10 +161,3 @@ class VideoWriter:
     def close(self) -> None:
         with suppress(av.FFmpegError, OSError):  # the failure that led here says more
             self.container.close()
-
-
-def _describe(stream: Any, original: Any) -> None:
-    stream.disposition = original.disposition.value
-    stream.metadata.update(
-        {k: v for k, v in original.metadata.items() if k.lower() in _ABOUT_A_TRACK}
-    )

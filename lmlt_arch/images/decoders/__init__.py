@@ -16,7 +16,7 @@ class Header:
     plays: int | None = None  # how often an animation runs, with 0 for ever. None for pages
     unread: tuple[str, ...] = ()  # what else the file holds, in words
     deep: bool = False  # whether it has more than 8 bits
-    measured: bool = False  # whether it is a deep PNG or TIFF, as instruments write them
+    measured: bool = False  # whether it is a deep PNG or TIFF, or a scientific program's TIFF
     lossless_webp: bool = False
 
     @property

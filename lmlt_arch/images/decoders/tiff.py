@@ -7,7 +7,7 @@ import numpy as np
 import tifffile
 from PIL import Image
 from PIL.ExifTags import Base
-from tifffile import EXTRASAMPLE, PHOTOMETRIC, SAMPLEFORMAT
+from tifffile import EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG, SAMPLEFORMAT
 
 from lmlt_arch.images.colour import profile_of_exif, sdr_profile
 from lmlt_arch.images.decoders import Decoder, Header
@@ -33,6 +33,7 @@ _COLOURS: dict[int, int] = {
 _FOR_PILLOW = (PHOTOMETRIC.PALETTE, PHOTOMETRIC.SEPARATED, PHOTOMETRIC.YCBCR, PHOTOMETRIC.CIELAB)
 _FAX = (2, 3, 4)  # compressions that imagecodecs lacks on Python 3.10
 _ALPHA = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
+_MICROSCOPY = {"imagej", "ome", "stk", "lsm", "micromanager", "fluoview", "scanimage", "metaseries"}
 # As ImageJ and OME name them.
 _PER_INCH = {"inch": 1.0, "cm": 2.54, "mm": 25.4, "nm": 25.4e6}
 _PER_INCH |= dict.fromkeys(("micron", "microns", "um", "µm", "\\u00B5m"), 25_400.0)
@@ -69,7 +70,21 @@ class TiffDecoder(Decoder):
         height, width = self.size(0)[:: -1 if _orientation(first) in SIDEWAYS else 1]
         alpha = any(_alpha_band(page) is not None for page in self.pages)
         deep = any(_bits(page) > 8 for page in self.pages)
-        return Header(height, width, alpha, len(self.pages), None, tuple(unread), deep, deep)
+        return Header(
+            height,
+            width,
+            alpha,
+            frames=len(self.pages),
+            unread=tuple(unread),
+            deep=deep,
+            measured=deep or self._is_scientific(),
+        )
+
+    def _is_scientific(self) -> bool:
+        """Whether microscopy software wrote the file, or tifffile did from a stack of planes."""
+        tiff = self.tiff
+        is_stack = len(self.pages) > 1 or self.pages[0].planarconfig == PLANARCONFIG.SEPARATE
+        return bool(tiff.flags & _MICROSCOPY) or (tiff.is_shaped and is_stack)
 
     def size(self, index: int) -> tuple[int, int]:
         return self.pages[index].imagelength, self.pages[index].imagewidth
@@ -96,7 +111,9 @@ class TiffDecoder(Decoder):
         pixels = at_full_range(bands, _bits(page))
         if page.photometric == PHOTOMETRIC.MINISWHITE:
             pixels[..., 0] = ~pixels[..., 0]
-        if EXTRASAMPLE.ASSOCALPHA in page.extrasamples:
+        # Premultiplied colours never exceed alpha. Deep planes that do are measurements.
+        is_premultiplied = EXTRASAMPLE.ASSOCALPHA in page.extrasamples
+        if is_premultiplied and (_bits(page) <= 8 or (pixels <= pixels[..., -1:]).all()):
             pixels = with_straight_alpha(pixels)
         profile = sdr_profile(page.tags.valueof("InterColorProfile"))
         if not profile and colours == 3 and Base.ExifOffset in page.tags:
