@@ -100,9 +100,13 @@ def _signature(target: Any) -> tuple[dict[str, Any], dict[str, Any], bool]:
     return defaults, types, takes_any
 
 
-def network_defaults(name: str) -> dict[str, Any]:
-    defaults, _, _ = _signature(look_up(ARCH_REGISTRY, name, "network_g.type"))
+def argument_defaults(target: Any) -> dict[str, Any]:
+    defaults, _, _ = _signature(target)
     return {key: value for key, value in defaults.items() if value is not _REQUIRED}
+
+
+def network_defaults(name: str) -> dict[str, Any]:
+    return argument_defaults(look_up(ARCH_REGISTRY, name, "network_g.type"))
 
 
 def checked_arguments(target: Any, section: Component, where: str, *ignored: str) -> dict[str, Any]:

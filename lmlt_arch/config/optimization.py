@@ -46,10 +46,14 @@ def optimizer_class(name: str, where: str = "train.optim_g") -> Any:
     return _look_up(optim.Optimizer, name, where)
 
 
+def scheduler_class(name: str, where: str = "train.scheduler") -> Any:
+    return _look_up(LRScheduler, name, where)
+
+
 def build_scheduler(
     optimizer: optim.Optimizer, section: Component, options: Options, where: str = "train.scheduler"
 ) -> Any:
-    kind = _look_up(LRScheduler, section.type, where)
+    kind = scheduler_class(section.type, where)
     arguments = checked_arguments(kind, section, where, "optimizer")
     if issubclass(kind, ReduceLROnPlateau):
         arguments["mode"] = _plateau_mode(options, arguments.get("mode"), where)
@@ -94,7 +98,7 @@ def check_optimizer(section: Component) -> None:
 def check_scheduler(options: Options, notes: list[str]) -> None:
     """Refuses a schedule that would run, but not as it was meant."""
     train, where = options.train, "train.scheduler"
-    kind = _look_up(LRScheduler, train.scheduler.type, where)
+    kind = scheduler_class(train.scheduler.type)
     arguments = checked_arguments(kind, train.scheduler, where, "optimizer")
     milestones = arguments.get("milestones", [])
     if min(arguments.get("periods", [1]), default=0) < 1:

@@ -222,7 +222,8 @@ class TrainOptions(ModelSection):
     warmup_iter: Integer = -1
     ema_decay: Annotated[float, Field(ge=0, lt=1), STEP] = 0
     optim_g: Component
-    scheduler: Component
+    # The default keeps the learning rate constant, in a form that every fork's models know.
+    scheduler: Component = Component.model_validate({"type": "MultiStepLR", "milestones": []})
     pixel_opt: Component | None = None
     fft_opt: Annotated[Component | None, STEP] = None
     perceptual_opt: Component | None = None

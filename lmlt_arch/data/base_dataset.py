@@ -36,6 +36,7 @@ class BaseDataset(Dataset[Any]):
     with_clean = False  # whether a degraded sample also holds the standard bicubic input
     white_level: int | None = None  # of its 16-bit images, if it has any
     fingerprint: str  # of its images, wherever they lie
+    files_digest: str  # of a little of every file. It is apart, since older states lack it
 
     def __init__(
         self, root: str | None, options: DatasetOptions, key: str, scale: int, channels: int
@@ -85,6 +86,11 @@ class BaseDataset(Dataset[Any]):
             for reader, key in self._files(entry):
                 hashed.update(reader.content(key))
         self.fingerprint = hashed.hexdigest()[:16]
+        hashed = hashlib.sha256()
+        for entry in self.paths:
+            for reader, key in self._files(entry):
+                hashed.update(reader.excerpt(key))
+        self.files_digest = hashed.hexdigest()[:16]
 
     def _find_white_level(self, every: int) -> None:
         """Decodes a sample of the images, and all of them only if the rest may be brighter."""

@@ -112,6 +112,13 @@ class FolderReader:
     def content(self, key: str) -> memoryview:
         return memoryview((self.root / key).read_bytes())
 
+    def excerpt(self, key: str) -> bytes:
+        """Returns the file's length and its middle. One of them shows nearly any edit."""
+        with open(self.locate(key), "rb", buffering=0) as file:
+            length = file.seek(0, os.SEEK_END)
+            file.seek(length // 2)
+            return b"%d " % length + file.read(1024)
+
     def header(self, key: str) -> Header:
         path = self.locate(key)
         # PNG by hand: it is ten times as fast as Pillow, and its last chunk shows a cut-off file.
@@ -179,6 +186,10 @@ class LmdbReader:
                 f"{self.root / 'meta_info.txt'} lists {key}, which the LMDB does not hold."
             )
         return memoryview(content)
+
+    def excerpt(self, key: str) -> bytes:
+        """Returns nothing, since looking up every entry would read the whole database."""
+        return b""
 
     def read(self, key: str) -> Raster:
         if not self.is_raw:

@@ -15,6 +15,7 @@ from lmlt_arch.engine.cpu.training import FrozenConv
 from lmlt_arch.metrics.backbones import ImageNetModule, pretrained
 
 Features = list[Tensor]  # the normalised image, and then its features at strides 2, 4, 8 and 16
+BACKBONE = "resnet18"
 _SHIFTS = 8
 _SPREADS = (0.25, 0.3, 0.5, 0.26, 0.18)  # about the standard deviation of what each head gets
 
@@ -24,7 +25,7 @@ class ResNetFeatures(ImageNetModule):
 
     def __init__(self, place: str | None) -> None:
         super().__init__()
-        net = pretrained("resnet18", place, "conv1", "bn1", "layer1", "layer2", "layer3").eval()
+        net = pretrained(BACKBONE, place).eval()
         stem = nn.Sequential(net.conv1, net.bn1, net.relu)
         first = nn.Sequential(net.maxpool, net.layer1)
         self.stages = nn.ModuleList([stem, first, net.layer2, net.layer3])
@@ -56,6 +57,7 @@ class ResNetFeatureLoss(nn.Module):
     """The mean cosine distance between the features of two images."""
 
     needs_unit_range = True
+    backbone_name = BACKBONE  # a resumed run compares its weights
 
     def __init__(self, loss_weight: float = 1.0, backbone: str | None = None) -> None:
         super().__init__()
@@ -75,6 +77,8 @@ class ResNetFeatureLoss(nn.Module):
 
 class ResNetFeatureDiscriminator(nn.Module):
     """One small head judges the image's fine detail, and one each stage of its features."""
+
+    backbone_name = BACKBONE
 
     def __init__(self, backbone: str | None = None) -> None:
         super().__init__()

@@ -16,6 +16,7 @@ ALEXNET = Source(
     "sha256:7be5be791159472b1fbf3c69796f7cb30dca7ad8466c2df70058c37116cdee02",
 )
 HUB_FILE = "model.safetensors"
+LPIPS_BACKBONES = {"alex": "alexnet", "vgg": "vgg16"}
 _REPOSITORIES = {name: f"timm/{name}.tv_in1k" for name in ("vgg16", "resnet18")}  # torchvision's
 _URLS = {"alexnet": ALEXNET.url} | {
     name: f"https://huggingface.co/{repository}/resolve/main/{HUB_FILE}"
@@ -23,6 +24,11 @@ _URLS = {"alexnet": ALEXNET.url} | {
 }
 _MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _STAGE_ENDS = {"alexnet": (2, 5, 8, 10, 12), "vgg16": (4, 9, 16, 23, 30)}  # each after a ReLU
+_USED_PARTS = {
+    "alexnet": ("features",),
+    "vgg16": ("features",),
+    "resnet18": ("conv1", "bn1", "layer1", "layer2", "layer3"),
+}
 
 
 class ImageNetModule(nn.Module):
@@ -44,25 +50,29 @@ class Backbone(ImageNetModule):
 
     def __init__(self, name: str, place: str | None) -> None:
         super().__init__()
-        layers, ends = pretrained(name, place, "features").features, _STAGE_ENDS[name]
+        layers, ends = pretrained(name, place).features, _STAGE_ENDS[name]
         spans = zip((0, *ends), ends, strict=False)
         self.stages = nn.ModuleList(layers[start:end] for start, end in spans)
 
 
-def pretrained(name: str, place: str | None, *parts: str) -> Any:
-    """Returns torchvision's model of that name, frozen. Only its `parts` have weights.
-
-    `place` is a file or a folder with the weights. Without it, they are downloaded once.
-    """
+def pretrained(name: str, place: str | None) -> Any:
+    """Returns torchvision's model of that name, frozen. Only the parts that we use have weights."""
     from torchvision.models import get_model
 
-    file = _named_file(name, Path(place).expanduser()) if place else _downloaded(name)
+    weights = backbone_weights(name, place)
     with torch.device("meta"):  # so that no time goes into the classifier's random weights
         model = get_model(name)
-    wanted = nn.ModuleDict({part: getattr(model, part) for part in parts})
-    with as_user_error(f"backbone: {file} does not hold torchvision's {name}"):
-        wanted.load_state_dict(_read_parts(file, parts), assign=True)
+    wanted = nn.ModuleDict({part: getattr(model, part) for part in _USED_PARTS[name]})
+    with as_user_error(f"backbone: {place} does not hold torchvision's {name}"):
+        wanted.load_state_dict(weights, assign=True)
     return model.float().requires_grad_(False)
+
+
+def backbone_weights(name: str, place: str | None) -> dict[str, Tensor]:
+    """Reads them from a file or a folder. Without a `place`, they are downloaded once."""
+    file = _named_file(name, Path(place).expanduser()) if place else _downloaded(name)
+    with as_user_error(f"backbone: {file} does not hold torchvision's {name}"):
+        return _read_parts(file, _USED_PARTS[name])
 
 
 def learned_weights(package: str, file: str) -> dict[str, Tensor]:

@@ -9,9 +9,7 @@ from lmlt_arch.common.errors import UserError
 from lmlt_arch.common.registry import register
 from lmlt_arch.images.raster import Pixels
 from lmlt_arch.metrics.arrays import distance_between
-from lmlt_arch.metrics.backbones import Backbone, learned_weights
-
-_BACKBONES = {"alex": "alexnet", "vgg": "vgg16"}
+from lmlt_arch.metrics.backbones import LPIPS_BACKBONES, Backbone, learned_weights
 
 
 class LPIPS(nn.Module):
@@ -19,9 +17,9 @@ class LPIPS(nn.Module):
 
     def __init__(self, net: str, backbone: str | None) -> None:
         super().__init__()
-        if net not in _BACKBONES:
+        if net not in LPIPS_BACKBONES:
             raise UserError(f"net: LPIPS takes alex or vgg, not {net}.")
-        self.backbone = Backbone(_BACKBONES[net], backbone)
+        self.backbone = Backbone(LPIPS_BACKBONES[net], backbone)
         learned = learned_weights("lpips", f"weights/v0.1/{net}.pth")
         self.weights = nn.ParameterList(learned[f"lin{i}.model.1.weight"] for i in range(5))
         self.requires_grad_(False)

@@ -8,6 +8,7 @@ from basicsr.utils.registry import MODEL_REGISTRY
 from lmlt_arch.config.components import look_up
 from lmlt_arch.config.run_config import RunConfig
 from lmlt_arch.models.base_model import BaseModel
+from lmlt_arch.models.optimizer_modes import manage_modes
 from lmlt_arch.models.sr_model import SRModel
 from lmlt_arch.models.srgan_model import SRGANModel
 
@@ -47,4 +48,5 @@ def build_model(config: RunConfig, opt: dict | None = None) -> BaseModel:
     model = kind.__new__(kind)
     model.attach(config)
     model.__init__(opt or config.for_basicsr())  # type: ignore[misc]
+    manage_modes(model)
     return model

@@ -19,6 +19,7 @@ from lmlt_arch.config.option_file import as_data
 from lmlt_arch.config.run_config import RunConfig
 from lmlt_arch.config.schema import Component
 from lmlt_arch.models.loss_log import LazyLosses, RecentLosses
+from lmlt_arch.models.optimizer_modes import training_weights
 from lmlt_arch.models.schedule import Schedule
 from lmlt_arch.weights.checkpoints import NETWORK_KEY, TRAINING_KEY, Fit, read_checkpoint
 from lmlt_arch.weights.run_records import STATE_FORMAT, STATE_KEY, numbered_states
@@ -183,6 +184,8 @@ class BaseModel(upstream.BaseModel):
             "seed": self.run_config.seed,
             "optimizer": self.run_config.options.train.optim_g.type,
             "counters": [list(map(partial(_counters, o), o.param_groups)) for o in self.optimizers],
+            # The checkpoint has other values, and the way back from those is not exact.
+            "training_weights": [weight.detach() for weight in training_weights(self.optimizers)],
             "scores": self.validation_scores,
             "best": getattr(self, "best_metric_results", {}),
         }
@@ -220,6 +223,9 @@ class BaseModel(upstream.BaseModel):
         counters = own.get("counters", [[]] * len(self.optimizers))
         for arguments in zip(self.optimizers, resume_state["optimizers"], counters, strict=True):
             _restore(*arguments)
+        if saved := own.get("training_weights"):
+            for weight, values in zip(training_weights(self.optimizers), saved, strict=True):
+                weight.detach().copy_(values)
         self.best_metric_results = own.get("best", {})
         self.validation_scores = own.get("scores", {})
 

@@ -19,7 +19,19 @@ from lmlt_arch.config import settings as flat
 from lmlt_arch.config.optimization import follows_validation
 from lmlt_arch.config.option_file import Values
 from lmlt_arch.config.schema import Options
-from lmlt_arch.config.settings import BATCH, CODE, DRAWS, FIRST_WEIGHTS, IMAGES, Settings
+from lmlt_arch.config.settings import (
+    BATCH,
+    CODE,
+    CONTENT,
+    DRAWS,
+    FILES,
+    FIRST_WEIGHTS,
+    IMAGES,
+    STARTING,
+    Settings,
+)
+from lmlt_arch.data.mixed_dataset import parts_of
+from lmlt_arch.training.file_contents import with_contents
 from lmlt_arch.training.resume import Resume
 from lmlt_arch.weights.checkpoints import read_checkpoint
 from lmlt_arch.weights.run_records import copied_options
@@ -31,10 +43,14 @@ _MAY_CHANGE = re.compile(
 
 
 def current_settings(
-    written: Values, datasets: dict[str, Any], total_batch: int, network: nn.Module
+    written: Values,
+    options: Options,
+    datasets: dict[str, Any],
+    total_batch: int,
+    network: nn.Module,
 ) -> Settings:
-    """Returns the file's settings, with digests of the data and of the user's classes."""
-    settings = flat.settings_of(written)
+    """Returns the file's settings, with digests of the data, the weights and the user's classes."""
+    settings = with_contents(flat.settings_of(written), options.path)
     names = [value for key, value in settings.items() if not flat.is_for_validation(key)]
     registries = (each for each in vars(registry).values() if isinstance(each, registry.Registry))
     used = {item for each in registries for name, item in each if name in names}
@@ -45,6 +61,8 @@ def current_settings(
     for key, dataset in datasets.items():
         if fingerprint := getattr(dataset, "fingerprint", None):
             settings[f"datasets.{key}.{IMAGES}"] = fingerprint
+            digests = [getattr(part, "files_digest", None) for part in parts_of(dataset)]
+            settings[f"datasets.{key}.{FILES}{CONTENT}"] = flat.digest(digests)
     found = {BATCH: total_batch, DRAWS: len(datasets["train"]), CODE: flat.digest(sorted(code))}
     return settings | found
 
@@ -63,11 +81,12 @@ class Continuity:
     # For each edit in the middle of the run: its iteration, and a digest of the settings before it.
     history: list[list[Any]] = field(default_factory=list)
     changed: list[str] = field(default_factory=list)  # keys, since the state was saved
+    inherited: str | None = None  # the digest of the experiment that goes on unchanged
 
     @property
     def experiment(self) -> str:
         """A digest that is equal for runs which differ only in their seed."""
-        return flat.digest(flat.identity(self.settings), self.history)
+        return self.inherited or flat.digest(flat.identity(self.settings), self.history)
 
     def continue_from(self, resume: Resume, options: Options, notes: list[str]) -> None:
         """Refuses any change but that of the schedule, unless the user named the state."""
@@ -75,22 +94,25 @@ class Continuity:
         before = recorded or dict(self.settings)
         if not resume.has_settings:
             before = _corrected_by_files(resume, before)
-        self.settings.pop(FIRST_WEIGHTS, None)  # the run has started, whatever the file names now
-        self.settings |= {key: value for key, value in before.items() if key == FIRST_WEIGHTS}
-        old, new, seed = before, self.settings, resume.own.get("seed")
+        before = with_contents(flat.without_defaults(before), options.path)
+        old = before
+        new = _with_comparable_start(self.settings, before, resume)
+        # The run has started, whatever the file names now.
+        self.settings = _with_start_of(self.settings, before)
+        seed = resume.own.get("seed")
         if None not in (seed, options.manual_seed):
             old, new = old | {_SEED: seed}, new | {_SEED: options.manual_seed}
         self.changed = flat.changed_keys(old, new)
         scores_matter = follows_validation(options)
         shaping = [key for key in self.changed if scores_matter or not flat.is_for_validation(key)]
         edits = {key: _describe(key, old, new) for key in shaping}
-        refused = [
+        refused = dict.fromkeys(
             line
             for key, line in edits.items()
             if not (
                 _MAY_CHANGE.fullmatch(key) or _is_in_a_later_stage(key, resume.iteration, old, new)
             )
-        ]
+        )
         if refused and not resume.named:
             raise UserError(
                 f"--auto_resume would go on from {resume.path}, which was trained with other "
@@ -102,7 +124,11 @@ class Continuity:
         if edits or not recorded:  # so that `report` never averages it with an unedited run
             self.history.append([resume.iteration, flat.identity(before) if recorded else None])
         if edits:
-            notes.append(f"From here on, this is a new experiment. {' '.join(edits.values())}")
+            described = " ".join(dict.fromkeys(edits.values()))
+            notes.append(f"From here on, this is a new experiment. {described}")
+        elif resume.has_settings:  # an earlier release digested fewer of them
+            stored = flat.digest(flat.identity(resume.own["settings"]), self.history)
+            self.inherited = resume.own.get("experiment", stored)
         if not resume.has_settings and any(key.endswith((".mean", ".std")) for key in before):
             self.changed.append(_SCORING)  # such a run scored its images while they were normalized
         if best := resume.own.get("best"):  # BasicSR needs all of a set's best scores, or none
@@ -122,6 +148,29 @@ class Continuity:
         return not any(key.startswith(prefixes) for key in self.changed)
 
 
+def _with_start_of(settings: Settings, other: Settings) -> Settings:
+    kept = {key: value for key, value in settings.items() if not key.startswith(STARTING)}
+    return kept | {key: value for key, value in other.items() if key.startswith(STARTING)}
+
+
+def _with_comparable_start(now: Settings, before: Settings, resume: Resume) -> Settings:
+    """Returns `now`, with the recorded starting weights in place of those that cannot differ.
+
+    A resumed run does not read them. So the file may drop their key, or name a file that is gone.
+    """
+    settings = _with_start_of(now, before)
+    if resume.named or resume.own.get("origin"):  # it started from a state
+        return settings
+    for key in now:
+        is_new = key == FIRST_WEIGHTS and key not in before
+        if key.startswith(STARTING) and (is_new or key + CONTENT in before):
+            settings[key] = now[key]
+            settings.pop(key + CONTENT, None)
+            if key + CONTENT in now:
+                settings[key + CONTENT] = now[key + CONTENT]
+    return settings
+
+
 def _is_in_a_later_stage(key: str, done: int, *versions: Settings) -> bool:
     stage = re.match(r"train\.stages\.\d+\.", key)
     return bool(stage and all(v.get(f"{stage[0]}after_iter", done) >= done for v in versions))
@@ -130,8 +179,10 @@ def _is_in_a_later_stage(key: str, done: int, *versions: Settings) -> bool:
 def _describe(key: str, before: Settings, now: Settings) -> str:
     if key == CODE:
         return "The code of your classes has changed."
-    if key.endswith(f".{IMAGES}"):
-        return f"The images of {key.removesuffix(f'.{IMAGES}')} have changed."
+    if key.endswith((f".{IMAGES}", f".{FILES}{CONTENT}")):
+        return f"The images of {key.removesuffix(CONTENT).rpartition('.')[0]} have changed."
+    if key.endswith(CONTENT):
+        return f"{key.removesuffix(CONTENT)} holds other weights than it did."
     old, new = (each.get(key, "the default") for each in (before, now))
     return f"{key.capitalize() if key in (BATCH, DRAWS) else key} was {old} and is now {new}."
 

@@ -68,8 +68,10 @@ class Plan(RunConfig):
         return [(span, stage) for span, stage in found if span]
 
     def describe_recipe(self) -> list[str]:
-        """Returns lines for the log on the run's stages and its mix of sets, if it has any."""
+        """Returns lines for the log on the run's schedule, its stages and its mix of sets."""
         lines, dataset = [], self.datasets["train"]
+        if "scheduler" not in self.options.train.model_fields_set:
+            lines.append("There is no train.scheduler, so the learning rate does not decay.")
         if isinstance(dataset, MixedDataset):
             shares = zip(self.options.datasets["train"].dataroot_gt, dataset.shares(), strict=True)
             listed = ", ".join(f"{share:.1%} from {root}" for root, share in shares)
@@ -295,13 +297,15 @@ def _build_datasets(plan: Plan) -> InputRange:
 def _record_experiment(plan: Plan, network: nn.Module, input_range: InputRange) -> None:
     """Settles what the run's checkpoints and states will say about it."""
     options, resume = plan.options, plan.resume
-    settings = current_settings(plan.written, plan.datasets, plan.batch * plan.world_size, network)
+    total_batch = plan.batch * plan.world_size
+    settings = current_settings(plan.written, options, plan.datasets, total_batch, network)
     plan.continuity = continuity = Continuity(settings)
     if resume:
         continuity.continue_from(resume, options, plan.notes)
     plan.state_record = {
         "settings": continuity.settings,
         "history": continuity.history,
+        "experiment": continuity.experiment,
         "origin": options.path.resume_state or (resume and resume.own.get("origin")),
     }
     plan.checkpoint_record = input_range.as_record() | {

@@ -58,6 +58,10 @@ def find_resume(config: RunConfig, auto_resume: bool, notes: list[str]) -> Resum
         raise UserError(f"{found.path} is past train.total_iter, which is {train.total_iter:,}.")
     if (used := found.own.get("optimizer", "Adam")) != train.optim_g.type:
         raise UserError(f"train.optim_g.type: {found.path} was trained with {used}.")
+    if found.own.get("training_weights") and config.options.path.ignore_resume_networks:
+        raise UserError(
+            f"path.ignore_resume_networks: the optimizer in {found.path} holds the weights too."
+        )
     notes += skipped
     return found
 

@@ -1,5 +1,6 @@
 """Reads checkpoints in every usual wrapping, without running code from them."""
 
+import hashlib
 import io
 import json
 import pickle
@@ -108,6 +109,16 @@ def _take_data(content: dict[str, Any], name: str) -> dict[str, Any]:
     entry = content.get(name)
     is_data = isinstance(entry, dict) and not any(map(torch.is_tensor, entry.values()))
     return content.pop(name) if is_data else {}
+
+
+def tensors_digest(state: StateDict) -> str:
+    """Returns a digest that is the same for the same weights, in whatever file they were."""
+    hashed = hashlib.sha256()
+    for key in sorted(state):
+        hashed.update(key.encode())
+        values = state[key].detach().cpu().flatten().contiguous()
+        hashed.update(values.view(torch.uint8).numpy().data)
+    return hashed.hexdigest()[:16]
 
 
 @dataclass(frozen=True)

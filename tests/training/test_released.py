@@ -63,3 +63,26 @@ def test_what_891f917_stored_opens_and_resumes(name, psnr, reference, basicsr):
     assert "Warning" not in basicsr("check", *resume)
     assert logged_steps(basicsr("train", *resume)) == [5, 6, 7, 8]
     check_weights(name, f"expected_{name}_step_8.pth")
+
+
+def test_what_4f19602_stored_opens_and_resumes(reference, basicsr):
+    copy_of(reference / "released" / "4f19602")
+    assert "6.96" in basicsr("report")
+    old = scores_of("staged")
+    basicsr("test", "-opt", "staged.yml")
+    assert scores_of("staged")["scores"]["Pairs"]["psnr"] == pytest.approx(6.9615, abs=1e-4)
+    assert scores_of("staged")["experiment"] == old["experiment"]
+
+    resume = ("-opt", "staged.yml", "--auto_resume", "--force_yml")
+    other_start = "path:pretrain_network_g=expected_step_8.pth"
+    assert "path.pretrain_network_g" in basicsr.refuses("train", *resume, other_start)
+    same = ("train:losses:1:teacher=./teacher.pth", "train:optim_g:eps=1e-8")
+    assert "Warning" not in basicsr("check", *resume, *same)
+    Path("start.pth").unlink()
+    assert logged_steps(basicsr("train", *resume, "logger:save_checkpoint_freq=2")) == [5, 6, 7, 8]
+    check_weights("staged", "expected_step_8.pth")
+    experiment = saved("staged", 4)["training"]["experiment"]
+    assert saved("staged")["training"]["experiment"] == experiment
+    Path("experiments/staged/training_states/8.state").unlink()
+    assert logged_steps(basicsr("train", *resume[:-1])) == [7, 8]
+    assert saved("staged")["training"]["experiment"] == experiment
