@@ -22,6 +22,8 @@ from lmlt_arch.config.schema import Component, Count, Metric, whole
 from lmlt_arch.config.sections import STRICT, explain
 from lmlt_arch.families import family_of_class
 from lmlt_arch.metrics import DIRECTIONS
+from lmlt_arch.metrics.arrays import on_tensors
+from lmlt_arch.metrics.protocols import TENSOR_SUFFIX, short_name
 
 _NOT_NEGATIVE = Annotated[float, Field(ge=0)]
 # BasicSR and torch leave these arguments unannotated, or annotate them too widely for a file.
@@ -155,6 +157,8 @@ def build_loss(section: Component) -> Any:
 def metric_function(metric: Metric, device: torch.device) -> Callable[..., Any]:
     """Returns the metric as a function of `img` and `img2`. Ours run on the network's device."""
     function = look_up(METRIC_REGISTRY, metric.type, "type")
+    if metric.type.endswith(TENSOR_SUFFIX):
+        return partial(on_tensors, function, device, metric.extra)
     is_ours = function in registered_in("lmlt_arch.metrics").values()
     return partial(function, **({"device": str(device)} if is_ours else {}) | metric.extra)
 
@@ -163,7 +167,7 @@ def check_metric(metric: Metric, where: str) -> None:
     """Also fills in `better` for a metric whose direction is known."""
     kind = look_up(METRIC_REGISTRY, metric.type, f"{where}.type")
     checked_arguments(kind, metric, where, "img", "img2")
-    metric.better = metric.better or DIRECTIONS.get(metric.type.lower().removeprefix("calculate_"))
+    metric.better = metric.better or DIRECTIONS.get(short_name(metric.type))
     if not metric.better:
         raise UserError(
             f"{where}.better: this key is required, as {metric.type} is not a known metric. "

@@ -23,6 +23,8 @@ COMPARED_PAIRS, COMPARED_PIXELS = 48, 25_000_000  # whichever comes first
 class PairedDataset(BaseDataset):
     """Each entry is the key of a ground-truth image and the key of its input."""
 
+    fault: str | None = None  # of its pairs, with which its scores are marked
+
     def __init__(self, options: DatasetOptions, key: str, scale: int, channels: int) -> None:
         super().__init__(options.dataroot_gt, options, key, scale, channels)
         gt_reader, lq_reader = self.reader, open_reader(Path(options.dataroot_lq or ""))
@@ -38,7 +40,7 @@ class PairedDataset(BaseDataset):
         sizes = {pair: self._gt_size(*pair) for pair in pairs.items()}
         sizes = self._large_enough(sizes) if self.training else sizes
         self._survey(sizes)
-        if not options.allow_mismatched_pairs:
+        if not (options.allow_mismatched_pairs and self.training):
             self._compare_content()
         if self.training and self.is_raw:
             self._draw_by_area(sizes)
@@ -91,7 +93,12 @@ class PairedDataset(BaseDataset):
             "`basicsr prepare --register`. If this is meant, set "
             "the data set's allow_mismatched_pairs to true."
         )
-        if any(fault.endswith(f"({ANOTHER_IMAGE})") for fault in faults):
+        shows_others = any(fault.endswith(f"({ANOTHER_IMAGE})") for fault in faults)
+        if faults:
+            self.fault = "mismatched pairs" if shows_others else "shifted pairs"
+        if self.options.allow_mismatched_pairs:
+            return
+        if shows_others:
             raise UserError(finding)
         if faults:  # the two images of a camera's pair are often shifted a little
             self.notes.append(finding)

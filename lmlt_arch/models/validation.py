@@ -15,7 +15,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from tqdm import tqdm
 
-from lmlt_arch.common.errors import UserError
+from lmlt_arch.common.errors import UserError, cause_of
+from lmlt_arch.common.memory import is_out_of_gpu_or_host_memory
 from lmlt_arch.config.components import metric_function
 from lmlt_arch.config.run_config import RunConfig
 from lmlt_arch.data.base_dataset import DEPTH_KEY, WHITE_KEY
@@ -110,7 +111,18 @@ class ValidatingModel(upstream.SRModel, BaseModel):
         for name, metric in self.run_config.options.val.metrics.items():
             check_size(name, metric.for_basicsr(), images[0].shape, file)
         arguments = dict(zip(("img", "img2"), images, strict=False))
-        return {name: float(metric(**arguments)) for name, metric in self._metrics.items()}
+        scores = {}
+        for name, function in self._metrics.items():
+            try:
+                scores[name] = float(function(**arguments))
+            except Exception as error:
+                if is_out_of_gpu_or_host_memory(error):
+                    raise
+                cause = str(error) if isinstance(error, UserError) else cause_of(error)
+                raise UserError(f"val.metrics.{name} failed on {file}: {cause}") from None
+            if math.isnan(scores[name]):
+                get_root_logger().warning(f"val.metrics.{name} is NaN for {file}.")
+        return scores
 
     def _log_baseline(self, name: str, scores: list[dict[str, float]]) -> None:
         if scores:

@@ -6,15 +6,19 @@ from copy import deepcopy
 from typing import Any
 
 from basicsr.utils import get_root_logger
+from basicsr.utils.registry import METRIC_REGISTRY
 from tabulate import tabulate
 from torch import nn
 
 from lmlt_arch.common.files import write_atomically
-from lmlt_arch.config.schema import DEGRADED_SET
+from lmlt_arch.config.components import argument_defaults, look_up
+from lmlt_arch.config.schema import DEGRADED_SET, Metric
 from lmlt_arch.config.settings import digest
 from lmlt_arch.data.layout import BENCHMARK_IMAGES
+from lmlt_arch.data.paired_dataset import PairedDataset
 from lmlt_arch.engine.geometry import any_size
 from lmlt_arch.images.depth import FULL_RANGE
+from lmlt_arch.metrics.protocols import deviations, short_name
 from lmlt_arch.models.base_model import BaseModel
 from lmlt_arch.models.sr_model import SRModel
 from lmlt_arch.recipes.papers import identify, paper_scores
@@ -47,11 +51,9 @@ def record(model: SRModel, plan: Plan) -> dict[str, Any]:
     options, network = plan.options, model.get_bare_model(model.net_g)
     # The papers' figures compare only with metrics that are set up as theirs were.
     standard = {
-        name: metric.type.removeprefix("calculate_")
+        name: short_name(metric.type)
         for name, metric in options.val.metrics.items()
-        if metric.type in ("calculate_psnr", "calculate_ssim")
-        and metric.extra.get("test_y_channel")
-        and metric.extra["crop_border"] == options.scale
+        if short_name(metric.type) in ("psnr", "ssim") and not _deviations(metric, plan)
     }
     recipe, optional = identify(network), _optional_entries(model, plan)
     printed = paper_scores(None if optional.keys() & {"self_ensemble", "unfinished"} else recipe)
@@ -74,15 +76,38 @@ def record(model: SRModel, plan: Plan) -> dict[str, Any]:
     }
 
 
+def _deviations(metric: Metric, plan: Plan) -> list[str]:
+    defaults = argument_defaults(look_up(METRIC_REGISTRY, metric.type, "type"))
+    is_grey = bool(plan.geometry and plan.geometry.channels == 1)
+    return deviations(metric.type, metric.extra, defaults, plan.options.scale, is_grey)
+
+
+def _protocols(plan: Plan) -> dict[str, str]:
+    """Returns for each metric what its name does not tell, if there is anything."""
+    found = {}
+    for name, metric in plan.options.val.metrics.items():
+        remarks = _deviations(metric, plan)
+        if short_name(metric.type) not in name.lower():
+            remarks.insert(0, short_name(metric.type))
+        if remarks:
+            found[name] = ", ".join(remarks)
+    return found
+
+
 def _optional_entries(model: SRModel, plan: Plan) -> dict[str, Any]:
     options, training = plan.options, plan.checkpoint.training if plan.checkpoint else {}
     nonstandard, white_levels, sets = {}, {}, {}
     for key, section in options.datasets.items():
         name, dataset = section.name, plan.datasets[key]
+        remarks = []
         if name in BENCHMARK_IMAGES and len(dataset) != BENCHMARK_IMAGES[name]:
-            nonstandard[name] = f"{len(dataset)} of {BENCHMARK_IMAGES[name]} images"
-        elif name in BENCHMARK_IMAGES and section.type == DEGRADED_SET:
-            nonstandard[name] = "degraded"
+            remarks.append(f"{len(dataset)} of {BENCHMARK_IMAGES[name]} images")
+        if name in BENCHMARK_IMAGES and section.type == DEGRADED_SET:
+            remarks.append("degraded")
+        if isinstance(dataset, PairedDataset) and dataset.fault:
+            remarks.append(dataset.fault)
+        if remarks:
+            nonstandard[name] = ", ".join(remarks)
         if (level := getattr(dataset, "white_level", None)) and level < FULL_RANGE:
             white_levels[name] = level
         selection = filter(None, (section.extra.get("damage"), section.meta_info_file))
@@ -101,6 +126,9 @@ def _optional_entries(model: SRModel, plan: Plan) -> dict[str, Any]:
         test = (options.network_g.for_basicsr(), model.scored_key, sets, metrics, found)
         found["experiment"] = digest(training["experiment"], training["iter"], *test)
         found["seed"] = training["seed"]
+    protocols = _protocols(plan)
+    if protocols:
+        found["protocols"] = protocols
     return found
 
 
@@ -119,7 +147,9 @@ def _table(content: dict[str, Any]) -> str:
         remark = content.get("nonstandard", {}).get(dataset)
         row = {"Set": f"{dataset} ({remark})" if remark else dataset}
         for name, score in scores.items():
-            row[name.upper()] = f"{score:.4f}"
+            protocol = content.get("protocols", {}).get(name)
+            heading = f"{name} ({protocol})" if protocol else name
+            row[heading.upper()] = f"{score:.4f}"
             if paper := content["paper"].get(dataset, {}).get(name):
                 row[f"Paper {name.upper()}"] = f"{paper:.2f}" if paper > 1 else f"{paper:.4f}"
         rows.append(row)

@@ -27,13 +27,28 @@ class Row:
     lower_is_better: frozenset[str] = frozenset()
     ours: bool = False  # measured here
     efficiency: dict[str, float] = field(default_factory=dict)
+    recipe: str | None = None  # the published network that it is, if any
 
-    def psnr(self, dataset: str) -> tuple[float, float] | None:
+    def psnr(self, dataset: str, protocol: str) -> tuple[float, float] | None:
         """Returns the PSNR on that data set and its standard deviation."""
         for metric, value in self.scores.get(dataset, {}).items():
-            if "psnr" in metric.lower():
+            if "psnr" in metric.lower() and protocol_of(metric) == protocol:
                 return value, self.spreads.get(dataset, {}).get(metric, 0)
         return None
+
+    def is_same_network(self, other: "Row") -> bool:
+        same_name = self.name.casefold() == other.name.casefold()
+        return same_name or (self.recipe is not None and self.recipe == other.recipe)
+
+
+def protocol_of(metric: str) -> str:
+    """Returns " (rgb)" for "psnr (RGB)", and nothing for a metric of the usual protocol."""
+    remark = re.search(r" \([^()]*\)$", metric)
+    return remark[0].lower() if remark else ""
+
+
+def without_protocol(metric: str) -> str:
+    return metric[: len(metric) - len(protocol_of(metric))]
 
 
 def data_sets(rows: list[Row]) -> list[str]:

@@ -7,7 +7,16 @@ import sys
 import unicodedata
 from pathlib import Path
 
-from lmlt_arch.analysis.report import EFFICIENCY, HEADS, PAPER, Row, Scores, data_sets, metrics
+from lmlt_arch.analysis.report import (
+    EFFICIENCY,
+    HEADS,
+    PAPER,
+    Row,
+    Scores,
+    data_sets,
+    metrics,
+    without_protocol,
+)
 from lmlt_arch.common.errors import UserError, error_context
 from lmlt_arch.data.layout import BENCHMARKS
 from lmlt_arch.metrics import DIRECTIONS
@@ -18,6 +27,7 @@ _FORM = (
     "as Set5 PSNR or Set5 PSNR/SSIM."
 )
 _NUMBER = re.compile(r"-?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})?|-?inf|nan")
+_METRIC = r"[^\s/(][^\s/]*(?: \([^()]*\))?"  # a word, and perhaps its protocol
 _EMPTY = ("", "-", "n/a", "N/A", "\N{EN DASH}", "\N{EM DASH}")
 _EFFICIENCY_KEYS = {head.lower(): (key, unit) for key, (head, unit) in EFFICIENCY.items()}
 
@@ -98,11 +108,13 @@ def _column(head: str, measured: list[Row], is_our_own: bool) -> Column | None:
     known = {name.lower(): name for name in (*DIRECTIONS, *metrics(measured))}
     if head.lower() in sets:
         return sets[head.lower()], [known["psnr"], known["ssim"]], False
-    bare = re.sub(r"\s*/\s*", "/", re.sub(r"\s*\(dB\)", "", head))
-    if not (found := re.fullmatch(r"(.+?)\s+(\S+?)(\s+sd)?", bare, re.IGNORECASE)):
+    bare = re.sub(r"\s*/\s*", "/", re.sub(r"\s*\((dB|Y)\)", "", head))
+    pattern = rf"(.+?)\s+({_METRIC}(?:/{_METRIC})*)(\s+sd)?"
+    if not (found := re.fullmatch(pattern, bare, re.IGNORECASE)):
         return None
     names = found[2].lower().split("/")
-    if set(names) <= known.keys() or (is_our_own and found[2].isupper()):
+    is_known = all(name in known or without_protocol(name) in known for name in names)
+    if is_known or (is_our_own and found[2].isupper()):
         dataset = sets.get(found[1].lower(), found[1])
         return dataset, [known.get(name, name) for name in names], bool(found[3])
     if found[1].lower() in sets:  # a mistyped metric

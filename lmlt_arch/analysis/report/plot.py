@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from lmlt_arch.analysis.figures import ACCENT, new_figure
 from lmlt_arch.analysis.models import untrained
-from lmlt_arch.analysis.report import PAPER, Row, data_sets, one_line
+from lmlt_arch.analysis.report import PAPER, Row, data_sets, one_line, protocol_of
 from lmlt_arch.common.errors import UserError, suggestion
 from lmlt_arch.recipes.papers import paper_scores
 from lmlt_arch.recipes.table import PUBLISHED
@@ -27,11 +27,14 @@ class _Point(NamedTuple):
 def plot(rows: list[Row], dataset: str | None, with_published: bool) -> Any:
     sets = data_sets(rows)
     dataset = dataset or sets[0]
-    scales = sorted({row.scale for row in rows if row.ours and _point(row, dataset)})
+    # One axis holds one protocol. The papers' has no remark, and so comes first.
+    measured = [name for row in rows if row.ours for name in row.scores.get(dataset, ())]
+    protocol = min((protocol_of(name) for name in measured if "psnr" in name.lower()), default="")
+    scales = sorted({row.scale for row in rows if row.ours and _point(row, dataset, protocol)})
     if not scales:
         raise UserError(f"No run has a PSNR on {dataset}. {suggestion(dataset, sets)}")
     rows = [*(_published(scales) if with_published else ()), *rows]
-    return _draw(rows, scales, dataset)
+    return _draw(rows, scales, dataset, protocol)
 
 
 def _published(scales: list[int]) -> Iterator[Row]:
@@ -43,17 +46,19 @@ def _published(scales: list[int]) -> Iterator[Row]:
             yield Row(label, recipe.scale, PAPER, *cost, paper_scores(name))
 
 
-def _point(row: Row, dataset: str) -> _Point | None:
-    psnr = row.psnr(dataset)
+def _point(row: Row, dataset: str, protocol: str) -> _Point | None:
+    psnr = row.psnr(dataset, protocol)
     if not (row.multiply_adds and psnr and math.isfinite(psnr[0])):
         return None
     colour = ACCENT if row.ours else "0.4"
     return _Point(row.multiply_adds / 1e9, *psnr, one_line(row.name), colour)
 
 
-def _draw(rows: list[Row], scales: list[int], dataset: str) -> Any:
+def _draw(rows: list[Row], scales: list[int], dataset: str, protocol: str) -> Any:
     """Draws a panel for each scale. The panels grow with the number of labels."""
-    panels = [[p for r in rows if r.scale == s and (p := _point(r, dataset))] for s in scales]
+    panels = [
+        [p for r in rows if r.scale == s and (p := _point(r, dataset, protocol))] for s in scales
+    ]
     growth = max(math.sqrt(max(map(len, panels)) / 10), 1)
     figure = new_figure(4.2 * growth * len(scales), 3.4 * growth)
     grid = figure.subplots(1, len(scales), squeeze=False)[0]
@@ -70,7 +75,7 @@ def _draw(rows: list[Row], scales: list[int], dataset: str) -> Any:
         axes.margins(0.14)
         axes.set_xlim(0, max(point.x for point in points) * 1.35)
         axes.set_title(f"{one_line(dataset)} \N{MULTIPLICATION SIGN}{scale}", loc="left")
-        axes.set_ylabel("PSNR (dB)")
+        axes.set_ylabel(f"PSNR{protocol.upper()} (dB)")
         axes.set_xlabel("Multiply-adds for a 1280\N{MULTIPLICATION SIGN}720 output (G)")
         axes.set_axisbelow(True)
         axes.grid(color="0.92")

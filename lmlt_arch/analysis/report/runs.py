@@ -31,6 +31,9 @@ class Run:
     adapted: str | None = None
     unfinished: dict[str, int] | None = None
     nonstandard: dict[str, str] = field(default_factory=dict)
+    protocols: dict[str, str] = field(default_factory=dict)
+    white_levels: dict[str, int] = field(default_factory=dict)
+    recipe: str | None = None
     network_g: dict[str, Any] = field(default_factory=dict)
     weights: str = ""
     efficiency: dict[str, float] = field(default_factory=dict)  # `report` measures it
@@ -68,27 +71,54 @@ def _has_no_scores(folder: Path) -> bool:
     return folder.is_dir() and not (folder / SCORES_FILE).exists()
 
 
-def _with_own_columns(run: Run) -> Run:
-    """Renames sets such as a part of Set5, so that they do not stand in Set5's column."""
-    names = {name: f"{name} ({remark})" for name, remark in run.nonstandard.items()}
-    return replace(run, scores={names.get(name, name): each for name, each in run.scores.items()})
+def _with_own_columns(run: Run, runs: list[Run]) -> Run:
+    """Renames a set or a metric whose scores do not compare with others of that name."""
+
+    def set_name(name: str) -> str:
+        remarks = [run.nonstandard[name]] if name in run.nonstandard else []
+        levels = {other.white_levels.get(name) for other in runs if name in other.scores}
+        if name in run.white_levels and len(levels) > 1:
+            remarks.append(f"white {run.white_levels[name]}")
+        return f"{name} ({', '.join(remarks)})" if remarks else name
+
+    def metric_name(name: str) -> str:
+        return f"{name} ({run.protocols[name]})" if name in run.protocols else name
+
+    def renamed(scores: Scores) -> Scores:
+        return {
+            set_name(dataset): {metric_name(metric): value for metric, value in each.items()}
+            for dataset, each in scores.items()
+        }
+
+    return replace(
+        run,
+        scores=renamed(run.scores),
+        paper=renamed(run.paper),
+        lower_is_better=frozenset(map(metric_name, run.lower_is_better)),
+    )
 
 
 def rows_of(runs: list[Run], with_papers: bool) -> list[Row]:
     rows, shown = [], []
-    for group in _groups(list(map(_with_own_columns, runs))):
+    for group in _groups([_with_own_columns(run, runs) for run in runs]):
         rows.append(row := _joined(group))
         if with_papers and any((paper := group[0].paper).values()) and paper not in shown:
             shown.append(paper)
-            rows.append(Row(row.name, row.scale, PAPER, row.parameters, row.multiply_adds, paper))
+            costs = row.parameters, row.multiply_adds
+            rows.append(Row(row.name, row.scale, PAPER, *costs, paper, recipe=row.recipe))
     return rows
 
 
 def _groups(runs: list[Run]) -> list[list[Run]]:
     """Groups the runs of each experiment. A repeated seed starts a group of its own."""
+
+    def kind(run: Run) -> tuple[object, ...]:
+        """An older test of the same experiment has no protocols, and so other columns."""
+        return run.experiment, run.protocols, run.scores.keys()
+
     groups: list[list[Run]] = []
     for run in runs:
-        alike = (g for g in groups if run.experiment and g[0].experiment == run.experiment)
+        alike = (g for g in groups if run.experiment and kind(g[0]) == kind(run))
         if group := next((g for g in alike if all(run.seed != other.seed for other in g)), None):
             group.append(run)
         else:
@@ -120,6 +150,7 @@ def _joined(group: list[Run]) -> Row:
         *(first.parameters, first.multiply_adds, means, spreads, first.lower_is_better),
         ours=True,
         efficiency=first.efficiency,
+        recipe=first.recipe,
     )
 
 

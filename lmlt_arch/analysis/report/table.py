@@ -9,7 +9,16 @@ from typing import NamedTuple
 
 from tabulate import tabulate
 
-from lmlt_arch.analysis.report import EFFICIENCY, HEADS, Row, data_sets, metrics, one_line
+from lmlt_arch.analysis.report import (
+    EFFICIENCY,
+    HEADS,
+    Row,
+    data_sets,
+    metrics,
+    one_line,
+    protocol_of,
+    without_protocol,
+)
 from lmlt_arch.metrics import DIRECTIONS
 
 _LATEX = {
@@ -87,22 +96,55 @@ def _leading(row: Row, rows: list[Row], escape: Callable[[str], str], missing: s
     ]
 
 
-def _podium(rows: list[Row], scale: int, dataset: str, metric: str) -> list[str]:
-    """Returns the two best figures at this scale as printed, so that a tie shares its mark."""
-    values = [row.scores.get(dataset, {}).get(metric) for row in rows if row.scale == scale]
-    printed = [_figure(metric, v) for v in values if v is not None and not math.isnan(v)]
+def _marks(rows: list[Row], dataset: str, metric: str) -> dict[int, int]:
+    """Returns 0 for the best rows and 1 for the second best, by their `id`.
+
+    The rows have one scale. Figures are compared as printed, so that a tie shares its mark.
+    """
     lower = (
         any(metric in row.lower_is_better for row in rows)
-        or DIRECTIONS.get(metric.lower()) == "lower"
+        or DIRECTIONS.get(without_protocol(metric).lower()) == "lower"
     )
-    return sorted(set(printed), key=float, reverse=not lower)[:2] if len(printed) > 1 else []
+    ranked = [
+        row for row in rows if not math.isnan(row.scores.get(dataset, {}).get(metric, math.nan))
+    ]
+    merits = {
+        id(row): float(_figure(metric, row.scores[dataset][metric])) * (-1 if lower else 1)
+        for row in ranked
+    }
+    # A network does not compete with its own paper.
+    left_out = set()
+    for paper in (row for row in ranked if not row.ours):
+        measured = [row for row in ranked if row.ours and row.is_same_network(paper)]
+        if len(measured) == 1 and merits[id(paper)] > merits[id(measured[0])]:
+            left_out.add(id(measured[0]))
+        elif measured:
+            left_out.add(id(paper))
+    merits = {key: merit for key, merit in merits.items() if key not in left_out}
+    podium = sorted(set(merits.values()), reverse=True)[:2] if len(merits) > 1 else []
+    return {key: podium.index(merit) for key, merit in merits.items() if merit in podium}
+
+
+def _columns(
+    rows: list[Row], sets: list[str], names: list[str], split: bool
+) -> list[tuple[str, list[str]]]:
+    """Returns each column's set and metrics. Only metrics of one protocol share a column."""
+    groups: dict[str, list[str]] = {}
+    for name in names:
+        groups.setdefault(name if split else protocol_of(name), []).append(name)
+    return [
+        (dataset, shown)
+        for dataset in sets
+        for shown in groups.values()
+        if any(row.scores.get(dataset, {}).keys() & shown for row in rows)
+    ]
 
 
 def _grid(
     rows: list[Row], sets: list[str], names: list[str], style: _Style, split: bool
 ) -> list[list[str]]:
-    podiums = {
-        (scale, dataset, metric): _podium(rows, scale, dataset, metric)
+    marks = {
+        (scale, dataset, metric): _marks([r for r in rows if r.scale == scale], dataset, metric)
         for scale in {row.scale for row in rows}
         for dataset in sets
         for metric in names
@@ -111,21 +153,19 @@ def _grid(
     def figure(row: Row, dataset: str, metric: str) -> str:
         if (value := row.scores[dataset].get(metric)) is None:
             return "-"
-        text, podium = _figure(metric, value), podiums[row.scale, dataset, metric]
-        text = style.marks[podium.index(text)] % text if text in podium else text
+        text = _figure(metric, value)
+        place = marks[row.scale, dataset, metric].get(id(row))
+        if place is not None:
+            text = style.marks[place] % text
         spread = row.spreads.get(dataset, {}).get(metric)
         return text if spread is None else text + style.plus_minus + _figure(metric, spread)
 
     def cell(row: Row, dataset: str, shown: list[str]) -> str:
-        if dataset not in row.scores:
+        if not row.scores.get(dataset, {}).keys() & shown:
             return "-"
         return (" / " if row.spreads else "/").join(figure(row, dataset, m) for m in shown)
 
-    columns = [(dataset, names) for dataset in sets]
-    if split:
-        columns = [
-            (d, [m]) for d in sets for m in names if any(m in r.scores.get(d, ()) for r in rows)
-        ]
+    columns = _columns(rows, sets, names, split)
     heads = [style.escape(one_line(f"{name} {'/'.join(shown).upper()}")) for name, shown in columns]
     body = [_leading(r, rows, style.escape, "-") + [cell(r, *c) for c in columns] for r in rows]
     return [_leading_heads(rows) + heads, *body]
