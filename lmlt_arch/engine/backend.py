@@ -25,6 +25,7 @@ class Backend(ABC):
     """
 
     name: str  # for the log
+    restates_code = True  # False if it runs the network's own code, and so follows any edit
     compiles = False  # whether its first call waits for a compiler
     probe_shape = (2, 75, 85)  # images, height and width: several cells, and no multiple of 8
 

@@ -16,6 +16,7 @@ from lmlt_arch.engine.backend import MAX_GPU_PIXELS, Backend, in_precision
 from lmlt_arch.engine.canvas import NotFinite
 from lmlt_arch.engine.cpu.inference import FusedKernel
 from lmlt_arch.engine.devices import arithmetic, is_finite
+from lmlt_arch.engine.edited_code import code_edit
 from lmlt_arch.engine.forward_override import ForwardOverride
 from lmlt_arch.engine.geometry import geometry_of
 from lmlt_arch.engine.gpu.inference import TritonKernels, is_demanded
@@ -39,6 +40,7 @@ class _Examined:
 
     found: Unmodified
     snapshot: Snapshot
+    code_edit: str | None
     backends: dict[Choice, Backend] = field(default_factory=dict)
     max_pixels: int = MAX_GPU_PIXELS  # that the back ends work on at once
 
@@ -155,7 +157,8 @@ class FastPath(ForwardOverride):
             return self.examined.found
         found = self._examine()
         if isinstance(found, Unmodified):
-            self.examined = _Examined(found, Snapshot(self.network, found.weights))
+            snapshot = Snapshot(self.network, found.weights)
+            self.examined = _Examined(found, snapshot, code_edit(found.family, self.network))
         return found
 
     def _forget_if_changed(self) -> None:
@@ -221,6 +224,9 @@ class FastPath(ForwardOverride):
         """Builds a back end once, and checks it once. If it fails, `faults` says why."""
         kind, precision, _ = choice
         examined = cast(_Examined, self.examined)
+        if kind.restates_code and examined.code_edit:
+            self.faults[choice] = f"{examined.code_edit}, which it would not follow"
+            return None
         try:
             if choice not in examined.backends:
                 examined.backends[choice] = kind(found, precision, examined.max_pixels)

@@ -78,6 +78,7 @@ class WholeImage(StripBackend):
     """Runs the family's own forward, at the precision that was asked for."""
 
     name = "the PyTorch path"
+    restates_code = False
     probe_shape = (1, 43, 53)
 
     def __init__(self, found: Unmodified, precision: str, max_pixels: int = MAX_GPU_PIXELS) -> None:

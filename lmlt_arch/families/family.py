@@ -75,6 +75,7 @@ class Family(Generic[N]):
     feature_taps: Callable[[Any], dict[str, nn.Module]] = lambda block: {"Output": block}
 
     # For the fast back ends.
+    code_digest: str = ""  # of the arch file that they restate, from engine/edited_code.py
     packing: Packing[N] | None = None
     striping: Striping[N] | None = None
     training_settings: frozenset[str] = frozenset()  # attributes with no effect in eval mode
@@ -114,10 +115,11 @@ def scale_of(network: nn.Module) -> int:
 def trunk_sizes(state: StateDict, first: str, blocks: str, last: str) -> dict[str, int]:
     """Returns the sizes of a trunk: a first convolution, numbered blocks and a last convolution."""
     dim, channels = state[f"{first}.weight"].shape[:2]
+    children = {key.split(".")[1] for key in state if key.startswith(f"{blocks}.")}
     return {
         "dim": dim,
         "in_chans": channels,
-        "n_blocks": len({key.split(".")[1] for key in state if key.startswith(f"{blocks}.")}),
+        "n_blocks": sum(name.isdigit() for name in children),
         "upscaling_factor": math.isqrt(len(state[f"{last}.weight"]) // channels),
     }
 

@@ -13,7 +13,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from lmlt_arch.common.errors import UserError, first_few, first_line, suggestion
+from lmlt_arch.common.errors import UserError, as_user_error, first_few, first_line, suggestion
 from lmlt_arch.families.family import VARIANT_KEY, StateDict
 from lmlt_arch.weights.limits import check_limits
 
@@ -21,6 +21,8 @@ KEYS = ("params_ema", "params", "state_dict")  # in order of preference
 _OTHER_KEYS = ("params-ema", "model_state_dict", "model", "net")  # which spandrel knows too
 NETWORK_KEY, TRAINING_KEY = "network_g", "training"  # data that our checkpoints keep beside them
 ADAPTED = "adapted"  # in `training`: what `basicsr adapt` started from
+RECORD_KEY = "lmlt_arch_record"  # a tensor that repeats both, as JSON bytes
+_COUNTERS = ("total_ops", "total_params", "n_averaged")  # thop and AveragedModel leave these
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,9 @@ def encode_checkpoint(
     data = {k: v for k, v in ((NETWORK_KEY, network_g), (TRAINING_KEY, training)) if v}
     if path.suffix.lower() == ".safetensors":
         texts = {key: json.dumps(value, default=str) for key, value in data.items()}
+        if training.get("mean") or training.get("std"):  # hosts of spandrel drop the metadata
+            encoded = json.dumps(data, default=str).encode()
+            state[RECORD_KEY] = torch.tensor(list(encoded), dtype=torch.uint8)
         return safetensors.torch.save(state, texts or None)
     torch.save({"params": state, "params_ema": state} | data, buffer := io.BytesIO())
     return buffer.getvalue()
@@ -80,7 +85,15 @@ def encode_checkpoint(
 
 def read_checkpoint(path: Path, key: str | None = None) -> Checkpoint:
     """Reads the weights under `key`, or else under the first of `KEYS` that the file has."""
-    content = read_file(path)
+    return checkpoint_in(read_file(path), path, key)
+
+
+def checkpoint_in(content: dict[str, Any], path: Path, key: str | None = None) -> Checkpoint:
+    """As `read_checkpoint`, for the content of a file that is already read."""
+    content = dict(content)
+    if RECORD_KEY in content:
+        with as_user_error(f"{path} has a corrupt {RECORD_KEY}"):
+            content |= json.loads(bytes(content.pop(RECORD_KEY).int().tolist()))
     network_g, training = (_take_data(content, name) for name in (NETWORK_KEY, TRAINING_KEY))
     sets = [str(name) for name, value in content.items() if isinstance(value, dict)]
     if key is None:
@@ -89,11 +102,13 @@ def read_checkpoint(path: Path, key: str | None = None) -> Checkpoint:
     elif key not in sets:
         advice = suggestion(key, sets) if sets else "It is a bare state dict: name no key."
         raise UserError(f"{path} has no weights under the key {key}. {advice}")
-    state = {
+    entries = {
         str(name).removeprefix("_orig_mod.").removeprefix("module.").removeprefix("_orig_mod."): t
         for name, t in (content[key] if key else content).items()
-        if isinstance(t, Tensor)
     }
+    if "pro" in entries:  # Real-CUGAN's mark of another input range, which may be a plain number
+        entries["pro"] = torch.zeros(1)
+    state = {name: entry for name, entry in entries.items() if isinstance(entry, Tensor)}
     if not state:
         raise UserError(f"{path} holds no weights, bare or under {' or '.join(KEYS)}.")
     # A small file can hold huge tensors, whose elements share their memory.
@@ -109,6 +124,10 @@ def _take_data(content: dict[str, Any], name: str) -> dict[str, Any]:
     entry = content.get(name)
     is_data = isinstance(entry, dict) and not any(map(torch.is_tensor, entry.values()))
     return content.pop(name) if is_data else {}
+
+
+def without_counters(state: StateDict) -> StateDict:
+    return {key: t for key, t in state.items() if key.rpartition(".")[2] not in _COUNTERS}
 
 
 def tensors_digest(state: StateDict) -> str:
@@ -138,7 +157,7 @@ class Fit:
             matching={k: state[k] for k in common if state[k].shape == wanted[k].shape},
             missing=[k for k in wanted if k not in state and k != VARIANT_KEY],
             misshapen=[k for k in common if state[k].shape != wanted[k].shape],
-            unused=[k for k in state if k not in wanted and k != VARIANT_KEY],
+            unused=[k for k in without_counters(state) if k not in wanted and k != VARIANT_KEY],
         )
 
     @property

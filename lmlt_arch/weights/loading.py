@@ -84,6 +84,13 @@ def load_network(
     )
 
 
+def network_of(checkpoint: Checkpoint) -> nn.Module:
+    """As `load_network`, for a checkpoint that is already read."""
+    with torch.random.fork_rng(devices=[]):
+        _, network, _, training = _from_checkpoint(checkpoint)
+    return InputRange.read(training).attach(network.eval().requires_grad_(False))
+
+
 def from_state_dict(state: StateDict, source: object) -> nn.Module:
     """Builds one of our networks at the sizes that its weights show. Errors name `source`."""
     if (family := recognise(state)) is None:

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from lmlt_arch.common.errors import UserError, as_user_error, require
 from lmlt_arch.engine.geometry import Geometry, any_size, mirror_to_multiple
-from lmlt_arch.weights.checkpoints import Checkpoint, read_checkpoint
+from lmlt_arch.weights.checkpoints import Checkpoint, read_checkpoint, without_counters
 from lmlt_arch.weights.limits import within_limits
 
 
@@ -61,7 +61,8 @@ def _descriptor(checkpoint: Checkpoint) -> Any:
     with as_user_error("Building it with spandrel failed"), within_limits(path):
         try:
             with torch.random.fork_rng(devices=[]):
-                found = spandrel.ModelLoader().load_from_state_dict(dict(checkpoint.state))
+                state = without_counters(checkpoint.state)
+                found = spandrel.ModelLoader().load_from_state_dict(state)
         except spandrel.UnsupportedModelError:
             raise UserError("Nor does spandrel recognise them.") from None
     is_image_model = isinstance(found, spandrel.ImageModelDescriptor)

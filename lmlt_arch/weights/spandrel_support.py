@@ -1,6 +1,8 @@
 """Registers the networks as spandrel architectures. Importing this needs spandrel."""
 
 import functools
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +14,17 @@ from lmlt_arch.engine.fast_path import accelerate
 from lmlt_arch.engine.geometry import geometry_of
 from lmlt_arch.families import FAMILIES, is_family_name, recognise
 from lmlt_arch.families.family import Family, StateDict
-from lmlt_arch.weights.checkpoints import read_checkpoint
+from lmlt_arch.weights.checkpoints import (
+    NETWORK_KEY,
+    RECORD_KEY,
+    TRAINING_KEY,
+    Checkpoint,
+    checkpoint_in,
+    read_checkpoint,
+)
 from lmlt_arch.weights.input_range import InputRange
-from lmlt_arch.weights.loading import from_state_dict, load_network
+from lmlt_arch.weights.loading import from_state_dict, network_of
+from lmlt_arch.weights.run_records import training_record
 
 _TAGS = {"dim": "dim", "n_blocks": "nb"}
 
@@ -28,15 +38,13 @@ class _Architecture(spandrel.Architecture[Any]):
         network = from_state_dict(state_dict, "The checkpoint")
         options = self.family.read_options(state_dict)
         tags = [f"{options[key]}{tag}" for key, tag in _TAGS.items() if key in options]
-        return self.descriptor(network, state_dict, tags)
+        return self.descriptor(network, tags)
 
-    def descriptor(
-        self, network: nn.Module, state: StateDict, tags: list[str]
-    ) -> spandrel.ImageModelDescriptor[Any]:
+    def descriptor(self, network: nn.Module, tags: list[str]) -> spandrel.ImageModelDescriptor[Any]:
         channels, scale, _ = geometry_of(network)
         return spandrel.ImageModelDescriptor(
             accelerate(network),
-            state,
+            network.state_dict(),
             architecture=self,
             purpose="SR" if scale > 1 else "Restoration",
             tags=tags,
@@ -49,37 +57,54 @@ class _Architecture(spandrel.Architecture[Any]):
         )
 
 
+class _WithRecord(dict[str, Any]):
+    """A state dict that remembers its checkpoint, whose record spandrel has dropped."""
+
+    checkpoint: Checkpoint
+
+
 @functools.cache
 def register() -> None:
+    """spandrel hands an architecture only the weights, so its loader is made to keep the record."""
     supports = (spandrel.ArchSupport.from_architecture(_Architecture(f)) for f in FAMILIES)
     spandrel.MAIN_REGISTRY.add(*supports, ignore_duplicates=True)
-    upstream = spandrel.ModelLoader.load_from_file
+    upstream_read = spandrel.ModelLoader.load_state_dict_from_file
+    upstream_load = spandrel.ModelLoader.load_from_state_dict
 
-    @functools.wraps(upstream)
-    def load_from_file(loader: Any, path: str | Path) -> Any:
-        """Also reads the checkpoint's record, since a subclass may have the same keys."""
-        try:
-            found = upstream(loader, path)
-        except UserError:  # it has one of our networks' keys, but other layers
-            if subclass := _subclass(Path(path)):
-                return subclass.to(loader.device)
-            raise
-        ours = isinstance(found.architecture, _Architecture)
-        subclass = _subclass(Path(path)) if ours else None
-        return subclass.to(loader.device) if subclass else found
+    @functools.wraps(upstream_read)
+    def load_state_dict_from_file(loader: Any, path: str | Path) -> Any:
+        state = upstream_read(loader, path)
+        checkpoint = recognise(state) and _if_record_matters(lambda: read_checkpoint(Path(path)))
+        if checkpoint:
+            state = _WithRecord(state)
+            state.checkpoint = checkpoint
+            state.pop(RECORD_KEY, None)
+        return state
 
-    spandrel.ModelLoader.load_from_file = load_from_file
+    @functools.wraps(upstream_load)
+    def load_from_state_dict(loader: Any, state_dict: Any) -> Any:
+        checkpoint = None
+        if isinstance(state_dict, _WithRecord):  # the host may have edited the weights since
+            checkpoint = replace(state_dict.checkpoint, state=dict(state_dict))
+        elif state_dict.keys() & {NETWORK_KEY, TRAINING_KEY, RECORD_KEY}:
+            checkpoint = _if_record_matters(lambda: checkpoint_in(state_dict, Path("checkpoint")))
+        family = checkpoint and recognise(checkpoint.state)
+        if not (checkpoint and family):
+            return upstream_load(loader, state_dict)
+        network = network_of(checkpoint)
+        descriptor = _Architecture(family).descriptor(network, [type(network).__name__])
+        return descriptor.to(loader.device)
+
+    spandrel.ModelLoader.load_state_dict_from_file = load_state_dict_from_file
+    spandrel.ModelLoader.load_from_state_dict = load_from_state_dict
 
 
-def _subclass(path: Path) -> Any:
-    """Returns a descriptor if the checkpoint records a subclass or a normalization."""
+def _if_record_matters(read: Callable[[], Checkpoint]) -> Checkpoint | None:
+    """Returns the checkpoint if it records a subclass or a normalization."""
     try:
-        checkpoint = read_checkpoint(path)
+        checkpoint = read()
     except UserError:  # in a wrapping that only spandrel knows, so it is no file of ours
         return None
-    family, recorded = recognise(checkpoint.state), checkpoint.network_g
-    is_subclass = recorded and not is_family_name(recorded["type"])
-    if family is None or not (is_subclass or InputRange.read(checkpoint.training).normalizes):
-        return None
-    network = load_network(path).network
-    return _Architecture(family).descriptor(network, network.state_dict(), [type(network).__name__])
+    is_subclass = checkpoint.network_g and not is_family_name(checkpoint.network_g["type"])
+    normalizes = InputRange.read(training_record(checkpoint)).normalizes
+    return checkpoint if is_subclass or normalizes else None

@@ -1,6 +1,7 @@
 """A loaded model computes what it was edited to, and shows itself to what observes it."""
 
 import copy
+import functools
 import io
 import pickle
 import sys
@@ -29,6 +30,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from lmlt_arch import LMLT, ESCANet, load
 from lmlt_arch.archs import escanet_arch, lmlt_arch
+from lmlt_arch.engine.edited_code import code_digest
+from lmlt_arch.families import FAMILIES
 
 IMAGES = torch.rand(1, 3, 20, 70, generator=torch.Generator().manual_seed(0))
 OWN = "its own forward"
@@ -228,6 +231,28 @@ def test_patched_code_runs(kind, owner, name, value, monkeypatch, warnings_logge
     assert torch.equal(model(IMAGES), before)
 
 
+@pytest.mark.parametrize("owner", [LMLT, lmlt_arch.CCM, nn.Conv2d, ESCANet])
+def test_a_patch_that_acts_only_on_large_inputs_runs(owner, monkeypatch, warnings_logged):
+    usual = owner.forward
+
+    @functools.wraps(usual)
+    def forward(module, x):
+        return usual(module, x) * (0.5 if x.shape[-1] > 200 else 1)
+
+    model, network = copies(ESCANet if owner is ESCANet else LMLT)
+    images = torch.rand(1, 3, 9, 260)
+    before = model(images)
+    monkeypatch.setattr(owner, "forward", forward)
+    assert gap(model(images), network(images)) < 1e-5 < 1e-3 < gap(model(images), before)
+    assert f"{owner.__name__}.forward was patched" in warnings_logged[0]
+
+
+@pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.name)
+def test_each_family_knows_the_digest_of_its_arch_file(family):
+    """After an edit, bring the back ends up to date, and then put this digest into the family."""
+    assert family.code_digest == code_digest(family.arch)
+
+
 def test_a_patched_constructor_is_not_taken_for_the_family(monkeypatch):
     """As tools do that make textures tile."""
     network, build = scrambled(ESCANet(10, 1)), nn.Conv2d.__init__
@@ -258,6 +283,7 @@ for kind in (lmlt_arch.LMLT, lmlt_arch.ESCANet):
     ("old", "new"),
     [
         ("self.feats(shallow) + shallow", "self.feats[:7](shallow) + shallow"),
+        ("self.feats(shallow) + shallow", "self.feats(shallow) + shallow * (x.shape[3] < 150)"),
         ("q * d**-0.5", "q * d**-1"),
         ("nn.GELU(), nn.Conv2d(hidden", "nn.SiLU(), nn.Conv2d(hidden"),
         ("nn.Conv2d(dim, hidden, 3, padding=1)", "nn.Conv2d(dim, hidden, 5, padding=2)"),

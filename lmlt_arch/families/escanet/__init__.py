@@ -58,6 +58,7 @@ FAMILY: Family[ESCANet] = Family(
     spatial_mixer=SEM,
     channel_mixer=CEM,
     feature_taps=_feature_taps,
+    code_digest="5b7b5708735b373e",
     packing=Packing("run_escanet", packing.covers, packing.layers),
     striping=Striping(strips.covers, strips.run),
 )

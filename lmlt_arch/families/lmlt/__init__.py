@@ -42,6 +42,7 @@ FAMILY: Family[LMLT] = Family(
     spatial_mixer=LHSB,
     channel_mixer=CCM,
     feature_taps=_feature_taps,
+    code_digest="714ba0c08c9eecb2",
     packing=Packing("run_lmlt", lambda network: network.variant == Variant(), packing.layers),
     striping=Striping(lambda _: True, strips.run),
     training_settings=frozenset({"p", "attn_drop", "drop_path"}),
