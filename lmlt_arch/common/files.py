@@ -4,16 +4,17 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from lmlt_arch.common.errors import UserError, first_few
 
 PARTIAL_PREFIX = ".lmlt-arch-partial-"
+LEASE_SECONDS = 60
 
 
 @contextmanager
-def file_lock(path: Path, timeout: float = 0) -> Iterator[bool]:
+def _system_lock(path: Path, timeout: float = 0) -> Iterator[bool]:
     """Holds a lock that dies with its process. It raises TimeoutError if another holds it.
 
     On a file system without locks, it yields False and protects nothing.
@@ -35,12 +36,33 @@ def file_lock(path: Path, timeout: float = 0) -> Iterator[bool]:
 
 
 @contextmanager
+def file_lock(path: Path, timeout: float = 0) -> Iterator[None]:
+    """Holds a lock, or raises TimeoutError if another process holds it.
+
+    On a file system without locks, it holds a lease: a file that its process keeps touching. That
+    ends with the process, or for another machine once it is older than `LEASE_SECONDS`.
+    """
+    from filelock import SoftFileLease, Timeout
+
+    with _system_lock(path, timeout) as is_locked, ExitStack() as stack:
+        if not is_locked:
+            lease = SoftFileLease(f"{path}.lease", lease_duration=LEASE_SECONDS, timeout=timeout)
+            try:
+                stack.enter_context(lease)
+            except Timeout:
+                raise
+            except OSError:  # the folder cannot be written, which the caller reports
+                pass
+        yield
+
+
+@contextmanager
 def _partial(folder: Path) -> Iterator[Path]:
     """Yields an unused name in `folder`, and at the end removes whatever still has that name."""
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"{PARTIAL_PREFIX}{uuid.uuid4().hex}"
     # The lock keeps `clear_leftovers` away. That may itself hold a new lock for a moment.
-    with file_lock(Path(f"{path}.lock"), timeout=10):
+    with _system_lock(Path(f"{path}.lock"), timeout=10):
         try:
             yield path
         finally:
@@ -58,7 +80,7 @@ def clear_leftovers(folder: Path) -> None:
     name = PARTIAL_PREFIX + "[0-9a-f]" * 32
     locked = {lock.with_suffix("") for lock in folder.glob(f"{name}.lock")}
     for path in locked.union(folder.glob(name)):
-        with suppress(TimeoutError), file_lock(Path(f"{path}.lock")) as abandoned:
+        with suppress(TimeoutError), _system_lock(Path(f"{path}.lock")) as abandoned:
             if abandoned:
                 _remove(path)
 

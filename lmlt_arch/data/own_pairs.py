@@ -2,6 +2,8 @@
 
 import math
 from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -22,7 +24,9 @@ from lmlt_arch.data.publishing import (
     write_set,
 )
 from lmlt_arch.data.readers import Reader, open_reader
+from lmlt_arch.data.registration import zoom_between
 from lmlt_arch.data.writers import Entry
+from lmlt_arch.images.depth import FULL_RANGE, OVERSHOOT, white_level_for
 from lmlt_arch.images.raster import Raster
 from lmlt_arch.images.reading import check_size
 
@@ -52,8 +56,11 @@ def convert_pairs(
     for reader in map(open_reader, inputs):
         partners = pair_up(gt_reader, keys, reader, templates, stated)
         skipped += reader.skipped_notes() + unpaired_notes(keys, partners)
-        keys, registers = list(partners), bool(aligner and aligner.register)
-        scale = stated if stated and registers else _scale(gt_reader, reader, partners, registers)
+        keys = list(partners)
+        if aligner and aligner.register:
+            scale = stated or _scale(gt_reader, reader, partners, partial(_zoom, max_pixels))
+        else:
+            scale = _scale(gt_reader, reader, partners, _size_ratio)
         if scale in found:
             raise UserError(f"{found[scale][0].root} and {reader.root} are both at x{scale}.")
         found[scale] = (reader, partners)
@@ -65,6 +72,8 @@ def convert_pairs(
     outcome.skipped_notes += dict.fromkeys(skipped)  # one folder may hold both
     check_parts([gt, *inputs], outcome.outputs, force)
     check_no_stale_inputs(out, places, as_lmdb=True)
+    if aligner and aligner.match_colours:
+        aligner.white_level = _white_level(gt_reader, reader, partners, max_pixels)
     jobs: Jobs = {
         gt_reader.locate(key): partial(
             _convert,
@@ -77,18 +86,32 @@ def convert_pairs(
         )
         for key in keys
     }
-    write_set(jobs, out, places, True, outcome)
+    write_set(jobs, out, places, True, force, outcome)
     return outcome
 
 
-def _scale(gt_reader: Reader, inputs: Reader, partners: dict[str, str], rounded: bool) -> int:
+def _size_ratio(gt_reader: Reader, key: str, inputs: Reader, name: str) -> int:
+    return max(gt_reader.header(key)[:2]) // max(inputs.header(name)[:2])
+
+
+def _zoom(max_pixels: int, gt_reader: Reader, key: str, inputs: Reader, name: str) -> int:
+    """A zoom lens gives files of equal size, so the content has to tell the scale."""
+    gt = _read(gt_reader, key, max_pixels).opaque()
+    return round(zoom_between(gt, _read(inputs, name, max_pixels).opaque()))
+
+
+def _scale(
+    gt_reader: Reader,
+    inputs: Reader,
+    partners: dict[str, str],
+    scale_of: Callable[[Reader, str, Reader, str], int],
+) -> int:
     """Returns the most common scale of the first pairs. A pair that differs is reported later."""
     scales: Counter[int] = Counter()
     failure = None
     for key, name in list(partners.items())[:15]:
         try:
-            ratio = max(gt_reader.header(key)[:2]) / max(inputs.header(name)[:2])
-            scales[round(ratio) if rounded else int(ratio)] += 1
+            scales[scale_of(gt_reader, key, inputs, name)] += 1
         except UserError as error:
             failure = error
     if failure and not scales:
@@ -100,6 +123,23 @@ def _scale(gt_reader: Reader, inputs: Reader, partners: dict[str, str], rounded:
             f"{inputs.root}. Name the ground truth first, and its inputs after --inputs."
         )
     return scale
+
+
+def _white_level(
+    gt_reader: Reader, inputs: Reader, partners: dict[str, str], max_pixels: int
+) -> int:
+    """Returns the white level that training would find in the pairs before they are matched."""
+    level = white_level_for(0)
+    for key, name in partners.items():
+        with suppress(UserError):  # it is reported when its turn comes
+            gt = _read(gt_reader, key, max_pixels).opaque()
+            lq = _read(inputs, name, max_pixels).opaque()
+            if gt.itemsize == 1 or lq.itemsize == 1:
+                return FULL_RANGE
+            level = max(level, white_level_for(max(gt.max(), lq.max() / OVERSHOOT)))
+        if level == FULL_RANGE:
+            break
+    return level
 
 
 def _read(reader: Reader, key: str, max_pixels: int) -> Raster:

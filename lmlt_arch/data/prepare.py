@@ -76,7 +76,7 @@ def prepare(
     jobs: Jobs = {
         str(f): partial(convert, f, name, wanted, form, conversion) for f, name in names.items()
     }
-    write_set(jobs, out, places, as_lmdb, outcome)
+    write_set(jobs, out, places, as_lmdb, force, outcome)
     return outcome
 
 

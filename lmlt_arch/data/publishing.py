@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,7 +12,7 @@ import lmdb
 from tqdm import tqdm
 
 from lmlt_arch.common.errors import UserError, first_few, first_line
-from lmlt_arch.common.files import refuse_existing, staging
+from lmlt_arch.common.files import PARTIAL_PREFIX, file_lock, refuse_existing, staging
 from lmlt_arch.common.threads import ahead, background
 from lmlt_arch.data.layout import SCALES, gt_subfolder, lq_subfolder
 from lmlt_arch.data.writers import Entry, FolderWriter, LmdbWriter
@@ -57,20 +57,33 @@ def check_no_stale_inputs(out: Path, places: list[str], as_lmdb: bool) -> None:
         )
 
 
-def write_set(jobs: Jobs, out: Path, places: list[str], as_lmdb: bool, outcome: Outcome) -> None:
+def write_set(
+    jobs: Jobs, out: Path, places: list[str], as_lmdb: bool, force: bool, outcome: Outcome
+) -> None:
     """Runs the jobs and publishes their entries. A job that fails is left out and reported."""
+    watched = {gt_subfolder(as_lmdb), *places}
+    if gt_subfolder(as_lmdb) in places:  # inputs of any other scale would not match it
+        watched |= {lq_subfolder(scale, as_lmdb) for scale in SCALES}
     try:
-        before = scales_in(out, as_lmdb)
+        before = _versions(out, watched)
         with staging(out) as scratch:
             _write(jobs, {part: scratch / part for part in places}, as_lmdb, outcome)
             if not outcome.written:
                 raise UserError("\n".join([*outcome.failures, "Nothing was written."]))
-            new = {lq_subfolder(scale, as_lmdb) for scale in scales_in(out, as_lmdb) - before}
-            if gt_subfolder(as_lmdb) in places and not new <= set(places):
-                raise UserError(f"Another command wrote to {out} meanwhile. Nothing was written.")
-            _publish(scratch, out, places)
+            with file_lock(out / f"{PARTIAL_PREFIX}publishing.lock", timeout=-1):
+                is_taken = not force and _versions(out, places)
+                if is_taken or _versions(out, watched) != before:
+                    raise UserError(
+                        f"Another command wrote to {out} meanwhile. Nothing was written."
+                    )
+                _publish(scratch, out, places)
     except (OSError, lmdb.Error) as error:
         raise UserError(f"Cannot write to {out}: {first_line(error)}") from None
+
+
+def _versions(out: Path, parts: Iterable[str]) -> dict[str, int]:
+    """Returns the inode of each part that exists. Publishing a part gives it another."""
+    return {part: (out / part).lstat().st_ino for part in parts if os.path.lexists(out / part)}
 
 
 def _write(jobs: Jobs, paths: dict[str, Path], as_lmdb: bool, outcome: Outcome) -> None:

@@ -47,6 +47,7 @@ class BaseModel(upstream.BaseModel):
         self.applied_keys: set[str] = set()  # of `train`, for the dry run to see
         self.validation_scores: dict[int, float] = {}  # of the first set and metric, by iteration
         self._schedules: dict[Any, Schedule] = {}  # by scheduler
+        self._saved_labels: set[str] = set()  # such as "net_g"
 
     @classmethod
     def step_owner(cls) -> type:
@@ -157,6 +158,7 @@ class BaseModel(upstream.BaseModel):
             record = self._checkpoint_record(self.current_iter) if net_label == "net_g" else {}
             name = f"{net_label}_{'latest' if current_iter == -1 else current_iter}"
             self._save_checkpoint(name, dict(nets), record)
+            self._saved_labels.add(net_label)
 
     def _checkpoint_record(self, iteration: int | str) -> dict[str, Any]:
         """Returns what the generator's weights do not tell. BasicSR and spandrel ignore it."""
@@ -213,8 +215,9 @@ class BaseModel(upstream.BaseModel):
         if keep := self.run_config.options.logger.keep_checkpoints:
             states = numbered_states(self.run_config.folder)
             for old in [iteration for iteration in states if iteration <= newest][:-keep]:
-                for file in (states[old], *self.run_config.folder.glob(f"models/net_*_{old}.pth")):
-                    file.unlink(missing_ok=True)
+                states[old].unlink(missing_ok=True)
+                for label in self._saved_labels:  # any other name is a copy of the user's
+                    (self.run_config.folder / f"models/{label}_{old}.pth").unlink(missing_ok=True)
 
     def resume_training(self, resume_state: dict[str, Any]) -> None:
         """Takes the optimizers' moments from the state, but their settings from the options."""

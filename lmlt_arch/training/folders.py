@@ -33,7 +33,7 @@ def locked(folder: Path) -> Iterator[None]:
 
 def check_folder(folder: Path) -> None:
     """Refuses a folder that a live run is using, or that cannot be written."""
-    if _lock_file(folder).exists():
+    if folder.exists():
         with locked(folder):
             pass
     existing = next(path for path in (folder, *folder.parents) if path.exists())

@@ -1,5 +1,7 @@
 """Pairs as cameras deliver them: in subfolders, with other names, and misaligned."""
 
+import itertools
+import shutil
 from pathlib import Path
 
 import cv2
@@ -166,3 +168,67 @@ def test_a_pair_that_cannot_be_registered_is_named_and_left_out(basicsr):
     assert "Cannot register gt/b.png" in text and "Cannot register gt/c.png" in text
     assert LmdbReader(Path("out/HR.lmdb")).keys() == ["a"] and "a median of 0.00 pixels" in text
     assert "needs --inputs" in basicsr.refuses("prepare", "gt", "--out", "b", "--register")
+
+
+def prepared_pair(basicsr, gt, lq, *flags):
+    """Returns the command's text, and the new ground truth, input and scale."""
+    for folder, file in (("gt", gt), ("lq", lq)):
+        Path(folder).mkdir(exist_ok=True)
+        shutil.copyfile(file, f"{folder}/a{Path(file).suffix}")
+    text = basicsr("prepare", "gt", "--inputs", "lq", "--out", "out", *flags)
+    (inputs,) = Path("out").glob("LR_*")
+    gt, lq = (LmdbReader(root).read("a").pixels for root in (Path("out/HR.lmdb"), inputs))
+    return text, gt, lq, len(gt) // len(lq)
+
+
+def luma_psnr(a, b):
+    """The shared pairs are JPEG files, whose colours are coarse."""
+    return calculate_psnr(a[..., ::-1], b[..., ::-1], 0, test_y_channel=True)
+
+
+def shared_pair(reference, name):
+    return sorted((reference / "inputs").glob(f"{name}_?r.*"))
+
+
+def test_a_zoom_pair_of_equal_sizes_gets_the_scale_of_its_zoom(reference, basicsr):
+    _, gt, lq, scale = prepared_pair(basicsr, *shared_pair(reference, "zoom_pair"), "--register")
+    assert scale == 2 and luma_psnr(downscale(gt, 2), lq) > 34
+    command = ("prepare", "gt", "--inputs", "lq", "--out", "x4", "--register", "--scale", 4)
+    assert "only 2 times as large" in basicsr.refuses(*command)
+
+
+def test_lens_distortion_is_corrected_to_the_corners(reference, basicsr):
+    text, gt, lq, _ = prepared_pair(basicsr, *shared_pair(reference, "lens_pair"), "--register")
+    reduced = downscale(gt, 2)
+    assert "Warning" not in text and luma_psnr(reduced, lq) > 34
+    criteria = (cv2.TERM_CRITERIA_COUNT, 30, 0)
+    for rows, columns in itertools.product((slice(60), slice(-60, None)), repeat=2):
+        corners = (np.float32(image[rows, columns].mean(2)) for image in (lq, reduced))
+        start = np.eye(2, 3, dtype=np.float32)
+        _, found = cv2.findTransformECC(*corners, start, cv2.MOTION_TRANSLATION, criteria)
+        assert 2 * np.hypot(*found[:, 2]) < 0.4
+
+
+def test_parallax_that_remains_is_named(basicsr):
+    scene = cv2.resize(photo(160, 160), None, fx=2, fy=2, interpolation=cv2.INTER_CUBIC)
+    moved = scene.copy()
+    moved[100:240, 100:240] = scene[100:240, 104:244]
+    files = save_image(scene, "a.png"), save_image(downscale(moved, 2), "b.png")
+    text, *_ = prepared_pair(basicsr, *files, "--register")
+    assert "parts of gt/a.png are still more than a pixel off" in text
+
+
+@pytest.mark.parametrize("flags", [["--register"], ["--register", "--match-colours"]])
+def test_saturated_12_bit_pairs_keep_their_white_level(flags, reference, basicsr):
+    _, gt, _, _ = prepared_pair(basicsr, *shared_pair(reference, "saturated_12"), *flags)
+    assert gt.max() == 4095
+
+
+@pytest.mark.parametrize("white", [255, 1023, 65535])
+def test_colours_are_matched_as_well_in_dim_data(white, basicsr):
+    scene = photo(120, 120) / 255 * white
+    cv2.imwrite("a.png", (scene * 0.5).round().astype(np.uint16))
+    tinted = (scene * (0.9, 0.7, 0.6) + 0.05 * white).round().astype(np.uint16)
+    cv2.imwrite("b.png", downscale(tinted, 2))
+    _, gt, _, _ = prepared_pair(basicsr, "a.png", "b.png", "--match-colours")
+    assert np.abs(gt[..., ::-1] / 1 - tinted).mean() < 0.5 + 0.003 * white

@@ -15,6 +15,7 @@ from lmlt_arch.common.files import PARTIAL_PREFIX, Names, staging
 from lmlt_arch.data import readers, writers
 from lmlt_arch.data.bicubic import downscale
 from lmlt_arch.data.layout import gt_subfolder, lq_subfolder
+from lmlt_arch.data.prepare import prepare
 from lmlt_arch.data.readers import LmdbReader
 
 
@@ -190,6 +191,23 @@ def test_a_set_that_appears_meanwhile_is_not_mixed_in(data, basicsr, monkeypatch
     monkeypatch.setattr(writers.FolderWriter, "add", add_beside_another)
     assert "meanwhile" in basicsr.refuses("prepare", data / "photos", "--out", "set", "--scale", 2)
     assert not Path("set/HR").exists()
+
+
+@pytest.mark.parametrize("flags", [[], ["--force"]])
+def test_of_two_commands_into_one_place_the_later_one_fails(flags, data, basicsr, monkeypatch):
+    add = writers.FolderWriter.add
+
+    def add_beside_another(store, new):
+        monkeypatch.setattr(writers.FolderWriter, "add", add)
+        prepare([save_image(photo(24, 24), "other.png")], Path("set"), [2], False, force=True)
+        add(store, new)
+
+    command = ("prepare", data / "photos", "--out", "set", "--scale", 2, *flags)
+    if flags:
+        basicsr(*command)
+    monkeypatch.setattr(writers.FolderWriter, "add", add_beside_another)
+    assert "meanwhile" in basicsr.refuses(*command)
+    assert sorted(path.name for path in tree("set")) == ["other.png", "otherx2.png"]
 
 
 KILLED = """

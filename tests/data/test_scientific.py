@@ -114,6 +114,8 @@ def test_one_channel_trains_resumes_and_upscales(kind, scale, slides, basicsr):
     basicsr("prepare", "slides", "--out", "datasets/benchmark/Set5", "--scale", scale)
     basicsr("test", "-opt", file, "--force_yml", "val:save_img=true")
     assert scores_of()["multiply_adds"] and list(scores_of()["scores"]) == ["Held"]
+    for small in Path(f"set/LR_bicubic/X{scale}").iterdir():  # a set clips bicubic's overshoot
+        cv2.imwrite(str(small), read(small).clip(0, 4095))
     basicsr("upscale", f"set/LR_bicubic/X{scale}", "-o", "large", "-opt", file)
     large = [read(f"large/{i}x{scale}.png") for i in range(3)]
     assert gap(large[0] / 1, read(f"results/run/visualization/Held/0x{scale}_run.png") / 1) <= 1

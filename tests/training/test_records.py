@@ -259,3 +259,12 @@ def test_pairs_of_different_images_are_refused_unless_they_are_meant(data, basic
     assert "Warning" not in basicsr(
         *check, "--force_yml", "datasets:val:allow_mismatched_pairs=true"
     )
+
+
+def test_keep_checkpoints_leaves_the_users_copies(halfway, basicsr):
+    models = Path("experiments/run/models")
+    copies = ["net_g_keep_4.pth", "net_mine_4.pth"]
+    for name in copies:
+        shutil.copy(models / "net_g_4.pth", models / name)
+    basicsr(*RESUME, "logger:keep_checkpoints=1")
+    assert sorted(path.name for path in models.glob("*_4.pth")) == copies
