@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+PAPER_METRICS = ("psnr", "ssim")  # on the Y channel, with a border of the scale cropped
 TENSOR_SUFFIX = "_pt"  # BasicSR's mark of a metric that takes tensors
 _WITHOUT_EFFECT = ("backbone", "device", "input_order")
 
@@ -15,21 +16,21 @@ def short_name(metric_type: str) -> str:
 def deviations(
     metric_type: str, arguments: dict[str, Any], defaults: dict[str, Any], scale: int, is_grey: bool
 ) -> list[str]:
-    """Lists how the arguments differ from the usual ones.
+    """Lists how the arguments differ from the metric's defaults, or from the papers' PSNR and SSIM.
 
-    Those are the metric's defaults, except that papers take PSNR and SSIM on the Y channel, and
-    that a border which has no default is as wide as the scale.
+    The border of any other metric is left out, since no width is the usual one there.
     """
     given = defaults | arguments
-    usual = {"crop_border": scale} | defaults
+    border = given.pop("crop_border", None)
     found = []
-    if short_name(metric_type) in ("psnr", "ssim"):
+    if short_name(metric_type) in PAPER_METRICS:
         is_on_luma = given.pop("test_y_channel", False)
         if not (is_on_luma or is_grey):
             found.append("RGB")
+        if border != scale:
+            found.append(f"crop {border or 0}")
     for key, value in sorted(given.items()):
-        if key not in _WITHOUT_EFFECT and value != usual.get(key, ...):
-            words = {"crop_border": f"crop {value}", "net": str(value)}
-            found.append(words.get(key, f"{key} {value}"))
+        if key not in _WITHOUT_EFFECT and value != defaults.get(key, ...):
+            found.append(str(value) if key == "net" else f"{key} {value}")
     # A heading has these in parentheses, and a slash between two metrics.
     return [re.sub(r"[()/]", " ", text) for text in found]

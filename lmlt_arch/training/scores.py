@@ -18,7 +18,7 @@ from lmlt_arch.data.layout import BENCHMARK_IMAGES
 from lmlt_arch.data.paired_dataset import PairedDataset
 from lmlt_arch.engine.geometry import any_size
 from lmlt_arch.images.depth import FULL_RANGE
-from lmlt_arch.metrics.protocols import deviations, short_name
+from lmlt_arch.metrics.protocols import PAPER_METRICS, deviations, short_name
 from lmlt_arch.models.base_model import BaseModel
 from lmlt_arch.models.sr_model import SRModel
 from lmlt_arch.recipes.papers import identify, paper_scores
@@ -53,7 +53,7 @@ def record(model: SRModel, plan: Plan) -> dict[str, Any]:
     standard = {
         name: short_name(metric.type)
         for name, metric in options.val.metrics.items()
-        if short_name(metric.type) in ("psnr", "ssim") and not _deviations(metric, plan)
+        if short_name(metric.type) in PAPER_METRICS and not _deviations(metric, plan)
     }
     recipe, optional = identify(network), _optional_entries(model, plan)
     printed = paper_scores(None if optional.keys() & {"self_ensemble", "unfinished"} else recipe)
@@ -126,10 +126,14 @@ def _optional_entries(model: SRModel, plan: Plan) -> dict[str, Any]:
         test = (options.network_g.for_basicsr(), model.scored_key, sets, metrics, found)
         found["experiment"] = digest(training["experiment"], training["iter"], *test)
         found["seed"] = training["seed"]
-    protocols = _protocols(plan)
-    if protocols:
-        found["protocols"] = protocols
-    return found
+    borders = {
+        name: metric.extra["crop_border"]
+        for name, metric in options.val.metrics.items()
+        if short_name(metric.type) not in PAPER_METRICS and metric.extra.get("crop_border")
+    }
+    # The digest has the metrics already, and must stay that of earlier tests.
+    about_metrics = {"protocols": _protocols(plan), "borders": borders}
+    return found | {key: value for key, value in about_metrics.items() if value}
 
 
 def _costs(network: nn.Module, plan: Plan) -> dict[str, int | None]:

@@ -47,7 +47,7 @@ def upscale_image(
 
     if not measured:
         return _as_they_are(network, pixels)
-    white_level = white_level or input_range_of(model).white_level
+    white_level = white_level_of(model, white_level)
 
     def upscale_colour(colour: Pixels) -> Pixels:
         if white_level is None:
@@ -59,6 +59,11 @@ def upscale_image(
     if Raster(pixels).has_alpha:
         return _with_measured_alpha(network, upscale_colour, pixels)
     return upscale_colour(pixels)
+
+
+def white_level_of(model: nn.Module, given: int | None) -> int | None:
+    """Returns the white level that applies. Without one, measured data is corrected."""
+    return given or input_range_of(model).white_level
 
 
 def _with_measured_alpha(network: Upscale, upscale_colour: Upscale, pixels: Pixels) -> Pixels:

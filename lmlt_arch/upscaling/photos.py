@@ -18,7 +18,7 @@ from lmlt_arch.images.measured import is_measured
 from lmlt_arch.images.raster import Raster
 from lmlt_arch.images.reading import check_size, read_frames, read_header, read_tags
 from lmlt_arch.images.writing import WriteOptions
-from lmlt_arch.upscaling.images import upscale_image
+from lmlt_arch.upscaling.images import upscale_image, white_level_of
 from lmlt_arch.upscaling.options import Size, UpscaleOptions
 from lmlt_arch.upscaling.pixels import resized
 from lmlt_arch.weights.names import MEASURED_DETAIL, MOVING_DETAIL, STILL_DETAIL
@@ -66,6 +66,7 @@ class PhotoJob:
     def upscale(
         self, images: Iterable[Raster], progress: Progress, note: Callable[[str], None]
     ) -> Iterator[Raster]:
+        is_noted = False
         for index, image in enumerate(images):
 
             def within(done: float, index: int = index) -> None:
@@ -75,8 +76,10 @@ class PhotoJob:
                 image = image.in_8_bits()
             is_page = self.header.plays is None
             measured = is_measured([image.pixels], self.measured) if is_page else self.measured
-            if measured and not self.header.measured and index == 0:
+            is_dim = measured and not self.header.measured
+            if is_dim and not is_noted and not white_level_of(self.model, self.options.white_level):
                 note(f"{self.source}: {DIM_NOTE}.")
+                is_noted = True
             pixels = upscale_image(
                 self.measured_model() if measured else self.model,
                 image.pixels,

@@ -65,7 +65,7 @@ def upscale_value(
 
 def _is_from_a_stack(image: Image.Image) -> bool:
     """Whether the image is a page of a TIFF file whose header declares measurements."""
-    file = Path(getattr(image, "filename", ""))
+    file = Path(os.fsdecode(getattr(image, "filename", "")))
     return image.format == "TIFF" and file.is_file() and read_header(file).measured
 
 

@@ -21,7 +21,7 @@ from lmlt_arch.engine.geometry import geometry_of
 from lmlt_arch.images.measured import is_measured
 from lmlt_arch.images.raster import Pixels
 from lmlt_arch.images.reading import check_size
-from lmlt_arch.upscaling.images import upscale_image
+from lmlt_arch.upscaling.images import upscale_image, white_level_of
 from lmlt_arch.upscaling.options import UpscaleOptions
 from lmlt_arch.upscaling.photos import DIM_NOTE, ModelFor
 from lmlt_arch.videos.formats import CODECS, CONTAINERS, LOSSLESS, VIDEO_QUALITY
@@ -142,9 +142,10 @@ def video_job(source: Path, target: Path, options: UpscaleOptions, model_for: Mo
                 notes = _losses(video, writer) + options.stretch_note(*sides, scale)
         if (height, width) != wanted:
             notes.append(f"the result is {width}x{height}, as {codec} needs even sides")
-        if measured and not properties.deep_grey:
+        is_corrected = measured and not white_level_of(model, options.white_level)
+        if is_corrected and not properties.deep_grey:
             notes.append(DIM_NOTE)
-        if measured and codec != LOSSLESS:
+        if is_corrected and codec != LOSSLESS:
             notes.append(f"{codec} is lossy. To keep its values, write .mkv with --codec ffv1")
         work = properties.height * properties.width * max(video.seconds * video.rate, 1)
     return VideoJob(source, target, model, options, encoding, measured, work, notes)

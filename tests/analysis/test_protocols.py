@@ -55,6 +55,15 @@ def test_lpips_on_vgg_is_not_lpips_on_alexnet(score, basicsr):
     assert list(map(filled, rows(basicsr))) == [["Held LPIPS"], ["Held LPIPS (VGG)"]]
 
 
+def test_the_border_of_another_metric_is_named_where_runs_differ_in_it(score, basicsr):
+    random_backbone("alexnet", "alexnet.pth")
+    lpips = {"type": "calculate_lpips", "backbone": "alexnet.pth"}
+    score("a", {"lpips": lpips | {"crop_border": 2}})
+    assert filled(rows(basicsr)[0]) == ["Held LPIPS"]
+    score("b", {"lpips": lpips})
+    assert list(map(filled, rows(basicsr))) == [["Held LPIPS (CROP 2)"], ["Held LPIPS"]]
+
+
 def test_other_white_levels_have_other_columns(basicsr):
     result("a", 30, white_levels={"Set5": 4095})
     assert filled(rows(basicsr)[0]) == ["Set5 PSNR"]

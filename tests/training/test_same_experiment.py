@@ -80,6 +80,7 @@ def test_a_teacher_is_known_by_its_weights(data, basicsr):
     assert "train.losses.0.teacher holds other weights" in basicsr.refuses(*RESUME)
 
 
+@pytest.mark.slow
 def test_a_backbone_may_move_but_not_change(data, basicsr):
     random_resnet("resnet18.pth")
     random_backbone("alexnet", "alexnet.pth")

@@ -87,7 +87,8 @@ def test_a_dim_image_of_8_bits_is_measured_data_unless_it_has_a_white_level(basi
     assert "it is dim" in basicsr("upscale", save_image(dim, "in.png"), "-o", "out.png")
     assert gap(cell_means(pixels_of("out.png"), 4), dim / 1) <= 0.5
     assert np.array_equal(lmlt_arch.upscale(dim), pixels_of("out.png"))
-    basicsr("upscale", "in.png", "-o", "photo.png", "--white-level", 255, "--detail", 1)
+    text = basicsr("upscale", "in.png", "-o", "photo.png", "--white-level", 255, "--detail", 1)
+    assert "it is dim" not in text
     sharp = lmlt_arch.load("LMLT_Tiny_sharp_x4")
     assert gap(pixels_of("photo.png") / 1, upscale_pixels(sharp, dim) / 1) <= 1
 

@@ -32,6 +32,7 @@ class Run:
     unfinished: dict[str, int] | None = None
     nonstandard: dict[str, str] = field(default_factory=dict)
     protocols: dict[str, str] = field(default_factory=dict)
+    borders: dict[str, Any] = field(default_factory=dict)
     white_levels: dict[str, int] = field(default_factory=dict)
     recipe: str | None = None
     network_g: dict[str, Any] = field(default_factory=dict)
@@ -71,6 +72,10 @@ def _has_no_scores(folder: Path) -> bool:
     return folder.is_dir() and not (folder / SCORES_FILE).exists()
 
 
+def _with_remarks(name: str, remarks: list[str]) -> str:
+    return f"{name} ({', '.join(remarks)})" if remarks else name
+
+
 def _with_own_columns(run: Run, runs: list[Run]) -> Run:
     """Renames a set or a metric whose scores do not compare with others of that name."""
 
@@ -79,10 +84,18 @@ def _with_own_columns(run: Run, runs: list[Run]) -> Run:
         levels = {other.white_levels.get(name) for other in runs if name in other.scores}
         if name in run.white_levels and len(levels) > 1:
             remarks.append(f"white {run.white_levels[name]}")
-        return f"{name} ({', '.join(remarks)})" if remarks else name
+        return _with_remarks(name, remarks)
 
     def metric_name(name: str) -> str:
-        return f"{name} ({run.protocols[name]})" if name in run.protocols else name
+        remarks = [run.protocols[name]] if name in run.protocols else []
+        borders = {
+            other.borders.get(name)
+            for other in runs
+            if other.scale == run.scale and any(name in each for each in other.scores.values())
+        }
+        if name in run.borders and len(borders) > 1:
+            remarks.append(f"crop {run.borders[name]}")
+        return _with_remarks(name, remarks)
 
     def renamed(scores: Scores) -> Scores:
         return {
@@ -114,7 +127,7 @@ def _groups(runs: list[Run]) -> list[list[Run]]:
 
     def kind(run: Run) -> tuple[object, ...]:
         """An older test of the same experiment has no protocols, and so other columns."""
-        return run.experiment, run.protocols, run.scores.keys()
+        return run.experiment, {name: each.keys() for name, each in run.scores.items()}
 
     groups: list[list[Run]] = []
     for run in runs:
