@@ -106,7 +106,7 @@ def checkpoint_in(content: dict[str, Any], path: Path, key: str | None = None) -
         str(name).removeprefix("_orig_mod.").removeprefix("module.").removeprefix("_orig_mod."): t
         for name, t in (content[key] if key else content).items()
     }
-    if "pro" in entries:  # Real-CUGAN's mark of another input range, which may be a plain number
+    if isinstance(entries.get("pro"), int | float):  # Real-CUGAN's mark of another input range
         entries["pro"] = torch.zeros(1)
     state = {name: entry for name, entry in entries.items() if isinstance(entry, Tensor)}
     if not state:

@@ -64,6 +64,11 @@ def test_the_border_of_another_metric_is_named_where_runs_differ_in_it(score, ba
     assert list(map(filled, rows(basicsr))) == [["Held LPIPS (CROP 2)"], ["Held LPIPS"]]
 
 
+def test_an_older_score_that_did_not_compare_with_the_paper_stands_apart(basicsr):
+    result("older", 30.08, paper={"Set5": {}})
+    assert filled(rows(basicsr)[0]) == ["Set5 PSNR (OTHER PROTOCOL)"]
+
+
 def test_other_white_levels_have_other_columns(basicsr):
     result("a", 30, white_levels={"Set5": 4095})
     assert filled(rows(basicsr)[0]) == ["Set5 PSNR"]

@@ -83,6 +83,8 @@ def test_other_papers_come_from_a_csv_file_and_ours_can_stay_out(basicsr):
         Path("others.csv").write_bytes(text.encode())
         mine, other = rows(basicsr, "--papers", "others.csv", "--no-built-in")
         assert list(other.values()) == ["EDSR", "x2", "paper", "1370", "316.0", "37.99", "0.9604"]
+    Path("gaps.csv").write_text(HEADS + "EDSR,x2,1370,316,37.99,n/a\n")
+    assert rows(basicsr, "--papers", "gaps.csv")[-1]["Set5 PSNR"] == "37.99"
     assert "not used: Year, Training data" in basicsr("report", "--papers", "others.csv")
     assert "**38.00**" in basicsr("report", "--papers", "others.csv")
     basicsr("report", "-o", "again.csv", "--papers", "others.csv")

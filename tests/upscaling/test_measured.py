@@ -124,6 +124,13 @@ def test_a_video_of_a_dim_stack_gives_the_stacks_result(reference, basicsr):
     assert np.median(frames_of("out.mp4", "gray16le")) == pytest.approx(200, abs=75)  # one level
 
 
+def test_dim_rgb_video_of_16_bits_keeps_its_values(basicsr):
+    values = photo(16, 16) * np.uint16(4)
+    write_video([values], "gbrp16le")
+    basicsr("upscale", "in.mkv", "-o", "out.mkv")
+    assert gap(cell_means(frames_of("out.mkv", "rgb48le")[0], 4), values / 1) <= 0.5
+
+
 @pytest.mark.parametrize("fades_in", [False, True])
 def test_a_video_is_measured_data_only_if_all_its_frames_are_dim(fades_in, basicsr):
     noise = np.random.default_rng(0).integers(5, 30, (16, 16), np.uint8)

@@ -129,7 +129,8 @@ def _row(cells: dict[str, str], columns: dict[str, Column], delimiter: str) -> R
     scores: Scores = {}
     spreads: Scores = {}
     for key, (dataset, names, is_spread) in columns.items():
-        parts = cells.get(key, "").split("/")
+        cell = cells.get(key, "")
+        parts = [] if cell in _EMPTY else cell.split("/")
         if len(parts) > len(names):
             raise UserError(f"{cells[key]} has more figures than its heading, {key}.")
         for metric, part in zip(names, parts, strict=False):

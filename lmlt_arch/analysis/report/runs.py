@@ -11,6 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from lmlt_arch.analysis.report import ADAPTED, MEASURED, PAPER, Row, Scores
 from lmlt_arch.common.errors import UserError
+from lmlt_arch.metrics.protocols import PAPER_METRICS
 from lmlt_arch.recipes.table import SCORES_FILE
 
 _ARCHIVED = re.compile(r".+_archived_[0-9]{8}_[0-9]{6}(_[0-9]+)?", re.DOTALL)
@@ -88,6 +89,9 @@ def _with_own_columns(run: Run, runs: list[Run]) -> Run:
 
     def metric_name(name: str) -> str:
         remarks = [run.protocols[name]] if name in run.protocols else []
+        # An older file has no protocols, but got no figures from the paper if its own differed.
+        if not remarks and name in PAPER_METRICS and {} in run.paper.values():
+            remarks.append("other protocol")
         borders = {
             other.borders.get(name)
             for other in runs
