@@ -59,20 +59,23 @@ def pretrained(name: str, place: str | None) -> Any:
     """Returns torchvision's model of that name, frozen. Only the parts that we use have weights."""
     from torchvision.models import get_model
 
-    weights = backbone_weights(name, place)
+    file = _weights_file(name, place)
     with torch.device("meta"):  # so that no time goes into the classifier's random weights
         model = get_model(name)
     wanted = nn.ModuleDict({part: getattr(model, part) for part in _USED_PARTS[name]})
-    with as_user_error(f"backbone: {place} does not hold torchvision's {name}"):
-        wanted.load_state_dict(weights, assign=True)
+    with as_user_error(f"backbone: {file} does not hold torchvision's {name}"):
+        wanted.load_state_dict(_read_parts(file, _USED_PARTS[name]), assign=True)
     return model.float().requires_grad_(False)
 
 
 def backbone_weights(name: str, place: str | None) -> dict[str, Tensor]:
-    """Reads them from a file or a folder. Without a `place`, they are downloaded once."""
-    file = _named_file(name, Path(place).expanduser()) if place else _downloaded(name)
-    with as_user_error(f"backbone: {file} does not hold torchvision's {name}"):
-        return _read_parts(file, _USED_PARTS[name])
+    """Returns the tensors that `pretrained` would load."""
+    return _read_parts(_weights_file(name, place), _USED_PARTS[name])
+
+
+def _weights_file(name: str, place: str | None) -> Path:
+    """`place` is a file or a folder with the weights. Without it, they are downloaded once."""
+    return _named_file(name, Path(place).expanduser()) if place else _downloaded(name)
 
 
 def learned_weights(package: str, file: str) -> dict[str, Tensor]:

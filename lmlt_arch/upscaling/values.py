@@ -51,7 +51,7 @@ def upscale_value(
     if isinstance(image, Image.Image):
         check_size(image.width, image.height, max_pixels, "The image")
         raster = from_pil(image, profile_of(image))
-        declared = raster.pixels.dtype == np.uint16 or _is_from_a_stack(image)
+        declared = raster.pixels.dtype == np.uint16 or _is_from_a_measured_tiff(image)
         _warn_of_other_frames(image)
     elif isinstance(image, str | os.PathLike):
         header = read_header(Path(image))
@@ -63,7 +63,7 @@ def upscale_value(
     return replace(raster, pixels=upscale(raster.pixels, declared)).to_pil()
 
 
-def _is_from_a_stack(image: Image.Image) -> bool:
+def _is_from_a_measured_tiff(image: Image.Image) -> bool:
     """Whether the image is a page of a TIFF file whose header declares measurements."""
     file = Path(os.fsdecode(getattr(image, "filename", "")))
     return image.format == "TIFF" and file.is_file() and read_header(file).measured

@@ -4,7 +4,7 @@ A muxer may accept a track's header and fail at the end of the file, or store wh
 """
 
 import io
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -32,7 +32,7 @@ _LAYOUTS = ("mono", "stereo", "3.0", "quad", "5.0", "5.1", "6.1", "7.1")
 @dataclass
 class _Sample:
     packets: list[Any] = field(default_factory=list)
-    counts: dict[Any, int] = field(default_factory=lambda: defaultdict(int))  # by sound format
+    counts: Counter[Any] = field(default_factory=Counter)  # by sound format
 
     def add(self, packet: Any, format_: object = None) -> None:
         self.counts[format_] += 1
