@@ -67,7 +67,7 @@ def configure(parser: ArgumentParser) -> None:
         "--codec",
         type=str.lower,
         choices=CODECS,
-        help="of video (default: h264, vp9 in .webm, or ffv1 for deep measured data in .mkv)",
+        help="of video (default: h264, vp9 in .webm, or ffv1 for measured data in .mkv)",
     )
     add(
         "--suffix", type=_ending, default="", metavar="TEXT", help="added to each name, like _large"

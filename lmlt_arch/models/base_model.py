@@ -21,7 +21,13 @@ from lmlt_arch.config.schema import Component
 from lmlt_arch.models.loss_log import LazyLosses, RecentLosses
 from lmlt_arch.models.optimizer_modes import training_weights
 from lmlt_arch.models.schedule import Schedule
-from lmlt_arch.weights.checkpoints import NETWORK_KEY, TRAINING_KEY, Fit, read_checkpoint
+from lmlt_arch.weights.checkpoints import (
+    NETWORK_KEY,
+    TRAINING_KEY,
+    Fit,
+    read_checkpoint,
+    with_record,
+)
 from lmlt_arch.weights.run_records import STATE_FORMAT, STATE_KEY, numbered_states
 from lmlt_arch.weights.spandrel_networks import SpandrelNetwork
 
@@ -174,9 +180,10 @@ class BaseModel(upstream.BaseModel):
     ) -> None:
         content = {}
         for key, net in nets.items():
-            content[key] = {k: v.cpu() for k, v in self.get_bare_model(net).state_dict().items()}
-            if not all(tensor.isfinite().all() for tensor in content[key].values()):
+            state = {k: v.cpu() for k, v in self.get_bare_model(net).state_dict().items()}
+            if not all(tensor.isfinite().all() for tensor in state.values()):
                 raise self._diverged("The weights are not finite", self.current_iter)
+            content[key] = with_record(state, record)
         _save(content | record, self.run_config.folder / "models" / f"{name}.pth")
 
     def _own_state(self) -> dict[str, Any]:

@@ -74,8 +74,8 @@ def _warn_of_other_frames(image: Image.Image) -> None:
     frames = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
     if frames > 1:
         warnings.warn(
-            f"The image has {frames} frames, and the result has only the current one. Pass a "
-            "`copy()` of each frame, or use `basicsr upscale`, which keeps them all.",
+            f"The image has {frames} frames, and the result has only the current one. "
+            "`basicsr upscale` keeps them all.",
             stacklevel=4,
         )
 

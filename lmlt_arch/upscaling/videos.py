@@ -112,8 +112,8 @@ def video_job(source: Path, target: Path, options: UpscaleOptions, model_for: Mo
         properties = video.properties
         check_size(properties.width, properties.height, options.max_pixels, source)
         measured = _is_measured(source)
-        # A dark film in YUV was lossy already, and would fill a disk as 16-bit RGB.
-        is_exact = properties.deep_grey or (properties.deep and video.stream.format.is_rgb)
+        # A dark film in YUV was lossy already, and would fill a disk as RGB.
+        is_exact = properties.grey or video.stream.format.is_rgb
         is_lossless = measured and is_exact and LOSSLESS in codecs
         codec = options.codec or (LOSSLESS if is_lossless else codecs[0])
         # Pixels are made square where their shape cannot be stored, or a size is asked for.

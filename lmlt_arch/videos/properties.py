@@ -40,10 +40,15 @@ class StreamProperties:
     primaries: int
     transfer: int
     deep: bool  # over 8 bits
-    deep_grey: bool  # as instruments write it
+    grey: bool
     stored_size: tuple[int, int]  # width and height, before the crop and the rotation
     crop: tuple[slice, slice]  # the rows and columns that are shown
     dropped: list[str]  # in words
+
+    @property
+    def deep_grey(self) -> bool:
+        """Whether it is grey of more than 8 bits, as instruments write it."""
+        return self.deep and self.grey
 
     @classmethod
     def of(cls, frame: Any, stream: Any) -> "StreamProperties":
@@ -66,7 +71,7 @@ class StreamProperties:
         dropped = [name for kind, name in _DROPPED.items() if _side_data(frame, kind) is not None]
         return cls(
             *(height, width, orientation, aspect, matrix, range_, primaries, transfer, deep),
-            deep_grey=deep and frame.format.name.startswith(("gray", "ya")),
+            grey=frame.format.name.startswith(("gray", "ya")),
             stored_size=(frame.width, frame.height),
             crop=crop,
             dropped=dropped,

@@ -5,6 +5,7 @@ import io
 import json
 import pickle
 import zipfile
+from collections import OrderedDict
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from lmlt_arch.common.errors import UserError, as_user_error, first_few, first_line, suggestion
+from lmlt_arch.families import is_family_name, recognise
 from lmlt_arch.families.family import VARIANT_KEY, StateDict
 from lmlt_arch.weights.limits import check_limits
 
@@ -21,7 +23,7 @@ KEYS = ("params_ema", "params", "state_dict")  # in order of preference
 _OTHER_KEYS = ("params-ema", "model_state_dict", "model", "net")  # which spandrel knows too
 NETWORK_KEY, TRAINING_KEY = "network_g", "training"  # data that our checkpoints keep beside them
 ADAPTED = "adapted"  # in `training`: what `basicsr adapt` started from
-RECORD_KEY = "lmlt_arch_record"  # a tensor that repeats both, as JSON bytes
+RECORD_KEY = "lmlt_arch_record"  # repeats both inside a state dict, for hosts of spandrel
 _COUNTERS = ("total_ops", "total_params", "n_averaged")  # thop and AveragedModel leave these
 
 
@@ -75,12 +77,35 @@ def encode_checkpoint(
     data = {k: v for k, v in ((NETWORK_KEY, network_g), (TRAINING_KEY, training)) if v}
     if path.suffix.lower() == ".safetensors":
         texts = {key: json.dumps(value, default=str) for key, value in data.items()}
-        if training.get("mean") or training.get("std"):  # hosts of spandrel drop the metadata
+        if needs_record(state, data):  # hosts of spandrel drop the metadata
             encoded = json.dumps(data, default=str).encode()
             state[RECORD_KEY] = torch.tensor(list(encoded), dtype=torch.uint8)
         return safetensors.torch.save(state, texts or None)
+    state = with_record(state, data)
     torch.save({"params": state, "params_ema": state} | data, buffer := io.BytesIO())
     return buffer.getvalue()
+
+
+def needs_record(state: StateDict, record: dict[str, Any]) -> bool:
+    """Whether the keys pass for a plain network of ours, in spite of a subclass, mean or std."""
+    kind = (record.get(NETWORK_KEY) or {}).get("type")
+    training = record.get(TRAINING_KEY, {})
+    is_other = (kind and not is_family_name(kind)) or training.get("mean") or training.get("std")
+    return bool(is_other and recognise(state))
+
+
+def with_record(state: StateDict, record: dict[str, Any]) -> StateDict:
+    """Puts a needed record into torch's metadata of the state dict, where it adds no key."""
+    if not needs_record(state, record):
+        return state
+    marked = OrderedDict(state)
+    vars(marked)["_metadata"] = {"": {RECORD_KEY: record}}
+    return marked
+
+
+def record_in(state: StateDict) -> dict[str, Any]:
+    """Returns what `with_record` has put into a state dict, or nothing."""
+    return getattr(state, "_metadata", {}).get("", {}).get(RECORD_KEY, {})
 
 
 def read_checkpoint(path: Path, key: str | None = None) -> Checkpoint:

@@ -1,8 +1,7 @@
 """Registers the networks as spandrel architectures. Importing this needs spandrel."""
 
 import functools
-from collections.abc import Callable
-from dataclasses import replace
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ from torch import nn
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.engine.fast_path import accelerate
 from lmlt_arch.engine.geometry import geometry_of
-from lmlt_arch.families import FAMILIES, is_family_name, recognise
+from lmlt_arch.families import FAMILIES, recognise
 from lmlt_arch.families.family import Family, StateDict
 from lmlt_arch.weights.checkpoints import (
     NETWORK_KEY,
@@ -20,9 +19,11 @@ from lmlt_arch.weights.checkpoints import (
     TRAINING_KEY,
     Checkpoint,
     checkpoint_in,
+    needs_record,
     read_checkpoint,
+    record_in,
+    with_record,
 )
-from lmlt_arch.weights.input_range import InputRange
 from lmlt_arch.weights.loading import from_state_dict, network_of
 from lmlt_arch.weights.run_records import training_record
 
@@ -57,12 +58,6 @@ class _Architecture(spandrel.Architecture[Any]):
         )
 
 
-class _WithRecord(dict[str, Any]):
-    """A state dict that remembers its checkpoint, whose record spandrel has dropped."""
-
-    checkpoint: Checkpoint
-
-
 @functools.cache
 def register() -> None:
     """spandrel hands an architecture only the weights, so its loader is made to keep the record."""
@@ -74,22 +69,22 @@ def register() -> None:
     @functools.wraps(upstream_read)
     def load_state_dict_from_file(loader: Any, path: str | Path) -> Any:
         state = upstream_read(loader, path)
-        checkpoint = recognise(state) and _if_record_matters(lambda: read_checkpoint(Path(path)))
-        if checkpoint:
-            state = _WithRecord(state)
-            state.checkpoint = checkpoint
-            state.pop(RECORD_KEY, None)
+        if recognise(state):
+            with suppress(UserError):  # only spandrel knows its wrapping, so it is no file of ours
+                checkpoint = read_checkpoint(Path(path))
+                state.pop(RECORD_KEY, None)
+                return with_record(state, _record_of(checkpoint))
         return state
 
     @functools.wraps(upstream_load)
     def load_from_state_dict(loader: Any, state_dict: Any) -> Any:
-        checkpoint = None
-        if isinstance(state_dict, _WithRecord):  # the host may have edited the weights since
-            checkpoint = replace(state_dict.checkpoint, state=dict(state_dict))
-        elif state_dict.keys() & {NETWORK_KEY, TRAINING_KEY, RECORD_KEY}:
-            checkpoint = _if_record_matters(lambda: checkpoint_in(state_dict, Path("checkpoint")))
-        family = checkpoint and recognise(checkpoint.state)
-        if not (checkpoint and family):
+        weights = spandrel.canonicalize_state_dict(state_dict)
+        family = recognise(weights)
+        content = record_in(weights) | state_dict
+        if not (family and content.keys() & {NETWORK_KEY, TRAINING_KEY, RECORD_KEY}):
+            return upstream_load(loader, state_dict)
+        checkpoint = checkpoint_in(content, Path("checkpoint"))
+        if not needs_record(checkpoint.state, _record_of(checkpoint)):
             return upstream_load(loader, state_dict)
         network = network_of(checkpoint)
         descriptor = _Architecture(family).descriptor(network, [type(network).__name__])
@@ -99,12 +94,5 @@ def register() -> None:
     spandrel.ModelLoader.load_from_state_dict = load_from_state_dict
 
 
-def _if_record_matters(read: Callable[[], Checkpoint]) -> Checkpoint | None:
-    """Returns the checkpoint if it records a subclass or a normalization."""
-    try:
-        checkpoint = read()
-    except UserError:  # in a wrapping that only spandrel knows, so it is no file of ours
-        return None
-    is_subclass = checkpoint.network_g and not is_family_name(checkpoint.network_g["type"])
-    normalizes = InputRange.read(training_record(checkpoint)).normalizes
-    return checkpoint if is_subclass or normalizes else None
+def _record_of(checkpoint: Checkpoint) -> dict[str, Any]:
+    return {NETWORK_KEY: checkpoint.network_g, TRAINING_KEY: training_record(checkpoint)}

@@ -131,6 +131,13 @@ def test_dim_rgb_video_of_16_bits_keeps_its_values(basicsr):
     assert gap(cell_means(frames_of("out.mkv", "rgb48le")[0], 4), values / 1) <= 0.5
 
 
+def test_dim_grey_video_of_8_bits_keeps_its_values(basicsr):
+    values = np.random.default_rng(0).integers(5, 30, (16, 16), np.uint8)
+    write_video([values], "gray")
+    assert "lossy" not in basicsr("upscale", "in.mkv", "-o", "out.mkv")
+    assert gap(cell_means(frames_of("out.mkv", "rgb24")[0], 4)[..., 0], values / 1) <= 0.5
+
+
 @pytest.mark.parametrize("fades_in", [False, True])
 def test_a_video_is_measured_data_only_if_all_its_frames_are_dim(fades_in, basicsr):
     noise = np.random.default_rng(0).integers(5, 30, (16, 16), np.uint8)

@@ -79,9 +79,32 @@ def test_mean_and_std_come_along_however_a_host_reads_the_file(data, basicsr):
     expected = lmlt_arch.load(file)(images).clamp(0, 1)
     for state in (
         torch.load(file),
+        saved()["params_ema"],
+        {"params": saved()["params_ema"]},
         safetensors.torch.load_file("m.safetensors"),
         loader.load_state_dict_from_file(file),
         loader.load_state_dict_from_file("m.safetensors"),
     ):
         assert gap(loader.load_from_state_dict(state)(images), expected) < 1e-6
-    assert gap(loader.load_from_state_dict(saved()["params_ema"])(images), expected) > 0.05
+    bare = dict(saved()["params_ema"])  # without the record, which shows that it matters
+    assert gap(loader.load_from_state_dict(bare)(images), expected) > 0.05
+    ESCANet(8, 1, 2).load_state_dict(saved()["params_ema"])  # a fork loads it strictly
+
+
+def test_a_subclass_stays_itself_however_a_host_reads_the_file(custom, data, basicsr):
+    custom(
+        """
+        @ARCH_REGISTRY.register()
+        class Brighter(ESCANet):
+            def forward(self, x):
+                return super().forward(x) + 0.25
+        """
+    )
+    basicsr("train", "-opt", train_file(data, steps=1, network_g__type="Brighter"))
+    file = "experiments/run/models/net_g_latest.pth"
+    basicsr("export", "--weights", file, "-o", "m.safetensors")
+    lmlt_arch.register_spandrel()
+    images = torch.rand(1, 3, 9, 9)
+    expected = lmlt_arch.load(file)(images).clamp(0, 1)
+    for state in (saved()["params_ema"], safetensors.torch.load_file("m.safetensors")):
+        assert gap(spandrel.ModelLoader().load_from_state_dict(state)(images), expected) < 1e-6
