@@ -15,8 +15,8 @@ import torch
 from helpers import checkpoint, photo, save_image, upscaler
 
 from lmlt_arch.cli import main
-from lmlt_arch.common import custom_code
 from lmlt_arch.common.errors import USER_CODE_PATHS, is_user_code
+from lmlt_arch.config.user_classes import done_imports
 from lmlt_arch.data.prepare import prepare
 from lmlt_arch.engine import LOG
 
@@ -49,7 +49,6 @@ def custom(monkeypatch):
     for each in vars(registry).values():
         if isinstance(each, registry.Registry):
             monkeypatch.setattr(each, "_obj_map", dict(each._obj_map))
-    monkeypatch.setattr(custom_code, "_imported", [])
     monkeypatch.setattr(sys, "path", list(sys.path))
 
     def write(code, file="custom/mine.py"):
@@ -62,6 +61,7 @@ def custom(monkeypatch):
         if name == "custom" or is_user_code(getattr(module, "__dict__", {}).get("__file__")):
             del sys.modules[name]
     USER_CODE_PATHS.clear()
+    done_imports.clear()
 
 
 @pytest.fixture(scope="session")

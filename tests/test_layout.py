@@ -80,3 +80,14 @@ def test_no_modules_import_each_other_even_inside_functions():
 )
 def test_the_rule_sees_every_form_of_import(module, source):
     assert len(forbidden(source, f"lmlt_arch.{module}")) == 1
+
+
+def test_no_module_imports_a_private_name_of_torch_as_it_loads():
+    # Torch's manual names these two, and only `bench` imports the third.
+    allowed = ("torch.utils._python_dispatch", "torch.utils.data._utils.collate", "torch._inductor")
+    for module, source in SOURCES.items():
+        statements = ast.parse(source).body
+        imports = [node for node in statements if isinstance(node, ast.Import | ast.ImportFrom)]
+        for name in imported("\n".join(map(ast.unparse, imports)), module.rpartition(".")[0]):
+            is_private = name.startswith("torch.") and "._" in name
+            assert not is_private or name.startswith(allowed), module

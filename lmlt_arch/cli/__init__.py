@@ -10,10 +10,10 @@ import sys
 from collections.abc import Sequence
 from importlib import metadata
 
-from lmlt_arch.common.custom_code import import_source, workspace_imports_allowed
 from lmlt_arch.common.errors import UserError, first_line, user_traceback
 from lmlt_arch.common.memory import explain_lack_of_memory
 from lmlt_arch.common.signals import handling
+from lmlt_arch.plugin.custom_code import import_source, workspace_imports_allowed
 
 COMMANDS = (
     *("train", "test", "check", "init", "download", "prepare", "damage", "adapt", "upscale"),

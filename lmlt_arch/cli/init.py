@@ -3,8 +3,9 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from lmlt_arch.common.custom_code import NOTE, PACKAGE
 from lmlt_arch.common.files import write_atomically, write_texts
+from lmlt_arch.config.user_classes import PACKAGE
+from lmlt_arch.plugin.custom_code import NOTE
 from lmlt_arch.recipes.photo_templates import photo_files
 from lmlt_arch.recipes.table import RECIPES
 from lmlt_arch.recipes.templates import option_files

@@ -2,7 +2,6 @@
 
 import difflib
 import inspect
-import sys
 import typing
 from collections.abc import Callable
 from copy import deepcopy
@@ -15,11 +14,11 @@ from basicsr.utils.registry import ARCH_REGISTRY, LOSS_REGISTRY, METRIC_REGISTRY
 from pydantic import Field, TypeAdapter, ValidationError
 from torch import nn
 
-from lmlt_arch.common.custom_code import files_that_define, import_workspace
-from lmlt_arch.common.errors import UserError, as_user_error, is_user_code, suggestion
+from lmlt_arch.common.errors import UserError, as_user_error, suggestion
 from lmlt_arch.common.registry import FALLBACK, SUFFIX, registered_in
 from lmlt_arch.config.schema import Component, Count, Metric, whole
 from lmlt_arch.config.sections import STRICT, explain
+from lmlt_arch.config.user_classes import find_by_name, workspace_importer
 from lmlt_arch.families import family_of_class
 from lmlt_arch.metrics import DIRECTIONS
 from lmlt_arch.metrics.arrays import on_tensors
@@ -49,25 +48,21 @@ class NotRegistered(UserError):
 
 def look_up(registry: Any, name: str, where: str) -> Any:
     """Returns what is registered under `name`. For an unknown name, a command imports custom/."""
-    known = dict(iter(registry))
-    advice = "Import the module that defines it first, which registers it with"
-    if name not in known and (name + FALLBACK not in known or files_that_define(name)):
-        if import_workspace(name):
-            advice = "Your own code goes into custom/, or after --import, with"
+
+    def choices() -> dict[str, Any]:
         known = dict(iter(registry))
-    if found := known.get(name) or known.get(name + FALLBACK):
-        module = sys.modules.get(getattr(found, "__module__", ""))
-        is_users = is_user_code(getattr(module, "__file__", None))
-        if not is_users and (files := files_that_define(name)):
-            remedy = "Give yours another name" if name in known else "Register yours, or rename it"
-            raise UserError(
-                f"{where}: {files[0]} defines {name}, but that name is taken, so yours would "
-                f"not be used. {remedy}."
-            )
+        return {key.removesuffix(FALLBACK): item for key, item in known.items()} | known
+
+    # A registry takes each name once.
+    found = find_by_name(name, where, choices, is_reserved=name in dict(iter(registry)))
+    if found:
         return found
-    choices = sorted(key.removesuffix(FALLBACK) for key in known if not key.endswith(SUFFIX))
+    advice = "Import the module that defines it first, which registers it with"
+    if workspace_importer.get():
+        advice = "Your own code goes into custom/, or after --import, with"
+    names = sorted(key for key in choices() if not key.endswith((SUFFIX, FALLBACK)))
     raise NotRegistered(
-        f"{where}: nothing is registered as {name}. {suggestion(name, choices)}\n"
+        f"{where}: nothing is registered as {name}. {suggestion(name, names)}\n"
         f"{advice} @{registry._name.upper()}_REGISTRY.register()."
     )
 

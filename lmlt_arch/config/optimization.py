@@ -1,6 +1,7 @@
 """Finds, checks and builds the optimizer and the learning-rate scheduler of an option file."""
 
 import inspect
+from functools import partial
 from typing import Any
 
 import torch
@@ -8,11 +9,11 @@ from basicsr.models import lr_scheduler as upstream
 from torch import nn, optim
 from torch.optim.lr_scheduler import ChainedScheduler, LRScheduler, ReduceLROnPlateau, SequentialLR
 
-from lmlt_arch.common.custom_code import files_that_define, import_workspace, user_subclasses
 from lmlt_arch.common.errors import UserError, as_user_error, suggestion
 from lmlt_arch.common.registry import registered_in
 from lmlt_arch.config.components import NotRegistered, checked_arguments
 from lmlt_arch.config.schema import Component, Options
+from lmlt_arch.config.user_classes import find_by_name, user_subclasses
 
 
 def _subclasses(module: Any, base: type) -> dict[str, Any]:
@@ -29,17 +30,19 @@ _BUILT_IN = {
 _COMMAS = "A comma separates two numbers: write 100000, not 100,000."
 
 
-def _look_up(base: type, name: str, where: str) -> Any:
+def _choices(base: type) -> dict[str, Any]:
     """BasicSR has no registry for these, so the user's are found by their base class."""
-    if name not in _BUILT_IN[base] or files_that_define(name):
-        import_workspace(name)
-    choices = _BUILT_IN[base] | user_subclasses(base)
-    if name not in choices:
+    return _BUILT_IN[base] | user_subclasses(base)
+
+
+def _look_up(base: type, name: str, where: str) -> Any:
+    found = find_by_name(name, f"{where}.type", partial(_choices, base))
+    if found is None:
         raise NotRegistered(
-            f"{where}.type: there is no {name}. {suggestion(name, sorted(choices))}\n"
+            f"{where}.type: there is no {name}. {suggestion(name, sorted(_choices(base)))}\n"
             f"Your own subclass of torch's {base.__name__} goes into custom/, or after --import."
         )
-    return choices[name]
+    return found
 
 
 def optimizer_class(name: str, where: str = "train.optim_g") -> Any:
@@ -70,7 +73,7 @@ def build_scheduler(
 
 def follows_validation(options: Options) -> bool:
     """Whether the learning rate depends on the validation scores."""
-    kind = (_BUILT_IN[LRScheduler] | user_subclasses(LRScheduler)).get(options.train.scheduler.type)
+    kind = _choices(LRScheduler).get(options.train.scheduler.type)
     return bool(kind and issubclass(kind, ReduceLROnPlateau))
 
 

@@ -112,6 +112,14 @@ def _force(options: Values, entry: str) -> None:
         options[last] = _parse(re.sub(r"^!!float(?=\S)", "!!float ", text), f"--force_yml {entry}")
 
 
+def normalization_in(written: Values) -> Values:
+    """Returns the `mean` and `std` of an unvalidated file's training set, or of its first set."""
+    sets = written.get("datasets")
+    sections = [sets.get("train"), *sets.values()] if isinstance(sets, dict) else []
+    section = next((each for each in sections if isinstance(each, dict)), {})
+    return {key: section[key] for key in ("mean", "std") if section.get(key)}
+
+
 def as_data(options: Values) -> Values:
     """Returns a copy that has only JSON's types. YAML also has dates and sets."""
     return json.loads(json.dumps(options, default=str, skipkeys=True))

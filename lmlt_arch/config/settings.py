@@ -79,7 +79,7 @@ def components(settings: Settings) -> dict[str, Any]:
 
 
 def without_defaults(settings: Settings) -> Settings:
-    """Leaves out the arguments that have their default values. Older states hold them."""
+    """Leaves out the arguments that have their default values."""
     defaults = {
         prefix + argument: value
         for prefix, kind in components(settings).items()
@@ -147,11 +147,17 @@ def changed_keys(before: Settings, now: Settings) -> list[str]:
         content = _content_key(key)
         if before.get(key, ...) == now.get(key, ...):
             continue
-        if key.endswith(CONTENT) and not (key in before and key in now):  # one of them is unknown
+        if _is_measured(key) and not (key in before and key in now):  # one of them is unknown
             continue
         if content not in now or before.get(content) != now[content]:
             changed.append(key)
     return changed
+
+
+def _is_measured(key: str) -> bool:
+    """Whether this setting is found in the run's data or code, and is no option."""
+    is_of_a_set = key.startswith("datasets.") and key.endswith(f".{IMAGES}")
+    return key in (BATCH, DRAWS, CODE) or key.endswith(CONTENT) or is_of_a_set
 
 
 def _content_key(key: str) -> str:

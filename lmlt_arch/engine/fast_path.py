@@ -21,7 +21,12 @@ from lmlt_arch.engine.forward_override import ForwardOverride
 from lmlt_arch.engine.geometry import geometry_of
 from lmlt_arch.engine.gpu.inference import TritonKernels, is_demanded
 from lmlt_arch.engine.half_precision import is_float16_faster
-from lmlt_arch.engine.observers import is_hooked, needs_gradients, operators_are_observed
+from lmlt_arch.engine.observers import (
+    MISSING_NAME,
+    is_hooked,
+    needs_gradients,
+    operators_are_observed,
+)
 from lmlt_arch.engine.probe import disagreement
 from lmlt_arch.engine.pytorch_backends import Strips, WholeImage
 from lmlt_arch.engine.snapshot import Snapshot
@@ -169,6 +174,8 @@ class FastPath(ForwardOverride):
         found = examine(self.network, self.attributes().keys())
         if isinstance(found, Modified):
             return found
+        if MISSING_NAME:
+            return Modified(f"this version of torch has no {MISSING_NAME}")
         if self.replaced is not None:
             return Modified("its forward was replaced")
         for path, module in self.network.named_modules():

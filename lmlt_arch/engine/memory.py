@@ -1,13 +1,12 @@
 """Measures the memory that a device has free, and the memory that a computation takes."""
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from lmlt_arch.common.memory import free_host_bytes
 
@@ -30,6 +29,15 @@ def free_bytes(device: torch.device) -> float:
     return within_reach - torch.cuda.memory_allocated(index)
 
 
+def tensors_in(value: Any) -> Iterator[Tensor]:
+    """Yields the tensors among an operator's arguments or results."""
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from tensors_in(item)
+
+
 class LiveTensors(TorchDispatchMode):
     """Counts the bytes of the tensors that operators return, until they are freed."""
 
@@ -39,9 +47,9 @@ class LiveTensors(TorchDispatchMode):
         self.sizes: dict[int, int] = {}
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        given = {t.untyped_storage().data_ptr() for t in tree_leaves(args) if isinstance(t, Tensor)}
+        given = {tensor.untyped_storage().data_ptr() for tensor in tensors_in(args)}
         result = func(*args, **(kwargs or {}))
-        storages = [t.untyped_storage() for t in tree_leaves(result) if isinstance(t, Tensor)]
+        storages = [tensor.untyped_storage() for tensor in tensors_in(result)]
         for storage in storages:
             if (address := storage.data_ptr()) not in given:  # else a view, or done in place
                 self.sizes[address] = storage.nbytes()

@@ -1,26 +1,50 @@
-"""Detects hooks, tracers and modes that need a network's operators to be called one by one."""
+"""Detects hooks, tracers and modes that need a network's operators to be called one by one.
 
+Torch has no public way to ask. If it drops one of the private names below, every network counts as
+observed and runs its own forward, which is slower and gives the same result.
+"""
+
+import pkgutil
 from collections.abc import Iterable
 from operator import attrgetter
 
 import torch
 from torch import Tensor, nn
-from torch.autograd import forward_ad
-from torch.nn.modules import module as every_module
-from torch.overrides import _get_current_function_mode_stack
-from torch.utils._device import DeviceContext
+
+PRIVATE_NAMES = (
+    "torch._C:_are_functorch_transforms_active",
+    "torch._C:_len_torch_dispatch_stack",
+    "torch.autograd.forward_ad:_current_level",
+    "torch.overrides:_get_current_function_mode_stack",
+    "torch.utils._device:DeviceContext",
+    "torch.nn.modules.module:_global_forward_hooks",
+    "torch.nn.modules.module:_global_forward_pre_hooks",
+)
+
+
+def _first_missing_name() -> str | None:
+    for name in PRIVATE_NAMES:
+        try:
+            pkgutil.resolve_name(name)
+        except (ImportError, AttributeError):
+            return name.replace(":", ".")
+    return None
+
+
+MISSING_NAME = _first_missing_name()
 
 
 def operators_are_observed() -> bool:
-    """Whether a tracer, a compiler, `vmap` or a mode such as `FlopCounterMode` is active."""
-    if torch.compiler.is_compiling() or torch.jit.is_tracing():
+    """Whether a tracer, a compiler, `vmap` or a mode such as `FlopCounterMode` may be active."""
+    if torch.compiler.is_compiling() or torch.jit.is_tracing() or MISSING_NAME:
         return True
+    modes = torch.overrides._get_current_function_mode_stack()
     return (
         torch._C._are_functorch_transforms_active()
-        or forward_ad._current_level >= 0
+        or torch.autograd.forward_ad._current_level >= 0
         or torch._C._len_torch_dispatch_stack() > 0
         # `torch.set_default_device` is a mode too, but touches only new tensors.
-        or not all(isinstance(mode, DeviceContext) for mode in _get_current_function_mode_stack())
+        or not all(isinstance(mode, torch.utils._device.DeviceContext) for mode in modes)
     )
 
 
@@ -29,9 +53,11 @@ def needs_gradients(x: Tensor, weights: Iterable[Tensor]) -> bool:
 
 
 def is_hooked(module: nn.Module) -> bool:
+    """Whether a forward hook may run when this module is called."""
     return bool(
-        module._forward_hooks
+        MISSING_NAME
+        or module._forward_hooks
         or module._forward_pre_hooks
-        or every_module._global_forward_hooks
-        or every_module._global_forward_pre_hooks
+        or nn.modules.module._global_forward_hooks
+        or nn.modules.module._global_forward_pre_hooks
     )

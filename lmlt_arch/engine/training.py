@@ -57,6 +57,12 @@ def ready_for_training(network: nn.Module, precision: str, kernel: str) -> Repla
     return kernels
 
 
+def batch_norms(network: nn.Module) -> list[nn.Module]:
+    """Lists the layers that mix the patches of a batch."""
+    base = nn.BatchNorm2d.__bases__  # every kind of batch norm derives from this private class
+    return [module for module in network.modules() if isinstance(module, base)]
+
+
 class CompiledLosses:
     """Compiles `function(network, ...)` as one graph, also if the network is wrapped in DDP."""
 

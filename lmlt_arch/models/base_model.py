@@ -229,15 +229,17 @@ class BaseModel(upstream.BaseModel):
     def resume_training(self, resume_state: dict[str, Any]) -> None:
         """Takes the optimizers' moments from the state, but their settings from the options."""
         self.current_iter = self.saved_iter = resume_state["iter"]
-        own = resume_state.get(STATE_KEY, {})
-        counters = own.get("counters", [[]] * len(self.optimizers))
-        for arguments in zip(self.optimizers, resume_state["optimizers"], counters, strict=True):
-            _restore(*arguments)
-        if saved := own.get("training_weights"):
-            for weight, values in zip(training_weights(self.optimizers), saved, strict=True):
+        own = resume_state[STATE_KEY]
+        for optimizer, saved, counters in zip(
+            self.optimizers, resume_state["optimizers"], own["counters"], strict=True
+        ):
+            _restore(optimizer, saved, counters)
+        if own["training_weights"]:
+            weights = training_weights(self.optimizers)
+            for weight, values in zip(weights, own["training_weights"], strict=True):
                 weight.detach().copy_(values)
-        self.best_metric_results = own.get("best", {})
-        self.validation_scores = own.get("scores", {})
+        self.best_metric_results = own["best"]
+        self.validation_scores = own["scores"]
 
 
 def _counters(optimizer: Any, group: dict[str, Any]) -> list[str]:

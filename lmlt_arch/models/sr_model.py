@@ -238,5 +238,6 @@ class SRModel(ValidatingModel):
 
     def resume_training(self, resume_state: dict[str, Any]) -> None:
         super().resume_training(resume_state)
-        if scaler := resume_state.get(STATE_KEY, {}).get("scaler"):
+        scaler = resume_state[STATE_KEY]["scaler"]
+        if scaler:
             self.scaler.load_state_dict(scaler)

@@ -13,7 +13,6 @@ from torch import nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
-from lmlt_arch.common.custom_code import user_subclasses
 from lmlt_arch.common.errors import UserError, is_user_code
 from lmlt_arch.config import settings as flat
 from lmlt_arch.config.optimization import follows_validation
@@ -30,13 +29,12 @@ from lmlt_arch.config.settings import (
     STARTING,
     Settings,
 )
+from lmlt_arch.config.user_classes import user_subclasses
 from lmlt_arch.data.mixed_dataset import parts_of
 from lmlt_arch.training.file_contents import with_contents
 from lmlt_arch.training.resume import Resume
-from lmlt_arch.weights.checkpoints import read_checkpoint
-from lmlt_arch.weights.run_records import copied_options
 
-_SEED, _SCORING = "manual_seed", "the way of scoring"
+_SEED = "manual_seed"
 _MAY_CHANGE = re.compile(
     rf"train\.(total_iter|warmup_iter|scheduler\..*|optim_\w+\.lr|precision)|{CODE}"
 )
@@ -90,18 +88,14 @@ class Continuity:
 
     def continue_from(self, resume: Resume, options: Options, notes: list[str]) -> None:
         """Refuses any change but that of the schedule, unless the user named the state."""
-        recorded = resume.own.get("settings") or _settings_from_copy(resume, self.settings)
-        before = recorded or dict(self.settings)
-        if not resume.has_settings:
-            before = _corrected_by_files(resume, before)
-        before = with_contents(flat.without_defaults(before), options.path)
+        before = resume.own["settings"]
         old = before
         new = _with_comparable_start(self.settings, before, resume)
         # The run has started, whatever the file names now.
         self.settings = _with_start_of(self.settings, before)
-        seed = resume.own.get("seed")
-        if None not in (seed, options.manual_seed):
-            old, new = old | {_SEED: seed}, new | {_SEED: options.manual_seed}
+        if None not in (resume.own["seed"], options.manual_seed):
+            old = old | {_SEED: resume.own["seed"]}
+            new = new | {_SEED: options.manual_seed}
         self.changed = flat.changed_keys(old, new)
         scores_matter = follows_validation(options)
         shaping = [key for key in self.changed if scores_matter or not flat.is_for_validation(key)]
@@ -120,31 +114,26 @@ class Continuity:
                 + "\nUndo that, or change `name` to start afresh. To go on from those weights as a "
                 "new experiment, name the state as path.resume_state."
             )
-        self.history = list(resume.own.get("history", []))
-        if edits or not recorded:  # so that `report` never averages it with an unedited run
-            self.history.append([resume.iteration, flat.identity(before) if recorded else None])
-        if edits:
+        self.history = list(resume.own["history"])
+        if edits:  # so that `report` never averages it with an unedited run
+            self.history.append([resume.iteration, flat.identity(before)])
             described = " ".join(dict.fromkeys(edits.values()))
             notes.append(f"From here on, this is a new experiment. {described}")
-        elif resume.has_settings:  # an earlier release digested fewer of them
-            stored = flat.digest(flat.identity(resume.own["settings"]), self.history)
-            self.inherited = resume.own.get("experiment", stored)
-        if not resume.has_settings and any(key.endswith((".mean", ".std")) for key in before):
-            self.changed.append(_SCORING)  # such a run scored its images while they were normalized
-        if best := resume.own.get("best"):  # BasicSR needs all of a set's best scores, or none
-            metrics = options.val.metrics
-            resume.own["best"] = {
-                name: {metric: scores[metric] for metric in metrics}
-                for name, scores in best.items()
-                if all(self.is_comparable(scores.get(m, {}), name, m, options) for m in metrics)
-            }
+        else:
+            self.inherited = resume.own["experiment"]
+        metrics = options.val.metrics
+        resume.own["best"] = {  # BasicSR needs all of a set's best scores, or none
+            name: {metric: scores[metric] for metric in metrics}
+            for name, scores in resume.own["best"].items()
+            if all(self.is_comparable(scores.get(m, {}), name, m, options) for m in metrics)
+        }
 
     def is_comparable(self, best: dict[str, Any], name: str, metric: str, options: Options) -> bool:
         """Whether a best score from before the resume measures what that metric now does."""
         keys = [key for key, section in options.scored_sets.items() if section.name == name]
         if not keys or best.get("better") != options.val.metrics[metric].better:
             return False
-        prefixes = (f"datasets.{keys[0]}.", f"val.metrics.{metric}.", "val.self_ensemble", _SCORING)
+        prefixes = (f"datasets.{keys[0]}.", f"val.metrics.{metric}.", "val.self_ensemble")
         return not any(key.startswith(prefixes) for key in self.changed)
 
 
@@ -159,7 +148,7 @@ def _with_comparable_start(now: Settings, before: Settings, resume: Resume) -> S
     A resumed run does not read them. So the file may drop their key, or name a file that is gone.
     """
     settings = _with_start_of(now, before)
-    if resume.named or resume.own.get("origin"):  # it started from a state
+    if resume.named or resume.own["origin"]:  # it started from a state
         return settings
     for key in now:
         is_new = key == FIRST_WEIGHTS and key not in before
@@ -185,25 +174,3 @@ def _describe(key: str, before: Settings, now: Settings) -> str:
         return f"{key.removesuffix(CONTENT)} holds other weights than it did."
     old, new = (each.get(key, "the default") for each in (before, now))
     return f"{key.capitalize() if key in (BATCH, DRAWS) else key} was {old} and is now {new}."
-
-
-def _settings_from_copy(resume: Resume, now: Settings) -> Settings | None:
-    """An older state of ours holds no settings, but its run has a copy of the option file."""
-    with suppress(UserError):
-        if resume.own and (written := copied_options(resume.path)):
-            copied = flat.settings_of(written)
-            # A set with the same options is taken to hold the same images.
-            options = {key: value for key, value in now.items() if not key.endswith(IMAGES)}
-            edited = {key.rpartition(".")[0] for key in flat.changed_keys(copied, options)}
-            same = [k for k in now.keys() - options.keys() if k.rpartition(".")[0] not in edited]
-            return copied | {key: now[key] for key in (BATCH, DRAWS, CODE, *same)}
-    return None
-
-
-def _corrected_by_files(resume: Resume, before: Settings) -> Settings:
-    """An older state and its checkpoint outrank the copy, which the user may have edited."""
-    if data := resume.own.get("data"):
-        before = before | {BATCH: data["batch"], DRAWS: data["draws"]}
-    if "g" in resume.weights and (network := read_checkpoint(resume.weights["g"]).network_g):
-        before = flat.with_network(before, network)
-    return before

@@ -20,7 +20,7 @@ from lmlt_arch.models.base_model import BaseModel
 from lmlt_arch.models.sr_model import STEP_KEYS, SRModel
 from lmlt_arch.training.eager_passes import reaches_our_step
 from lmlt_arch.training.failures import explain_failure
-from lmlt_arch.training.job import highest
+from lmlt_arch.training.job import barrier
 from lmlt_arch.training.loader import training_batches
 from lmlt_arch.training.logs import silenced
 from lmlt_arch.training.micro_batches import fit_micro_batches
@@ -41,7 +41,7 @@ def dry_run(plan: Plan) -> None:
     if plan.num_gpu:
         gc.collect()
         torch.cuda.empty_cache()
-    highest(0)  # no process moves a folder before all have passed
+    barrier()  # no process moves a folder before all have passed
 
 
 def batch_after(plan: Plan, done: int, device: torch.device) -> Any:

@@ -42,6 +42,11 @@ def _gathered(value: Value) -> list[Value]:
     return values
 
 
+def barrier() -> None:
+    """Returns once all processes have called it."""
+    _gathered(None)  # torch's own barrier has to guess each process's GPU
+
+
 def highest(value: Value) -> Value:
     return max(_gathered(value))
 
@@ -119,7 +124,7 @@ def joined(request: Request, options: Options) -> Iterator[Job]:
             yield job
         except Stopped as stop:
             stopped = stop
-        highest(0)  # a launcher ends the job when one process leaves, so all finish saving first
+        barrier()  # a launcher ends the job when one process leaves, so all finish saving first
     except BaseException as error:  # the group stays: under NCCL, destroying it waits for the rest
         theirs = job.failure_behind(error)
         job.report(error)

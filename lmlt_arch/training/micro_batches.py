@@ -9,13 +9,13 @@ from typing import NamedTuple
 import torch
 from basicsr.utils import set_random_seed
 from torch import Tensor
-from torch.nn.modules.batchnorm import _BatchNorm
 
 from lmlt_arch.common.errors import UserError, first_line
 from lmlt_arch.common.memory import is_out_of_gpu_or_host_memory
 from lmlt_arch.engine.devices import without_tf32
 from lmlt_arch.engine.gradients import gradient_error
 from lmlt_arch.engine.memory import USABLE_SHARE, LiveTensors, free_bytes
+from lmlt_arch.engine.training import batch_norms
 from lmlt_arch.models.sr_model import Losses, MicroBatch, SRModel, sum_losses
 from lmlt_arch.training.eager_passes import (
     gradients_of,
@@ -153,7 +153,7 @@ def _runs_out_of_memory(model: SRModel, patches: int) -> bool:
 def _why_not_split(model: SRModel, capacity: float) -> str | None:
     """Compares a few patches as a whole with the same in two parts."""
     for name, network in trained_networks(model).items():
-        if any(isinstance(layer, _BatchNorm) and layer.training for layer in network.modules()):
+        if any(layer.training for layer in batch_norms(network)):
             return f"network_{name[-1]} has batch norm"
     patches = 4 if capacity >= MOST else FEWEST  # float32 may need twice the memory
     try:

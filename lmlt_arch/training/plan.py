@@ -23,7 +23,6 @@ from lmlt_arch.config.schema import FROM_WEIGHTS, Component, Options, WandbOptio
 from lmlt_arch.config.stages import stages_of
 from lmlt_arch.data.mixed_dataset import MixedDataset
 from lmlt_arch.engine.devices import why_no_gpu
-from lmlt_arch.images.depth import FULL_RANGE
 from lmlt_arch.training import Request, check_data, check_training
 from lmlt_arch.training.continuity import Continuity, current_settings
 from lmlt_arch.training.folders import check_folder
@@ -36,7 +35,7 @@ from lmlt_arch.weights.finding import pretrained_file, trained_checkpoint
 from lmlt_arch.weights.input_range import InputRange
 from lmlt_arch.weights.loading import network_g_of
 from lmlt_arch.weights.names import WEIGHTS_FOLDER
-from lmlt_arch.weights.run_records import numbered_states, training_record
+from lmlt_arch.weights.run_records import numbered_states
 
 DEBUG_FREQUENCY = 8
 
@@ -112,7 +111,7 @@ def planned(request: Request) -> Iterator[Plan]:
     with joined(request, options) as job:
         with error_context(request.file):
             plan = _make_plan(request, written, options, job)
-        stored = plan.resume.own.get("seed") if plan.resume else None
+        stored = plan.resume.own["seed"] if plan.resume else None
         seeds = (options.manual_seed, stored, random.randint(1, 10_000))
         # This also keeps the first process from changing the folders until all have read them.
         plan.seed = highest(next(seed for seed in seeds if seed is not None))
@@ -150,7 +149,7 @@ def _make_plan(request: Request, written: Values, options: Options, job: Job) ->
     if is_train:
         check_training.check_options(plan, notes)
         _for_each_stage(plan, lambda stage: check_training.check_stage(stage, notes))
-        plan.resume = find_resume(plan, request.auto_resume, notes)
+        plan.resume = find_resume(plan, written, request.auto_resume, notes)
     if plan.abandons_states:
         notes.append(
             f"{plan.folder} has states after iteration {plan.start_iter:,}. They move to its "
@@ -274,14 +273,16 @@ def _find_files(plan: Plan, network: nn.Module) -> None:
 
 def _build_datasets(plan: Plan) -> InputRange:
     """Builds all sets so that they scale their images alike, and returns how they do."""
-    trained = InputRange.read(training_record(plan.checkpoint) if plan.checkpoint else {})
     if plan.is_train:
-        section, white = plan.options.datasets["train"], None
-        if plan.resume:  # an older run took 65,535 for white, whatever its values were
-            white = trained.white_level if plan.resume.has_settings else FULL_RANGE
+        section = plan.options.datasets["train"]
+        resumed_level = plan.resume.own["white_level"] if plan.resume else None
         trained = InputRange(
-            section.mean or None, section.std or None, section.white_level or white
+            mean=section.mean or None,
+            std=section.std or None,
+            white_level=section.white_level or resumed_level,
         )
+    else:
+        trained = InputRange.read(plan.checkpoint.training if plan.checkpoint else {})
     if plan.geometry:
         trained.check_channels(plan.geometry.channels)
     check_data.share_input_range(plan, trained)
@@ -306,7 +307,8 @@ def _record_experiment(plan: Plan, network: nn.Module, input_range: InputRange) 
         "settings": continuity.settings,
         "history": continuity.history,
         "experiment": continuity.experiment,
-        "origin": options.path.resume_state or (resume and resume.own.get("origin")),
+        "origin": options.path.resume_state or (resume and resume.own["origin"]),
+        "white_level": input_range.white_level,
     }
     plan.checkpoint_record = input_range.as_record() | {
         "experiment": continuity.experiment,

@@ -5,9 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from lmlt_arch.common.errors import UserError
+from lmlt_arch.config.option_file import Values
 from lmlt_arch.config.run_config import RunConfig
-from lmlt_arch.weights.checkpoints import read_file
-from lmlt_arch.weights.run_records import STATE_FORMAT, STATE_KEY, numbered_states
+from lmlt_arch.config.schema import Options
+from lmlt_arch.training.migration import migrated_state
+from lmlt_arch.weights.checkpoints import read_checkpoint, read_file
+from lmlt_arch.weights.run_records import STATE_KEY, numbered_states
 
 
 @dataclass(frozen=True)
@@ -24,27 +27,22 @@ class Resume:
     @property
     def own(self) -> dict[str, Any]:
         """The entries that we add to BasicSR's."""
-        return self.state.get(STATE_KEY, {})
-
-    @property
-    def has_settings(self) -> bool:
-        """False for the states of upstream BasicSR, and of our releases that stored no settings."""
-        return "settings" in self.own
+        return self.state[STATE_KEY]
 
 
-def find_resume(config: RunConfig, auto_resume: bool, notes: list[str]) -> Resume | None:
-    named, train = config.options.path.resume_state, config.options.train
-    found, skipped, states = None, [], numbered_states(config.folder)
-    for path in reversed(states.values()) if auto_resume else ():
-        try:
-            found = _read(path, config)
-            break
-        except UserError as error:
-            skipped.append(f"Skipping {path.name}. {error}")
+def find_resume(
+    config: RunConfig, written: Values, auto_resume: bool, notes: list[str]
+) -> Resume | None:
+    """Returns the state to go on from, or None for a new run. `written` is the option file."""
+    named = config.options.path.resume_state
+    found = None
+    skipped: list[str] = []
+    if auto_resume:
+        found, skipped = _newest_intact(config)
     # A named state comes first, until the run that started from it has saved one of its own.
-    origin = found and found.own.get("origin")
-    if named and not (origin and Path(origin).resolve() == Path(named).resolve()):
-        found, skipped = replace(_read(Path(named), config), named=True), []
+    if named and not (found and _started_from(found, Path(named))):
+        found = replace(_read(Path(named), config), named=True)
+        skipped = []
     if skipped and not found:
         raise UserError(
             "\n".join(skipped[:3]) + "\nEvery file in training_states/ is corrupt, so the run "
@@ -52,18 +50,41 @@ def find_resume(config: RunConfig, auto_resume: bool, notes: list[str]) -> Resum
         )
     if found is None:
         return None
-    if found.own.get("format", STATE_FORMAT) > STATE_FORMAT:
-        raise UserError(f"{found.path} was written by a newer lmlt-arch. Upgrade to resume it.")
-    if found.iteration > train.total_iter:
-        raise UserError(f"{found.path} is past train.total_iter, which is {train.total_iter:,}.")
-    if (used := found.own.get("optimizer", "Adam")) != train.optim_g.type:
-        raise UserError(f"train.optim_g.type: {found.path} was trained with {used}.")
-    if found.own.get("training_weights") and config.options.path.ignore_resume_networks:
-        raise UserError(
-            f"path.ignore_resume_networks: the optimizer in {found.path} holds the weights too."
-        )
+    checkpoint = read_checkpoint(found.weights["g"]) if "g" in found.weights else None
+    state = migrated_state(found.state, found.path, checkpoint, written, config.options)
+    found = replace(found, state=state)
+    _check(found, config.options)
     notes += skipped
     return found
+
+
+def _newest_intact(config: RunConfig) -> tuple[Resume | None, list[str]]:
+    """Also returns a note on each newer state that is corrupt."""
+    skipped: list[str] = []
+    for path in reversed(numbered_states(config.folder).values()):
+        try:
+            return _read(path, config), skipped
+        except UserError as error:
+            skipped.append(f"Skipping {path.name}. {error}")
+    return None, skipped
+
+
+def _started_from(resume: Resume, state: Path) -> bool:
+    origin = resume.state.get(STATE_KEY, {}).get("origin")  # it is not migrated yet
+    return bool(origin) and Path(origin).resolve() == state.resolve()
+
+
+def _check(resume: Resume, options: Options) -> None:
+    train = options.train
+    if resume.iteration > train.total_iter:
+        raise UserError(f"{resume.path} is past train.total_iter, which is {train.total_iter:,}.")
+    optimizer = resume.own["optimizer"]
+    if optimizer != train.optim_g.type:
+        raise UserError(f"train.optim_g.type: {resume.path} was trained with {optimizer}.")
+    if resume.own["training_weights"] and options.path.ignore_resume_networks:
+        raise UserError(
+            f"path.ignore_resume_networks: the optimizer in {resume.path} holds the weights too."
+        )
 
 
 def _read(path: Path, config: RunConfig) -> Resume:

@@ -13,10 +13,10 @@ import torch
 from basicsr.utils import set_random_seed
 from torch.utils.data import Dataset
 
-from lmlt_arch.common.custom_code import Imports
 from lmlt_arch.common.errors import UserError, cause_of
 from lmlt_arch.common.memory import is_out_of_memory
 from lmlt_arch.config.run_config import RunConfig
+from lmlt_arch.config.user_classes import Imports
 
 
 def _seed_for(*counters: int) -> int:

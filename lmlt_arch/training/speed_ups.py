@@ -11,7 +11,6 @@ from typing import Any
 import torch
 from basicsr.utils.registry import ARCH_REGISTRY
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils.checkpoint import checkpoint
 
 from lmlt_arch.common.errors import UserError, root_cause
@@ -24,7 +23,7 @@ from lmlt_arch.engine.half_precision import training_precision
 from lmlt_arch.engine.kernel_race import race_kernels
 from lmlt_arch.engine.replacements import set_classes, with_classes
 from lmlt_arch.engine.structure import replaced_class
-from lmlt_arch.engine.training import CompiledLosses
+from lmlt_arch.engine.training import CompiledLosses, batch_norms
 from lmlt_arch.families import family_of_class
 from lmlt_arch.models import has_plain_step
 from lmlt_arch.models.sr_model import Losses, SRModel, forward_losses
@@ -206,7 +205,7 @@ def _compiler_fault(
 
 def _in_parts(network: nn.Module, *arguments: Any) -> Losses:
     """Does what `forward_losses` does, but keeps the activations of a few patches at a time."""
-    if any(isinstance(module, _BatchNorm) for module in network.modules()):
+    if batch_norms(network):
         return forward_losses(network, *arguments)
 
     def run(images: Tensor) -> Tensor:

@@ -18,6 +18,7 @@ from lmlt_arch.common.errors import UserError, as_user_error, first_few, first_l
 from lmlt_arch.families import is_family_name, recognise
 from lmlt_arch.families.family import VARIANT_KEY, StateDict
 from lmlt_arch.weights.limits import check_limits
+from lmlt_arch.weights.migration import migrated_training_record
 
 KEYS = ("params_ema", "params", "state_dict")  # in order of preference
 _OTHER_KEYS = ("params-ema", "model_state_dict", "model", "net")  # which spandrel knows too
@@ -141,7 +142,7 @@ def checkpoint_in(content: dict[str, Any], path: Path, key: str | None = None) -
     if not all(tensor.isfinite().all() for tensor in state.values()):
         raise UserError(f"{path} holds weights that are not finite.")
     recorded = network_g if isinstance(network_g.get("type"), str) else None
-    return Checkpoint(path, state, key, recorded, training)
+    return Checkpoint(path, state, key, recorded, migrated_training_record(training, path))
 
 
 def _take_data(content: dict[str, Any], name: str) -> dict[str, Any]:

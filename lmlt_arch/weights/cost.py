@@ -8,11 +8,6 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch._subclasses.fake_tensor import (
-    DataDependentOutputException,
-    DynamicOutputShapeException,
-    FakeTensorMode,
-)
 from torch.backends import mha
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
@@ -62,11 +57,13 @@ def multiply_adds(network: nn.Module, height: int, width: int) -> int:
             copied(torch.full(shape, 0.5, device=device))
         return counter.get_total_flops() // 2
 
-    faked = FakeTensorMode(allow_non_fake_inputs=True) if device == "cpu" else nullcontext()
+    if device == "meta":
+        return count(nullcontext())
     try:
-        return count(faked)
-    except (DataDependentOutputException, DynamicOutputShapeException):
-        return count(nullcontext())  # it needs real values, as a mixture of experts does
+        return count(torch._subclasses.FakeTensorMode(allow_non_fake_inputs=True))
+    except (AttributeError, RuntimeError):
+        # The mode is private, and a mixture of experts needs real values.
+        return count(nullcontext())
 
 
 class _Activations(TorchFunctionMode):

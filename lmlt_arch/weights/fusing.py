@@ -10,11 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from lmlt_arch.common.errors import first_line
 from lmlt_arch.engine.devices import device_of
 from lmlt_arch.engine.geometry import geometry_of
+from lmlt_arch.engine.memory import tensors_in
 
 # Each of these merges a module for good, as in RepVGG and timm.
 SWITCHES = ("switch_to_deploy", "switch_deploy", "reparameterize", "reparam", "fuse_model", "fuse")
@@ -95,7 +95,7 @@ class _Operands(TorchDispatchMode):
     def __torch_dispatch__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        tensors = (leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor))
+        tensors = tensors_in([*args, *(kwargs or {}).values()])
         self.storages.update(tensor.untyped_storage().data_ptr() for tensor in tensors)
         return func(*args, **(kwargs or {}))
 

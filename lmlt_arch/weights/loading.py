@@ -15,7 +15,7 @@ from torch import nn
 
 from lmlt_arch.common.errors import UserError, error_context
 from lmlt_arch.common.registry import SPANDREL_TYPE
-from lmlt_arch.config.option_file import forced_keys, read_option_file
+from lmlt_arch.config.option_file import forced_keys, normalization_in, read_option_file
 from lmlt_arch.engine.geometry import any_size, geometry_of, measure
 from lmlt_arch.families import FAMILIES, is_family_name, recognise
 from lmlt_arch.families.family import StateDict
@@ -23,13 +23,8 @@ from lmlt_arch.weights.checkpoints import ADAPTED, Checkpoint, Fit, read_checkpo
 from lmlt_arch.weights.finding import trained_checkpoint, weights_file
 from lmlt_arch.weights.input_range import InputRange
 from lmlt_arch.weights.limits import MAX_PARAMETERS, TooLarge, within_limits
-from lmlt_arch.weights.run_records import (
-    copied_options,
-    latest_weights,
-    models_folder,
-    normalization_in,
-    training_record,
-)
+from lmlt_arch.weights.migration import copied_options
+from lmlt_arch.weights.run_records import latest_weights, models_folder
 from lmlt_arch.weights.spandrel_networks import SpandrelNetwork
 
 _SLACK = 10**7  # parameters, so that a file which only lacks some is told which
@@ -161,7 +156,7 @@ def _from_checkpoint(checkpoint: Checkpoint) -> _Parts:
                 f"{path.parent.parent} names {named}. To run that, pass it with -opt.",
                 file=sys.stderr,
             )
-    return name, network, recorded, training_record(checkpoint)
+    return name, network, recorded, checkpoint.training
 
 
 def _from_options(file: Path, forced: Sequence[str], named: Path | None, trained: bool) -> _Parts:
@@ -186,12 +181,12 @@ def _from_options(file: Path, forced: Sequence[str], named: Path | None, trained
                 checkpoint = _weights_for(options, is_training_file, keys, notes, named)
                 check_weights(network, checkpoint, options, notes)
                 network.load_state_dict(Fit.of(network, checkpoint.state).matching)
-                training = training_record(checkpoint)
+                training = checkpoint.training
                 if not named:
                     print(f"{file} takes {checkpoint.path}.", file=sys.stderr)
             any_size(network, geometry)
         if not InputRange.read(training).normalizes:
-            training |= normalization
+            training = training | normalization
     for note in notes:
         print(f"Warning: {note}", file=sys.stderr)
     return options.name, network, network_g, training

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from lmlt_arch.common.errors import UserError
-from lmlt_arch.config.option_file import Values, read_option_file
 from lmlt_arch.weights.checkpoints import Checkpoint, read_checkpoint, read_file
 
 # A training state has BasicSR's four entries, and ours under this key, which BasicSR ignores.
@@ -34,46 +33,13 @@ def latest_weights(folder: Path) -> Path | None:
     return max(files, key=lambda file: file.stat().st_mtime, default=None)
 
 
-def copied_options(file: Path) -> Values | None:
-    """Returns the newest option file that was copied into the run of this checkpoint or state."""
-    if file.parent.name not in ("models", "training_states"):
-        return None
-    copies = file.absolute().parent.parent.glob("*.y*ml")
-    for copy in sorted(copies, key=lambda path: path.lstat().st_mtime, reverse=True):
-        with suppress(UserError, OSError):
-            written = read_option_file(copy)
-            if all(isinstance(written.get(key), dict) for key in ("network_g", "train")):
-                return written
-    return None
-
-
-def normalization_in(written: Values) -> Values:
-    """Returns the `mean` and `std` of an unvalidated file's training set, or of its first set."""
-    sets = written.get("datasets")
-    sections = [sets.get("train"), *sets.values()] if isinstance(sets, dict) else []
-    section = next((each for each in sections if isinstance(each, dict)), {})
-    return {key: section[key] for key in ("mean", "std") if section.get(key)}
-
-
-def training_record(checkpoint: Checkpoint) -> dict[str, Any]:
-    """Returns the checkpoint's `training` entry. Its run's option file completes an older one."""
-    record: dict[str, Any] = {}
-    if "total_iter" not in checkpoint.training and (written := copied_options(checkpoint.path)):
-        record, train = normalization_in(written), written["train"]
-        with suppress(KeyError, TypeError, ValueError, AttributeError):  # it is not validated
-            scheduled = sum(train["scheduler"].get("periods", ()))
-            record["total_iter"] = int(max(train["total_iter"], scheduled))
-            record["iter"] = int(checkpoint.path.stem.rpartition("_")[2])
-    return record | checkpoint.training
-
-
 def unfinished(checkpoint: Checkpoint) -> dict[str, int] | None:
     """Returns `iter` and `total_iter` if the weights are from before the end of their run."""
-    record = training_record(checkpoint)
+    record = checkpoint.training
     if record.get("iter") == "best" and checkpoint.path.parent.name == "models":
         with suppress(UserError):  # the best weights are as finished as their run is
             latest = latest_weights(checkpoint.path.parent)
-            record = training_record(read_checkpoint(latest)) if latest else record
+            record = read_checkpoint(latest).training if latest else record
     reached, total = record.get("iter"), record.get("total_iter")
     if isinstance(reached, int) and isinstance(total, int) and reached < total:
         return {"iter": reached, "total_iter": total}

@@ -25,7 +25,6 @@ from lmlt_arch.weights.checkpoints import (
     with_record,
 )
 from lmlt_arch.weights.loading import from_state_dict, network_of
-from lmlt_arch.weights.run_records import training_record
 
 _TAGS = {"dim": "dim", "n_blocks": "nb"}
 
@@ -95,4 +94,4 @@ def register() -> None:
 
 
 def _record_of(checkpoint: Checkpoint) -> dict[str, Any]:
-    return {NETWORK_KEY: checkpoint.network_g, TRAINING_KEY: training_record(checkpoint)}
+    return {NETWORK_KEY: checkpoint.network_g, TRAINING_KEY: checkpoint.training}

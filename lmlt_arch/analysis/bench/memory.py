@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 import torch
 from torch import nn
 
-from lmlt_arch.common.custom_code import Imports
 from lmlt_arch.common.memory import process_bytes
+from lmlt_arch.config.user_classes import Imports
 from lmlt_arch.engine.timing import alternate
 
 # On CUDA the fast path takes PyTorch's operators, then compiles, and then captures a graph.

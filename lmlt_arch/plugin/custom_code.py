@@ -3,26 +3,25 @@
 import importlib
 import importlib.util
 import os
-import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from contextvars import ContextVar
+from functools import partial
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from lmlt_arch.common.errors import (
-    USER_CODE_PATHS,
-    UserError,
-    first_few,
-    is_user_code,
-    user_traceback,
+from lmlt_arch.common.errors import USER_CODE_PATHS, UserError, first_few, user_traceback
+from lmlt_arch.config.user_classes import (
+    PACKAGE,
+    done_imports,
+    files_that_define,
+    workspace_files,
+    workspace_importer,
 )
-from lmlt_arch.common.fork_files import ARCHS, as_archs_of_basicsr
+from lmlt_arch.plugin.patches import ARCHS, as_archs_of_basicsr
 
-PACKAGE = "custom"  # as a package, so that a custom/datasets.py hides no library
 NOTE = """\
 # Your own code
 
@@ -36,60 +35,27 @@ registered yet. So choose new names, and keep scripts elsewhere. One file reache
 docs/your_paper.md in lmlt-arch goes from a new block to a LaTeX table.
 """
 
-_imported: list[tuple[Any, Any]] = []  # each function below that did some, with its argument
-_may_import_workspace = ContextVar("may_import_workspace", default=False)
-
-
-def workspace_files(folder: Path = Path(PACKAGE)) -> list[Path]:
-    """Lists the Python files, without the hidden copies that editors and macOS leave."""
-    found = sorted(path for path in folder.rglob("*.py") if path.is_file())
-    return [p for p in found if not any(s.startswith(".") for s in p.relative_to(folder).parts)]
-
 
 @contextmanager
 def workspace_imports_allowed() -> Iterator[None]:
-    """Lets a command import custom/. A library call must not run files that it merely finds."""
-    token = _may_import_workspace.set(True)
+    """Lets a command import custom/ when it meets a name that may be defined there."""
+    token = workspace_importer.set(_import_workspace)
     try:
         yield
     finally:
-        _may_import_workspace.reset(token)
+        workspace_importer.reset(token)
 
 
-def import_workspace(name: str) -> bool:
-    """Imports custom/ in search of `name`, and returns whether that is allowed."""
-    if not _may_import_workspace.get():
-        return False
-    folder, before = Path(PACKAGE).absolute(), _loaded()
+def _import_workspace(name: str) -> None:
+    folder = Path(PACKAGE).absolute()
+    before = _loaded()
     new = [file for file in workspace_files(folder) if file.resolve() not in before]
-    if shown := first_few((file.relative_to(folder.parent) for file in new), shown=8):
+    if new:
+        shown = first_few((file.relative_to(folder.parent) for file in new), shown=8)
         print(f"Looking for {name}: importing {shown}.", file=sys.stderr, flush=True)
     for file in new:
         if file.resolve() not in _loaded():  # else another one has just imported it
-            _import_in_package((folder, file))
-    return True
-
-
-def files_that_define(name: str) -> list[Path]:
-    """Lists the files in custom/ that define this name, without importing them."""
-    return _defining(name, workspace_files()) if _may_import_workspace.get() else []
-
-
-def _defining(name: str, files: list[Path]) -> list[Path]:
-    pattern = re.compile(rf"^(class|def) +{re.escape(name)}\b".encode(), re.M)
-    return [file for file in files if pattern.search(file.read_bytes())]
-
-
-def user_subclasses(base: type) -> dict[str, Any]:
-    """Returns the subclasses that the user's modules define, or import from a library."""
-    modules = [vars(module) for module in list(sys.modules.values()) if type(module) is ModuleType]
-    return {
-        name: item
-        for names in modules
-        if USER_CODE_PATHS and isinstance(file := names.get("__file__"), str) and is_user_code(file)
-        for name, item in names.items()
-        if isinstance(item, type) and issubclass(item, base) and item is not base
-    }
+            _import_in_package(folder, file)
 
 
 def import_source(source: str) -> None:
@@ -103,31 +69,17 @@ def import_source(source: str) -> None:
         _import_module(source)
 
 
-class Imports:
-    """Unpickling this in a spawned process imports the same code there."""
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _repeat, (_imported,)
-
-
-def _repeat(imported: list[tuple[Any, Any]]) -> Imports:
-    for function, argument in imported:
-        function(argument)
-    return Imports()
-
-
 def _loaded() -> set[Path]:
     modules = (module for module in list(sys.modules.values()) if isinstance(module, ModuleType))
     files = (vars(module).get("__file__") for module in modules)
     return {Path(f).resolve() for f in files if isinstance(f, str) and PACKAGE in f}
 
 
-def _import_in_package(place: tuple[Path, Path]) -> None:
-    folder, file = place
+def _import_in_package(folder: Path, file: Path) -> None:
     with _running(file, folder), _beside_its_siblings(file, folder):
         _open_package(folder)
         importlib.import_module(_module_name(file, folder.parent))
-    _imported.append((_import_in_package, place))
+    done_imports.append(partial(_import_in_package, folder, file))
 
 
 def _beside_its_siblings(file: Path, folder: Path) -> AbstractContextManager[None]:
@@ -135,7 +87,7 @@ def _beside_its_siblings(file: Path, folder: Path) -> AbstractContextManager[Non
     if not any(ARCHS.encode() in other.read_bytes() for other in files):
         return nullcontext()
     siblings = [_module_name(other, folder.parent) for other in files if other.stem != "__init__"]
-    return as_archs_of_basicsr(siblings, lambda name: _defining(name, files))
+    return as_archs_of_basicsr(siblings, lambda name: files_that_define(name, files))
 
 
 def _open_package(folder: Path) -> None:
@@ -175,7 +127,7 @@ class _Siblings:
 def _import_file(file: Path) -> None:
     folder = Path(PACKAGE).absolute()
     if file.resolve().is_relative_to(folder.resolve()):
-        return _import_in_package((folder, folder / file.resolve().relative_to(folder.resolve())))
+        return _import_in_package(folder, folder / file.resolve().relative_to(folder.resolve()))
     top = file
     while (top.parent / "__init__.py").is_file():
         top = top.parent
@@ -186,7 +138,7 @@ def _import_file(file: Path) -> None:
         if not (spec and Path(spec.origin or "").resolve().is_relative_to(top.resolve())):
             raise UserError(f"--import: another module is named {top.stem}. Rename {top}.")
         importlib.import_module(name)
-    _imported.append((_import_file, file))
+    done_imports.append(partial(_import_file, file))
 
 
 def _import_module(name: str) -> None:
@@ -197,7 +149,7 @@ def _import_module(name: str) -> None:
         raise UserError(f"--import: there is no module {name}. A file's name ends in .py.")
     with _running(name, Path([*(spec.submodule_search_locations or ()), spec.origin or ""][0])):
         importlib.import_module(name)
-    _imported.append((_import_module, name))
+    done_imports.append(partial(_import_module, name))
 
 
 def _search(folder: Path) -> None:

@@ -1,6 +1,7 @@
 """The user's own code: how it is found, how far it reaches, and how its faults are shown."""
 
 import re
+import sys
 from pathlib import Path
 
 import pytest
@@ -187,3 +188,14 @@ def test_init_makes_the_folder_and_keeps_an_edited_note(basicsr):
     note.write_text("Mine")
     basicsr("init", "space", "--force")
     assert note.read_text() == "Mine"
+
+
+def test_a_built_in_optimizer_never_runs_in_place_of_the_users(custom, data, basicsr):
+    custom("def Adam(*arguments, **settings): pass")
+    text = basicsr.refuses("check", "-opt", train_file(data))
+    assert "mine.py defines Adam, but that name is taken" in text
+
+    custom("class Adam(torch.optim.Adam):\n    def step(self): raise ValueError('the user\\'s')")
+    custom("from torch.optim import Adam", "custom/zoo.py")
+    del sys.modules["custom.mine"]
+    assert "the user's" in basicsr.refuses("check", "-opt", train_file(data))
