@@ -20,9 +20,8 @@ from lmlt_arch.config.schema import Component, Count, Metric, whole
 from lmlt_arch.config.sections import STRICT, explain
 from lmlt_arch.config.user_classes import find_by_name, workspace_importer
 from lmlt_arch.families import family_of_class
-from lmlt_arch.metrics import DIRECTIONS
 from lmlt_arch.metrics.arrays import on_tensors
-from lmlt_arch.metrics.protocols import TENSOR_SUFFIX, short_name
+from lmlt_arch.metrics.known import DIRECTIONS, TENSOR_SUFFIX, short_name
 
 _NOT_NEGATIVE = Annotated[float, Field(ge=0)]
 # BasicSR and torch leave these arguments unannotated, or annotate them too widely for a file.

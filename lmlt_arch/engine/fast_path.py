@@ -16,7 +16,7 @@ from lmlt_arch.engine.backend import MAX_GPU_PIXELS, Backend, in_precision
 from lmlt_arch.engine.canvas import NotFinite
 from lmlt_arch.engine.cpu.inference import FusedKernel
 from lmlt_arch.engine.devices import arithmetic, is_finite
-from lmlt_arch.engine.edited_code import code_edit
+from lmlt_arch.engine.edits import Snapshot, code_edit
 from lmlt_arch.engine.forward_override import ForwardOverride
 from lmlt_arch.engine.geometry import geometry_of
 from lmlt_arch.engine.gpu.inference import TritonKernels, is_demanded
@@ -29,7 +29,6 @@ from lmlt_arch.engine.observers import (
 )
 from lmlt_arch.engine.probe import disagreement
 from lmlt_arch.engine.pytorch_backends import Strips, WholeImage
-from lmlt_arch.engine.snapshot import Snapshot
 from lmlt_arch.engine.structure import Modified, Unmodified, examine
 
 BACKENDS: tuple[type[Backend], ...] = (TritonKernels, FusedKernel, Strips, WholeImage)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from lmlt_arch.families.family import Family
-from lmlt_arch.families.shallow_copy import shallow_copy
+from lmlt_arch.families.parts import shallow_copy
 
 Replacements = Mapping[nn.Module, type[nn.Module]]
 

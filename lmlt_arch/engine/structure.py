@@ -1,7 +1,7 @@
 """Checks that a network has exactly the modules and settings that its family builds.
 
 It is compared with a new network of the sizes that its weights show, so no list of the edits that
-matter has to be kept. Whether its code is still ours is for edited_code.py to find.
+matter has to be kept. Whether its code is still ours is for edits.py to find.
 """
 
 import functools

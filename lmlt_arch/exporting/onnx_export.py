@@ -22,9 +22,8 @@ from lmlt_arch.exporting.checking import (
     as_mismatch,
     check,
 )
-from lmlt_arch.exporting.onnx_tracing import trace_model
 from lmlt_arch.exporting.onnx_writing import write_model
-from lmlt_arch.exporting.tracing import traceable
+from lmlt_arch.exporting.tracing import trace_model, traceable
 from lmlt_arch.families import FAMILIES, family_of_class
 from lmlt_arch.families.onnx_graph import Value
 from lmlt_arch.weights.fusing import fused

@@ -1,6 +1,8 @@
-"""Prepares the copy of a network that an exporter traces."""
+"""Prepares the copy of a network that an exporter traces, and traces any module for ONNX."""
 
 import copy
+import logging
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -8,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from lmlt_arch.common.errors import UserError
+from lmlt_arch.common.errors import UserError, require
 from lmlt_arch.families.family import Replacements
 
 
@@ -35,3 +37,28 @@ def traceable(network: nn.Module, example: Tensor, tables: Iterable[Replacements
     for module in copied.modules():
         module.__class__ = replacements.get(type(module), type(module))
     return copied
+
+
+def trace_model(module: nn.Module, example: Tensor, dynamic: bool) -> Any:
+    """Returns a ModelProto. If it is `dynamic`, so is a batch of more than one image."""
+    require("onnxscript", "onnx")
+    sizes = {2: "height", 3: "width"} | ({0: "batch"} if len(example) > 1 else {})
+    logging.disable(logging.WARNING)  # the exporter remarks on every operator it does not need
+    try:
+        with warnings.catch_warnings(), torch.no_grad():
+            warnings.simplefilter("ignore")
+            program: Any = torch.onnx.export(
+                module.eval(),
+                (example,),
+                input_names=["input"],
+                output_names=["output"],
+                dynamic_shapes=(sizes,) if dynamic else None,
+                opset_version=18,
+                dynamo=True,
+                verbose=False,
+            )
+    finally:
+        logging.disable(logging.NOTSET)
+    for node in program.model.graph:  # stack traces, with this machine's paths in them
+        node.metadata_props.clear()
+    return program.model_proto

@@ -75,7 +75,7 @@ class Family(Generic[N]):
     feature_taps: Callable[[Any], dict[str, nn.Module]] = lambda block: {"Output": block}
 
     # For the fast back ends.
-    code_digest: str = ""  # of the arch file that they restate, from engine/edited_code.py
+    code_digest: str = ""  # of the arch file that they restate, from engine/edits.py
     packing: Packing[N] | None = None
     striping: Striping[N] | None = None
     training_settings: frozenset[str] = frozenset()  # attributes with no effect in eval mode

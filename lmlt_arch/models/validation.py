@@ -27,7 +27,7 @@ from lmlt_arch.engine.geometry import mirror_to_multiple
 from lmlt_arch.families import family_of
 from lmlt_arch.images.depth import FULL_RANGE
 from lmlt_arch.images.raster import Pixels
-from lmlt_arch.metrics.requirements import check_size
+from lmlt_arch.metrics.known import check_size
 from lmlt_arch.models.base_model import BaseModel
 from lmlt_arch.upscaling.pixels import self_ensemble
 from lmlt_arch.weights.input_range import InputRange

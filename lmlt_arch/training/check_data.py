@@ -26,7 +26,7 @@ from lmlt_arch.data.paired_dataset import PairedDataset
 from lmlt_arch.data.realesrgan_sets import REALESRGAN_SETS, build_realesrgan_set
 from lmlt_arch.engine.geometry import Geometry
 from lmlt_arch.families import family_of_class
-from lmlt_arch.metrics.requirements import check_size, needs_ground_truth
+from lmlt_arch.metrics.known import check_size, needs_ground_truth
 from lmlt_arch.recipes.table import PREPARE_DIV2K
 from lmlt_arch.weights.building import check_scale
 from lmlt_arch.weights.input_range import InputRange

@@ -18,7 +18,7 @@ from lmlt_arch.data.layout import BENCHMARK_IMAGES
 from lmlt_arch.data.paired_dataset import PairedDataset
 from lmlt_arch.engine.geometry import any_size
 from lmlt_arch.images.depth import FULL_RANGE
-from lmlt_arch.metrics.protocols import PAPER_METRICS, deviations, short_name
+from lmlt_arch.metrics.known import PAPER_METRICS, deviations, short_name
 from lmlt_arch.models.base_model import BaseModel
 from lmlt_arch.models.sr_model import SRModel
 from lmlt_arch.recipes.papers import identify, paper_scores

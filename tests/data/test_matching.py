@@ -9,7 +9,7 @@ import skimage.data
 from helpers import pairs, save_image, train_file
 
 from lmlt_arch.data.bicubic import downscale, trim
-from lmlt_arch.data.pairing import mismatch
+from lmlt_arch.data.paired_dataset import mismatch
 
 PHOTOS = [skimage.data.astronaut(), skimage.data.chelsea(), skimage.data.coffee()]
 

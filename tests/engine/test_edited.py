@@ -30,7 +30,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from lmlt_arch import LMLT, ESCANet, load
 from lmlt_arch.archs import escanet_arch, lmlt_arch
-from lmlt_arch.engine.edited_code import code_digest
+from lmlt_arch.engine.edits import code_digest
 from lmlt_arch.families import FAMILIES
 
 IMAGES = torch.rand(1, 3, 20, 70, generator=torch.Generator().manual_seed(0))

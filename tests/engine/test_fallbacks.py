@@ -17,9 +17,12 @@ from helpers import (
     gap,
     photo,
     pixels_of,
+    python,
     save_image,
+    scores_of,
     scoring_file,
     scrambled,
+    train_file,
     upscaler,
 )
 from torch.nn import functional as F

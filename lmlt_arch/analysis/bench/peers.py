@@ -16,7 +16,7 @@ from lmlt_arch.analysis.bench.plain import Plain
 from lmlt_arch.common.errors import UserError, require
 from lmlt_arch.engine.devices import PRECISIONS
 from lmlt_arch.engine.geometry import Geometry, any_size
-from lmlt_arch.exporting.onnx_tracing import trace_model
+from lmlt_arch.exporting.tracing import trace_model
 from lmlt_arch.weights.building import build_network
 
 Runner = Callable[[], Tensor]

@@ -19,7 +19,7 @@ from lmlt_arch.analysis.report import (
 )
 from lmlt_arch.common.errors import UserError, error_context
 from lmlt_arch.data.layout import BENCHMARKS
-from lmlt_arch.metrics import DIRECTIONS
+from lmlt_arch.metrics.known import DIRECTIONS
 
 MAX_BYTES = 1 << 20
 _FORM = (

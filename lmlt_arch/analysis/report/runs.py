@@ -11,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from lmlt_arch.analysis.report import ADAPTED, MEASURED, PAPER, Row, Scores
 from lmlt_arch.common.errors import UserError
-from lmlt_arch.metrics.protocols import PAPER_METRICS
+from lmlt_arch.metrics.known import PAPER_METRICS
 from lmlt_arch.recipes.table import SCORES_FILE
 
 _ARCHIVED = re.compile(r".+_archived_[0-9]{8}_[0-9]{6}(_[0-9]+)?", re.DOTALL)

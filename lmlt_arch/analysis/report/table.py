@@ -19,7 +19,7 @@ from lmlt_arch.analysis.report import (
     protocol_of,
     without_protocol,
 )
-from lmlt_arch.metrics import DIRECTIONS
+from lmlt_arch.metrics.known import DIRECTIONS
 
 _LATEX = {
     **{mark: f"\\{mark}" for mark in "&%$#_{}"},

@@ -10,8 +10,7 @@ from torch.nn import functional as F
 
 from lmlt_arch.archs.escanet_arch import CEM, SEM, Block, ESCANet
 from lmlt_arch.families.escanet.indexed_grid import IndexedGrid
-from lmlt_arch.families.plain_norm import norm
-from lmlt_arch.families.striping import Operator
+from lmlt_arch.families.parts import Operator, norm
 
 _INDEXED_POOL = IndexedGrid().pool
 

@@ -16,7 +16,7 @@ from lmlt_arch.archs.escanet_arch import (
     adaptive_max_pool,
     halves,
 )
-from lmlt_arch.families.striping import Operator, output_strips, shallow, with_neighbours
+from lmlt_arch.families.parts import Operator, output_strips, shallow, with_neighbours
 
 
 def covers(network: ESCANet) -> bool:

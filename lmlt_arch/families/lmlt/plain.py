@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from lmlt_arch.archs.lmlt_arch import LHSB, LMLT, Block, WindowAttention
-from lmlt_arch.families.plain_norm import norm
+from lmlt_arch.families.parts import norm
 
 
 def _reflect(x: Tensor, axis: int) -> Tensor:

@@ -16,8 +16,7 @@ from lmlt_arch.archs.lmlt_arch import (
     WindowAttention,
     mirror_to_cells,
 )
-from lmlt_arch.families.shallow_copy import shallow_copy
-from lmlt_arch.families.striping import output_strips, shallow, with_neighbours
+from lmlt_arch.families.parts import output_strips, shallow, shallow_copy, with_neighbours
 
 MAX_WINDOWS = 65_535  # in one call of torch's fused attention on CUDA
 

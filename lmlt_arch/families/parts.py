@@ -1,13 +1,14 @@
-"""Helpers for running a network in horizontal strips.
+"""The parts from which the families build their plain forms and their strips.
 
 Every strip is computed from exactly the pixels that the whole image would give it: no seams.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain
+from typing import cast
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 Operator = Callable[[Tensor], Tensor]
 
@@ -47,3 +48,23 @@ def output_strips(
 def _without_autocast(layer: Operator, images: Tensor) -> Operator:
     """Keeps a layer out of autocast, since half precision has too few digits for pixels."""
     return torch.autocast(images.device.type, enabled=False)(layer)
+
+
+def norm(layer: nn.Module, x: Tensor) -> Tensor:
+    """The norm of the plain networks, built from its steps as the authors build it."""
+    affine = cast(nn.LayerNorm, layer)
+    centred = x - x.mean(1, keepdim=True)
+    x = centred / (centred.pow(2).mean(1, keepdim=True) + 1e-6).sqrt()
+    return affine.weight[:, None, None] * x + affine.bias[:, None, None]
+
+
+def shallow_copy(
+    module: nn.Module,
+    kind: type[nn.Module] | None = None,
+    children: Mapping[str, nn.Module | None] | None = None,
+) -> nn.Module:
+    """Copies a module but not its weights. The copy may get another class and other children."""
+    # `copy.copy` would leave a note on the class, which the fast path takes for an edit.
+    copy = object.__new__(kind or type(module))
+    vars(copy).update(vars(module), _modules={**module._modules, **(children or {})})
+    return copy
