@@ -77,7 +77,8 @@ def programs():
     """Call it with the programs that a test needs. `.ci/run` installs them all."""
 
     def need(*names):
-        if missing := [str(name) for name in names if not shutil.which(name)]:
+        missing = [str(name) for name in names if not shutil.which(name)]
+        if missing:
             give_up(f"This needs {', '.join(missing)}: see docs/development.md")
 
     return need

@@ -38,7 +38,8 @@ def hold_to_the_plain_networks(chance, has_bfloat16=False):
     for dim, h, w in ((36, 64, 128), (4, 1, 1), (20, 13, 67)):
         block = LMLT(dim, 1).feats[0]
         layer = block if h == 64 else block.ccm  # which alone takes any size
-        features, results = torch.rand(2, dim, h, w, requires_grad=True), []
+        features = torch.rand(2, dim, h, w, requires_grad=True)
+        results = []
         for module in (with_cpu_kernels(copy.deepcopy(layer)), layer):
             loss = module(features).square().sum()
             parts = torch.autograd.grad(loss, [features, *module.parameters()])
@@ -46,7 +47,8 @@ def hold_to_the_plain_networks(chance, has_bfloat16=False):
         assert gap(*results) < 1e-5 * float(results[1].abs().max()), (h, w)
 
     for kind, channels, dtype in ((LMLT, 3, np.uint8), (ESCANet, 1, np.uint16)):
-        network, white = scrambled(kind(8, 1, scale=3)), np.iinfo(dtype).max
+        network = scrambled(kind(8, 1, scale=3))
+        white = np.iinfo(dtype).max
         pixels = np.atleast_3d(photo(21, 70, channels)).astype(dtype) * dtype(white // 255)
         planes = answer_key(network, as_batch(pixels))[0]
         expected = (planes if channels == 3 else planes.mean(0, keepdim=True)).clamp(0, 1)

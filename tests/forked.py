@@ -42,7 +42,9 @@ class Forked:
         arguments = (list(map(str, words)), os.environ | environment, prelude, writer)
         self.process = _CONTEXT.Process(target=_run, args=arguments)
         self.process.start()
-        self.pid, self.output, self.text = self.process.pid, os.fdopen(os.dup(reader.fileno())), ""
+        self.pid = self.process.pid
+        self.output = os.fdopen(os.dup(reader.fileno()))
+        self.text = ""
         reader.close()
         writer.close()
         self.limit = threading.Timer(300, self._kill)

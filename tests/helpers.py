@@ -55,7 +55,8 @@ def scrambled(network):
 def upscaler(scale=2):
     """An LMLT that spreads each pixel along its slope, with a faint trace of its random block."""
     network = scrambled(LMLT(8, 1, scale=scale))
-    block, last = network.feats[0], network.to_img[0]
+    block = network.feats[0]
+    last = network.to_img[0]
     for layer in (network.to_feat, block.lhsb.aggr, block.ccm.ccm[2], last):
         layer.weight.mul_(1e-3)
         layer.bias.zero_()

@@ -52,7 +52,8 @@ def test_the_guide_goes_from_a_new_block_to_a_table(workspace, monkeypatch):
         save_image(photo(130, 140, seed=index), f"photos/train/{index}.png")
     for index in range(2):
         save_image(photo(40, 44, seed=9 + index), f"photos/held_out/{index}.png")
-    guide, logs = (REPOSITORY / "docs/your_paper.md").read_text(), {}
+    guide = (REPOSITORY / "docs/your_paper.md").read_text()
+    logs = {}
     for language, text in re.findall(r"```(sh|python|yaml|csv)\n(.*?)```", guide, re.DOTALL):
         if language != "sh":
             for old, new in SHORTER.items():

@@ -91,11 +91,13 @@ def test_a_wheel_built_without_a_compiler_trains_and_tests(data):
 
 def test_tensorboard_serves_a_run(data, basicsr):
     basicsr("train", "-opt", train_file(data, logger__use_tb_logger=True))
-    port, tensorboard = free_port(), Path(sys.executable).with_name("tensorboard")
+    port = free_port()
+    tensorboard = Path(sys.executable).with_name("tensorboard")
     command = [tensorboard, "--logdir", "tb_logger", "--host", "127.0.0.1", "--port", str(port)]
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with subprocess.Popen([*command, "--load_fast=false"]) as server:
-        tags, deadline = b"", time.monotonic() + 90
+        tags = b""
+        deadline = time.monotonic() + 90
         while b"l_freq" not in tags and server.poll() is None and time.monotonic() < deadline:
             try:
                 tags = direct.open(f"http://127.0.0.1:{port}/data/plugin/scalars/tags").read()

@@ -85,9 +85,12 @@ def infer(size, dtype):
         list(fused(torch.rand(shape)))
 
 
-gpu, seen, JITFunction.run = AbsentGpu(), set(), build_only
+gpu = AbsentGpu()
+seen = set()
+JITFunction.run = build_only
 triton.runtime.driver.set_active(gpu)
 for case in sys.argv[1:]:
     capability, what, precision = case.split(":")
-    gpu.capability, dtype = int(capability), getattr(torch, precision)
+    gpu.capability = int(capability)
+    dtype = getattr(torch, precision)
     train(int(what), dtype) if what.isdigit() else infer(what, dtype)

@@ -21,8 +21,10 @@ TRAINING = [
 ]
 TRAINING += ["brick.png", "page.png"]
 HELD_OUT = ["astronaut.png", "coffee.png"]
-DATA, ITERATIONS = "datasets/demo", 1200
-WEIGHTS, IMAGE = "experiments/demo/models/net_g_latest.pth", "results/demo/comparison.png"
+DATA = "datasets/demo"
+ITERATIONS = 1200
+WEIGHTS = "experiments/demo/models/net_g_latest.pth"
+IMAGE = "results/demo/comparison.png"
 LOG = Path("results/demo.log")
 BASICSR = [sys.executable, "-m", "lmlt_arch"]
 
@@ -41,9 +43,11 @@ def basicsr(title: str, *arguments: object, iterations: int = 0) -> None:
         log.write(f"\n$ basicsr {shlex.join(words)}\n".encode())
         for line in run.stdout or ():
             log.write(line)
-            if step := re.search(rb"iter: *([\d,]+), lr", line):
+            step = re.search(rb"iter: *([\d,]+), lr", line)
+            if step:
                 bar.update(int(step[1].replace(b",", b"")) - bar.n)
-            if iterations and (score := re.search(rb"# psnr: ([\d.]+)", line)):
+            score = re.search(rb"# psnr: ([\d.]+)", line)
+            if iterations and score:
                 bar.write(f"  {float(score[1]):.2f} dB")
                 sys.stdout.flush()
     if run.returncode:

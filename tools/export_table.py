@@ -22,7 +22,9 @@ from lmlt_arch.weights.loading import load_network
 def rounding_every_result(model: Path, inputs: Arrays) -> Arrays:
     """On a CPU, ONNX Runtime computes a float16 graph in float32. This rounds as a GPU would."""
     proto = onnx.shape_inference.infer_shapes(onnx.load(model))
-    graph, full, half = proto.graph, TensorProto.FLOAT, TensorProto.FLOAT16
+    graph = proto.graph
+    full = TensorProto.FLOAT
+    half = TensorProto.FLOAT16
     halves = {value.name for value in graph.value_info if value.type.tensor_type.elem_type == half}
     for weight in graph.initializer:
         if weight.data_type == half:
@@ -40,11 +42,14 @@ def rounding_every_result(model: Path, inputs: Arrays) -> Arrays:
                 nodes.append(helper.make_node("Cast", [f"{name}_half"], [name], to=full))
     rounding = helper.make_graph(nodes, graph.name, graph.input, graph.output, graph.initializer)
     proto.graph.CopyFrom(rounding)
-    onnx.save(proto, copy := model.with_name("rounding.onnx"))
+    copy = model.with_name("rounding.onnx")
+    onnx.save(proto, copy)
     return runtimes.onnx_runtime(copy, inputs)
 
 
-ONNX, HALF_ONNX, NCNN = "float32.onnx", "float16.onnx", "float32.param"
+ONNX = "float32.onnx"
+HALF_ONNX = "float16.onnx"
+NCNN = "float32.param"
 ROWS: dict[str, tuple[str, Callable[[Path, Arrays], Arrays]]] = {
     "onnxruntime": (ONNX, runtimes.onnx_runtime),
     "onnxruntime-1.17": (ONNX, runtimes.onnx_runtime_1_17),
@@ -84,9 +89,11 @@ def main() -> None:
     args = parser.parse_args()
 
     loaded = load_network(args.weights)
-    inputs, gts = read(args.images / f"LR_bicubic/X{loaded.scale}"), read(args.images / "HR")
+    inputs = read(args.images / f"LR_bicubic/X{loaded.scale}")
+    gts = read(args.images / "HR")
     expected = [loaded.network(torch.from_numpy(images)).numpy() for images in inputs]
-    print(f"PyTorch: {(score := psnr(expected, gts, loaded.scale)):.4f} dB")
+    score = psnr(expected, gts, loaded.scale)
+    print(f"PyTorch: {score:.4f} dB")
     with tempfile.TemporaryDirectory() as folder:
         for row in args.rows:
             name, run = ROWS[row]

@@ -27,10 +27,13 @@ from lmlt_arch.weights.blending import blended
 from lmlt_arch.weights.checkpoints import encode_checkpoint
 from lmlt_arch.weights.loading import load_network
 
-PHOTOS, PATTERNS, NOISE = 60, 10, 8 / 255
+PHOTOS = 60
+PATTERNS = 10
+NOISE = 8 / 255
 TOLERANCE = 1.4  # levels
 PENALTIES = (300, 3_000, 30_000)  # on what exceeds it. Raising them in turn converges faster
-CHECKER_WEIGHT, TEXT_WEIGHT = 3e-4, 2e-5
+CHECKER_WEIGHT = 3e-4
+TEXT_WEIGHT = 2e-5
 INKS = ("red", "lime", "blue", "cyan", "magenta", "yellow")
 DETAILS = (0.3, 0.6)  # a blend of two flat results need not be flat
 # Clamping hides an overshoot at 0 and 1, so most colours lie a little inside.

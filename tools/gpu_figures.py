@@ -150,8 +150,24 @@ def _cases(
 
 def _against_plain(network: nn.Module, images: Tensor, precision: str) -> Result:
     with suppress(torch.OutOfMemoryError):  # ours goes on in strips, but the plain network cannot
-        return bench_inference(network, images, precision, [PLAIN], {}, ROUNDS, with_memory=False)
-    return bench_inference(network, images, precision, [], {}, ROUNDS, with_memory=False)
+        return bench_inference(
+            network,
+            images,
+            precision=precision,
+            against=[PLAIN],
+            others={},
+            rounds=ROUNDS,
+            with_memory=False,
+        )
+    return bench_inference(
+        network,
+        images,
+        precision=precision,
+        against=[],
+        others={},
+        rounds=ROUNDS,
+        with_memory=False,
+    )
 
 
 def _upscales_like_the_cpu() -> bool:

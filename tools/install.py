@@ -14,7 +14,8 @@ TOOLS = Path(__file__).resolve().parent
 def pip(*arguments: str, **environment: str) -> None:
     print("pip install", *arguments, flush=True)
     command = [sys.executable, "-m", "pip", "install", "--quiet", *arguments]
-    if status := subprocess.call(command, env=os.environ | environment):
+    status = subprocess.call(command, env=os.environ | environment)
+    if status:
         sys.exit(status)
 
 

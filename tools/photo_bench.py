@@ -28,7 +28,8 @@ Models = dict[str, Callable[[Pixels], Pixels]]
 
 # Blur in pixels of the input, noise in levels, and JPEG quality.
 CONDITIONS = [(0, 0, None), (0, 0, 65), (0.5, 0, 85), (0.75, 5, 60)]
-FRAMES, FRAME_DEGRADATION = 6, (0, 4, 85)
+FRAMES = 6
+FRAME_DEGRADATION = (0, 4, 85)
 ROUNDS = 31
 LUMA = np.array([65.481, 128.553, 24.966]) / 255
 # Real files that come with our dependencies, and the left and top of a crop of each.
@@ -88,14 +89,16 @@ def degraded(
     if noise:
         pixels = chance.normal(pixels, noise).round().clip(0, 255).astype(np.uint8)
     if quality:
-        Image.fromarray(pixels).save(file := io.BytesIO(), "JPEG", quality=quality)
+        file = io.BytesIO()
+        Image.fromarray(pixels).save(file, "JPEG", quality=quality)
         pixels = np.array(Image.open(file))
     return pixels
 
 
 def scores(models: Models, args: argparse.Namespace) -> None:
     """PSNR on Y / LPIPS under each condition, and then their means."""
-    chance, scale = np.random.default_rng(0), args.scale
+    chance = np.random.default_rng(0)
+    scale = args.scale
     inputs = [
         (gt, [degraded(gt, scale, chance, *condition) for condition in CONDITIONS])
         for gt in ground_truths(args)
@@ -115,7 +118,8 @@ def scores(models: Models, args: argparse.Namespace) -> None:
 def flicker(models: Models, args: argparse.Namespace) -> None:
     """How much the luma of a pixel varies among the noisy frames of a still scene, in levels."""
     for name, model in models.items():
-        chance, spreads = np.random.default_rng(0), []
+        chance = np.random.default_rng(0)
+        spreads = []
         for gt in ground_truths(args):
             frames = (degraded(gt, args.scale, chance, *FRAME_DEGRADATION) for _ in range(FRAMES))
             spread = np.std([model(x) @ LUMA for x in frames], axis=0, ddof=1)
@@ -137,7 +141,8 @@ def time(models: Models, args: argparse.Namespace) -> None:
 
 def picture(models: Models, args: argparse.Namespace) -> None:
     """Writes photos.png, with a column for each model."""
-    side, heading = CROP * args.scale, 30
+    side = CROP * args.scale
+    heading = 30
     sheet = Image.new("RGB", (len(models) * (side + 4), heading + len(CROPS) * (side + 4)), "white")
     for column, (name, model) in enumerate(models.items()):
         ImageDraw.Draw(sheet).text((column * (side + 4), 5), name, "black", font_size=17)

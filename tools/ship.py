@@ -14,8 +14,10 @@ def main() -> None:
     parser.add_argument("name", choices=OWN)
     parser.add_argument("checkpoint", type=Path)
     args = parser.parse_args()
-    checkpoint, target = read_checkpoint(args.checkpoint), shipped_file(args.name)
-    state, training = checkpoint.state, {}
+    checkpoint = read_checkpoint(args.checkpoint)
+    target = shipped_file(args.name)
+    state = checkpoint.state
+    training = {}
     if args.name in BODIES:
         theirs = read_checkpoint(weights_file(BODIES[args.name])).state
         state = {key: tensor for key, tensor in state.items() if not tensor.equal(theirs[key])}

@@ -41,9 +41,11 @@ def ink_and_paper() -> tuple[Colour, Colour]:
 
 def text() -> Image.Image:
     image = Image.new("RGB", (SIDE, SIDE))
-    draw, top = ImageDraw.Draw(image), 0
+    draw = ImageDraw.Draw(image)
+    top = 0
     while top < SIDE:
-        size, (ink, paper) = round(24 * 5 ** random.random() ** 1.5), ink_and_paper()
+        size = round(24 * 5 ** random.random() ** 1.5)
+        ink, paper = ink_and_paper()
         font = ImageFont.truetype(random.choice(_FONTS), size)
         draw.rectangle((0, top, SIDE, SIDE), paper)
         for _ in range(random.randint(1, 240 // size)):
@@ -54,9 +56,11 @@ def text() -> Image.Image:
 
 
 def line_art() -> Image.Image:
-    side, colour = SIDE * OVERSAMPLING, random.choice((any_colour, lambda: muted(0.3, 1)))
+    side = SIDE * OVERSAMPLING
+    colour = random.choice((any_colour, lambda: muted(0.3, 1)))
     image = Image.new("RGB", (side, side), colour())
-    draw, ink = ImageDraw.Draw(image), muted(0, 0.25)
+    draw = ImageDraw.Draw(image)
+    ink = muted(0, 0.25)
     for _ in range(random.randint(15, 60)):
         centre = complex(random.uniform(0, side), random.uniform(0, side))
         radius = side * random.uniform(0.03, 0.3)
@@ -68,7 +72,8 @@ def line_art() -> Image.Image:
         else:
             path = (np.exp(turns) + bends) * np.exp(2j * np.pi * random.random())
         points = [(point.real, point.imag) for point in centre + radius * path]
-        if filled := random.random() < 0.6:
+        filled = random.random() < 0.6
+        if filled:
             draw.polygon(points, colour())
         if not filled or random.random() < 0.6:
             width = round(OVERSAMPLING * 1.5 * 6 ** random.random())

@@ -60,7 +60,8 @@ def tiles_of(image: Image.Image) -> list[Image.Image]:
 
 def gathered_images(sources: Path) -> Iterator[tuple[str, Image.Image]]:
     files = {pattern: sorted(sources.glob(pattern)) for pattern in SOURCES}
-    if missing := [pattern for pattern, found in files.items() if not found]:
+    missing = [pattern for pattern, found in files.items() if not found]
+    if missing:
         raise SystemExit(f"{sources} lacks {', '.join(missing)}. See docs/weights.md.")
     for pattern, found in files.items():
         for path in found:

@@ -58,7 +58,8 @@ def write_video(photo: Image.Image, width: int, height: int, frames: int) -> Non
         stream = container.add_stream("libx264", 30, {"crf": "20"}, width=width, height=height)
         for index in range(frames):
             phase = abs(index % 200 - 100) / 100
-            left, span = 0.3 * phase * photo.width, (0.5 + 0.1 * phase) * photo.width
+            left = 0.3 * phase * photo.width
+            span = (0.5 + 0.1 * phase) * photo.width
             view = photo.resize((width, height), box=(left, 0, left + span, span * height / width))
             pixels = noise.normal(np.array(view), 3).clip(0, 255).astype(np.uint8)
             container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels)))
@@ -71,7 +72,8 @@ def network_alone(model: torch.nn.Module, frame: torch.Tensor, frames: int) -> N
 
 
 def quietly(words: str) -> None:
-    with contextlib.redirect_stdout(text := io.StringIO()), contextlib.redirect_stderr(text):
+    text = io.StringIO()
+    with contextlib.redirect_stdout(text), contextlib.redirect_stderr(text):
         status = basicsr(words.split())
     if status:
         sys.exit(text.getvalue())
@@ -80,7 +82,8 @@ def quietly(words: str) -> None:
 def videos(photo: Image.Image) -> None:
     for width, height, frames, scale, codec in VIDEOS:
         write_video(photo, width, height, frames)
-        model, frame = lmlt_arch.load(f"LMLT_Tiny_photo_x{scale}"), torch.rand(1, 3, height, width)
+        model = lmlt_arch.load(f"LMLT_Tiny_photo_x{scale}")
+        frame = torch.rand(1, 3, height, width)
         words = f"upscale in.mp4 -o out.mp4 --force --device cpu --scale {scale} --codec {codec}"
         contenders = {
             "network": partial(network_alone, model, frame, frames),

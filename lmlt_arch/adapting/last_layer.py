@@ -32,7 +32,9 @@ class LastLayer:
     """Each call of `fit` is one pass over the photos, and improves `network`'s last layer."""
 
     def __init__(self, family: Family[Any], trained: nn.Module, scale: int) -> None:
-        self.scale, self.cell, self.passes = scale, family.cell, 0
+        self.scale = scale
+        self.cell = family.cell
+        self.passes = 0
         self.network = resized(family, trained, upscaling_factor=scale)
         self.layer = family.last_layer_of(self.network)
         self.channels = self.layer.out_channels // scale**2
@@ -63,10 +65,12 @@ class LastLayer:
         self.passes += 1
 
     def _tiles(self, photo: Pixels) -> Iterator[tuple[Tensor, Tensor]]:
-        s, device = self.scale, self.sums.device
+        s = self.scale
+        device = self.sums.device
         if min(photo.shape[:2]) < s:
             return
-        gt, small = trim(photo, s), downscale(photo, s)
+        gt = trim(photo, s)
+        small = downscale(photo, s)
         for top, bottom in _spans(small.shape[0]):
             for left, right in _spans(small.shape[1]):
                 big = as_batch(gt[s * top : s * bottom, s * left : s * right], self.channels)
@@ -75,7 +79,8 @@ class LastLayer:
 
     def _add(self, gt: Tensor, small: Tensor) -> None:
         # The layer also sees the features of the padding, one pixel past the image.
-        (h, w), whole = small.shape[2:], mirror_to_multiple(small, self.cell)
+        h, w = small.shape[2:]
+        whole = mirror_to_multiple(small, self.cell)
         features = F.pixel_unshuffle(self.body(whole), self.spread)[:, : self.layer.in_channels]
         padded = F.pad(features, (1, 1, 1, 1))[:, :, : h + 2, : w + 2]
         targets = F.pixel_unshuffle(gt, self.scale)
@@ -93,7 +98,8 @@ class LastLayer:
     def _solve(self) -> None:
         gram, moments = self.sums.split([self.unknowns, self.layer.out_channels], dim=1)
         ridge = torch.eye(self.unknowns).to(gram) * RIDGE * gram.diagonal().mean()
-        self.solution = solution = torch.linalg.solve(gram + ridge, moments).T
+        solution = torch.linalg.solve(gram + ridge, moments).T
+        self.solution = solution
         self.layer.weight.copy_(solution[:, :-1].reshape(self.layer.weight.shape))
         self.layer.bias.copy_(solution[:, -1])
 

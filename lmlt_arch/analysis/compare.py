@@ -7,7 +7,9 @@ from typing import Any
 from lmlt_arch.analysis.figures import Patch, new_figure, show, visible
 from lmlt_arch.images.raster import Pixels
 
-CROP_INCHES, CAPTION_INCHES, GAP_INCHES = 1.6, 0.42, 0.08
+CROP_INCHES = 1.6
+CAPTION_INCHES = 0.42
+GAP_INCHES = 0.08
 
 
 @dataclass(frozen=True)
@@ -31,13 +33,15 @@ def draw(comparisons: list[Comparison]) -> Any:
     count = len(comparisons[0].results) + 1
     rows = 1 if count < 4 else 2
     columns = math.ceil(count / rows)
-    line, pitch = CROP_INCHES + CAPTION_INCHES, CROP_INCHES + GAP_INCHES
+    line = CROP_INCHES + CAPTION_INCHES
+    pitch = CROP_INCHES + GAP_INCHES
     tall = rows * line - CAPTION_INCHES
     aspect = max(each.gt.shape[1] / each.gt.shape[0] for each in comparisons)
     wide = tall * min(max(aspect, 0.5), 2)
 
     # Placed in inches, so that each full image lines up with the crops beside it.
-    width, height = wide + columns * pitch, len(comparisons) * rows * line
+    width = wide + columns * pitch
+    height = len(comparisons) * rows * line
     figure = new_figure(width, height)
     figure.set_layout_engine("none")
 

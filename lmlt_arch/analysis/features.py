@@ -22,7 +22,8 @@ from lmlt_arch.weights.loading import Loaded
 
 def _blocks(network: nn.Module) -> Sequence[nn.Module]:
     """Returns the blocks. In another network, they are the largest list of modules of one class."""
-    if family := family_of(network):
+    family = family_of(network)
+    if family:
         with suppress(AttributeError, TypeError):
             return family.blocks(network)
     lists = [list(m) for m in network.modules() if isinstance(m, nn.Sequential | nn.ModuleList)]
@@ -37,7 +38,8 @@ def _taps(model: Loaded, index: int) -> dict[str, nn.Module]:
     blocks = _blocks(model.network)
     if not 0 <= index < len(blocks):
         raise UserError(f"{model.label} has blocks 0 to {len(blocks) - 1}, so no block {index}.")
-    block, family = blocks[index], family_of(model.network)
+    block = blocks[index]
+    family = family_of(model.network)
     parts = dict(block.named_children())
     if family:
         with suppress(AttributeError, TypeError):  # a subclass may have other parts
@@ -49,7 +51,8 @@ def _taps(model: Loaded, index: int) -> dict[str, nn.Module]:
 @torch.no_grad()
 def feature_maps(model: Loaded, batch: Tensor, block: int) -> dict[str, Pixels]:
     """Returns each output's mean over its channels, at its own resolution, without the padding."""
-    family, (h, w) = family_of(model.network), batch.shape[-2:]
+    family = family_of(model.network)
+    h, w = batch.shape[-2:]
     cell = max(family.cell if family else 1, geometry_of(model.network).multiple)
     padded = [side + -side % cell for side in (h, w)]
     maps = {}

@@ -38,7 +38,8 @@ class Patch:
     def outline(self, axes: Any, scale: int = 1, colour: str = ACCENT) -> None:
         from matplotlib.patches import Rectangle
 
-        corner, side = (self.left / scale - 0.5, self.top / scale - 0.5), self.side / scale
+        corner = (self.left / scale - 0.5, self.top / scale - 0.5)
+        side = self.side / scale
         for shade, width in (("white", 2), (colour, 1)):  # visible on any background
             axes.add_patch(Rectangle(corner, side, side, fill=False, color=shade, linewidth=width))
 

@@ -13,7 +13,9 @@ from lmlt_arch.images.raster import Pixels
 from lmlt_arch.upscaling.pixels import image_channels
 from lmlt_arch.weights.loading import Loaded
 
-STEPS, KERNEL_SIDE, SIGMA = 50, 9, 1.2
+STEPS = 50
+KERNEL_SIDE = 9
+SIGMA = 1.2
 PATCH_SIDE = 16
 FAINTEST = 1e-4  # on a linear scale, all but the patch itself would be white
 
@@ -31,14 +33,17 @@ def detector(output: Tensor, patch: Patch) -> Tensor:
     """Measures how much edge the patch holds."""
     pixels = output[(..., *patch.slices)]
     corner = pixels[..., :-1, :-1]
-    across, down = pixels[..., :-1, 1:] - corner, pixels[..., 1:, :-1] - corner
+    across = pixels[..., :-1, 1:] - corner
+    down = pixels[..., 1:, :-1] - corner
     return (across**2 + down**2 + 1e-12).sqrt().sum()  # the root of zero has no slope
 
 
 def attribute(network: nn.Module, image: Pixels, patch: Patch, label: str = "") -> Pixels:
     """Returns the signed attribution as (H, W). It sums to about the rise of the detector."""
-    weight, grey = next(network.parameters()), image_channels(network) == 1
-    total, before = torch.zeros(image.shape[:2], dtype=torch.float64), blurred(image, 0)
+    weight = next(network.parameters())
+    grey = image_channels(network) == 1
+    total = torch.zeros(image.shape[:2], dtype=torch.float64)
+    before = blurred(image, 0)
     for step in tqdm(range(1, STEPS + 1), desc=label, unit="step", leave=False, disable=None):
         after = blurred(image, step)
         point = after.to(weight, copy=True).requires_grad_()

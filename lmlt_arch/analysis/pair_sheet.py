@@ -17,7 +17,12 @@ from lmlt_arch.images.raster import Pixels, Raster
 from lmlt_arch.images.writing import encode_image, encode_png
 from lmlt_arch.training.sampler import IterationSampler
 
-SIDE, GAP, CAPTION, COLUMNS = 256, 8, 32, 3  # in pixels of the sheet, and pairs across it
+# In pixels of the sheet.
+SIDE = 256
+GAP = 8
+CAPTION = 32
+
+COLUMNS = 3  # pairs across the sheet
 
 
 def dataset_of(file: Path, forced: Sequence[str], key: str | None) -> tuple[DegradedDataset, int]:
@@ -41,7 +46,11 @@ def sheet(dataset: DegradedDataset, seed: int, count: int, path: Path) -> bytes:
     """Returns an image of pairs, encoded for `path`. For a training set, they are the first."""
     if path.resolve().parent == dataset.reader.root.resolve():
         raise UserError(f"{path} would lie among the photos. Use another -o.")
-    draws = list(IterationSampler(len(dataset), count, 0, 1, seed, range(1)))
+    draws = list(
+        IterationSampler(
+            images=len(dataset), batch=count, rank=0, world_size=1, seed=seed, iterations=range(1)
+        )
+    )
     draws = draws if dataset.training else [(i, 0) for i in range(min(count, len(dataset)))]
     cell = (2 * SIDE + 3 * GAP, SIDE + GAP + CAPTION)
     rows = -(-len(draws) // COLUMNS)
@@ -49,7 +58,8 @@ def sheet(dataset: DegradedDataset, seed: int, count: int, path: Path) -> bytes:
     for place, (index, sample_seed) in enumerate(draws):
         with seeded(sample_seed):
             drawn = dataset.draw(index)
-        left, top = place % COLUMNS * cell[0] + GAP, place // COLUMNS * cell[1] + GAP
+        left = place % COLUMNS * cell[0] + GAP
+        top = place // COLUMNS * cell[1] + GAP
         s = dataset.scale
         upscaled = drawn.pixels.repeat(s, axis=0).repeat(s, axis=1)
         page.paste(_middle(upscaled), (left, top))

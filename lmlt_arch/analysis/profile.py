@@ -51,7 +51,8 @@ class Profile:
 
 def _find_parts(network: nn.Module) -> list[Part]:
     """Lists the network, its children, its blocks' children, and modules that are not torch's."""
-    family, in_blocks = family_of(network), set()
+    family = family_of(network)
+    in_blocks = set()
     with suppress(AttributeError, TypeError):  # a subclass may keep its blocks elsewhere
         blocks = family.blocks(network) if family and not family_of_class(type(network)) else ()
         in_blocks = {child for block in blocks for child in block.children()}
@@ -117,7 +118,8 @@ def profile(network: nn.Module, batch: Tensor, repeats: int) -> Profile:
             network(batch)
         runs.append(seconds)
     for part, operations, *times in zip(result.parts, flops, *runs, strict=True):
-        part.multiply_adds, part.seconds = round(operations / 2), statistics.median(times)
+        part.multiply_adds = round(operations / 2)
+        part.seconds = statistics.median(times)
     result.parts = [part for part in result.parts if part.seconds]  # some are never run
     return result
 

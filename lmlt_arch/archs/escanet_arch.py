@@ -81,7 +81,8 @@ class CoarseGrid(nn.Module):
 
     def pool(self, x: Tensor) -> Tensor:
         h, w = x.shape[-2:]
-        rows, columns = max(h // POOLING, 1), max(w // POOLING, 1)
+        rows = max(h // POOLING, 1)
+        columns = max(w // POOLING, 1)
         # torch.compile can send a large square window's gradient to the wrong pixel
         # (pytorch#197434). One axis at a time picks the same pixel, even among ties.
         return adaptive_max_pool(adaptive_max_pool(x, (h, columns)), (rows, columns))
@@ -95,7 +96,8 @@ class SEM(nn.Module):
 
     def __init__(self, dim: int, split: bool, variant: Variant) -> None:
         super().__init__()
-        self.split, self.esab_after_norm = split, variant.esab_after_norm
+        self.split = split
+        self.esab_after_norm = variant.esab_after_norm
         branch = dim // 2 if split else dim
         self.ccm = nn.Conv2d(dim, 2 * branch, 1)
         self.grid = CoarseGrid()
@@ -183,9 +185,11 @@ class ESCANet(nn.Module):
         **switches: Any,
     ) -> None:
         super().__init__()
-        self.variant = variant = Variant(**switches)
+        variant = Variant(**switches)
+        self.variant = variant
         factors = {s for s in (upscaling_factor, scale) if s is not None} or {4}
-        hidden, split = int(dim * expand_rate), layout == "split"
+        hidden = int(dim * expand_rate)
+        split = layout == "split"
         if len(factors) > 1:
             raise ValueError(f"scale is {scale} but upscaling_factor is {upscaling_factor}")
         if min(dim, n_blocks, hidden, in_chans, *factors) < 1:
@@ -199,7 +203,8 @@ class ESCANet(nn.Module):
         if not (variant.sem or variant.cem):
             raise ValueError("sem and cem cannot both be false")
         self.scale = self.upscaling_factor = factors.pop()
-        self.layout, self.layer_norm = layout, layer_norm
+        self.layout = layout
+        self.layer_norm = layer_norm
 
         self.head = nn.Conv2d(in_chans, dim, 3, padding=1)
         self.unimix = nn.Sequential(

@@ -51,7 +51,9 @@ class WindowAttention(nn.Module):
 
     def __init__(self, dim: int, variant: Variant, attn_drop: float, drop: float) -> None:
         super().__init__()
-        self.heads, self.position, self.attn_drop = variant.heads, variant.position, attn_drop
+        self.heads = variant.heads
+        self.position = variant.position
+        self.attn_drop = attn_drop
         self.qkv = nn.Linear(dim, 3 * dim)
         self.proj = nn.Linear(dim, dim)
         self.drop = nn.Dropout(drop)
@@ -83,8 +85,10 @@ class WindowAttention(nn.Module):
         scores = (q * d**-0.5) @ k.transpose(2, 3)  # (windows, heads, 64, 64)
         if self.position == "rpe":
             pixel = torch.arange(WINDOW**2, device=q.device)
-            row, column = pixel.div(WINDOW, rounding_mode="floor"), pixel % WINDOW
-            down, across = row[:, None] - row, column[:, None] - column
+            row = pixel.div(WINDOW, rounding_mode="floor")
+            column = pixel % WINDOW
+            down = row[:, None] - row
+            across = column[:, None] - column
             scores = scores + self.relative_bias[:, down + WINDOW - 1, across + WINDOW - 1]
         weights = F.dropout(scores.softmax(-1), self.attn_drop, self.training)
         return (weights @ v).transpose(1, 2).flatten(2)
@@ -140,8 +144,10 @@ class Block(nn.Module):
     def __init__(self, dim: int, lhsb: LHSB, ccm: CCM, drop_path: float) -> None:
         super().__init__()
         self.drop_path = drop_path
-        self.norm1, self.norm2 = ChannelNorm(dim), ChannelNorm(dim)
-        self.lhsb, self.ccm = lhsb, ccm
+        self.norm1 = ChannelNorm(dim)
+        self.norm2 = ChannelNorm(dim)
+        self.lhsb = lhsb
+        self.ccm = ccm
 
     def forward(self, x: Tensor) -> Tensor:
         x = x + self.stochastic_depth(self.lhsb(self.norm1(x)))
@@ -175,7 +181,8 @@ class LMLT(nn.Module):
         **switches: Any,
     ) -> None:
         super().__init__()
-        self.variant = variant = Variant(**switches)
+        variant = Variant(**switches)
+        self.variant = variant
         factors = {s for s in (upscaling_factor, scale) if s is not None} or {4}
         hidden = int(dim * ffn_scale)
         if len(factors) > 1:

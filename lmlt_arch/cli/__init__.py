@@ -16,8 +16,23 @@ from lmlt_arch.common.signals import handling
 from lmlt_arch.plugin.custom_code import import_source, workspace_imports_allowed
 
 COMMANDS = (
-    *("train", "test", "check", "init", "download", "prepare", "damage", "adapt", "upscale"),
-    *("export", "install", "bench", "profile", "lam", "features", "compare", "report"),
+    "train",
+    "test",
+    "check",
+    "init",
+    "download",
+    "prepare",
+    "damage",
+    "adapt",
+    "upscale",
+    "export",
+    "install",
+    "bench",
+    "profile",
+    "lam",
+    "features",
+    "compare",
+    "report",
 )
 INTERRUPTED = 128 + signal.SIGINT
 

@@ -47,9 +47,11 @@ def run(args: Namespace) -> None:
     from lmlt_arch.weights.input_range import input_range_of
     from lmlt_arch.weights.loading import load_network
 
-    files, weights = _find(args.data or []), weights_file(args.weights)
+    files = _find(args.data or [])
+    weights = weights_file(args.weights)
     check_outputs([args.out], args.force, [weights])
-    loaded, device = load_network(weights), pick_device(args.device)
+    loaded = load_network(weights)
+    device = pick_device(args.device)
     family = family_of_class(type(loaded.network))
     if loaded.network_g or not (family and family.last_layer):
         raise UserError(f"Only LMLT and ESCANet themselves can be adapted, not {args.weights}.")
@@ -82,7 +84,8 @@ def _find(sources: list[Path]) -> list[Path]:
     notes: list[str] = []
     files = []
     for source in sources:
-        if not (found := find_images(source, notes)):
+        found = find_images(source, notes)
+        if not found:
             raise none_found([source], notes)
         files += found
     for note in notes:

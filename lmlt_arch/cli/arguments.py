@@ -90,7 +90,14 @@ def add_run_flags(parser: ArgumentParser) -> None:
 
 
 def request(args: Namespace, is_train: bool | None) -> Request:
-    return Request(args.opt, is_train, args.force_yml, args.launcher, args.auto_resume, args.debug)
+    return Request(
+        file=args.opt,
+        is_train=is_train,
+        forced=args.force_yml,
+        launcher=args.launcher,
+        auto_resume=args.auto_resume,
+        debug=args.debug,
+    )
 
 
 def add_device(parser: ArgumentParser) -> None:

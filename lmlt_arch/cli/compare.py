@@ -37,7 +37,8 @@ def run(args: Namespace) -> None:
     from lmlt_arch.analysis.models import common_scale
 
     check_target(args.out, args.force, args.images)
-    count, corners = len(args.images), args.patch or [None]
+    count = len(args.images)
+    corners = args.patch or [None]
     corners = corners[-1:] * count if 1 in (count, len(corners)) else corners
     if count > MAX_IMAGES:
         raise UserError(f"A figure takes at most {MAX_IMAGES} images, and these are {count}.")

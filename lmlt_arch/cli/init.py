@@ -24,7 +24,8 @@ def run(args: Namespace) -> None:
     written = write_texts(texts, force=args.force)
     for folder in ("datasets", WEIGHTS_FOLDER):
         (args.folder / folder).mkdir(parents=True, exist_ok=True)
-    if not (note := args.folder / PACKAGE / "README.md").exists():
+    note = args.folder / PACKAGE / "README.md"
+    if not note.exists():
         write_atomically(note, NOTE.encode())
     print(f"Wrote {len(written)} option files to {options}. Next, in {args.folder}:")
     print("  basicsr download benchmark LMLT_Tiny_x4")

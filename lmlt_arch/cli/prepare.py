@@ -89,7 +89,8 @@ def _write(args: Namespace, aligner: "Aligner | None") -> "Outcome":
             "--filename_tmpl, --filename_tmpl_gt, --register and --match-colours are for your own "
             "pairs, so each needs --inputs."
         )
-    scales, as_lmdb = args.scale or [2, 3, 4], args.lmdb or args.tiles
+    scales = args.scale or [2, 3, 4]
+    as_lmdb = args.lmdb or args.tiles
     settings = (args.force, args.tiles, args.keep_depth, args.max_pixels, args.crop)
     return prepare(args.sources, args.out, scales, as_lmdb, *settings)
 
@@ -103,8 +104,9 @@ def run(args: Namespace) -> int:
     )
     with pillow_limit(args.max_pixels):
         outcome = _write(args, aligner)
-    for line in aligner.findings() if aligner else ():
-        print(line)
+    if aligner:
+        for line in aligner.findings():
+            print(line)
     for line in outcome.skipped_notes:
         print(line, file=sys.stderr)
     for note, files in outcome.notes.items():

@@ -156,7 +156,12 @@ def run(args: Namespace) -> int:
             upscale_files(plan.targets, options, _models(args, console), console)
     total = len(plan.targets) + len(plan.refusals) + plan.skipped
     videos = [is_video(source) for source in args.inputs]
-    kind = "videos" if all(videos) else "files" if any(videos) else "images"
+    if all(videos):
+        kind = "videos"
+    elif any(videos):
+        kind = "files"
+    else:
+        kind = "images"
     skipped = f" Skipped {plan.skipped:,} that had an output." if plan.skipped else ""
     console.say(f"Wrote {console.written:,} of {total:,} {kind} to {args.out}.{skipped}")
     return 1 if console.failures else 0

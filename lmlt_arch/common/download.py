@@ -41,7 +41,8 @@ def download_once(
         return
     from lmlt_arch.common.transfer import transfer  # importing requests changes global warnings
 
-    name, mirror = source.url.rpartition("/")[2], os.environ.get("LMLT_ARCH_MIRROR")
+    name = source.url.rpartition("/")[2]
+    mirror = os.environ.get("LMLT_ARCH_MIRROR")
     url = f"{mirror.rstrip('/')}/{name}" if mirror else source.url
     part = folder / f".download-{name}" / name
     with file_lock(folder / f".download-{name}.lock", timeout=-1):

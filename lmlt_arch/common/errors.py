@@ -23,7 +23,8 @@ class MissingLibrary(UserError, ImportError):
 def suggestion(word: object, choices: Iterable[str]) -> str:
     """Returns a sentence that names the choice closest to a mistyped word, or lists them all."""
     spellings = {choice.lower(): choice for choice in choices}
-    if close := difflib.get_close_matches(str(word).lower(), spellings, n=1):
+    close = difflib.get_close_matches(str(word).lower(), spellings, n=1)
+    if close:
         return f"Did you mean {spellings[close[0]]}?"
     return f"Choose from: {', '.join(spellings.values())}."
 
@@ -42,9 +43,8 @@ def first_line(error: BaseException) -> str:
 
 def root_cause(error: BaseException) -> str:
     """Returns the first error of a chain. Compilers wrap theirs in others that say little."""
-    while inner := getattr(error, "inner_exception", None) or error.__cause__:
-        error = inner
-    return first_line(error)
+    inner = getattr(error, "inner_exception", None) or error.__cause__
+    return root_cause(inner) if inner else first_line(error)
 
 
 def is_user_code(file: str | None) -> bool:
@@ -65,10 +65,12 @@ def user_traceback(error: BaseException) -> str | None:
 
 def cause_of(error: BaseException) -> str:
     """Returns the traceback if it runs through the user's code, and otherwise one line."""
-    if shown := user_traceback(error):
+    shown = user_traceback(error)
+    if shown:
         return f"\n{shown}"
     # From a loader's worker, the key arrives at the end of a whole traceback.
-    if isinstance(error, KeyError) and (key := re.search(r"'(\w+)'\s*$", str(error))):
+    key = re.search(r"'(\w+)'\s*$", str(error))
+    if isinstance(error, KeyError) and key:
         return f"it needs the key {key[1]}, which is not set."
     return first_line(error)
 

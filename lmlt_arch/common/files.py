@@ -116,7 +116,8 @@ def write_atomically(path: Path, content: bytes | memoryview, replace: bool = Tr
 
 
 def refuse_existing(paths: Iterable[Path], force: bool, advice: str = "") -> None:
-    if not force and (taken := [str(path) for path in paths if os.path.lexists(path)]):
+    taken = [str(path) for path in paths if os.path.lexists(path)]
+    if taken and not force:
         raise UserError(
             f"{first_few(taken)} would be overwritten. Pass --force to allow that{advice}."
         )
@@ -128,9 +129,11 @@ def check_outputs(
     """Refuses outputs before the work starts. Even with `force`, none may replace an input."""
     outputs = [path for path in paths if path is not None]
     originals = {_identity(path) for path in inputs if path.exists()}
-    if lost := [str(path) for path in outputs if path.exists() and _identity(path) in originals]:
+    lost = [str(path) for path in outputs if path.exists() and _identity(path) in originals]
+    if lost:
         raise UserError(f"{first_few(lost)} would overwrite input. Choose another output.")
-    if folders := [str(path) for path in outputs if path.is_dir()]:
+    folders = [str(path) for path in outputs if path.is_dir()]
+    if folders:
         raise UserError(f"Cannot write {folders[0]}: it is a folder.")
     refuse_existing(outputs, force, advice)
     for folder in {path.parent for path in outputs}:
@@ -154,7 +157,8 @@ def _check_writable(folder: Path) -> None:
 
 
 def check_space(folder: Path, needed: int, what: str) -> None:
-    if (free := shutil.disk_usage(folder).free) < needed:
+    free = shutil.disk_usage(folder).free
+    if free < needed:
         raise UserError(
             f"{what} needs {needed / 1e6:,.0f} MB, "
             f"and the disk of {folder} has {free / 1e6:,.0f} MB free."
@@ -165,8 +169,9 @@ def write_texts(texts: dict[Path, str], *, force: bool, dry_run: bool = False) -
     """Writes and returns the files that differ. Without `force`, one edited file stops all."""
     changed = [p for p in texts if not p.exists() or p.read_bytes() != texts[p].encode()]
     refuse_existing(changed, force)
-    for path in [] if dry_run else changed:
-        write_atomically(path, texts[path].encode())
+    if not dry_run:
+        for path in changed:
+            write_atomically(path, texts[path].encode())
     return changed
 
 
@@ -178,7 +183,8 @@ class Names:
 
     def claim(self, wanted: str) -> str:
         """Returns `wanted`, or if that is taken, `wanted_2` and so on."""
-        name, key = wanted, wanted.casefold()
+        name = wanted
+        key = wanted.casefold()
         while name.casefold() in self.copies:
             self.copies[key] += 1
             name = f"{wanted}_{self.copies[key]}"

@@ -70,8 +70,11 @@ def _append(reply: requests.Response, part: Path, copies: int) -> int:
     """
     if reply.headers.get("Content-Type", "").startswith("text/html"):
         raise requests.RequestException("the server sends a web page in its place.")
-    have, stated = _size(part), re.match(r"bytes (\d+)", reply.headers.get("Content-Range", ""))
-    position = (int(stated[1]) if stated else have) if reply.status_code == 206 else 0
+    have = _size(part)
+    stated = re.match(r"bytes (\d+)", reply.headers.get("Content-Range", ""))
+    position = 0
+    if reply.status_code == 206:
+        position = int(stated[1]) if stated else have
     if position > have:
         raise requests.RequestException("the server sends another range than it was asked for.")
     total = position + int(reply.headers.get("Content-Length", 0))

@@ -74,7 +74,8 @@ def _signature(target: Any) -> tuple[dict[str, Any], dict[str, Any], bool]:
     own = inspect.signature(target).parameters.values()
     defaults = {p.name: p.default for p in own if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
     takes_any = any(p.kind == p.VAR_KEYWORD for p in own)
-    if family := family_of_class(target):
+    family = family_of_class(target)
+    if family:
         types = typing.get_type_hints(target.__init__) | typing.get_type_hints(family.variant)
         return defaults | family.variant._field_defaults, types, False
     module = str(getattr(target, "__module__", ""))
@@ -107,7 +108,8 @@ def network_defaults(name: str) -> dict[str, Any]:
 
 def checked_arguments(target: Any, section: Component, where: str, *ignored: str) -> dict[str, Any]:
     """Returns a copy of the section's arguments. Whole floats become integers in both."""
-    (defaults, types, takes_any), arguments = _signature(target), section.extra
+    defaults, types, takes_any = _signature(target)
+    arguments = section.extra
     known = [name for name in defaults if name not in ignored]
     # A class that takes any keyword would swallow a typo.
     unknown = [
@@ -124,7 +126,8 @@ def checked_arguments(target: Any, section: Component, where: str, *ignored: str
                 arguments[key] = TypeAdapter(types[key], config=STRICT).validate_python(value)
             except ValidationError as error:
                 raise UserError(explain(error, f"{where}.{key}")) from None
-    if missing := [name for name in known if defaults[name] is _REQUIRED and name not in arguments]:
+    missing = [name for name in known if defaults[name] is _REQUIRED and name not in arguments]
+    if missing:
         raise UserError(f"{where}.{missing[0]}: this key is required.")
     return deepcopy(arguments)  # a constructor may change a list in place
 

@@ -192,11 +192,13 @@ class DegradationOptions(Round):
     def expanded(cls, data: Any, model_is_known: bool) -> Any:
         """Starts from the preset. A misspelt `jpeg: ~` is refused, as its step would stay on."""
         data = {"preset": data} if isinstance(data, str) else data
-        if not (isinstance(data, dict) and isinstance(name := data.get("preset"), str)):
+        name = data.get("preset") if isinstance(data, dict) else None
+        if not isinstance(name, str):
             return data
         if name not in PRESETS:
             raise ValueError(f"there is no preset {name}. {suggestion(name, PRESETS)}")
-        if unknown := [k for k, v in data.items() if v is None and k not in cls.model_fields]:
+        unknown = [k for k, v in data.items() if v is None and k not in cls.model_fields]
+        if unknown:
             raise ValueError(
                 f"unknown key {unknown[0]}. {suggestion(unknown[0], cls.model_fields)}"
             )

@@ -92,7 +92,8 @@ def check_optimizer(section: Component) -> None:
     kind = optimizer_class(section.type)
     first = next(iter(inspect.signature(kind).parameters), "")  # it takes the parameters
     arguments = checked_arguments(kind, section, "train.optim_g", "params", first)
-    if not (isinstance(lr := arguments.get("lr"), int | float) and lr > 0):
+    lr = arguments.get("lr")
+    if not (isinstance(lr, int | float) and lr > 0):
         raise UserError("train.optim_g.lr: a learning rate above zero is required.")
     with as_user_error("train.optim_g"):
         kind([nn.Parameter(torch.zeros(2, 2))], **arguments)
@@ -100,7 +101,8 @@ def check_optimizer(section: Component) -> None:
 
 def check_scheduler(options: Options, notes: list[str]) -> None:
     """Refuses a schedule that would run, but not as it was meant."""
-    train, where = options.train, "train.scheduler"
+    train = options.train
+    where = "train.scheduler"
     kind = scheduler_class(train.scheduler.type)
     arguments = checked_arguments(kind, train.scheduler, where, "optimizer")
     milestones = arguments.get("milestones", [])
@@ -113,7 +115,8 @@ def check_scheduler(options: Options, notes: list[str]) -> None:
     if arguments.get("gamma", 1) <= 0:
         raise UserError(f"{where}.gamma: it scales the learning rate, so it must be above 0.")
 
-    total, scheduled = train.total_iter, train.scheduled_iterations
+    total = train.total_iter
+    scheduled = train.scheduled_iterations
     length = f"{where}.periods" if "periods" in arguments else f"the steps of {where}"
     mismatch = f"train.total_iter is {total:,}, but {length} end at {scheduled:,}"
     if 0 < scheduled < total:

@@ -96,7 +96,8 @@ def _force(options: Values, entry: str) -> None:
         options = options[parent]
         if isinstance(options, list) and parent != parents[-1]:  # of sections, counted from 0
             options = {str(index): section for index, section in enumerate(options)}
-            if (wanted := parents[parents.index(parent) + 1]) not in options:
+            wanted = parents[parents.index(parent) + 1]
+            if wanted not in options:
                 raise UserError(f"--force_yml {entry}: {parent} has no entry {wanted}.")
         if not isinstance(options, dict):
             raise UserError(f"--force_yml {entry}: {parent} is a value, not a section.")

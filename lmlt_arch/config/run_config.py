@@ -85,7 +85,8 @@ class RunConfig:
     def describe_devices(self) -> str:
         where = f"the CPU in {self.devices} processes" if self.is_distributed else "the CPU"
         if self.num_gpu:
-            gpus, present = "GPUs" if self.devices > 1 else "GPU", torch.cuda.device_count()
+            gpus = "GPUs" if self.devices > 1 else "GPU"
+            present = torch.cuda.device_count()
             where = f"{self.devices} {gpus} ({torch.cuda.get_device_name()})"
             if not self.is_distributed and present > self.devices:
                 where += f" of this machine's {present}"
@@ -98,7 +99,8 @@ class RunConfig:
 
     def for_basicsr(self) -> dict[str, Any]:
         """Returns a new `opt`, as BasicSR's `parse_options` would have made it."""
-        options, folder = self.options, self.folder
+        options = self.options
+        folder = self.folder
         opt = options.model_dump(by_alias=True)
         opt |= {"is_train": self.is_train, "num_gpu": self.num_gpu, "manual_seed": self.seed}
         opt |= {"dist": self.is_distributed, "rank": self.rank, "world_size": self.world_size}

@@ -61,7 +61,8 @@ def _expanded(path: Any) -> Any:
 
 
 def _one_or_more(value: Any) -> Any:
-    texts = [_expanded(each) for each in (value if isinstance(value, list) else [value])]
+    values = value if isinstance(value, list) else [value]
+    texts = [_expanded(each) for each in values]
     if not texts or not all(isinstance(text, str | None) for text in texts):
         raise ValueError(
             f"should be a text or a list of them, not {reprlib.repr(value)}. Put it in quotes."
@@ -163,7 +164,8 @@ class DatasetOptions(Section):
         """A section for each of the sets that this one lists."""
         if not isinstance(self.dataroot_gt, list):
             return [self]
-        lists = {k: v for k in LOCATION_KEYS if isinstance(v := getattr(self, k), list)}
+        locations = {key: getattr(self, key) for key in LOCATION_KEYS}
+        lists = {key: value for key, value in locations.items() if isinstance(value, list)}
         defaults = {key: DatasetOptions.model_fields[key].default for key in lists}
         return [
             self.model_copy(
@@ -305,7 +307,8 @@ class Options(NetworkOptions):
 
     @model_validator(mode="after")
     def _refuse_mixed_scores(self) -> "Options":
-        if mixed := [key for key, section in self.scored_sets.items() if len(section.parts) > 1]:
+        mixed = [key for key, section in self.scored_sets.items() if len(section.parts) > 1]
+        if mixed:
             raise ValueError(f"datasets.{mixed[0]} lists several sets. Give each its own section.")
         return self
 
@@ -334,7 +337,8 @@ class Options(NetworkOptions):
         if data.pop("crop_border", None) is not None:
             raise ValueError("crop_border has no effect here. Give it to each of val.metrics.")
         moved = {key: data.pop(key) for key in ("suffix", "save_img") if key in data}
-        if isinstance(val := data.get("val") or {}, dict):
+        val = data.get("val") or {}
+        if isinstance(val, dict):
             data["val"] = moved | val
         return data
 

@@ -33,7 +33,9 @@ from lmlt_arch.config.schema import (
 Settings = dict[str, Any]
 
 # These settings are not options. They are found in the run's data and code.
-BATCH, DRAWS, CODE = "the total batch", "the size of the training set", "the code of your classes"
+BATCH = "the total batch"
+DRAWS = "the size of the training set"
+CODE = "the code of your classes"
 IMAGES = "images"  # under a data set's key, this is its fingerprint
 FILES = "files"  # and this, with `CONTENT`, is a digest of a little of every file
 CONTENT = ".content"  # after a key that names files, this is a digest of what they hold
@@ -124,7 +126,8 @@ def with_network(settings: Settings, network_g: dict[str, Any]) -> Settings:
 def _flat(section: BaseModel | dict[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
     fields = type(section).model_fields if isinstance(section, BaseModel) else {}
     for key, value in dict(section).items():
-        if field := fields.get(key):
+        field = fields.get(key)
+        if field:
             if INCIDENTAL in field.metadata or value == field.default:
                 continue
             key = field.alias or key

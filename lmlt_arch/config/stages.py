@@ -12,7 +12,9 @@ class Stage(NamedTuple):
 
 def stages_of(options: Options) -> list[Stage]:
     """The first stage is the file's own. Each later one keeps what it does not change."""
-    train, section, found = options.train, options.datasets["train"], [options]
+    train = options.train
+    section = options.datasets["train"]
+    found = [options]
     for stage in train.stages or ():
         changes = {"gt_size": stage.gt_size or section.gt_size}
         if stage.batch_size or stage.batch_size_per_gpu:

@@ -46,7 +46,8 @@ class Aligner:
         lines = []
         for text, by_file in found.items():
             worst = sorted(by_file.items(), key=lambda entry: -entry[1])[:3]
-            if listed := first_few(f"{file} ({value:.1f})" for file, value in worst):
+            listed = first_few(f"{file} ({value:.1f})" for file, value in worst)
+            if listed:
                 typical = text.format(f"a median of {median(by_file.values()):.2f}")
                 lines.append(f"{typical}, and most in {listed}.")
         shifted = [file for file, left in self.remaining_shifts.items() if left > MAX_REMAINING]

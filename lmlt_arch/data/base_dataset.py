@@ -27,7 +27,8 @@ WHITE_KEY = "white_level"  # the 16-bit value that 1.0 stands for
 CLEAN_KEY = "lq_clean"  # the input as it would be without its degradations
 
 # The check decodes this many pixels, spread evenly over a larger set. That takes seconds.
-DECODED_FOR_TRAINING, DECODED_FOR_VALIDATION = 100_000_000, 1_000_000_000
+DECODED_FOR_TRAINING = 100_000_000
+DECODED_FOR_VALIDATION = 1_000_000_000
 HASHED_ENTRIES = 16
 
 
@@ -45,8 +46,10 @@ class BaseDataset(Dataset[Any]):
 
         `key` is the set's key under `datasets`, and `channels` are those of the network.
         """
-        self.options, self.opt = options, options.for_basicsr(key, scale)
-        self.scale, self.training = scale, key == "train"
+        self.options = options
+        self.opt = options.for_basicsr(key, scale)
+        self.scale = scale
+        self.training = key == "train"
         self.channels = 3 if options.color else channels  # the luma is taken from RGB
         self.input_range = InputRange.read(self.opt)
         self.reader = open_reader(Path(root or ""))
@@ -57,9 +60,8 @@ class BaseDataset(Dataset[Any]):
 
     def _listed_keys(self) -> list[str]:
         listed = self.options.meta_info_file
-        if not (
-            keys := listed_keys(self.reader.root, Path(listed)) if listed else self.reader.keys()
-        ):
+        keys = listed_keys(self.reader.root, Path(listed)) if listed else self.reader.keys()
+        if not (keys):
             raise UserError(f"There are no images in {self.reader.root}.")
         return keys
 
@@ -70,14 +72,18 @@ class BaseDataset(Dataset[Any]):
     def _survey(self, sizes: dict[Any, Header]) -> None:
         """Makes these the set's entries, and decodes a sample of them."""
         named = {self._files(entry)[0][1]: size for entry, size in sizes.items()}
-        if alpha := [key for key, size in named.items() if size.alpha]:
+        alpha = [key for key, size in named.items() if size.alpha]
+        if alpha:
             self.notes.append(f"{first_few(alpha)}: any transparent parts are laid over white.")
-        if more := [key for key, size in named.items() if size.has_further_images]:
+        more = [key for key, size in named.items() if size.has_further_images]
+        if more:
             self.notes.append(f"{FIRST_ONLY}: {first_few(more)}.")
-        self.paths, self.images = list(sizes), len(sizes)
+        self.paths = list(sizes)
+        self.images = len(sizes)
         self.sizes = {key: (size.height, size.width) for key, size in named.items()}
         areas = [size.height * size.width for size in sizes.values()]
-        self.largest, self.pixels = areas.index(max(areas)), sum(areas)
+        self.largest = areas.index(max(areas))
+        self.pixels = sum(areas)
         budget = DECODED_FOR_TRAINING if self.training else DECODED_FOR_VALIDATION
         every = max(self.pixels // budget + 1, len(self) // 2000 if self.training else 1)
         self._find_white_level(every)
@@ -94,7 +100,8 @@ class BaseDataset(Dataset[Any]):
 
     def _find_white_level(self, every: int) -> None:
         """Decodes a sample of the images, and all of them only if the rest may be brighter."""
-        stated, brightest = self.options.white_level, self._brightest(self.paths[::every])
+        stated = self.options.white_level
+        brightest = self._brightest(self.paths[::every])
         if brightest is None:
             return
         if every > 1 and not stated and white_level_for(brightest) < FULL_RANGE:
@@ -164,6 +171,7 @@ class SingleDataset(BaseDataset):
         self._survey({name: self.reader.header(name) for name in self._listed_keys()})
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        path, pixels = self.reader.locate(self.paths[index]), self.reader.opaque(self.paths[index])
+        path = self.reader.locate(self.paths[index])
+        pixels = self.reader.opaque(self.paths[index])
         lq = self._in_channels(self._stretched(pixels), path)
         return self._sample({"lq": lq}, {"lq_path": path})

@@ -9,7 +9,8 @@ from lmlt_arch.images.raster import Pixels
 
 def _cubic(x: Pixels) -> Pixels:
     x = np.abs(x)
-    x2, x3 = x * x, x * x * x
+    x2 = x * x
+    x3 = x * x * x
     return (1.5 * x3 - 2.5 * x2 + 1) * (x <= 1) + (-0.5 * x3 + 2.5 * x2 - 4 * x + 2) * (
         (x > 1) & (x <= 2)
     )
@@ -17,7 +18,8 @@ def _cubic(x: Pixels) -> Pixels:
 
 def _shrink_rows(image: Pixels, scale: int) -> Pixels:
     # Positions count from 1 and sums run in MATLAB's order: at x3, ties round by their last bit.
-    size, factor = len(image), 1 / scale
+    size = len(image)
+    factor = 1 / scale
     centres = np.arange(1, size // scale + 1) / factor + 0.5 * (1 - 1 / factor)
     taps = np.floor(centres - 2 / factor)[:, None] + np.arange(4 * scale + 2)
     weights = factor * _cubic(factor * (centres[:, None] - taps))
@@ -34,7 +36,9 @@ def _shrink_rows(image: Pixels, scale: int) -> Pixels:
 def _shrink_quickly(image: Pixels, scale: int) -> Pixels:
     """At x2 and x4 the weights have 12 bits, so float32 sums 8-bit pixels exactly in any order."""
     taps = _cubic((np.arange(4 * scale) - 2 * scale + 0.5) / scale) / scale
-    one, first, mirror = np.ones(1), 3 * scale // 2, cv2.BORDER_REFLECT
+    one = np.ones(1)
+    first = 3 * scale // 2
+    mirror = cv2.BORDER_REFLECT
     down = cv2.sepFilter2D(image, cv2.CV_32F, one, taps, anchor=(0, first), borderType=mirror)
     rows = _rounded(down[::scale], image)
     across = cv2.sepFilter2D(rows, cv2.CV_32F, taps, one, anchor=(first, 0), borderType=mirror)

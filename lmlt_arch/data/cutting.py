@@ -14,7 +14,8 @@ from lmlt_arch.images.formats import MAX_PREPARED_PIXELS
 from lmlt_arch.images.raster import Pixels, Raster
 from lmlt_arch.images.reading import read_header, read_image
 
-TILE, STEP = 480, 240
+TILE = 480
+STEP = 240
 ROUNDED = "Rounded from 16 to 8 bits"
 STRETCHED = "Stretched so that white, taken to be {}, fills the range"
 CROPPED = "Cropped to a multiple of {}"

@@ -59,11 +59,15 @@ class DegradedPair:
     def __init__(
         self, gt: Pixels, scale: int, options: DegradationOptions, grey: bool = False
     ) -> None:
-        self.gt, self.pixels, self.scale, self.grey = gt, gt, scale, grey
+        self.gt = gt
+        self.pixels = gt
+        self.scale = scale
+        self.grey = grey
         self.size = (gt.shape[1] // scale, gt.shape[0] // scale)
         self.applied: list[str] = []
         self._clean: Pixels | None = None
-        self._antialias, spared = options.antialias, _happens(options.clean)
+        self._antialias = options.antialias
+        spared = _happens(options.clean)
         if options.earlier and not (spared or happens_if_set(1 - options.earlier.probability)):
             self._round(options.earlier, last=False)
         self._round(Round() if spared else options, last=True)
@@ -93,7 +97,8 @@ class DegradedPair:
         if _drawn(steps.sharpen):
             self._sharpen(steps.sharpen)
         if _drawn(steps.ringing):
-            cutoff, side = random.uniform(*steps.ringing.cutoff), random.randrange(7, 22, 2)
+            cutoff = random.uniform(*steps.ringing.cutoff)
+            side = random.randrange(7, 22, 2)
             kernel = degradations.circular_lowpass_kernel(cutoff * math.pi, side)
             self.pixels = cv2.filter2D(self.pixels, -1, kernel)
             self.applied.append(f"ringing {cutoff:.2f}")
@@ -111,16 +116,17 @@ class DegradedPair:
     def _blur(self, blur: Blur) -> None:
         low, high = (end * self._zoom for end in blur.sigma)
         if _happens(blur.irregular):
-            sigmas, side = (low, math.nextafter(high, math.inf)), 2 * math.ceil(3 * high) + 1
+            sigmas = (low, math.nextafter(high, math.inf))
+            side = 2 * math.ceil(3 * high) + 1
             kernel = degradations.random_mixed_kernels(
                 _IRREGULAR,
                 _IRREGULAR_ODDS,
-                side,
-                sigmas,
-                sigmas,
-                (-math.pi, math.pi),
-                (0.5, 4),
-                (1, 2),
+                kernel_size=side,
+                sigma_x_range=sigmas,
+                sigma_y_range=sigmas,
+                rotation_range=(-math.pi, math.pi),
+                betag_range=(0.5, 4),
+                betap_range=(1, 2),
             )
             self.pixels = cv2.filter2D(self.pixels, -1, kernel)
             self.applied.append("irregular blur")
@@ -131,7 +137,8 @@ class DegradedPair:
 
     def _sharpen(self, settings: Sharpen) -> None:
         """An unsharp mask, which leaves the halos that cameras and editors do."""
-        sigma, amount = random.uniform(*settings.sigma), random.uniform(*settings.amount)
+        sigma = random.uniform(*settings.sigma)
+        amount = random.uniform(*settings.amount)
         blurred = cv2.GaussianBlur(self.pixels, (0, 0), sigma * self._zoom)
         self.pixels = cv2.addWeighted(self.pixels, 1 + amount, blurred, -amount, 0)
         self.applied.append(f"sharpen {amount:.1f}")
@@ -150,16 +157,19 @@ class DegradedPair:
         self.applied.append(f"{method} to {factor:.2g}")
 
     def _add_noise(self, settings: Noise) -> None:
-        white, sigma = Raster(self.pixels).white, random.uniform(*settings.sigma)
+        white = Raster(self.pixels).white
+        sigma = random.uniform(*settings.sigma)
         values = self.pixels.astype(np.float32) / white
-        grey, shot = _happens(settings.grey) or self.grey, _happens(settings.shot)
+        grey = _happens(settings.grey) or self.grey
+        shot = _happens(settings.shot)
         coarse = happens_if_set(settings.coarse)
         if shot:
             noise = degradations.generate_poisson_noise(values, 1, grey)
         else:
             noise = degradations.generate_gaussian_noise(values, sigma, grey)
         if coarse:  # as after demosaicing: neighbours agree, above all in colour
-            luma, grain = noise.mean(2, keepdims=True), random.uniform(*GRAIN_SIGMAS)
+            luma = noise.mean(2, keepdims=True)
+            grain = random.uniform(*GRAIN_SIGMAS)
             chroma = cv2.GaussianBlur(noise - luma, (0, 0), 2 * grain)
             noise = cv2.GaussianBlur(luma, (0, 0), grain)[..., None] + chroma
         if shot or coarse:  # blur weakens noise, and BasicSR's shot noise depends on the image
@@ -171,16 +181,19 @@ class DegradedPair:
     def _recode(self, settings: Video) -> None:
         from lmlt_arch.videos.recoding import CODECS, recoded  # PyAV is an extra
 
-        codec, qp = random.choice(list(CODECS)), random.randint(*settings.qp)
+        codec = random.choice(list(CODECS))
+        qp = random.randint(*settings.qp)
         self._through_codec(settings, lambda rgb: recoded(rgb, codec, qp), multiple=2)
         self.applied.append(f"{codec} {qp}")
 
     def _compress(self, settings: Compression) -> None:
         """Applies JPEG or WebP. BasicSR's `add_jpg_compression` has no 4:4:4 and no WebP."""
         quality = random.randint(*settings.quality)
-        name, flags = "WebP", [cv2.IMWRITE_WEBP_QUALITY, quality]
+        name = "WebP"
+        flags = [cv2.IMWRITE_WEBP_QUALITY, quality]
         if isinstance(settings, Jpeg):
-            name, flags = "JPEG", [cv2.IMWRITE_JPEG_QUALITY, quality]
+            name = "JPEG"
+            flags = [cv2.IMWRITE_JPEG_QUALITY, quality]
             if _happens(settings.full_colour):
                 flags += [cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444]
 
@@ -200,9 +213,11 @@ class DegradedPair:
     ) -> None:
         """`codec` gets 8 bits, and sides that are a multiple of `multiple`."""
         # A photo that was cropped or turned after saving has its blocks elsewhere.
-        shifted, raster = _happens(settings.off_grid), Raster(self.pixels)
+        shifted = _happens(settings.off_grid)
+        raster = Raster(self.pixels)
         top, left = (random.randrange(MACROBLOCK) * shifted for _ in range(2))
-        bottom, right = top + self.pixels.shape[0], left + self.pixels.shape[1]
+        bottom = top + self.pixels.shape[0]
+        right = left + self.pixels.shape[1]
         margins = (top, -bottom % multiple, left, -right % multiple)
         padded = cv2.copyMakeBorder(raster.in_8_bits().pixels, *margins, cv2.BORDER_REFLECT)
         levels = codec(padded)[top:bottom, left:right].astype(self.pixels.dtype)

@@ -30,7 +30,8 @@ class DegradedDataset(BaseDataset):
     def __init__(self, opt: dict[str, Any], channels: int = 3) -> None:
         """It takes BasicSR's dict and checks that itself, since BasicSR's scripts build it too."""
         keys = {k: v for k, v in opt.items() if v is not None and k not in ("phase", "scale")}
-        options, scale = validate(DegradedDatasetOptions, keys), opt["scale"]
+        options = validate(DegradedDatasetOptions, keys)
+        scale = opt["scale"]
         if not os.path.isdir(options.dataroot_gt):
             raise UserError(f"dataroot_gt: there is no folder {options.dataroot_gt}.")
         if options.dataroot_lq is not None:
@@ -39,29 +40,35 @@ class DegradedDataset(BaseDataset):
             require("av", "video")  # now, and not at the first sample that draws the step
         super().__init__(options.dataroot_gt, options, opt["phase"], scale, channels)
         sizes = {key: self.reader.header(key) for key in self._listed_keys()}
-        self.is_raw, self.patch_side = self.reader.is_raw, options.gt_size or 0
+        self.is_raw = self.reader.is_raw
+        self.patch_side = options.gt_size or 0
         self._survey(sizes)
         if self.training:
             options.check_patch_size(scale, "gt_size")
             self._draw_by_area(sizes)
-            if small := sum(min(size[:2]) < self.patch_side for size in sizes.values()):
+            small = sum(min(size[:2]) < self.patch_side for size in sizes.values())
+            if small:
                 self.notes.append(
                     f"{small:,} of {len(sizes):,} images are smaller than gt_size "
                     f"{self.patch_side}, and are mirrored to fill a patch."
                 )
-        elif small_keys := [key for key, size in sizes.items() if min(size[:2]) < scale]:
-            smallest = self.reader.locate(small_keys[0])
-            raise UserError(f"{smallest} is too small to be reduced by {scale}.")
+        else:
+            for key, size in sizes.items():
+                if min(size[:2]) < scale:
+                    file = self.reader.locate(key)
+                    raise UserError(f"{file} is too small to be reduced by {scale}.")
 
     def draw(self, index: int) -> DegradedPair:
-        key, grey = self.paths[index], self.channels == 1
+        key = self.paths[index]
+        grey = self.channels == 1
         if self.training and happens_if_set(self.options.patterns):
             return ScreenPair(draw_pattern(self.patch_side, self.scale, grey), self.scale)
         photo = self.reader.opaque(key)
         gt = self._patch(photo) if self.training else self._stretched(trim(photo, self.scale))
         gt = self._in_channels(gt, self.reader.locate(key))
         gt = np.ascontiguousarray(as_rgb(gt), gt.dtype.newbyteorder("="))
-        steps, name = self.options.damage, self.reader.stem(key).encode(errors="replace")
+        steps = self.options.damage
+        name = self.reader.stem(key).encode(errors="replace")
         with nullcontext() if self.training else seeded(zlib.crc32(name, steps.seed)):
             return DegradedPair(gt, self.scale, steps, grey)
 

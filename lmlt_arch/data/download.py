@@ -61,7 +61,8 @@ def download_dataset(archive: Archive, datasets: Path = Path("datasets")) -> Pat
     def is_stored() -> bool:
         if not receipt.exists():
             return False
-        if names := receipt.read_text(encoding="utf-8").splitlines():
+        names = receipt.read_text(encoding="utf-8").splitlines()
+        if names:
             return all((target / name).exists() for name in names)
         return any(target.rglob("*.png"))  # a receipt of version 1 is empty
 

@@ -2,7 +2,8 @@
 
 from enum import Enum, auto
 
-GT_FOLDER, LQ_FOLDER = "HR", "LR_bicubic"
+GT_FOLDER = "HR"
+LQ_FOLDER = "LR_bicubic"
 SCALES = range(1, 9)
 BENCHMARK_IMAGES = {"Set5": 5, "Set14": 14, "B100": 100, "Urban100": 100, "Manga109": 109}
 BENCHMARKS = tuple(BENCHMARK_IMAGES)

@@ -26,7 +26,8 @@ def listed_keys(root: Path, path: Path) -> list[str]:
     find = _finder(root)
     names = map(_name_in, listed_lines(path, lambda line: bool(find(_name_in(line)))))
     found = {name: find(name) for name in names}
-    if missing := [name for name, keys in found.items() if not keys]:
+    missing = [name for name, keys in found.items() if not keys]
+    if missing:
         raise UserError(
             f"{path} lists {first_few(missing)}, which {root} does not hold. "
             "Update that list, or remove its key."
@@ -36,13 +37,15 @@ def listed_keys(root: Path, path: Path) -> list[str]:
 
 def _name_in(line: str) -> str:
     """Returns the name on a line. BasicSR's lists give each image's shape after it."""
-    return match[1] if (match := INDEX_LINE.fullmatch(line)) else line
+    match = INDEX_LINE.fullmatch(line)
+    return match[1] if match else line
 
 
 def _finder(root: Path) -> Callable[[str], list[str]]:
     if not is_lmdb(root):
         return lambda name: [name] if os.path.isfile(root / name) else []
-    keys, tiles = lmdb_headers(root), defaultdict(list)
+    keys = lmdb_headers(root)
+    tiles = defaultdict(list)
     for key in sorted(keys):  # a photo's name stands for all of its sub-images
         tiles[re.sub(r"_s[0-9]{3,}$", "", key)].append(key)
 
@@ -51,7 +54,8 @@ def _finder(root: Path) -> Callable[[str], list[str]]:
             return []
         stem = Path(name).stem
         for key in (name, name.rpartition(".")[0], stem, lmdb_key(stem)):
-            if found := [key] if key in keys else tiles.get(key):
+            found = [key] if key in keys else tiles.get(key)
+            if found:
                 return found
         return []
 

@@ -19,7 +19,8 @@ class MixedDataset(ConcatDataset[Any]):
 
     def __init__(self, parts: list[Any], weights: list[float] | None) -> None:
         super().__init__(parts)
-        self.parts, self.weights = parts, weights
+        self.parts = parts
+        self.weights = weights
         self.images = sum(getattr(part, "images", len(part)) for part in parts)
         self.notes = [note for part in parts for note in getattr(part, "notes", ())]
         prints = [getattr(part, "fingerprint", None) for part in parts]
@@ -56,5 +57,6 @@ def with_form(dataset: Any, as_integers: bool, with_clean: bool) -> Any:
     """Returns a copy of one of our sets whose samples have this form."""
     parts = list(map(copy.copy, parts_of(dataset)))
     for part in parts:
-        part.as_integers, part.with_clean = as_integers, with_clean
+        part.as_integers = as_integers
+        part.with_clean = with_clean
     return MixedDataset(parts, dataset.weights) if len(parts) > 1 else parts[0]

@@ -31,8 +31,10 @@ def pair_up(
     if not keys:
         raise UserError(f"There are no images in {gt.root}.")
     by_key = isinstance(gt, LmdbReader) and isinstance(inputs, LmdbReader)
-    in_one_folder, names = gt.root.resolve() == inputs.root.resolve(), inputs.keys()
-    present, by_name = set(names), {inputs.name(key): key for key in names}
+    in_one_folder = gt.root.resolve() == inputs.root.resolve()
+    names = inputs.keys()
+    present = set(names)
+    by_name = {inputs.name(key): key for key in names}
     # A list may name ground truth in subfolders, whose inputs lie in one folder.
     name_of = gt.name if by_key or any("/" in name for name in by_name) else gt.stem
     templates = Templates() if by_key else given
@@ -50,7 +52,8 @@ def pair_up(
             raise UserError(
                 f"{key} and {owners[name]} would share the input {name}.* in {inputs.root}."
             )
-    if lonely := [key for key, name in wanted.items() if name not in by_name]:
+    lonely = [key for key, name in wanted.items() if name not in by_name]
+    if lonely:
         hint = "" if by_key else f" filename_tmpl '{templates.lq}' asks for {wanted[lonely[0]]}.*"
         hint += f"; the folder starts with {names[0]}." if names and not by_key else ""
         raise UserError(f"{inputs.root} has no input for {first_few(lonely)}.{hint}")
@@ -70,12 +73,14 @@ def unpaired_notes(keys: list[str], pairs: dict[str, str]) -> list[str]:
 def _wanted_inputs(
     keys: list[str], name_of: Callable[[str], str], templates: Templates
 ) -> dict[str, str]:
-    pattern, wanted = re.compile(re.escape(templates.gt).replace(r"\{\}", "(.+)"), re.DOTALL), {}
+    pattern = re.compile(re.escape(templates.gt).replace(r"\{\}", "(.+)"), re.DOTALL)
+    wanted = {}
     if pattern.groups != 1:
         raise UserError(f"filename_tmpl_gt '{templates.gt}' must have {PLAIN} in it once.")
     for key in keys:
         folder, name = posixpath.split(name_of(key))
-        if shared := pattern.fullmatch(name):
+        shared = pattern.fullmatch(name)
+        if shared:
             wanted[key] = posixpath.join(folder, templates.lq.replace(PLAIN, shared[1]))
     return wanted
 

@@ -49,7 +49,8 @@ def convert_pairs(
             raise UserError(f"There is no folder {root}.")
     if aligner and len(inputs) > 1:
         raise UserError("A ground truth can be aligned with only one set of --inputs.")
-    gt_reader, stated = open_reader(gt), scales[0] if scales and len(inputs) == 1 else None
+    gt_reader = open_reader(gt)
+    stated = scales[0] if scales and len(inputs) == 1 else None
     keys = gt_reader.keys()
     found: Inputs = {}
     skipped = gt_reader.skipped_notes()
@@ -68,7 +69,8 @@ def convert_pairs(
         raise UserError(f"--scale disagrees with the inputs, which are at {sorted(found)}.")
 
     places = [gt_subfolder(True), *(lq_subfolder(scale, True) for scale in sorted(found))]
-    outcome, taken = Outcome([out / part for part in places]), Names()
+    outcome = Outcome([out / part for part in places])
+    taken = Names()
     outcome.skipped_notes += dict.fromkeys(skipped)  # one folder may hold both
     check_parts([gt, *inputs], outcome.outputs, force)
     check_no_stale_inputs(out, places, as_lmdb=True)
@@ -79,14 +81,14 @@ def convert_pairs(
             _convert,
             gt_reader,
             key,
-            taken.claim(lmdb_key(gt_reader.name(key))),
-            found,
-            aligner,
-            max_pixels,
+            name=taken.claim(lmdb_key(gt_reader.name(key))),
+            inputs=found,
+            aligner=aligner,
+            max_pixels=max_pixels,
         )
         for key in keys
     }
-    write_set(jobs, out, places, True, force, outcome)
+    write_set(jobs, out, places=places, as_lmdb=True, force=force, outcome=outcome)
     return outcome
 
 
@@ -151,11 +153,15 @@ def _read(reader: Reader, key: str, max_pixels: int) -> Raster:
 def _convert(
     gt_reader: Reader, key: str, name: str, inputs: Inputs, aligner: Aligner | None, max_pixels: int
 ) -> Converted:
-    gt, multiple, file = _read(gt_reader, key, max_pixels), math.lcm(*inputs), gt_reader.locate(key)
+    gt = _read(gt_reader, key, max_pixels)
+    multiple = math.lcm(*inputs)
+    file = gt_reader.locate(key)
     if min(gt.pixels.shape[:2]) < multiple:
         raise UserError(f"Cannot use {file}: a side is under {multiple} pixels.")
-    (h, w), kept = gt.pixels.shape[:2], gt.opaque()
-    entries, transparent = {}, gt.transparent
+    h, w = gt.pixels.shape[:2]
+    kept = gt.opaque()
+    entries = {}
+    transparent = gt.transparent
     for scale, (reader, partners) in inputs.items():
         small = _read(reader, partners[key], max_pixels)
         pixels = small.opaque()

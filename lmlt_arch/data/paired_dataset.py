@@ -20,9 +20,12 @@ from lmlt_arch.data.readers import Header, LmdbReader, Reader, open_reader
 from lmlt_arch.images.opencv import cv2
 from lmlt_arch.images.raster import Pixels
 
-COMPARED_PAIRS, COMPARED_PIXELS = 48, 25_000_000  # whichever comes first
+# The check of the pairs stops at whichever of these two it reaches first.
+COMPARED_PAIRS = 48
+COMPARED_PIXELS = 25_000_000
 
-SIDE, REACH = 192, 6  # in input pixels: how much is compared, and the largest shift tried
+SIDE = 192  # of the part of a pair that is compared, in input pixels
+REACH = 6  # the largest shift that is tried, in input pixels
 FLAT = 0.03  # a standard deviation, of 1
 ALIKE = 0.7  # a correlation
 BETTER = 3  # times less unexplained variance
@@ -36,12 +39,15 @@ class PairedDataset(BaseDataset):
 
     def __init__(self, options: DatasetOptions, key: str, scale: int, channels: int) -> None:
         super().__init__(options.dataroot_gt, options, key, scale, channels)
-        gt_reader, lq_reader = self.reader, open_reader(Path(options.dataroot_lq or ""))
-        self.lq_reader, self.is_raw = lq_reader, gt_reader.is_raw and lq_reader.is_raw
+        gt_reader = self.reader
+        lq_reader = open_reader(Path(options.dataroot_lq or ""))
+        self.lq_reader = lq_reader
+        self.is_raw = gt_reader.is_raw and lq_reader.is_raw
         self.notes += lq_reader.skipped_notes() if lq_reader.root != gt_reader.root else []
         if isinstance(gt_reader, LmdbReader) != isinstance(lq_reader, LmdbReader):
             raise UserError(f"Of {gt_reader.root} and {lq_reader.root}, only one is an LMDB.")
-        keys, listed = self._listed_keys(), options.meta_info_file
+        keys = self._listed_keys()
+        listed = options.meta_info_file
         templates = Templates(options.filename_tmpl_gt, options.filename_tmpl)
         with error_context(f"Of the images that {listed} lists") if listed else nullcontext():
             pairs = pair_up(gt_reader, keys, lq_reader, templates, scale)
@@ -56,7 +62,9 @@ class PairedDataset(BaseDataset):
 
     def _gt_size(self, gt_key: str, lq_key: str) -> Header:
         """Returns the ground truth's size once it is trimmed to the input's times the scale."""
-        gt, lq, scale = self.reader.header(gt_key), self.lq_reader.header(lq_key), self.scale
+        gt = self.reader.header(gt_key)
+        lq = self.lq_reader.header(lq_key)
+        scale = self.scale
         if (gt.height // scale, gt.width // scale) != lq[:2]:  # a header misses EXIF's rotation
             gt = Header(*self.reader.read(gt_key).pixels.shape[:2])
             lq = Header(*self.lq_reader.read(lq_key).pixels.shape[:2])
@@ -77,7 +85,8 @@ class PairedDataset(BaseDataset):
                 f"gt_size {patch} is larger than every image in {self.reader.root}. The largest "
                 f"patch that fits one is {max(min(size[:2]) for size in sizes.values())}."
             )
-        if left_out := len(sizes) - len(kept):
+        left_out = len(sizes) - len(kept)
+        if left_out:
             counts = f"{left_out:,} of {len(sizes):,}"
             self.notes.append(f"{counts} images are smaller than gt_size {patch} and left out.")
         return kept
@@ -115,7 +124,8 @@ class PairedDataset(BaseDataset):
     def __getitem__(self, index: int) -> dict[str, Any]:
         gt_key, lq_key = self.paths[index]
         paths = {"gt_path": self.reader.locate(gt_key), "lq_path": self.lq_reader.locate(lq_key)}
-        gt, lq = self.reader.opaque(gt_key), self.lq_reader.opaque(lq_key)
+        gt = self.reader.opaque(gt_key)
+        lq = self.lq_reader.opaque(lq_key)
         gt = gt[: lq.shape[0] * self.scale, : lq.shape[1] * self.scale]
         if self.training:  # crop before converting, since a patch is a small part of its image
             crops = paired_random_crop(gt, lq, self.options.gt_size, self.scale, paths["gt_path"])
@@ -133,7 +143,8 @@ def mismatch(gt: Pixels, lq: Pixels, scale: int) -> str | None:
     """
     h, w = (min(side, SIDE) for side in lq.shape[:2])
     reach = min(REACH, min(h, w) // 4)
-    top, left = (lq.shape[0] - h) // 2, (lq.shape[1] - w) // 2
+    top = (lq.shape[0] - h) // 2
+    left = (lq.shape[1] - w) // 2
     inner = _grey(lq[top : top + h, left : left + w])
     big = _grey(gt[top * scale : (top + h) * scale, left * scale : (left + w) * scale])
     # Smoothing both leaves little of noise, and of the difference between ways to shrink.
@@ -147,7 +158,8 @@ def mismatch(gt: Pixels, lq: Pixels, scale: int) -> str | None:
     for y, x in itertools.product(range(scale), repeat=2):
         reduced = big[y::scale, x::scale]
         fits[y::scale, x::scale] = cv2.matchTemplate(reduced, inner, cv2.TM_CCOEFF_NORMED)
-    unshifted, best = fits[reach * scale, reach * scale], fits.max()
+    unshifted = fits[reach * scale, reach * scale]
+    best = fits.max()
     if best < ALIKE or inner.std() < FLAT / 20:
         return ANOTHER_IMAGE
     if 1 - unshifted > BETTER * (1 - best) + 2e-4:

@@ -48,11 +48,13 @@ def _checkerboard(side: int, scale: int) -> Pixels:
 
 
 def _text(side: int, scale: int) -> Pixels:
-    ink, baseline = np.zeros((side, side), np.uint8), 0
+    ink = np.zeros((side, side), np.uint8)
+    baseline = 0
     while baseline < side:
         height = scale * random.randint(6, 16)
         baseline += round(1.4 * height)
-        font, line = cv2.FONT_HERSHEY_SIMPLEX, "".join(random.choices(_LETTERS, k=side // scale))
+        font = cv2.FONT_HERSHEY_SIMPLEX
+        line = "".join(random.choices(_LETTERS, k=side // scale))
         thickness = max(round(height / random.uniform(6, 12)), 1)
         size = cv2.getFontScaleFromHeight(font, height)
         start = (-random.randrange(height), baseline)

@@ -37,7 +37,9 @@ def prepare(
     crop: bool | None = None,
 ) -> Outcome:
     """Writes the set completely or not at all. Unreadable files are left out and reported."""
-    form = (Form.TILES if tiles else Form.RAW) if as_lmdb else Form.FOLDERS
+    form = Form.FOLDERS
+    if as_lmdb:
+        form = Form.TILES if tiles else Form.RAW
     # Where the ground truth is already in its place, only its inputs are made.
     in_place = {real(source) for source in sources} == {real(out / gt_subfolder(as_lmdb))}
     # Otherwise, inputs at other scales would no longer match the ground truth.
@@ -74,9 +76,10 @@ def prepare(
     crop = not in_place and (not names_benchmark if crop is None else crop)
     conversion = Conversion(keep_depth, max_pixels, white_level, crop)
     jobs: Jobs = {
-        str(f): partial(convert, f, name, wanted, form, conversion) for f, name in names.items()
+        str(f): partial(convert, f, name, places=wanted, form=form, conversion=conversion)
+        for f, name in names.items()
     }
-    write_set(jobs, out, places, as_lmdb, force, outcome)
+    write_set(jobs, out, places=places, as_lmdb=as_lmdb, force=force, outcome=outcome)
     return outcome
 
 
@@ -90,7 +93,8 @@ def _find(sources: list[Path], out: Path, outcome: Outcome) -> list[Path]:
     """Finds the photos, and leaves out a set that was prepared inside a source folder."""
     files: dict[Path, Path] = {}
     reduced: dict[Path, None] = {}
-    gt, inputs = real(out / GT_FOLDER), real(out / LQ_FOLDER)
+    gt = real(out / GT_FOLDER)
+    inputs = real(out / LQ_FOLDER)
     for source in sources:
         may_hold_gt = not real(source).is_relative_to(gt)
         try:
@@ -99,7 +103,8 @@ def _find(sources: list[Path], out: Path, outcome: Outcome) -> list[Path]:
             outcome.failures.append(str(error))
             continue
         for file in found:
-            original, folders = real(file), file.relative_to(source).parts[:-1]
+            original = real(file)
+            folders = file.relative_to(source).parts[:-1]
             if may_hold_gt and original.is_relative_to(gt):
                 if out / GT_FOLDER in outcome.outputs:
                     raise UserError(

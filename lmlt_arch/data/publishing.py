@@ -51,7 +51,8 @@ def check_parts(sources: list[Path], outputs: list[Path], force: bool) -> None:
 
 def check_no_stale_inputs(out: Path, places: list[str], as_lmdb: bool) -> None:
     present = (lq_subfolder(scale, as_lmdb) for scale in sorted(scales_in(out, as_lmdb)))
-    if stale := [str(out / part) for part in present if part not in places]:
+    stale = [str(out / part) for part in present if part not in places]
+    if stale:
         raise UserError(
             f"{first_few(stale)} would not match the new ground truth. Use another --out."
         )
@@ -87,7 +88,8 @@ def _versions(out: Path, parts: Iterable[str]) -> dict[str, int]:
 
 
 def _write(jobs: Jobs, paths: dict[str, Path], as_lmdb: bool, outcome: Outcome) -> None:
-    threads, kind = min(os.cpu_count() or 1, MAX_THREADS), LmdbWriter if as_lmdb else FolderWriter
+    threads = min(os.cpu_count() or 1, MAX_THREADS)
+    kind = LmdbWriter if as_lmdb else FolderWriter
     with ExitStack() as stack:
         writers = {part: kind(path) for part, path in paths.items()}
         for writer in writers.values():

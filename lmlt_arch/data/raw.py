@@ -12,7 +12,8 @@ _TYPES = {255: "u1", 65535: ">u2"}
 
 
 def encode(pixels: Pixels) -> bytes:
-    (height, width, channels), white = pixels.shape, int(np.iinfo(pixels.dtype).max)
+    height, width, channels = pixels.shape
+    white = int(np.iinfo(pixels.dtype).max)
     header = f"P{5 if channels == 1 else 6}\n{width} {height}\n{white}\n"
     return header.encode() + pixels.astype(_TYPES[white], copy=False).tobytes()
 

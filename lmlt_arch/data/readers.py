@@ -202,7 +202,8 @@ class LmdbReader:
         if not self.is_raw:
             return self.read(key).opaque()
         if (self.identity, key) not in _mapped:
-            content, listed = self.content(key), self.headers[key]
+            content = self.content(key)
+            listed = self.headers[key]
             try:
                 pixels = raw.view(content)
                 if listed and pixels.shape[:2] != listed[:2]:

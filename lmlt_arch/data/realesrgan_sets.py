@@ -15,7 +15,8 @@ REALESRGAN_SETS = ("RealESRGANDataset", "RealESRGANPairedDataset")
 
 
 def build_realesrgan_set(kind: type, section: dict[str, Any]) -> Any:
-    in_lmdb, listed = section["io_backend"]["type"] == "lmdb", section.get("meta_info")
+    in_lmdb = section["io_backend"]["type"] == "lmdb"
+    listed = section.get("meta_info")
     if "meta_info_file" in section:
         raise UserError(f"{section['type']} ignores meta_info_file. Name the list as meta_info.")
     with tempfile.TemporaryDirectory() as folder:
@@ -36,7 +37,8 @@ def build_realesrgan_set(kind: type, section: dict[str, Any]) -> Any:
             [lmdb_headers(root) for root in roots] if in_lmdb else [_headers(entries, listed)] * 2
         )
         for entry in entries:
-            gt, lq = sizes[0].get(entry[0]), sizes[-1].get(entry[-1])
+            gt = sizes[0].get(entry[0])
+            lq = sizes[-1].get(entry[-1])
             if len(entry) == 2 and gt and lq:
                 _check_pair(entry, gt, lq, section)
     return dataset
@@ -48,7 +50,8 @@ def _keys(entry: Any) -> list[str]:
 
 def _headers(entries: list[list[str]], listed: str | None) -> dict[str, Header | None]:
     files = [file for entry in entries for file in entry]
-    if missing := [file for file in files if not os.path.isfile(file)]:
+    missing = [file for file in files if not os.path.isfile(file)]
+    if missing:
         raise UserError(
             f"{listed or 'The data set'} lists {first_few(missing)}, but there is no such file."
         )

@@ -165,7 +165,8 @@ def _homography(gt: Pixels, lq: Pixels, scale: int) -> Matrix | None:
 
 def _starts(gt: Pixels, lq: Pixels) -> Iterator[Matrix]:
     """Yields first guesses: from matched features if there are enough, and then from the frames."""
-    (from_points, from_features), (to_points, to_features) = _features(lq), _features(gt)
+    from_points, from_features = _features(lq)
+    to_points, to_features = _features(gt)
     if min(len(from_points), len(to_points)) > 1:
         nearest = cv2.BFMatcher().knnMatch(from_features, to_features, k=2)
         pairs = [(a.queryIdx, a.trainIdx) for a, b in nearest if a.distance < 0.75 * b.distance]

@@ -98,9 +98,11 @@ class StripBackend(Backend):
             canvas.write(self.strips(images))
 
     def _compute(self, images: Tensor) -> Tensor:
-        (n, c, h, w), scale = images.shape, scale_of(self.found.network)
+        n, c, h, w = images.shape
+        scale = scale_of(self.found.network)
         step = max(self.max_pixels // self.found.padded_pixels(images[:1]), 1)
-        shape, output = (n, c, h * scale, w * scale), None
+        shape = (n, c, h * scale, w * scale)
+        output = None
         with torch.no_grad(), arithmetic(images.device, self.autocast_precision):
             for first in range(0, n, step):
                 top = 0

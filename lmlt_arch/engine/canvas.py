@@ -28,7 +28,8 @@ class Canvas:
 
     def write(self, strips: Iterable[Tensor]) -> None:
         """Rounds the network's output into the array, from the top. It may overwrite the strips."""
-        (height, width, channels), top = self.pixels.shape, 0
+        height, width, channels = self.pixels.shape
+        top = 0
         for strip in strips:
             for band in strip.flatten(0, 1).split(max(_BAND_PIXELS // width, 1), dim=1):
                 band = band.float().mean(0, keepdim=True) if channels < 3 else band.float()

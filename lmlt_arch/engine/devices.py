@@ -15,7 +15,9 @@ from lmlt_arch.common.errors import UserError, first_line
 from lmlt_arch.engine import PRECISION_NAMES
 
 # The switches belong to the process, and `DataParallel` calls from a thread for each GPU.
-_lock, _users, _undo = threading.Lock(), 0, ExitStack()
+_lock = threading.Lock()
+_users = 0
+_undo = ExitStack()
 PRECISIONS: dict[str, torch.dtype] = {name: getattr(torch, name) for name in PRECISION_NAMES}
 
 
@@ -80,7 +82,8 @@ def why_no_gpu() -> str | None:
             torch.cuda.init()
     except (RuntimeError, AssertionError) as error:
         cause = f"CUDA does not start: {first_line(error).partition('. ')[0].rstrip('.')}"
-    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if visible is not None:
         return f"CUDA_VISIBLE_DEVICES is '{visible}', and {cause}"
     return f"{cause}. Check the driver with nvidia-smi. A container needs --gpus"
 

@@ -49,7 +49,8 @@ class Snapshot:
             held = module._forward_hooks, module._forward_pre_hooks, module._modules
             self.empty += [dictionary for dictionary in held if not dictionary]
 
-        self.weights, self.aliases = weights, [weight.detach() for weight in weights]
+        self.weights = weights
+        self.aliases = [weight.detach() for weight in weights]
         self.addresses = list(map(Tensor.data_ptr, weights))  # `share_memory_` moves aliases too
 
     def is_current(self) -> bool:

@@ -59,11 +59,13 @@ class FastPath(ForwardOverride):
 
     def __init__(self, network: nn.Module, precision: str) -> None:
         super().__init__(network)
-        if precision not in (choices := (AUTO, *PRECISION_NAMES)):
+        choices = (AUTO, *PRECISION_NAMES)
+        if precision not in choices:
             raise UserError(f"There is no precision {precision}. {suggestion(precision, choices)}")
         if isinstance(self.replaced, FastPath):
             self.replaced = self.replaced.replaced
-        self.precision, self.called = precision, False
+        self.precision = precision
+        self.called = False
         self.checks_results = True  # of float16, for NaN. That waits for the GPU
         self.examined: _Examined | None = None
         self.faults: dict[Choice, str | None] = {}  # None: the back end has passed its check
@@ -149,7 +151,8 @@ class FastPath(ForwardOverride):
     def describe(self, eight_bits: bool = False) -> str:
         """Says which path inference takes now, for the log."""
         found = self._found()
-        if backend := self._choose(found, None, eight_bits):
+        backend = self._choose(found, None, eight_bits)
+        if backend:
             return backend.describe()
         reason = found.reason if isinstance(found, Modified) else "no back end agrees with it"
         wanted = "float32" if self.precision == AUTO else self.precision
@@ -167,7 +170,8 @@ class FastPath(ForwardOverride):
 
     def _forget_if_changed(self) -> None:
         if self.examined and not self.examined.snapshot.is_current():
-            self.examined, self.faults = None, {}
+            self.examined = None
+            self.faults = {}
 
     def _examine(self) -> Unmodified | Modified:
         found = examine(self.network, self.attributes().keys())
@@ -202,7 +206,8 @@ class FastPath(ForwardOverride):
         for kind in BACKENDS:
             if kind.covers(found) and kind.takes(found, images, first_call, max_pixels):
                 check = images is not None or not kind.compiles
-                if backend := self._backend_or_its_float32(found, kind, precision, check):
+                backend = self._backend_or_its_float32(found, kind, precision, check)
+                if backend:
                     return backend
         return None
 

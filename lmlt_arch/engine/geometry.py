@@ -22,7 +22,8 @@ class Geometry(NamedTuple):
 
 def geometry_of(network: nn.Module) -> Geometry:
     """Returns what is known of the network's geometry. An unknown network is taken for RGB."""
-    if known := vars(network).get(_KEY):
+    known = vars(network).get(_KEY)
+    if known:
         return known
     channels = _first_channels(network) if family_of(network) else 3
     return Geometry(channels, vars(network).get("scale", 1))
@@ -58,7 +59,8 @@ def measure(network: nn.Module, section: dict[str, Any], side: int | None = None
 
 
 def _first_that_fits(network: nn.Module, declared: object, side: int) -> tuple[int, torch.Size]:
-    first, errors = _first_channels(network), []
+    first = _first_channels(network)
+    errors = []
     for channels in dict.fromkeys([declared] if type(declared) is int else [3, 1, first]):
         try:
             return channels, _output(network, channels, side, side)
@@ -91,7 +93,8 @@ class _Padded(ForwardOverride):
     """Pads the input to the multiple that a network such as SwinIR needs, and crops the output."""
 
     def __call__(self, x: Tensor) -> Tensor:
-        (h, w), (_, scale, multiple) = x.shape[-2:], geometry_of(self.network)
+        h, w = x.shape[-2:]
+        _, scale, multiple = geometry_of(self.network)
         return self.own_forward(mirror_to_multiple(x, multiple))[..., : h * scale, : w * scale]
 
 

@@ -45,7 +45,8 @@ def kernel_error(kernels: Replacements, dtype: torch.dtype) -> float:
 
 def _layer_results(layer: nn.Module, dtype: torch.dtype) -> tuple[Gradients, Gradients]:
     """Returns the layer's output and its gradients, for seeded weights and a seeded input."""
-    device, generator = next(layer.parameters()).device, torch.Generator().manual_seed(0)
+    device = next(layer.parameters()).device
+    generator = torch.Generator().manual_seed(0)
 
     def random(*shape: int) -> Tensor:
         return torch.randn(shape, generator=generator).to(device)

@@ -51,7 +51,8 @@ class LiveTensors(TorchDispatchMode):
         result = func(*args, **(kwargs or {}))
         storages = [tensor.untyped_storage() for tensor in tensors_in(result)]
         for storage in storages:
-            if (address := storage.data_ptr()) not in given:  # else a view, or done in place
+            address = storage.data_ptr()
+            if address not in given:  # else a view, or done in place
                 self.sizes[address] = storage.nbytes()
                 weakref.finalize(storage, self.sizes.pop, address, None)
                 self.report(sum(self.sizes.values()))

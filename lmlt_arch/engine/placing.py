@@ -23,7 +23,8 @@ def placed(network: nn.Module, name: str | torch.device) -> nn.Module:
         return network.to(device)
     try:
         moved = copy.deepcopy(network).to(APPLE_GPU)
-        if (gap := _gap(network, moved)) <= _TOLERANCE:
+        gap = _gap(network, moved)
+        if gap <= _TOLERANCE:
             return moved
         cause = f"its result differs by {gap:.2g}"
     except (RuntimeError, TypeError) as error:  # an operator or a type that it lacks

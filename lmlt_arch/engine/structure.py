@@ -41,7 +41,8 @@ class Unmodified:
 
     def padded_pixels(self, images: Tensor) -> int:
         """Returns the number of pixels once the images are padded to whole cells."""
-        (n, _, h, w), cell = images.shape, self.family.cell
+        n, _, h, w = images.shape
+        cell = self.family.cell
         return n * (h + -h % cell) * (w + -w % cell)
 
 
@@ -66,7 +67,8 @@ def replaced_class(module: nn.Module) -> type[nn.Module]:
 
 def examine(network: nn.Module, overridden: Collection[str] = ()) -> Unmodified | Modified:
     """Checks the network. `overridden` names the methods that the caller itself has replaced."""
-    if (family := family_of_class(type(network))) is None:
+    family = family_of_class(type(network))
+    if family is None:
         return Modified(f"{type(network).__name__} is not a network of this package")
     modules = dict(network.named_modules(remove_duplicate=False))
     weights: dict[str, Tensor] = {

@@ -44,7 +44,8 @@ def ready_for_training(network: nn.Module, precision: str, kernel: str) -> Repla
     device = device_of(network)
     kernels: Replacements = {}
     if kernel == "triton" or (kernel == "auto" and device.type == "cuda"):
-        if (reason := why_not_triton(network, device)) is None:
+        reason = why_not_triton(network, device)
+        if reason is None:
             importlib.import_module("lmlt_arch.engine.gpu.operators")  # registers them with torch
             kernels = dict.fromkeys(filter(fits, network.modules()), TritonAttention)
         elif kernel == "triton":
@@ -52,7 +53,8 @@ def ready_for_training(network: nn.Module, precision: str, kernel: str) -> Repla
     elif (kernel, precision) == ("auto", "float32"):
         kernels = kernel_replacements(network)
     set_classes(kernels)
-    if precision != "float32" and (family := family_of(network)):
+    family = family_of(network)
+    if family and precision != "float32":
         set_classes(float32_ends(family, network))
     return kernels
 
@@ -94,7 +96,8 @@ class CompiledLosses:
 class _InsideDDP(nn.Module):
     def __init__(self, network: nn.Module, call: Callable[[], Any]) -> None:
         super().__init__()
-        self.network, self.call = network, call
+        self.network = network
+        self.call = call
 
     def forward(self, _: None) -> Any:
         return self.call()

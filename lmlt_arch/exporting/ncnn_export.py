@@ -28,7 +28,9 @@ from lmlt_arch.weights.fusing import fused
 
 _RUNNER = Path(__file__).with_name("ncnn_runner.py")
 _ADVICE = "An export to ONNX may succeed."
-_PARAM, _BIN = "model.ncnn.param", "model.ncnn.bin"  # as pnnx names them
+# As pnnx names them.
+_PARAM = "model.ncnn.param"
+_BIN = "model.ncnn.bin"
 # pnnx writes some reshapes with a batch axis of 1. An ncnn from before October 2026 would take that
 # for another axis, and return a wrong image without an error.
 _BATCH_AXIS = re.compile(r'12=0 13=0 (6="[^"]*),1"')
@@ -44,10 +46,12 @@ def export_ncnn(network: nn.Module, precision: str) -> Export:
         )
     pnnx = require("pnnx", "ncnn").EXEC_PATH
     require("ncnn", "ncnn")
-    network, channels = fused(network), geometry_of(network).channels
+    channels = geometry_of(network).channels
+    network = fused(network)
     # pnnx keeps open whatever differs between two sizes, and takes all else for a constant.
     # LMLT pads a side of 1 by a rule of its own, so it needs 1x1. Other networks may fail there.
-    (h, w), (h2, w2) = TRACED_SIZE, (1, 1) if family_of_class(type(network)) else (64, 128)
+    h, w = TRACED_SIZE
+    h2, w2 = (1, 1) if family_of_class(type(network)) else (64, 128)
     shapes = f"inputshape=[1,{channels},{h},{w}]", f"inputshape2=[1,{channels},{h2},{w2}]"
 
     with tempfile.TemporaryDirectory() as name, as_mismatch(_ADVICE):

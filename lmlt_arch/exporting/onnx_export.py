@@ -37,7 +37,8 @@ def export_onnx(network: nn.Module, size: tuple[int, int] | None, precision: str
     require("onnx", "onnx")
     require("onnxruntime", "onnx")
     shapes = [(1, *size)] if size else CHECKED_SHAPES
-    family, name = family_of_class(type(network)), type(network).__name__
+    family = family_of_class(type(network))
+    name = type(network).__name__
     if family and family.onnx_form:
         try:
             # An edit of the arch file shows best in float32, and at several sizes.
@@ -70,7 +71,8 @@ def export_onnx(network: nn.Module, size: tuple[int, int] | None, precision: str
 
 
 def _written(network: nn.Module, form: Any, precision: str) -> Any:
-    images, scaling = Value("Input", torch.float32), input_range_of(network)
+    images = Value("Input", torch.float32)
+    scaling = input_range_of(network)
     if not scaling.normalizes:
         return write_model(images, form(network, images, PRECISIONS[precision]))
     mean, std = scaling.tensors(torch.empty(0))

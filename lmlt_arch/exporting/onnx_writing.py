@@ -16,7 +16,8 @@ OPSET = 17  # the first with LayerNormalization. The older it is, the more runti
 def write_model(images: Value, output: Value) -> Any:
     """Returns a ModelProto. Equal constants, and equal operators on equal inputs, occur once."""
     onnx = require("onnx", "onnx")
-    helper, kinds = onnx.helper, onnx.TensorProto
+    helper = onnx.helper
+    kinds = onnx.TensorProto
     types = {torch.float32: kinds.FLOAT, torch.float16: kinds.FLOAT16, torch.int64: kinds.INT64}
     ends = (
         [helper.make_tensor_value_info(name, kinds.FLOAT, None)] for name in ("input", "output")
@@ -58,7 +59,8 @@ def _in_order(output: Value) -> list[Value]:
     needs: dict[Value, list[Value]] = {}
     waiting = [output]
     while waiting:
-        if (value := waiting.pop()) not in needs:
+        value = waiting.pop()
+        if value not in needs:
             needs[value] = [operand for operand in value.inputs if isinstance(operand, Value)]
             waiting += needs[value]
     return list(graphlib.TopologicalSorter(needs).static_order())

@@ -92,7 +92,8 @@ class Value:
         kernel = tuple(weight.shape[2:])
         pads = tuple(side // 2 for side in kernel * 2)
         shape = {"kernel_shape": kernel, "pads": pads, "strides": (1, 1), "dilations": (1, 1)}
-        return self.apply("Conv", weight, *([] if bias is None else [bias]), group=groups, **shape)
+        weights = [weight] if bias is None else [weight, bias]
+        return self.apply("Conv", *weights, group=groups, **shape)
 
     def linear(self, weight: Tensor, bias: Any) -> Value:
         """Applies the weights of a linear layer, or of a 1x1 convolution, to the last axis."""

@@ -14,7 +14,8 @@ from lmlt_arch.images.raster import Raster, as_rgb
 
 Chromaticities = tuple[float, ...]  # x and y of white, red, green and blue, as in PNG's cHRM
 
-_D65, _ILLUMINANT_C = (0.3127, 0.329), (0.31, 0.316)
+_D65 = (0.3127, 0.329)
+_ILLUMINANT_C = (0.31, 0.316)
 _SRGB = (*_D65, 0.64, 0.33, 0.3, 0.6, 0.15, 0.06)
 _P3 = (0.68, 0.32, 0.265, 0.69, 0.15, 0.06)
 # Code points of ITU-T H.273. Viewers show the other primaries and transfers as sRGB.
@@ -35,17 +36,22 @@ _HDR_NAME = re.compile(rb"(?:2020|2100|P3|sRGB)[ _;-]+(?:[ -~]{1,24}[ _(])?(PQ|H
 
 
 def refuse_hdr(transfer: int) -> None:
-    if kind := HDR_TRANSFERS.get(transfer):
+    kind = HDR_TRANSFERS.get(transfer)
+    if kind:
         raise ValueError(f"it is HDR ({kind}), which would come out washed out. Export it as SDR.")
 
 
 def sdr_profile(profile: bytes | None) -> bytes | None:
     """Returns a file's own ICC profile, and refuses one that describes HDR."""
-    if profile and (tag := _ICC_TRANSFER.search(profile)):
+    if not profile:
+        return None
+    tag = _ICC_TRANSFER.search(profile)
+    name = _HDR_NAME.search(profile.replace(b"\0", b""))  # it may be UTF-16
+    if tag:
         refuse_hdr(ord(tag[1]))
-    elif profile and (name := _HDR_NAME.search(profile.replace(b"\0", b""))):  # it may be UTF-16
+    elif name:
         refuse_hdr(16 if name[1] == b"PQ" else 18)
-    return profile or None
+    return profile
 
 
 def profile_of_code_points(primaries: int, transfer: int, grey: bool) -> bytes | None:
@@ -56,7 +62,8 @@ def profile_of_code_points(primaries: int, transfer: int, grey: bool) -> bytes |
 
 def profile_of_png(info: dict[Any, Any], grey: bool) -> bytes | None:
     """Returns the profile for the chunks gAMA and cHRM. An sRGB chunk overrules them."""
-    exponent, chromaticities = info.get("gamma"), info.get("chromaticity")
+    exponent = info.get("gamma")
+    chromaticities = info.get("chromaticity")
     if "srgb" in info:
         return None
     # Programs write 1 / 2.2 to mean sRGB.
@@ -97,7 +104,8 @@ def in_srgb(image: Raster) -> Raster:
     """Applies the image's profile to its pixels, for a format that cannot hold the profile."""
     if image.profile is None:
         return image
-    colour, srgb = image.colour, imagecodecs.cms_profile("srgb")
+    colour = image.colour
+    srgb = imagecodecs.cms_profile("srgb")
     source = colour[..., 0] if is_grey_profile(image.profile) else as_rgb(colour)
     converted = imagecodecs.cms_transform(
         np.ascontiguousarray(source), image.profile, srgb, outcolorspace="rgb"

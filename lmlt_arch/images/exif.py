@@ -32,7 +32,8 @@ def directory_bytes(entries: Entries, group: int | None, offset: int, head: byte
 
 def exif_bytes(first: Entries, others: dict[int, Entries]) -> bytes:
     """Encodes a whole EXIF block. `others` are directories, by the tag that points to each."""
-    pointers, tail = dict.fromkeys(others, 0), b""
+    pointers = dict.fromkeys(others, 0)
+    tail = b""
     end_of_first = len(_HEAD) + len(directory_bytes(first | pointers, None, len(_HEAD)))
     for tag, entries in others.items():
         pointers[tag] = end_of_first + len(tail)

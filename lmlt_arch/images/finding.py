@@ -40,7 +40,8 @@ def find_images(source: Path, notes: list[str]) -> list[Path]:
     folders = deque([source])  # links wait at the back, so that a folder goes by its own name
     while folders:
         folder = folders.popleft()
-        if (place := real(folder)) in seen or _is_link_to_ancestor(folder, source):
+        place = real(folder)
+        if place in seen or _is_link_to_ancestor(folder, source):
             notes.append(f"Skipped {folder}: {_skip_reason(folder, seen)}.")
             continue
         seen[place] = folder

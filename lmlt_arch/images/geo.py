@@ -6,7 +6,10 @@ import numpy as np
 
 GeoTags = dict[int, Any]
 
-_PIXEL_SCALE, _TIE_POINTS, _TRANSFORMATION, _KEYS = 33550, 33922, 34264, 34735
+_PIXEL_SCALE = 33550
+_TIE_POINTS = 33922
+_TRANSFORMATION = 34264
+_KEYS = 34735
 # Each tag, with its type as tifffile writes it.
 GEO_TAGS = dict.fromkeys((_PIXEL_SCALE, _TIE_POINTS, _TRANSFORMATION, 34736), "d")
 GEO_TAGS |= {_KEYS: "H", 34737: "s"}
@@ -15,7 +18,8 @@ _PIXEL_IS_POINT = [1025, 0, 1, 2]  # the key which says that coordinates count f
 
 def resized_geo(tags: GeoTags, across: float, down: float) -> GeoTags:
     """Returns the tags with which the resized image covers the same ground."""
-    resized, factors = dict(tags), np.array([across, down])
+    resized = dict(tags)
+    factors = np.array([across, down])
     from_centres = _PIXEL_IS_POINT in np.reshape(tags.get(_KEYS, ()), (-1, 4)).tolist()
     shift = (factors - 1) / 2 * from_centres  # a new coordinate is old * factor + shift
     if _PIXEL_SCALE in tags:

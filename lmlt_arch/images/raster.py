@@ -13,7 +13,11 @@ Pixels = NDArray[Any]
 # EXIF orientation: whether to mirror, and then how many quarter turns to the left.
 _ORIENTATIONS = {2: (1, 0), 3: (0, 2), 4: (1, 2), 5: (1, 1), 6: (0, 3), 7: (1, 3), 8: (0, 1)}
 SIDEWAYS = (5, 6, 7, 8)
-NO_UNIT, INCH, CENTIMETRE = 1, 2, 3  # as ResolutionUnit has them
+# The values of ResolutionUnit.
+NO_UNIT = 1
+INCH = 2
+CENTIMETRE = 3
+
 UNITS_PER_INCH = {INCH: 1.0, CENTIMETRE: 2.54}
 _FINEST = 2**28  # pixels to the unit: upscaled, it must still fit 32 bits
 
@@ -33,7 +37,8 @@ def at_full_range(values: Pixels, bits: int) -> Pixels:
 
 
 def with_straight_alpha(premultiplied: Pixels) -> Pixels:
-    colour, alpha = premultiplied[..., :-1], premultiplied[..., -1:]
+    colour = premultiplied[..., :-1]
+    alpha = premultiplied[..., -1:]
     white = float(np.iinfo(alpha.dtype).max)
     straight = (colour * white / alpha.clip(1)).round().clip(0, white)
     return np.concatenate([straight.astype(alpha.dtype), alpha], axis=2)

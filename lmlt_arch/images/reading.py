@@ -82,7 +82,8 @@ def pillow_limit(max_pixels: int) -> Iterator[None]:
 
     Pillow applies it to outputs too. It stops a GIF's frame before our own limit could.
     """
-    before, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, 16 * max_pixels
+    before = Image.MAX_IMAGE_PIXELS
+    Image.MAX_IMAGE_PIXELS = 16 * max_pixels
     try:
         yield
     finally:

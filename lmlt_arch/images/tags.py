@@ -17,10 +17,23 @@ from lmlt_arch.images.xmp import kept_xmp, panorama_xmp, resized_xmp
 
 # The rest of the first directory describes how the old file stored its pixels.
 DESCRIPTIVE = (
-    *(Base.ImageDescription, Base.DocumentName, Base.Make, Base.Model, Base.Software),
-    *(Base.DateTime, Base.Artist, Base.HostComputer, Base.Copyright, Base.Rating),
-    *(Base.RatingPercent, Base.XPTitle, Base.XPComment, Base.XPAuthor, Base.XPKeywords),
-    *(Base.XPSubject, Base.DateTimeOriginal),
+    Base.ImageDescription,
+    Base.DocumentName,
+    Base.Make,
+    Base.Model,
+    Base.Software,
+    Base.DateTime,
+    Base.Artist,
+    Base.HostComputer,
+    Base.Copyright,
+    Base.Rating,
+    Base.RatingPercent,
+    Base.XPTitle,
+    Base.XPComment,
+    Base.XPAuthor,
+    Base.XPKeywords,
+    Base.XPSubject,
+    Base.DateTimeOriginal,
 )
 # These point into the old file or the old pixels. 0x9214 is SubjectArea. Maker notes may even hold
 # the image as it was before a crop.
@@ -97,7 +110,8 @@ class Tags:
             "resolution": self.resolution and self.resolution.dpi and format_.name == "GIF",
             **{f"text {key!r}": key not in text for key in self.text},
         }
-        if not (names := [name for name, is_lost in lost.items() if is_lost]):
+        names = [name for name, is_lost in lost.items() if is_lost]
+        if not names:
             return kept
         loss = f"its {' and '.join(names)}, which {format_.name} cannot hold"
         return replace(kept, general=self._rights() | self.general, dropped=[*self.dropped, loss])
@@ -107,14 +121,17 @@ class Tags:
         stated = {Base.Artist: self.text.get("Author"), Base.Copyright: self.text.get("Copyright")}
         rights = {tag: value.encode() for tag, value in stated.items() if value}
         for tag, number in _IPTC_RIGHTS.items():
-            if start := re.search(b"\x1c\x02%c(..)" % number, self.iptc, re.DOTALL):
+            start = re.search(b"\x1c\x02%c(..)" % number, self.iptc, re.DOTALL)
+            if start:
                 rights[tag] = self.iptc[start.end() :][: int.from_bytes(start[1], "big")]
         return writable({tag: value.decode("latin-1") for tag, value in rights.items()})
 
     def resized(self, old: tuple[int, int], new: tuple[int, int]) -> "Tags":
         """Returns the tags that keep the print size after resizing. Sizes are (height, width)."""
-        across, down = new[1] / old[1], new[0] / old[0]
-        capture, resolution = dict(self.capture), self.resolution
+        across = new[1] / old[1]
+        down = new[0] / old[0]
+        capture = dict(self.capture)
+        resolution = self.resolution
         for tag, side in zip((Base.ExifImageHeight, Base.ExifImageWidth), new, strict=True):
             if tag in capture:
                 capture[tag] = side
@@ -123,7 +140,8 @@ class Tags:
                 capture[key] = float(capture[key]) * across
         if resolution:
             resolution = resolution.resized(old, new)
-        xmp, geo = resized_xmp(self.xmp, across, down), resized_geo(self.geo, across, down)
+        xmp = resized_xmp(self.xmp, across, down)
+        geo = resized_geo(self.geo, across, down)
         return replace(self, capture=capture, resolution=resolution, xmp=xmp, geo=geo)
 
     @property
@@ -134,12 +152,14 @@ class Tags:
     def exif(self) -> bytes:
         """Encodes the EXIF block. It is empty if there is nothing to record."""
         entries = dict(self.general)
-        if (size := self.resolution) and (dpi := size.dpi):
-            x, y, unit = (*dpi, INCH) if size.unit == NO_UNIT else (size.x, size.y, size.unit)
+        size = self.resolution
+        if size and size.dpi:
+            x, y, unit = (*size.dpi, INCH) if size.unit == NO_UNIT else (size.x, size.y, size.unit)
             entries |= {Base.XResolution: x, Base.YResolution: y, Base.ResolutionUnit: unit}
         return exif_bytes(entries, self.directories) if entries or self.directories else b""
 
 
 def resolution_in(exif: Mapping[int, Any], orientation: int) -> Resolution | None:
-    x, y = exif.get(Base.XResolution), exif.get(Base.YResolution)
+    x = exif.get(Base.XResolution)
+    y = exif.get(Base.YResolution)
     return Resolution.of(x, y, exif.get(Base.ResolutionUnit, INCH), orientation)

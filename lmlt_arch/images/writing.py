@@ -19,7 +19,10 @@ from lmlt_arch.images.raster import Raster
 from lmlt_arch.images.tags import Tags
 from lmlt_arch.images.writing_tiff import write_tiff
 
-_PNG_HEADER, _JFIF_HEADER = 33, 20  # bytes, with the signature
+# In bytes, with the signature.
+_PNG_HEADER = 33
+_JFIF_HEADER = 20
+
 _MAX_DPI = {"JPEG": 65_535, "PNG": 5e7, "BMP": 5e7}  # a micrograph may pass it, and then EXIF tells
 
 
@@ -45,7 +48,8 @@ def write_images(images: Iterable[Raster], file: IO[bytes], options: WriteOption
         return _write_png(image, file, options)
     if options.format.name == "JPEG":
         return _write_jpeg(image, file, options)
-    settings, pil_image = _settings(options, image.profile), _for_pillow(image)
+    settings = _settings(options, image.profile)
+    pil_image = _for_pillow(image)
     del image  # it may be half a gigabyte
     pil_image.save(file, **settings)
 
@@ -59,9 +63,11 @@ def _with_colours_for(format_: Format, image: Raster) -> Raster:
 
 def encode_image(image: Raster, path: Path) -> bytes:
     """Encodes the image in the format that the suffix names."""
-    if (format_ := format_of(path)) is None:
+    format_ = format_of(path)
+    if format_ is None:
         raise UserError(f"Cannot write {path}: use one of the suffixes {', '.join(FORMATS)}.")
-    write_images([image], file := io.BytesIO(), WriteOptions(format_))
+    file = io.BytesIO()
+    write_images([image], file, WriteOptions(format_))
     return file.getvalue()
 
 
@@ -90,14 +96,18 @@ def _start(options: WriteOptions, profile: bytes | None, header: int) -> bytes:
 
     imagecodecs writes no metadata, and Pillow would copy a large image and round one of 16 bits.
     """
-    dot, full, bare = Image.new("L", (1, 1)), io.BytesIO(), io.BytesIO()
+    dot = Image.new("L", (1, 1))
+    full = io.BytesIO()
+    bare = io.BytesIO()
     dot.save(full, **_settings(options, profile))
     dot.save(bare, **_settings(WriteOptions(options.format, options.quality), None))
     return full.getvalue()[: header + full.tell() - bare.tell()]
 
 
 def _write_animation(images: Iterable[Raster], file: IO[bytes], options: WriteOptions) -> None:
-    frames, durations, profile = [], [], None
+    frames = []
+    durations = []
+    profile = None
     for image in images:
         frames.append(_for_pillow(image))
         durations.append(image.duration)
@@ -124,9 +134,11 @@ def _for_pillow(image: Raster) -> Image.Image:
 
 
 def _settings(options: WriteOptions, profile: bytes | None) -> dict[str, Any]:
-    name, tags = options.format.name, options.tags
+    name = options.format.name
+    tags = options.tags
     settings: dict[str, Any] = {"format": name, "icc_profile": profile, "exif": tags.exif()}
-    if tags.resolution and (dpi := tags.resolution.dpi) and max(dpi) <= _MAX_DPI.get(name, 0):
+    dpi = tags.resolution.dpi if tags.resolution else None
+    if dpi and max(dpi) <= _MAX_DPI.get(name, 0):
         settings["dpi"] = dpi
     if options.format.lossy:
         settings |= {"quality": options.quality, "subsampling": "4:4:4", "xmp": tags.xmp}
@@ -137,7 +149,8 @@ def _settings(options: WriteOptions, profile: bytes | None) -> dict[str, Any]:
     if tags.iptc:
         settings["extra"] = _iptc_segment(tags.iptc)
     if name == "PNG":
-        settings["pnginfo"] = chunks = PngImagePlugin.PngInfo()
+        chunks = PngImagePlugin.PngInfo()
+        settings["pnginfo"] = chunks
         for key, value in tags.text.items():
             chunks.add_text(key, value)
         if tags.xmp:

@@ -21,7 +21,8 @@ def write_tiff(images: Iterable[Raster], file: IO[bytes], pages: int, tags: Tags
     writer = None
     for image in images:
         settings = _layout(image)
-        if size := image.resolution or tags.resolution:
+        size = image.resolution or tags.resolution
+        if size:
             settings |= {"resolution": (size.x, size.y), "resolutionunit": size.unit}
         if writer is None:
             big = pages * image.pixels.nbytes > _CLASSIC_BYTES

@@ -47,7 +47,8 @@ def _packet(properties: list[ElementTree.Element]) -> bytes:
 
 def kept_xmp(packet: bytes) -> tuple[bytes, list[str]]:
     """Returns a packet of the rights, descriptions and panorama tags, and names what it drops."""
-    if not (packet := packet.strip(b"\0 \r\n")):
+    packet = packet.strip(b"\0 \r\n")
+    if not packet:
         return b"", []
     try:
         parser: Any = ElementTree.iterparse(io.BytesIO(packet), ["start-ns"])
@@ -55,7 +56,8 @@ def kept_xmp(packet: bytes) -> tuple[bytes, list[str]]:
         properties = list(_properties(parser.root))
     except (ElementTree.ParseError, LookupError, ValueError):
         return b"", ["its XMP, which is corrupt"]
-    kept, dropped = [], set()
+    kept = []
+    dropped = set()
     for element in properties:
         uri, _, name = element.tag[1:].partition("}")
         if uri in _KEPT.values() and name not in _OUTDATED:

@@ -26,7 +26,8 @@ class FalseColourLoss(nn.Module):
         self.loss_weight = loss_weight
 
     def forward(self, pred: Tensor, target: Tensor) -> Tensor:
-        pred, target = pred.flatten(2), target.flatten(2)
+        pred = pred.flatten(2)
+        target = target.flatten(2)
         centred = (target - target.mean(2, keepdim=True)).double() / _SPREAD
         covariance = centred @ centred.mT / centred.shape[2]
         identity = torch.eye(target.shape[1], device=target.device)
@@ -46,7 +47,8 @@ class LocalMeanLoss(nn.Module):
 
     def __init__(self, scale: int, loss_weight: float = 1.0) -> None:
         super().__init__()
-        self.scale, self.loss_weight = scale, loss_weight
+        self.scale = scale
+        self.loss_weight = loss_weight
 
     def forward(self, pred: Tensor, target: Tensor) -> Tensor:
         phases = F.pixel_unshuffle(pred - target, self.scale)

@@ -17,7 +17,8 @@ class FFTLoss(nn.Module):
         super().__init__()
         if reduction not in ("none", "mean", "sum"):
             raise ValueError(f"reduction must be none, mean or sum, not {reduction!r}")
-        self.loss_weight, self.reduction = loss_weight, reduction
+        self.loss_weight = loss_weight
+        self.reduction = reduction
 
     def forward(self, pred: Tensor, target: Tensor) -> Tensor:
         # One transform serves, as it is linear. Half precision would overflow in it.

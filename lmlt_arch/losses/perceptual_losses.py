@@ -12,7 +12,8 @@ class _MeanDistance(nn.Module):
 
     def __init__(self, distance: nn.Module, loss_weight: float) -> None:
         super().__init__()
-        self.distance, self.loss_weight = distance, loss_weight
+        self.distance = distance
+        self.loss_weight = loss_weight
 
     def forward(self, pred: Tensor, target: Tensor) -> Tensor:
         return self.loss_weight * self.distance(pred, target).mean()

@@ -19,7 +19,8 @@ class PSNRLoss(nn.Module):
         self, loss_weight: float = 1.0, reduction: Literal["mean"] = "mean", toY: bool = False
     ) -> None:
         super().__init__()
-        self.loss_weight, self.on_luma = loss_weight, toY
+        self.loss_weight = loss_weight
+        self.on_luma = toY
 
     def forward(self, pred: Tensor, target: Tensor) -> Tensor:
         error = pred - target

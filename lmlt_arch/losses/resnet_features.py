@@ -42,7 +42,8 @@ class ResNetFeatures(ImageNetModule):
         The random shift keeps a generator from fitting a grid to the strides. The wide image
         suits the CPU kernel, whose rows are 64 pixels long.
         """
-        shift, results = torch.randint(_SHIFTS, (2,)).tolist(), []
+        shift = torch.randint(_SHIFTS, (2,)).tolist()
+        results = []
         for batch in batches:
             wide = self.normalize(torch.cat(batch.split(1), 3).roll(shift, (2, 3)))
             features = [wide.contiguous(memory_format=torch.channels_last)]
@@ -61,7 +62,8 @@ class ResNetFeatureLoss(nn.Module):
 
     def __init__(self, loss_weight: float = 1.0, backbone: str | None = None) -> None:
         super().__init__()
-        self.features, self.loss_weight = ResNetFeatures(backbone), loss_weight
+        self.features = ResNetFeatures(backbone)
+        self.loss_weight = loss_weight
 
     def forward(self, pred: Tensor, target: Tensor) -> Tensor:
         return self.between(*self.features(pred, target))

@@ -17,11 +17,13 @@ class SSIMLoss(nn.Module):
         super().__init__()
         if window_size < 3 or window_size % 2 == 0:
             raise ValueError(f"window_size must be odd and at least 3, not {window_size}")
-        self.loss_weight, self.window_size = loss_weight, window_size
+        self.loss_weight = loss_weight
+        self.window_size = window_size
         self.similarity = ms_ssim if self.halvings else ssim
 
     def forward(self, pred: Tensor, target: Tensor) -> Tensor:
-        if min(pred.shape[-2:]) <= (side := (self.window_size - 1) * 2**self.halvings):
+        side = (self.window_size - 1) * 2**self.halvings
+        if min(pred.shape[-2:]) <= side:
             raise UserError(
                 f"{type(self).__name__} needs patches of more than {side} pixels a side. "
                 f"Raise gt_size, or lower the loss's window_size from {self.window_size}."

@@ -24,7 +24,8 @@ class TextureLoss(nn.Module):
 
     def __init__(self, loss_weight: float = 1.0) -> None:
         super().__init__()
-        self.loss_weight, steps = loss_weight, torch.arange(_SIDE)
+        self.loss_weight = loss_weight
+        steps = torch.arange(_SIDE)
         waves = F.normalize(torch.cos(torch.pi / _SIDE * steps[:, None] * (steps + 0.5)))
         filters = torch.kron(waves, waves).view(-1, 1, _SIDE, _SIDE)
         self.register_buffer("filters", filters[1:], persistent=False)  # without the mean

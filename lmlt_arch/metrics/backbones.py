@@ -22,7 +22,8 @@ _URLS = {"alexnet": ALEXNET.url} | {
     name: f"https://huggingface.co/{repository}/resolve/main/{HUB_FILE}"
     for name, repository in _REPOSITORIES.items()
 }
-_MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_MEAN = (0.485, 0.456, 0.406)
+_STD = (0.229, 0.224, 0.225)
 _STAGE_ENDS = {"alexnet": (2, 5, 8, 10, 12), "vgg16": (4, 9, 16, 23, 30)}  # each after a ReLU
 _USED_PARTS = {
     "alexnet": ("features",),
@@ -50,7 +51,8 @@ class Backbone(ImageNetModule):
 
     def __init__(self, name: str, place: str | None) -> None:
         super().__init__()
-        layers, ends = pretrained(name, place).features, _STAGE_ENDS[name]
+        layers = pretrained(name, place).features
+        ends = _STAGE_ENDS[name]
         spans = zip((0, *ends), ends, strict=False)
         self.stages = nn.ModuleList(layers[start:end] for start, end in spans)
 

@@ -30,9 +30,11 @@ class DISTS(nn.Module):
 
     def forward(self, x: Tensor, y: Tensor) -> Tensor:
         similarities = [_similarities(x, y).expand(-1, -1, 3)]
-        x, y = self.backbone.normalize(x), self.backbone.normalize(y)
+        x = self.backbone.normalize(x)
+        y = self.backbone.normalize(y)
         for stage in self.backbone.stages:
-            x, y = stage(x), stage(y)
+            x = stage(x)
+            y = stage(y)
             similarities.append(_similarities(x, y))
         return 1 - (torch.cat(similarities, 2) * self.weights).sum((1, 2))
 
@@ -54,9 +56,12 @@ class L2Pool(nn.Module):
 
 def _similarities(x: Tensor, y: Tensor) -> Tensor:
     """Returns how alike each channel is in texture and in structure, as (N, 2, C)."""
-    x, y = x.flatten(2), y.flatten(2)
-    mean_x, mean_y = x.mean(2), y.mean(2)
-    x, y = x - mean_x[..., None], y - mean_y[..., None]
+    x = x.flatten(2)
+    y = y.flatten(2)
+    mean_x = x.mean(2)
+    mean_y = y.mean(2)
+    x = x - mean_x[..., None]
+    y = y - mean_y[..., None]
     texture = (2 * mean_x * mean_y + EPSILON) / (mean_x.square() + mean_y.square() + EPSILON)
     variances = x.square().mean(2) + y.square().mean(2)
     structure = (2 * (x * y).mean(2) + EPSILON) / (variances + EPSILON)

@@ -54,7 +54,8 @@ def needs_ground_truth(metric_type: str) -> bool:
 def check_size(name: str, section: dict[str, Any], size: Sequence[int], file: str) -> None:
     """Refuses a result that is too small for the metric of this `name` and `section`."""
     height, width = size[:2]
-    if needed := _unmet_size(section, height, width):
+    needed = _unmet_size(section, height, width)
+    if needed:
         raise UserError(
             f"val.metrics.{name} needs {needed}, and the result for {file} is {width}x{height}."
         )

@@ -25,9 +25,12 @@ class LPIPS(nn.Module):
         self.requires_grad_(False)
 
     def forward(self, x: Tensor, y: Tensor) -> Tensor:
-        x, y, distances = self.backbone.normalize(x), self.backbone.normalize(y), []
+        x = self.backbone.normalize(x)
+        y = self.backbone.normalize(y)
+        distances = []
         for stage, weight in zip(self.backbone.stages, self.weights, strict=True):
-            x, y = stage(x), stage(y)
+            x = stage(x)
+            y = stage(y)
             gap = (_unit(x) - _unit(y)).square().mean((2, 3), keepdim=True)
             distances.append((weight * gap).sum((1, 2, 3)))
         return torch.stack(distances).sum(0)

@@ -81,7 +81,8 @@ class BaseModel(upstream.BaseModel):
 
     def setup_schedulers(self) -> None:
         """Upstream knows only two."""
-        section, options = Component(**self.opt["train"]["scheduler"]), self.run_config.options
+        section = Component(**self.opt["train"]["scheduler"])
+        options = self.run_config.options
         self.schedulers += [build_scheduler(each, section, options) for each in self.optimizers]
 
     def update_learning_rate(self, current_iter: int, warmup_iter: int = -1) -> None:
@@ -97,7 +98,8 @@ class BaseModel(upstream.BaseModel):
         # With the full decay, the average of a short run would be mostly its random start.
         decay = min(decay, (1 + self.current_iter) / (10 + self.current_iter))
         network = self.get_bare_model(self.net_g)
-        averages, weights = list(self.net_g_ema.parameters()), list(network.parameters())
+        averages = list(self.net_g_ema.parameters())
+        weights = list(network.parameters())
         torch._foreach_lerp_(averages, weights, 1 - decay)
         for average, buffer in zip(self.net_g_ema.buffers(), network.buffers(), strict=True):
             average.copy_(buffer)
@@ -119,7 +121,8 @@ class BaseModel(upstream.BaseModel):
 
     def stop_if_diverged(self) -> None:
         """This is called before anything is logged, scored or saved."""
-        if fault := self.recent_losses.first_not_finite():
+        fault = self.recent_losses.first_not_finite()
+        if fault:
             iteration, name, value = fault
             raise self._diverged(f"The loss {name} is not finite ({value})", iteration)
 
@@ -142,8 +145,10 @@ class BaseModel(upstream.BaseModel):
         if net is getattr(self, "net_g_ema", None):  # it starts as `net_g` does, unless it resumes
             config = self.run_config
             param_key = None if config.resume_state else config.options.path.param_key_g
-        bare, checkpoint = self.get_bare_model(net), read_checkpoint(Path(load_path), param_key)
-        name, fit = type(bare).__name__, Fit.of(bare, checkpoint.state)
+        bare = self.get_bare_model(net)
+        checkpoint = read_checkpoint(Path(load_path), param_key)
+        name = type(bare).__name__
+        fit = Fit.of(bare, checkpoint.state)
         key = checkpoint.key or "bare state dict"
         if net is self.net_g:
             self.loaded_key = key
@@ -219,7 +224,8 @@ class BaseModel(upstream.BaseModel):
         self.saved_iter = current_iter
 
     def _remove_old_checkpoints(self, newest: int) -> None:
-        if keep := self.run_config.options.logger.keep_checkpoints:
+        keep = self.run_config.options.logger.keep_checkpoints
+        if keep:
             states = numbered_states(self.run_config.folder)
             for old in [iteration for iteration in states if iteration <= newest][:-keep]:
                 states[old].unlink(missing_ok=True)
@@ -258,5 +264,6 @@ def _restore(optimizer: Any, saved: dict[str, Any], counters: list[list[str]]) -
 
 
 def _save(content: dict[str, Any], path: Path) -> None:
-    torch.save(content, buffer := io.BytesIO())
+    buffer = io.BytesIO()
+    torch.save(content, buffer)
     write_atomically(path, buffer.getvalue())

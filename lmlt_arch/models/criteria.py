@@ -41,10 +41,12 @@ class Criterion(NamedTuple):
 
 def logged_names(train: TrainOptions) -> list[str]:
     """Returns a distinct name for each of `train.losses`. BasicSR's losses all start with l_."""
-    names, entries = Names(), train.losses or []
+    names = Names()
+    entries = train.losses or []
     for key, logged in LOSS_KEYS.items():
-        for name in logged if getattr(train, key) else ():
-            names.claim(name)
+        if getattr(train, key):
+            for name in logged:
+                names.claim(name)
     given = [entry.name and f"l_{entry.name.removeprefix('l_')}" for entry in entries]
     for index, wanted in enumerate(given):
         if wanted and names.claim(wanted) != wanted:

@@ -15,7 +15,9 @@ class Schedule:
     """Steps a new scheduler to any position. A resumed run replays the steps that it has taken."""
 
     def __init__(self, scheduler: Any) -> None:
-        self.scheduler, self.position, self.rates = scheduler, 0, self._rates_of(scheduler)
+        self.scheduler = scheduler
+        self.position = 0
+        self.rates = self._rates_of(scheduler)
         self.start = deepcopy(scheduler.state_dict()), self.rates
 
     @staticmethod
@@ -30,7 +32,8 @@ class Schedule:
         """Sets the learning rates of that iteration. `scores` are by the iteration they follow."""
         if iteration - 1 < self.position:
             self.scheduler.load_state_dict(deepcopy(self.start[0]))
-            self.position, self.rates = 0, self.start[1]
+            self.position = 0
+            self.rates = self.start[1]
         self._set(self.rates)
         if self.position == 0:  # torch takes a replay for a step that comes before the optimizer's
             warnings.filterwarnings("ignore", r".*`lr_scheduler\.step\(\)`", UserWarning)

@@ -147,7 +147,8 @@ class SRModel(ValidatingModel):
             weights = [p for g in optimizer.param_groups for p in g["params"] if p.grad is not None]
             if self.scaler.is_enabled() and weights:  # the scaler skips gradients with a NaN
                 weights[0].grad.masked_fill_(diverged, torch.nan)
-            if max_norm := self.run_config.options.train.grad_clip:
+            max_norm = self.run_config.options.train.grad_clip
+            if max_norm:
                 self.scaler.unscale_(optimizer)
                 nn.utils.clip_grad_norm_(weights, max_norm)
             if not self.scaler.is_enabled():
@@ -172,13 +173,15 @@ class SRModel(ValidatingModel):
 
     def init_training_settings(self) -> None:
         """Upstream's refuses a run whose only losses are in `fft_opt` or `losses`."""
-        config, train = self.run_config, self.run_config.options.train
+        config = self.run_config
+        train = self.run_config.options.train
         self.net_g.train()
         self.ema_decay = train.ema_decay
         if self.ema_decay > 0:
             get_root_logger().info(f"Use Exponential Moving Average with decay: {self.ema_decay}")
             self.net_g_ema = build_network(self.opt["network_g"]).to(self.device).eval()
-            if path := self.opt["path"].get("pretrain_network_g"):
+            path = self.opt["path"].get("pretrain_network_g")
+            if path:
                 self.load_network(self.net_g_ema, path, config.options.path.strict_load_g)
             else:
                 self.model_ema(0)
@@ -192,7 +195,8 @@ class SRModel(ValidatingModel):
         return build_loss(section).to(self.device) if section else None
 
     def _set_up_step(self) -> None:
-        train, logger = self.run_config.options.train, get_root_logger()
+        train = self.run_config.options.train
+        logger = get_root_logger()
         self.cri_fft = self._build_loss(train.fft_opt)
         self._listed_criteria = build_criteria(train, self.device)
         self._later_criteria = {  # by the iteration after which they replace all others

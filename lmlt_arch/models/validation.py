@@ -33,7 +33,8 @@ from lmlt_arch.upscaling.pixels import self_ensemble
 from lmlt_arch.weights.input_range import InputRange
 from lmlt_arch.weights.run_records import best_record
 
-SHOWN_IMAGES, SHOWN_SIDE = 3, 256  # TensorBoard gets these crops of each validation set
+SHOWN_IMAGES = 3  # of each validation set, in TensorBoard
+SHOWN_SIDE = 256  # of their crops
 
 
 class ValidatingModel(upstream.SRModel, BaseModel):
@@ -61,16 +62,20 @@ class ValidatingModel(upstream.SRModel, BaseModel):
         self, dataloader: Any, current_iter: Any, tb_logger: Any, save_img: bool
     ) -> None:
         """Upstream's rounds every image to 8 bits, and does not undo `mean` and `std`."""
-        name, val = dataloader.dataset.opt["name"], self.run_config.options.val
+        name = dataloader.dataset.opt["name"]
+        val = self.run_config.options.val
         if self._validated_at.get(name) == current_iter:  # the last iteration is asked for twice
             return
         # A test on a benchmark would spend half of its time on a figure that papers already print.
         is_wanted = self.saves_files and (self.run_config.is_train or name not in BENCHMARKS)
         with_baseline = is_wanted and name not in self._validated_at
         self._validated_at[name] = current_iter
-        scaling, scores, baseline = InputRange.read(dataloader.dataset.opt), [], []
+        scaling = InputRange.read(dataloader.dataset.opt)
+        scores = []
+        baseline = []
         # Only the first rank validates, and a network under DDP would wait for the others.
-        wrapped, self.net_g = self.net_g, self.get_bare_model(self.net_g)
+        wrapped = self.net_g
+        self.net_g = self.get_bare_model(self.net_g)
         with self._fast_path() as path:
             self._log_scoring(name, path)
             for index, sample in enumerate(tqdm(dataloader, unit="image", disable=not val.pbar)):
@@ -87,7 +92,8 @@ class ValidatingModel(upstream.SRModel, BaseModel):
                 white = int(sample.get(WHITE_KEY, FULL_RANGE)) if is_deep else None
                 images = [_for_metrics(tensor, white) for tensor in tensors]
                 scores.append(self._score(images, file))
-                if with_baseline and (plain := _bicubic(visuals)) is not None:
+                plain = _bicubic(visuals) if with_baseline else None
+                if plain is not None:
                     upscaled = _for_metrics(scaling.denormalize(plain), white)
                     baseline.append(self._score([upscaled, *images[1:]], file))
                 if save_img:
@@ -132,7 +138,8 @@ class ValidatingModel(upstream.SRModel, BaseModel):
 
     def test(self) -> None:
         """Computes `self.output` for `self.lq`."""
-        lq, geometry = self.lq, self.run_config.geometry
+        lq = self.lq
+        geometry = self.run_config.geometry
         with self._fast_path() as path:
             if path:
                 with in_eval_mode(path.network), torch.no_grad():
@@ -141,7 +148,8 @@ class ValidatingModel(upstream.SRModel, BaseModel):
                 self.lq = mirror_to_multiple(lq, geometry.multiple)
                 super().test()
                 height, width = (side * geometry.scale for side in lq.shape[-2:])
-                self.lq, self.output = lq, self.output[..., :height, :width]
+                self.lq = lq
+                self.output = self.output[..., :height, :width]
             else:
                 super().test()
 
@@ -151,7 +159,9 @@ class ValidatingModel(upstream.SRModel, BaseModel):
             test()
             return self.output
 
-        self.output, self.lq = self_ensemble(run, lq := self.lq), lq
+        lq = self.lq
+        self.output = self_ensemble(run, lq)
+        self.lq = lq
 
     @contextmanager
     def _fast_path(self) -> Iterator[FastPath | None]:
@@ -165,7 +175,8 @@ class ValidatingModel(upstream.SRModel, BaseModel):
         elif isinstance(scored.forward, FastPath):
             yield scored.forward
         else:
-            with (path := FastPath(scored, self.run_config.options.val.precision)).installed():
+            path = FastPath(scored, self.run_config.options.val.precision)
+            with path.installed():
                 yield path
 
     def _log_scoring(self, name: str, path: FastPath | None) -> None:
@@ -191,7 +202,8 @@ class ValidatingModel(upstream.SRModel, BaseModel):
         self, dataset_name: str, metric: str, val: Any, current_iter: Any
     ) -> None:
         """Also saves net_g_best.pth."""
-        score, first = float(val), self.run_config.options.best_criterion  # NumPy would be pickled
+        score = float(val)  # NumPy would be pickled
+        first = self.run_config.options.best_criterion
         super()._update_best_metric_result(dataset_name, metric, score, current_iter)
         self.latest_scores.setdefault(dataset_name, {})[metric] = score
         if not (self.run_config.is_train and self.saves_files and (dataset_name, metric) == first):
@@ -215,7 +227,8 @@ def _means(scores: list[dict[str, float]]) -> dict[str, float]:
 
 def _bicubic(visuals: dict[str, Tensor]) -> Tensor | None:
     """Returns the input at the size of the result, or None if it is no image like the result."""
-    lq, result = visuals.get("lq"), visuals["result"]
+    lq = visuals.get("lq")
+    result = visuals["result"]
     if lq is None or lq.shape[:-2] != result.shape[:-2] or lq.ndim != 4:
         return None
     # With `antialias`, torch takes the cubic filter of MATLAB and the papers.

@@ -38,12 +38,15 @@ class SOAP(torch.optim.Optimizer):
                     self._update(weights, group)
 
     def _update(self, weights: list[Tensor], group: dict[str, Any]) -> None:
-        shape, state, (first, second) = weights[0].shape, self.state[weights[0]], group["betas"]
+        shape = weights[0].shape
+        state = self.state[weights[0]]
+        first, second = group["betas"]
         gradient = torch.stack([torch.zeros_like(w) if w.grad is None else w.grad for w in weights])
         gradient = gradient.reshape(len(weights), shape[0] if len(shape) > 1 else 1, -1)
         if not state:
             state |= {"step": 0} | {key: torch.zeros_like(gradient) for key in ("mean", "square")}
-        state["step"] = step = state["step"] + 1
+        state["step"] += 1
+        step = state["step"]
         for side, rows in (("left", gradient), ("right", gradient.mT)):
             if len(shape) > 1 and 1 < rows.shape[1] <= MAX_SIDE:
                 spread = rows @ rows.mT
@@ -54,9 +57,11 @@ class SOAP(torch.optim.Optimizer):
                     state[f"{side}_basis"] = basis.to(gradient.dtype)
 
         def rotated(x: Tensor, back: bool = False) -> Tensor:
-            if (left := state.get("left_basis")) is not None:
+            left = state.get("left_basis")
+            if left is not None:
                 x = (left if back else left.mT) @ x
-            if (right := state.get("right_basis")) is not None:
+            right = state.get("right_basis")
+            if right is not None:
                 x = x @ (right.mT if back else right)
             return x
 

@@ -104,7 +104,8 @@ def _open_package(folder: Path) -> None:
     if not (spec and (folder / "__init__.py").is_file()):
         spec = ModuleSpec(PACKAGE, None, is_package=True)
         spec.submodule_search_locations = [str(folder)]
-    sys.modules[PACKAGE] = package = importlib.util.module_from_spec(spec)
+    package = importlib.util.module_from_spec(spec)
+    sys.modules[PACKAGE] = package
     if spec.origin and spec.loader:
         spec.loader.exec_module(package)
 
@@ -169,7 +170,8 @@ def _running(what: object, place: Path) -> Iterator[None]:
     USER_CODE_PATHS.add(place)
     importlib.invalidate_caches()
     # A cached copy would outlive an edit that is made within the same second.
-    before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    before = sys.dont_write_bytecode
+    sys.dont_write_bytecode = True
     try:
         yield
     except (Exception, SystemExit) as error:  # a script's own exit is no success of the command

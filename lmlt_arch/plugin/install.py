@@ -82,7 +82,8 @@ def plan_installation(fork: Path) -> Installation:
         if owned:
             renamed = name + FORK_SUFFIX
             installation.notes.append(f"This fork has its own {name}, so ours is {renamed}.")
-            text, name = re.sub(rf"\b{name}\b", renamed, text), renamed
+            text = re.sub(rf"\b{name}\b", renamed, text)
+            name = renamed
         installation.files[archs / f"{stem}_arch.py"] = text
         return name
 

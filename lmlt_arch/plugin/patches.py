@@ -177,7 +177,10 @@ def add_fft_loss_to_srmodel() -> None:
         upstream(self)
         if not section or type(self).optimize_parameters is not SRModel.optimize_parameters:
             return
-        pixel, fft, reduce, terms = self.cri_pix, build_loss(section), self.reduce_loss_dict, {}
+        pixel = self.cri_pix
+        fft = build_loss(section)
+        reduce = self.reduce_loss_dict
+        terms = {}
         if any(type(v) is type(fft) for key, v in vars(self).items() if key != "cri_pix"):
             return  # this is a fork that has built the loss itself
 
@@ -186,6 +189,7 @@ def add_fft_loss_to_srmodel() -> None:
             terms["l_pix"] = pixel(output, gt) if pixel else 0 * terms["l_freq"]
             return terms["l_pix"] + terms["l_freq"]
 
-        self.cri_pix, self.reduce_loss_dict = both, lambda losses: reduce(losses | terms)
+        self.cri_pix = both
+        self.reduce_loss_dict = lambda losses: reduce(losses | terms)
 
     SRModel.init_training_settings = init_training_settings

@@ -46,7 +46,8 @@ def _register() -> None:
 
     def add(kind: Any, ours: Any, *endings: str) -> None:
         for ending in endings:
-            if (name := ours.__name__ + ending) not in kind:
+            name = ours.__name__ + ending
+            if name not in kind:
                 kind._do_register(name, ours)  # older registries have no `suffix=`
 
     for family in FAMILIES:
@@ -70,7 +71,8 @@ class _Finder:
         if name != "basicsr":
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
-            if spec := finder.find_spec(name, path, target):
+            spec = finder.find_spec(name, path, target)
+            if spec:
                 spec.loader = spec.loader and _Loader(spec.loader)  # type: ignore[assignment]
                 return spec
         return None

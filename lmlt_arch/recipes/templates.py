@@ -61,11 +61,14 @@ def metrics_text(scale: int) -> str:
 
 
 def _train(recipe: Recipe, fork_loss: str | None) -> str:
-    s, weight = recipe.scale, FFT_WEIGHT[recipe.kind]
+    s = recipe.scale
+    weight = FFT_WEIGHT[recipe.kind]
     losses = f"""\
   pixel_opt: {{type: L1Loss, loss_weight: 1.0, reduction: mean}}
   fft_opt: {{type: FFTLoss, loss_weight: {weight}, reduction: mean}}"""
-    ratio, gpus, batch = 1, ONE_GPU, f"batch_size: {BATCH}  {DIVIDED}"
+    ratio = 1
+    gpus = ONE_GPU
+    batch = f"batch_size: {BATCH}  {DIVIDED}"
     if fork_loss:
         gpus = "1  # without a GPU, a fork needs 0"
         batch = f"batch_size_per_gpu: {BATCH}  # divide it by the number of GPUs, if you take more"

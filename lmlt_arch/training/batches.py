@@ -26,7 +26,8 @@ class IntegerImages(NamedTuple):
 
 def collate_samples(samples: list[Any], as_integers: bool) -> Any:
     """Returns the batch, or the error that stands in place of one of its samples."""
-    if errors := [sample for sample in samples if isinstance(sample, UserError)]:
+    errors = [sample for sample in samples if isinstance(sample, UserError)]
+    if errors:
         return errors[0]
     keys = [key for key in ("lq", "gt", CLEAN_KEY) if key in samples[0]] if as_integers else []
     images = {key: _stack_patches([sample.pop(key) for sample in samples]) for key in keys}
@@ -35,7 +36,8 @@ def collate_samples(samples: list[Any], as_integers: bool) -> Any:
 
 
 def _stack_patches(patches: list[Pixels]) -> IntegerImages:
-    dtype, (h, w, c) = torch.uint8, patches[0].shape
+    dtype = torch.uint8
+    h, w, c = patches[0].shape
     if any(patch.itemsize == 2 for patch in patches):
         patches = [p.astype(np.uint16) * 257 if p.itemsize == 1 else p for p in patches]
         dtype = torch.uint16
@@ -92,14 +94,16 @@ class Upload:
         }
 
     def start(self, batch: Any) -> Any:
-        if self.stream is None or not (keys := _integer_keys(batch)):
+        keys = _integer_keys(batch)
+        if self.stream is None or not keys:
             return batch
         with torch.cuda.stream(self.stream):
             moved = {k: batch[k].stored.to(self.device, non_blocking=True) for k in keys}
         return batch | {key: IntegerImages(stored) for key, stored in moved.items()}
 
     def finish(self, batch: Any) -> Any:
-        if not (keys := _integer_keys(batch)):
+        keys = _integer_keys(batch)
+        if not keys:
             return batch
         if self.stream is not None:
             computing = torch.cuda.current_stream(self.device)

@@ -23,7 +23,9 @@ from lmlt_arch.training.plan import Plan
 from lmlt_arch.training.sampler import seed_iteration
 
 WAITING_SHARE = 0.2  # of the time, from which waiting for data gets a warning
-FIRST_WAIT, LATER_WAIT = 1.0, 600.0  # seconds of waiting before that share is looked at
+# Seconds of waiting before that share is looked at.
+FIRST_WAIT = 1.0
+LATER_WAIT = 600.0
 
 
 class Epoch:
@@ -39,15 +41,20 @@ class BetweenIterations:
     """Gives exactly `total_iter` batches, and saves a state when it stops."""
 
     def __init__(self, epoch: Epoch, plan: Plan, model: BaseModel, cleanup: ExitStack) -> None:
-        self.plan, self.model, self.epoch = plan, model, epoch
-        self.done, self.total = plan.start_iter, plan.options.train.total_iter
+        self.plan = plan
+        self.model = model
+        self.epoch = epoch
+        self.done = plan.start_iter
+        self.total = plan.options.train.total_iter
         self.signal = 0  # that this process has received
         self.exchange: tuple[torch.Tensor, Any] | None = None
         for number in stop_signals():
             cleanup.enter_context(handling(number, lambda n, _: setattr(self, "signal", n)))
         batches = training_batches(plan, range(self.done, self.total), model.device)
         self.batches = cleanup.enter_context(batches)
-        self.since, self.waited, self.patience = time.perf_counter(), 0.0, FIRST_WAIT
+        self.since = time.perf_counter()
+        self.waited = 0.0
+        self.patience = FIRST_WAIT
         hidden = True if plan.rank else None  # with None, tqdm shows it only on a terminal
         bar = tqdm(total=self.total, initial=self.done, disable=hidden, dynamic_ncols=True)
         self.bar = cleanup.enter_context(bar)
@@ -62,7 +69,8 @@ class BetweenIterations:
         if self.done == self.total:
             self._save()
             return None
-        if number := self._stop_signal():
+        number = self._stop_signal()
+        if number:
             self._save()
             get_root_logger().warning(
                 f"Stopped by {signal.Signals(number).name} after iteration {self.done:,}. "
@@ -72,7 +80,8 @@ class BetweenIterations:
         if self.done >= (self.epoch.number + 1) * self.plan.iterations_per_epoch:
             return None
         # Waiting costs nothing while the GPU is still busy. Asking that does not synchronize.
-        queued, start = self._record_event(), time.perf_counter()
+        queued = self._record_event()
+        start = time.perf_counter()
         batch = next(self.batches)
         if queued is None or queued.query():
             self.waited += time.perf_counter() - start
@@ -125,12 +134,14 @@ class BetweenIterations:
                     f"{elapsed:,.0f} s. {loading_advice(self.plan)}"
                 )
                 self.patience = LATER_WAIT
-            self.since, self.waited = time.perf_counter(), 0.0
+            self.since = time.perf_counter()
+            self.waited = 0.0
 
 
 def loading_advice(plan: Plan) -> str:
     """Returns a sentence on how this run could load its data faster."""
-    section, dataset = plan.options.datasets["train"].parts[0], parts_of(plan.datasets["train"])[0]
+    section = plan.options.datasets["train"].parts[0]
+    dataset = parts_of(plan.datasets["train"])[0]
     more = f"raise datasets.train.num_worker_per_gpu from {section.num_worker_per_gpu}"
     if section.num_worker_per_gpu >= (os.cpu_count() or 1):
         more = "give the job more cores"

@@ -36,7 +36,8 @@ MAX_PROBE_SIDE = 256
 
 def check_geometry(network: nn.Module, options: Options) -> Geometry | None:
     """Returns None for a network that another model or data set may feed more than an image."""
-    train, family = options.datasets.get("train"), family_of_class(type(network))
+    train = options.datasets.get("train")
+    family = family_of_class(type(network))
     side = (train and train.gt_size or 0) // options.scale
     known = {key: s for key, s in options.datasets.items() if s.type in KNOWN_SETS}
     try:
@@ -45,7 +46,9 @@ def check_geometry(network: nn.Module, options: Options) -> Geometry | None:
         if options.model_type in KNOWN_MODELS and (family or known == options.datasets):
             raise
         return None
-    for key, section in options.datasets.items() if options.model_type in KNOWN_MODELS else ():
+    if options.model_type not in KNOWN_MODELS:
+        return geometry
+    for key, section in options.datasets.items():
         if section.color == "y" and family and geometry.channels == 3:
             raise UserError(
                 f"datasets.{key}.color: y gives one channel, and {family.name} takes three. Set "
@@ -61,7 +64,8 @@ def check_geometry(network: nn.Module, options: Options) -> Geometry | None:
 
 def missing_sets(config: RunConfig, notes: list[str]) -> list[str]:
     """Returns a message for each absent set. A test skips absent sets as long as one is left."""
-    sections, absent = config.options.datasets, dict[str, str]()
+    sections = config.options.datasets
+    absent: dict[str, str] = {}
     for key, section in sections.items():
         for part in section.parts:
             for root in map(Path, filter(None, (part.dataroot_gt, part.dataroot_lq))):
@@ -102,7 +106,8 @@ def share_input_range(config: RunConfig, trained: InputRange) -> None:
                 f"{trained.std}. Remove this set's own, and it gets those."
             )
         if section.type in KNOWN_SETS and trained.normalizes:
-            section.mean, section.std = trained.mean, trained.std
+            section.mean = trained.mean
+            section.std = trained.std
         if section.type in KNOWN_SETS and config.is_train:
             section.white_level = section.white_level or trained.white_level
 
@@ -119,7 +124,8 @@ def check_white_levels(options: Options, datasets: dict[str, Any], trained: int 
 
 
 def build_dataset(config: RunConfig, key: str, notes: list[str]) -> Any:
-    section, parts = config.options.datasets[key], []
+    section = config.options.datasets[key]
+    parts = []
     with as_user_error(f"datasets.{key}"):
         for part in section.parts:
             parts.append(_build(config, key, part))
@@ -133,18 +139,21 @@ def build_dataset(config: RunConfig, key: str, notes: list[str]) -> Any:
 
 
 def _check_metrics(options: Options, key: str, dataset: Any) -> None:
-    has_no_gt, scale = isinstance(dataset, SingleDataset | SingleImageDataset), options.scale
+    has_no_gt = isinstance(dataset, SingleDataset | SingleImageDataset)
+    scale = options.scale
     for name, metric in options.val.metrics.items():
         if has_no_gt and needs_ground_truth(metric.type):
             raise UserError(f"val.metrics.{name} needs ground truth, and datasets.{key} has none.")
-        for file, size in dataset.sizes.items() if isinstance(dataset, BaseDataset) else ():
-            result = [side * scale if has_no_gt else side - side % scale for side in size]
-            check_size(name, metric.for_basicsr(), result, dataset.reader.locate(file))
+        if isinstance(dataset, BaseDataset):
+            for file, size in dataset.sizes.items():
+                result = [side * scale if has_no_gt else side - side % scale for side in size]
+                check_size(name, metric.for_basicsr(), result, dataset.reader.locate(file))
 
 
 def _build(config: RunConfig, key: str, section: DatasetOptions) -> Any:
     """Builds our class in place of BasicSR's where we have one."""
-    where, scale = f"datasets.{key}", config.options.scale
+    where = f"datasets.{key}"
+    scale = config.options.scale
     channels = 1 if config.geometry and config.geometry.channels == 1 else 3
     kind = look_up(DATASET_REGISTRY, section.type, f"{where}.type")
     ours = {PairedImageDataset: PairedDataset, SingleImageDataset: SingleDataset}.get(kind)

@@ -18,7 +18,8 @@ MAX_BATCH = 65_536
 
 
 def check_options(config: RunConfig, notes: list[str]) -> None:
-    options, model = config.options, model_class(config.options.model_type)
+    options = config.options
+    model = model_class(config.options.model_type)
     # A model with a method of its own may know further types. The dry run tries those.
     has_own_setup = not getattr(model, "setup_optimizers", model).__module__.startswith("basicsr.")
     if model.get_optimizer is BaseModel.get_optimizer and not has_own_setup:
@@ -27,7 +28,8 @@ def check_options(config: RunConfig, notes: list[str]) -> None:
         check_scheduler(options, notes)
     if options.train.stages and keeps_a_pool(model):
         raise UserError(f"train.stages: {options.model_type} keeps a pool of patches of one size.")
-    if late := [s for s in options.train.stages or () if s.after_iter >= options.train.total_iter]:
+    late = [s for s in options.train.stages or () if s.after_iter >= options.train.total_iter]
+    if late:
         notes.append(f"train.stages: the run ends before iteration {late[0].after_iter + 1:,}.")
     if options.scored_sets and not options.val.val_freq:
         raise UserError("val.val_freq: this key is required, as there is a validation set.")
@@ -39,7 +41,8 @@ def check_options(config: RunConfig, notes: list[str]) -> None:
 
 def check_stage(config: RunConfig, notes: list[str]) -> None:
     """Checks the options that `train.stages` can change."""
-    section, devices = config.options.datasets["train"], config.devices
+    section = config.options.datasets["train"]
+    devices = config.devices
     _check_losses(config)
     if section.batch_size_per_gpu == BATCH and devices > 1:
         notes.append(
@@ -57,8 +60,10 @@ def check_stage(config: RunConfig, notes: list[str]) -> None:
 
 
 def _check_losses(config: RunConfig) -> None:
-    options, train, student = config.options, config.options.train, config.geometry
-    losses = {key: section for key in LOSS_KEYS if (section := getattr(train, key))}
+    options = config.options
+    train = config.options.train
+    student = config.geometry
+    losses = {key: getattr(train, key) for key in LOSS_KEYS if getattr(train, key)}
     losses |= {f"losses.{index}": entry for index, entry in enumerate(train.losses or ())}
     logged_names(train)
     for key, section in losses.items():
@@ -80,15 +85,18 @@ def _check_losses(config: RunConfig) -> None:
 
 
 def check_batch(config: RunConfig, dataset: Sized, notes: list[str]) -> None:
-    section, batch = config.options.datasets["train"], config.batch
+    section = config.options.datasets["train"]
+    batch = config.batch
     needed = batch * (section.gt_size or 0) ** 2 * 3 * 4
     if batch > MAX_BATCH or needed > host_memory_bytes() / 4:  # a loader holds several batches
         raise UserError(
             f"datasets.train: a batch of {batch:,} patches is too large. The "
             f"limits are {MAX_BATCH:,}, and a quarter of this machine's memory."
         )
-    if len(dataset) * section.dataset_enlarge_ratio < (total := batch * config.world_size):
-        usable = f"{(images := getattr(dataset, 'images', len(dataset)))} usable images"
+    total = batch * config.world_size
+    if len(dataset) * section.dataset_enlarge_ratio < total:
+        images = getattr(dataset, "images", len(dataset))
+        usable = f"{images} usable images"
         if images != len(dataset):
             usable += f", which count as {len(dataset)} by their area,"
         raise UserError(

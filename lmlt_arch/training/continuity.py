@@ -57,7 +57,8 @@ def current_settings(
         used |= {kind for name, kind in user_subclasses(base).items() if name in names}
     code = {_source(base) for item in used for base in getattr(item, "__mro__", [item])}
     for key, dataset in datasets.items():
-        if fingerprint := getattr(dataset, "fingerprint", None):
+        fingerprint = getattr(dataset, "fingerprint", None)
+        if fingerprint:
             settings[f"datasets.{key}.{IMAGES}"] = fingerprint
             digests = [getattr(part, "files_digest", None) for part in parts_of(dataset)]
             settings[f"datasets.{key}.{FILES}{CONTENT}"] = flat.digest(digests)

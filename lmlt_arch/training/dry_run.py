@@ -35,8 +35,9 @@ def dry_run(plan: Plan) -> None:
         with error_context(plan.file), silenced():
             _run_until_settled(plan)
     except UserError:
-        for note in plan.notes if plan.rank == 0 else ():  # one of them may be the cause
-            print(f"Warning: {note}")
+        if plan.rank == 0:
+            for note in plan.notes:  # one of them may be the cause
+                print(f"Warning: {note}")
         raise
     if plan.num_gpu:
         gc.collect()
@@ -77,7 +78,9 @@ def _run_until_settled(plan: Plan) -> None:
 
 
 def _run_model(plan: Plan, speed_ups: SpeedUps | None) -> None:
-    options, iteration, read_keys = plan.options, plan.start_iter + 1, set[str]()
+    options = plan.options
+    iteration = plan.start_iter + 1
+    read_keys: set[str] = set()
     opt = plan.for_basicsr()
     opt |= {key: _recording(opt[key], read_keys) for key in ("train", "val") if opt[key]}
     with _attempt(f"Building {options.model_type}"):
@@ -92,7 +95,8 @@ def _run_model(plan: Plan, speed_ups: SpeedUps | None) -> None:
         _check_state(model)
         # Models read these two keys when they are built, whether or not their step applies them.
         _refuse_ignored_keys(plan, model, read_keys - {"ema_decay", "fft_opt"})
-        if fault := model.recent_losses.first_not_finite():
+        fault = model.recent_losses.first_not_finite()
+        if fault:
             raise UserError(f"In the dry run, the loss {fault[1]} is not finite ({fault[2]}).")
     for key in options.scored_sets:
         with _attempt(f"The dry run's validation on datasets.{key}"):
@@ -101,9 +105,11 @@ def _run_model(plan: Plan, speed_ups: SpeedUps | None) -> None:
     sections = {"train": options.train if plan.is_train else None, "val": options.val}
     for name, section in sections.items():
         known = (TrainOptions if name == "train" else ValOptions).model_fields
+        if section is None:
+            continue
         plan.notes += [
             f"{name}.{key}: {options.model_type} did not read this key. {suggestion(key, known)}"
-            for key in (section.extra if section else ())
+            for key in section.extra
             if key not in (*read_keys, *model.supported_keys)
         ]
 
@@ -167,7 +173,8 @@ def _feed(plan: Plan, model: BaseModel, iteration: int, batch: Any) -> None:
 def _check_state(model: BaseModel) -> None:
     """Finds an optimizer or a scheduler that would keep the run from being resumed."""
     try:
-        torch.save(model.training_state(0, 0), buffer := io.BytesIO())
+        buffer = io.BytesIO()
+        torch.save(model.training_state(0, 0), buffer)
         torch.load(io.BytesIO(buffer.getvalue()), "cpu", weights_only=True)
     except (pickle.PickleError, AttributeError, TypeError):
         raise UserError(

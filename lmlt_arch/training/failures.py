@@ -41,9 +41,11 @@ class Rescue:
     """
 
     def __init__(self, plan: Plan, model: BaseModel) -> None:
-        self.plan, self.model = plan, model
+        self.plan = plan
+        self.model = model
         self.finished = plan.start_iter  # it is 0 while the weights are being updated
-        self.optimize, model.optimize_parameters = model.optimize_parameters, self._optimize
+        self.optimize = model.optimize_parameters
+        model.optimize_parameters = self._optimize
         for optimizer in model.optimizers:
             optimizer.register_step_pre_hook(self._begin_update)
 
@@ -59,7 +61,9 @@ class Rescue:
         if isinstance(error, Diverged | OtherProcessFailed):
             return ""
         traceback.clear_frames(error.__traceback__)  # frees the memory of the failed step
-        model, iteration, failure = self.model, self.finished, ""
+        model = self.model
+        iteration = self.finished
+        failure = ""
         if iteration > model.saved_iter:
             try:
                 model.saves_files = True

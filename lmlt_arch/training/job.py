@@ -20,7 +20,9 @@ from lmlt_arch.training import Request, slurm
 
 TIMEOUT = timedelta(hours=2)  # the other processes wait while the first one validates
 START = timedelta(minutes=3)  # within which a Slurm task finds the others, or torchrun answers
-POLL_SECONDS, NOTICE_SECONDS, SAVE_SECONDS = 0.2, 10, 120
+POLL_SECONDS = 0.2
+NOTICE_SECONDS = 10
+SAVE_SECONDS = 120
 
 Value = TypeVar("Value", bound=Any)
 
@@ -63,7 +65,9 @@ class Job:
     """Tells this process of another's failure. Without a launcher, there is no `store`."""
 
     def __init__(self, store: Any = None) -> None:
-        self.store, self.message, self.over = store, "", threading.Event()
+        self.store = store
+        self.message = ""
+        self.over = threading.Event()
         self.parent = os.getppid()
         if store is not None:
             threading.Thread(target=self._watch, daemon=True).start()
@@ -118,7 +122,8 @@ def joined(request: Request, options: Options) -> Iterator[Job]:
     if launcher == "none":
         yield Job()
         return
-    job, stopped = Job(_init_process_group(launcher, options)), None
+    job = Job(_init_process_group(launcher, options))
+    stopped = None
     try:
         try:
             yield job
@@ -157,7 +162,8 @@ def _init_process_group(launcher: str, options: Options) -> Any:
             print(f"Waiting for all {os.environ['WORLD_SIZE']} Slurm tasks. {alone}", flush=True)
     backend = "gloo"
     if options.num_gpu != 0 and torch.cuda.is_available():
-        backend, gpus = options.dist_params.backend or "nccl", torch.cuda.device_count()
+        backend = options.dist_params.backend or "nccl"
+        gpus = torch.cuda.device_count()
         if backend == "nccl" and not distributed.is_nccl_available():
             print("This torch has no NCCL, as on Windows, so gloo is used.", file=sys.stderr)
             backend = "gloo"

@@ -29,18 +29,20 @@ def training_batches(
     """
 
     def batches() -> Generator[Any, None, None]:
-        drawn, is_first = 0, True  # `drawn` counts the samples of the stages so far
+        drawn = 0  # the samples of the stages so far
+        is_first = True
         for span, stage in plan.stages():
             total_batch = stage.batch * plan.world_size
-            if wanted := range(max(span.start, iterations.start), min(span.stop, iterations.stop)):
+            wanted = range(max(span.start, iterations.start), min(span.stop, iterations.stop))
+            if wanted:
                 sampler = IterationSampler(
-                    len(stage.datasets["train"]),
-                    stage.batch,
-                    plan.rank,
-                    plan.world_size,
-                    plan.seed,
-                    wanted,
-                    drawn - span.start * total_batch,
+                    images=len(stage.datasets["train"]),
+                    batch=stage.batch,
+                    rank=plan.rank,
+                    world_size=plan.world_size,
+                    seed=plan.seed,
+                    iterations=wanted,
+                    offset=drawn - span.start * total_batch,
                 )
                 with batches_from(_loader(stage, sampler, changes), device) as of_stage:
                     if is_first:
@@ -55,7 +57,8 @@ def training_batches(
 
 
 def _loader(plan: Plan, sampler: IterationSampler, changes: dict[str, Any]) -> Any:
-    dataset, section = plan.datasets["train"], plan.options.datasets["train"]
+    dataset = plan.datasets["train"]
+    section = plan.options.datasets["train"]
     is_plain_rgb = not (section.color or section.mean or section.std)
     as_integers = is_ours(dataset) and is_plain_rgb
     if is_ours(dataset):
@@ -110,7 +113,8 @@ def _one_ahead(iterator: Iterator[Any], workers: set[Any], upload: Upload) -> An
     while ahead is not None:
         if isinstance(ahead, Exception):
             raise ahead
-        batch, ahead = upload.finish(ahead), None  # frees it before the next one comes
+        batch = upload.finish(ahead)
+        ahead = None  # frees it before the next one comes
         ahead = fetch()
         yield batch
 
@@ -123,7 +127,8 @@ def _dead_worker(workers: set[Any]) -> UserError | None:
                 "A loader worker died of SIGKILL. The system does that when memory runs out: lower "
                 "datasets.train.num_worker_per_gpu, or give the job more memory."
             )
-        if status := worker.exitcode:
+        status = worker.exitcode
+        if status:
             how = f"of {signal.Signals(-status).name}" if status < 0 else f"with status {status}"
             return UserError(f"A loader worker died {how}.")
     return None

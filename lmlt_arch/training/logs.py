@@ -19,7 +19,8 @@ _LOGGER = logging.getLogger("basicsr")
 
 class _LogFile(logging.FileHandler):
     def handleError(self, record: logging.LogRecord) -> None:
-        if not isinstance(error := sys.exc_info()[1], OSError):
+        error = sys.exc_info()[1]
+        if not isinstance(error, OSError):
             return super().handleError(record)
         _remove_handler(self)
         raise UserError(f"Cannot write {self.baseFilename}: {error.strerror}.") from None
@@ -54,7 +55,8 @@ def write_to_log_file(message: str) -> None:
 
 @contextmanager
 def silenced() -> Iterator[None]:
-    before, _LOGGER.disabled = _LOGGER.disabled, True
+    before = _LOGGER.disabled
+    _LOGGER.disabled = True
     try:
         yield
     finally:
@@ -78,11 +80,14 @@ class IterationLogger(MessageLogger):
     """Writes BasicSR's log line, and gives TensorBoard the losses and the learning rate."""
 
     def __call__(self, values: dict[str, Any]) -> None:
-        iteration, lr, self.use_tb_logger = values["iter"], values["lrs"][0], False
+        iteration = values["iter"]
+        lr = values["lrs"][0]
+        self.use_tb_logger = False
         super().__call__(values)  # it takes everything but the losses out of `values`
-        for name, value in (values | {"lr": lr}).items() if self.tb_logger else ():
-            tag = f"losses/{name}" if name.startswith("l_") else name
-            self.tb_logger.add_scalar(tag, value, iteration)
+        if self.tb_logger:
+            for name, value in (values | {"lr": lr}).items():
+                tag = f"losses/{name}" if name.startswith("l_") else name
+                self.tb_logger.add_scalar(tag, value, iteration)
 
 
 @contextmanager
@@ -100,7 +105,8 @@ def tensorboard(folder: Path, purge_step: int | None) -> Iterator[Any]:
 @contextmanager
 def wandb_run(options: Options, config: dict[str, Any]) -> Iterator[Any]:
     """Starts a wandb run, which mirrors the TensorBoard writers that are made after it."""
-    wandb, settings = importlib.import_module("wandb"), options.logger.wandb
+    wandb = importlib.import_module("wandb")
+    settings = options.logger.wandb
     try:
         run = wandb.init(
             id=settings.resume_id,

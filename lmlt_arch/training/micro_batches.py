@@ -25,9 +25,12 @@ from lmlt_arch.training.eager_passes import (
 )
 from lmlt_arch.training.job import highest, lowest, processes_on_this_machine
 
-FEWEST, MOST = 2, 8  # patches in a pass that measures
+# The patches in a pass that measures.
+FEWEST = 2
+MOST = 8
 # Between a few patches whole and in parts. Rounding can flip the sign of an L1 loss's gradient.
-LOSS_TOLERANCE, GRADIENT_TOLERANCE = 1e-4, 0.02
+LOSS_TOLERANCE = 1e-4
+GRADIENT_TOLERANCE = 0.02
 
 
 class Memory(NamedTuple):
@@ -72,7 +75,8 @@ def fit_micro_batches(model: SRModel) -> str | None:
     size = _largest_that_runs(model, memory.capacity)
     if size == batch:
         return f"{facts}."
-    if reason := _why_not_split(model, memory.capacity):
+    reason = _why_not_split(model, memory.capacity)
+    if reason:
         if cannot_fit:
             raise UserError(
                 f"{facts}. Micro-batches would change the gradients, since {reason}. Lower the "

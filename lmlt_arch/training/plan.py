@@ -68,19 +68,21 @@ class Plan(RunConfig):
 
     def describe_recipe(self) -> list[str]:
         """Returns lines for the log on the run's schedule, its stages and its mix of sets."""
-        lines, dataset = [], self.datasets["train"]
+        lines = []
+        dataset = self.datasets["train"]
         if "scheduler" not in self.options.train.model_fields_set:
             lines.append("There is no train.scheduler, so the learning rate does not decay.")
         if isinstance(dataset, MixedDataset):
             shares = zip(self.options.datasets["train"].dataroot_gt, dataset.shares(), strict=True)
             listed = ", ".join(f"{share:.1%} from {root}" for root, share in shares)
             lines.append(f"The patches come {listed}.")
-        for span, stage in self.stages() if self.options.train.stages else ():
-            lines.append(
-                f"Iterations {span.start + 1:,} to {span.stop:,} have a total batch of "
-                f"{stage.batch * self.world_size:,} and gt_size "
-                f"{stage.options.datasets['train'].gt_size}."
-            )
+        if self.options.train.stages:
+            for span, stage in self.stages():
+                lines.append(
+                    f"Iterations {span.start + 1:,} to {span.stop:,} have a total batch of "
+                    f"{stage.batch * self.world_size:,} and gt_size "
+                    f"{stage.options.datasets['train'].gt_size}."
+                )
         return lines
 
     @property
@@ -120,7 +122,8 @@ def planned(request: Request) -> Iterator[Plan]:
 
 def _make_plan(request: Request, written: Values, options: Options, job: Job) -> Plan:
     is_train = bool(options.train_or_none) if request.is_train is None else request.is_train
-    notes, forced = list[str](), forced_keys(request.forced)
+    notes: list[str] = []
+    forced = forced_keys(request.forced)
     if request.debug:
         _apply_debug(options, is_train)
     look_up(MODEL_REGISTRY, options.model_type, "model_type")
@@ -177,8 +180,9 @@ def _take_network_from_weights(options: Options, is_train: bool, forced: set[str
     is_training_file = "train" in options.datasets
     found = trained_checkpoint(options, is_training_file, forced, [])
     options.network_g = Component(**network_g_of(found))
-    for section in options.datasets.values() if is_training_file else ():
-        section.mean = section.std = None  # they were for the file's own network
+    if is_training_file:
+        for section in options.datasets.values():
+            section.mean = section.std = None  # they were for the file's own network
 
 
 def _for_each_stage(plan: Plan, check: Callable[[Plan], None]) -> None:
@@ -203,7 +207,8 @@ def _apply_debug(options: Options, is_train: bool) -> None:
         options.name = f"debug_{options.name}"
     if is_train:
         options.val.val_freq = options.logger.save_checkpoint_freq = DEBUG_FREQUENCY
-        options.logger.print_freq, options.logger.use_tb_logger = 1, False
+        options.logger.print_freq = 1
+        options.logger.use_tb_logger = False
         options.logger.wandb = WandbOptions()
         options.train.compile = options.train.compile is True
 
@@ -211,7 +216,8 @@ def _apply_debug(options: Options, is_train: bool) -> None:
 def _count_gpus(options: Options, notes: list[str]) -> int:
     present = torch.cuda.device_count() if torch.cuda.is_available() else 0
     wanted = present if options.num_gpu == "auto" else options.num_gpu
-    if not present and options.num_gpu != 0 and (reason := why_no_gpu()):
+    reason = why_no_gpu() if not present and options.num_gpu != 0 else None
+    if reason:
         notes.append(f"This machine has a GPU, but the run will use the CPU: {reason}.")
     elif wanted > present:
         using = f"using {present}" if present else "running on the CPU"
@@ -220,28 +226,33 @@ def _count_gpus(options: Options, notes: list[str]) -> int:
 
 
 def _check_sections(plan: Plan) -> None:
-    options, phases = plan.options, ("train" if plan.is_train else "test", "val")
+    options = plan.options
+    phases = ("train" if plan.is_train else "test", "val")
     if plan.is_train and not ("train" in options.datasets or options.train_or_none):
         raise UserError("This file has no training set. For a test file, run `basicsr test`.")
     if plan.is_train and options.name == WEIGHTS_FOLDER.name:
         raise UserError(f"name: {options.name} is the folder of downloaded weights.")
     for key, section in options.datasets.items():
-        if (phase := key.partition("_")[0]) not in phases or key.startswith("train_"):
+        phase = key.partition("_")[0]
+        if phase not in phases or key.startswith("train_"):
             raise UserError(f"datasets: unknown key {key}. {suggestion(phase, phases)}")
         section.pin_memory &= plan.num_gpu > 0
         section.num_worker_per_gpu = min(section.num_worker_per_gpu, os.cpu_count() or 1)
     if not options.datasets or (plan.is_train and "train" not in options.datasets):
         raise UserError(f"datasets.{phases[0]}: this section is required.")
     names = [section.name for section in options.scored_sets.values()]
-    if twice := [name for name in names if names.count(name) > 1]:
+    twice = [name for name in names if names.count(name) > 1]
+    if twice:
         raise UserError(f"datasets: two are named {twice[0]}, so their scores would be mixed up.")
     for name, metric in options.val.metrics.items():
         check_metric(metric, f"val.metrics.{name}")
 
     # A discriminator or a GAN loss may be in custom/, which only `look_up` imports.
     others = [(ARCH_REGISTRY, k, v) for k, v in options.extra.items() if k.startswith("network_")]
-    for key, value in options.train.extra.items() if plan.is_train else ():
-        others += [(LOSS_REGISTRY, f"train.{key}", value)] if key.endswith("_opt") else []
+    if plan.is_train:
+        for key, value in options.train.extra.items():
+            if key.endswith("_opt"):
+                others.append((LOSS_REGISTRY, f"train.{key}", value))
     for registry, where, value in others:
         if isinstance(value, dict) and isinstance(value.get("type"), str):
             with suppress(NotRegistered):  # the model may mean something else by such a key
@@ -250,7 +261,8 @@ def _check_sections(plan: Plan) -> None:
 
 def _find_files(plan: Plan, network: nn.Module) -> None:
     """Settles which weights each network loads. Missing data and weights are reported together."""
-    paths, missing = plan.options.path, check_data.missing_sets(plan, plan.notes)
+    paths = plan.options.path
+    missing = check_data.missing_sets(plan, plan.notes)
     if plan.resume:
         plan.resume_state = plan.resume.path
         plan.weights = {label: (file, "params") for label, file in plan.resume.weights.items()}
@@ -297,10 +309,12 @@ def _build_datasets(plan: Plan) -> InputRange:
 
 def _record_experiment(plan: Plan, network: nn.Module, input_range: InputRange) -> None:
     """Settles what the run's checkpoints and states will say about it."""
-    options, resume = plan.options, plan.resume
+    options = plan.options
+    resume = plan.resume
     total_batch = plan.batch * plan.world_size
     settings = current_settings(plan.written, options, plan.datasets, total_batch, network)
-    plan.continuity = continuity = Continuity(settings)
+    continuity = Continuity(settings)
+    plan.continuity = continuity
     if resume:
         continuity.continue_from(resume, options, plan.notes)
     plan.state_record = {

@@ -88,7 +88,9 @@ def _check(resume: Resume, options: Options) -> None:
 
 
 def _read(path: Path, config: RunConfig) -> Resume:
-    state, options, weights = read_file(path), config.options, {}
+    state = read_file(path)
+    options = config.options
+    weights = {}
     if not {"iter", "epoch", "optimizers", "schedulers"} <= state.keys():
         raise UserError(f"{path} is not a training state.")
     for key in ("network_g", *options.extra):

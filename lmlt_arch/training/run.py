@@ -29,7 +29,9 @@ class Run:
     model: BaseModel  # once the pipeline has asked for it
 
     def __init__(self, plan: Plan) -> None:
-        self.plan, self.options, self.opt = plan, plan.options, plan.for_basicsr()
+        self.plan = plan
+        self.options = plan.options
+        self.opt = plan.for_basicsr()
         self.cleanup = ExitStack()
         self.tb_logger: Any = None
         self.wandb: Any = None
@@ -58,7 +60,8 @@ class Run:
                     summary = f"{type(error).__name__}: {first_line(error)}\n{saved}"
                     get_root_logger().error(summary.strip())
                     raise
-                logs.write_to_log_file(message := f"{cause}\n{saved}".strip())
+                message = f"{cause}\n{saved}".strip()
+                logs.write_to_log_file(message)
                 raise UserError(message) from None
 
     def _prepare_folder(self) -> None:
@@ -80,7 +83,8 @@ class Run:
 
     def _archive_outdated_best(self) -> None:
         """Its score would otherwise compete with those of another validation set or metric."""
-        file, first = self.plan.folder / "models" / "net_g_best.pth", self.options.best_criterion
+        file = self.plan.folder / "models" / "net_g_best.pth"
+        first = self.options.best_criterion
         best = best_record(file)
         is_of_first = (best.get("dataset"), best.get("metric")) == first
         if best and not (
@@ -123,7 +127,8 @@ class Run:
         return self.val_loaders[-1]
 
     def build_model(self) -> BaseModel:
-        self.model, logger = build_model(self.plan), get_root_logger()
+        self.model = build_model(self.plan)
+        logger = get_root_logger()
         logger.info(f"Model [{type(self.model).__name__}] is created.")
         logger.info(self.plan.describe_devices())
         if self.plan.is_train:
@@ -135,7 +140,8 @@ class Run:
 
     def start_iterating(self, epoch: Epoch) -> BetweenIterations:
         """Catches up with what a training state does not hold, just before the first iteration."""
-        start, val = self.plan.start_iter, self.options.val
+        start = self.plan.start_iter
+        val = self.options.val
         if start and val.val_freq and start % val.val_freq == 0:  # it was saved before validating
             for val_loader in self.val_loaders:
                 self.model.validation(val_loader, start, self.tb_logger, val.save_img)

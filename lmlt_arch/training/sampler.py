@@ -45,7 +45,8 @@ class IterationSampler:
 
     def __iter__(self) -> Iterator[tuple[int, int]]:
         """Yields the index of each sample, with the seed for its crop and degradations."""
-        shuffled_pass, order = -1, np.empty(0, int)
+        shuffled_pass = -1
+        order = np.empty(0, int)
         for iteration in self.iterations:
             first = self.offset + (iteration * self.world_size + self.rank) * self.batch
             for draw in range(first, first + self.batch):
@@ -61,7 +62,8 @@ class SeededDataset(Dataset[Any]):
     a worker's exception would reach the main process as the text of a traceback."""
 
     def __init__(self, dataset: Any) -> None:
-        self.imports, self.dataset = Imports(), dataset  # a spawned worker unpickles in this order
+        self.imports = Imports()  # first, since a spawned worker unpickles in this order
+        self.dataset = dataset
 
     def __getitem__(self, draw: Any) -> Any:
         index, seed = draw

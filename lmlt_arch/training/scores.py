@@ -48,14 +48,16 @@ def write_scores(plan: Plan, model: BaseModel) -> None:
 
 def record(model: SRModel, plan: Plan) -> dict[str, Any]:
     """Returns the content of scores.json."""
-    options, network = plan.options, model.get_bare_model(model.net_g)
+    options = plan.options
+    network = model.get_bare_model(model.net_g)
     # The papers' figures compare only with metrics that are set up as theirs were.
     standard = {
         name: short_name(metric.type)
         for name, metric in options.val.metrics.items()
         if short_name(metric.type) in PAPER_METRICS and not _deviations(metric, plan)
     }
-    recipe, optional = identify(network), _optional_entries(model, plan)
+    recipe = identify(network)
+    optional = _optional_entries(model, plan)
     printed = paper_scores(None if optional.keys() & {"self_ensemble", "unfinished"} else recipe)
     return {
         "format": FORMAT,
@@ -95,10 +97,14 @@ def _protocols(plan: Plan) -> dict[str, str]:
 
 
 def _optional_entries(model: SRModel, plan: Plan) -> dict[str, Any]:
-    options, training = plan.options, plan.checkpoint.training if plan.checkpoint else {}
-    nonstandard, white_levels, sets = {}, {}, {}
+    options = plan.options
+    training = plan.checkpoint.training if plan.checkpoint else {}
+    nonstandard = {}
+    white_levels = {}
+    sets = {}
     for key, section in options.datasets.items():
-        name, dataset = section.name, plan.datasets[key]
+        name = section.name
+        dataset = plan.datasets[key]
         remarks = []
         if name in BENCHMARK_IMAGES and len(dataset) != BENCHMARK_IMAGES[name]:
             remarks.append(f"{len(dataset)} of {BENCHMARK_IMAGES[name]} images")
@@ -108,7 +114,8 @@ def _optional_entries(model: SRModel, plan: Plan) -> dict[str, Any]:
             remarks.append(dataset.fault)
         if remarks:
             nonstandard[name] = ", ".join(remarks)
-        if (level := getattr(dataset, "white_level", None)) and level < FULL_RANGE:
+        level = getattr(dataset, "white_level", None)
+        if level and level < FULL_RANGE:
             white_levels[name] = level
         selection = filter(None, (section.extra.get("damage"), section.meta_info_file))
         sets[name] = [section.dataroot_gt, section.dataroot_lq, *selection]
@@ -154,7 +161,8 @@ def _table(content: dict[str, Any]) -> str:
             protocol = content.get("protocols", {}).get(name)
             heading = f"{name} ({protocol})" if protocol else name
             row[heading.upper()] = f"{score:.4f}"
-            if paper := content["paper"].get(dataset, {}).get(name):
+            paper = content["paper"].get(dataset, {}).get(name)
+            if paper:
                 row[f"Paper {name.upper()}"] = f"{paper:.2f}" if paper > 1 else f"{paper:.4f}"
         rows.append(row)
     return tabulate(rows, headers="keys", disable_numparse=True, missingval="-")

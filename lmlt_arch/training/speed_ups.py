@@ -32,7 +32,9 @@ from lmlt_arch.training.job import highest, lowest
 from lmlt_arch.training.plan import Plan
 
 LONG_RUN = 20_000  # iterations, which repay the minutes of a first compilation
-TOLERANCE, NOISE_FACTOR = 0.02, 3  # compiled gradients may be off by the larger of the two
+# Compiled gradients may be off by the tolerance, or by this many times the noise if that is more.
+TOLERANCE = 0.02
+NOISE_FACTOR = 3
 EAGER_PARTS = 8  # of a micro-batch, in the eager passes that the compiled one is compared with
 GRAPH_CALLS = 3  # a CUDA graph is warmed up, recorded, and then replayed
 _WHY_PRECISION = {  # in the order of the GPUs that take them, from the oldest
@@ -148,7 +150,8 @@ class SpeedUps:
             fault = f"it failed: {root_cause(error)}"
         if not highest(fault is not None):  # all processes decide alike
             return True
-        fault, value = fault or "it failed in another process", str(fallback).lower()
+        fault = fault or "it failed in another process"
+        value = str(fallback).lower()
         if not self.is_auto[key]:
             raise UserError(f"train.{key} cannot be used, since {fault}. Set it to {value}.")
         setattr(self.train, key, fallback)
@@ -176,7 +179,8 @@ def _without_kernels(model: SRModel) -> dict[nn.Module, type[nn.Module]]:
 
 
 def _kernel_fault(model: SRModel) -> str | None:
-    error, limit = kernel_error(model.kernel_layers, model.dtype), LAYER_TOLERANCE[model.dtype]
+    error = kernel_error(model.kernel_layers, model.dtype)
+    limit = LAYER_TOLERANCE[model.dtype]
     return _mismatch(error, limit)
 
 
@@ -190,7 +194,8 @@ def _compiler_fault(
     model: SRModel, compiled: CompiledLosses, arguments: tuple[Any, ...]
 ) -> str | None:
     """`arguments` are those of `forward_losses` after the network, for the batch of the dry run."""
-    network, (criteria, batch, dtype) = model.get_bare_model(model.net_g), arguments
+    network = model.get_bare_model(model.net_g)
+    criteria, batch, dtype = arguments
     gradients = partial(_gradients, network, [criteria, batch])
     with without_dropout(network, batch.lq):  # the compiler draws other masks
         with with_classes(_without_kernels(model)):
@@ -220,7 +225,8 @@ def _gradients(
 ) -> Gradients:
     """In float16, it takes the largest of a few loss scales that does not overflow."""
     weights = {name: p for name, p in network.named_parameters() if p.requires_grad}
-    for scale in (2**16, 2**12, 2**8, 2**4, 1) if dtype == torch.float16 else (1,):
+    loss_scales = [2**16, 2**12, 2**8, 2**4, 1] if dtype == torch.float16 else [1]
+    for scale in loss_scales:
         loss = torch.stack(list(losses_of(network, *inputs, dtype).values())).sum()
         scaled = torch.autograd.grad(loss * scale, list(weights.values()), materialize_grads=True)
         found = {name: gradient / scale for name, gradient in zip(weights, scaled, strict=True)}

@@ -12,13 +12,16 @@ BENCHMARK_FOLDER = Path("datasets", "benchmark")
 
 def use_test_sets(options: Options, takes_rgb: bool, notes: list[str]) -> None:
     """Takes the file's `test_` sets, or else the benchmarks, and then its validation sets."""
-    train, own, val = options.datasets.pop("train"), options.datasets, options.val
+    train = options.datasets.pop("train")
+    own = options.datasets
+    val = options.val
     named = {key: section for key, section in own.items() if key.startswith("test")}
     # The benchmarks are colour photos, which a network for grey images has no use for.
     benchmarks = (
         _benchmarks(options.scale, train) if not named and (takes_rgb or train.color) else {}
     )
-    options.datasets = tests = named | benchmarks
+    tests = named | benchmarks
+    options.datasets = tests
     others = list(tests.values())
     for key, section in own.items():
         section.white_level = section.white_level or train.white_level

@@ -28,7 +28,8 @@ class _PipeSafeStream:
 
 class Console:
     def __init__(self) -> None:
-        self.out, self.errors = _PipeSafeStream(sys.stdout), _PipeSafeStream(sys.stderr)
+        self.out = _PipeSafeStream(sys.stdout)
+        self.errors = _PipeSafeStream(sys.stderr)
         self.written = self.failures = self.begun = 0
         self.works: list[float] = []
         self.before = 0.0  # the work of the files ahead of this one

@@ -91,8 +91,10 @@ class _Writer:
     """Writes finished images in a thread. Once it is closed, it opens no further file."""
 
     def __init__(self, pool: Executor, console: Console) -> None:
-        self.pool, self.console = pool, console
-        self.disk, self.closed = threading.Lock(), False
+        self.pool = pool
+        self.console = console
+        self.disk = threading.Lock()
+        self.closed = False
         self.pending: tuple[Path, Future[None]] | None = None
 
     def start(self, job: PhotoJob, images: list[Raster], write_options: WriteOptions) -> None:
@@ -101,14 +103,16 @@ class _Writer:
 
     def wait(self) -> None:
         if self.pending:
-            (source, writing), self.pending = self.pending, None
+            source, writing = self.pending
+            self.pending = None
             with _reporting_failure(source, self.console):
                 writing.result()
                 self.console.wrote()
 
     def _write(self, job: PhotoJob, images: list[Raster], write_options: WriteOptions) -> None:
         handed_over = (images.pop() for _ in range(len(images)))  # so that it can be freed
-        write_images(handed_over, content := io.BytesIO(), write_options)
+        content = io.BytesIO()
+        write_images(handed_over, content, write_options)
         with self.disk:
             if not self.closed:
                 write_atomically(job.target, content.getbuffer(), job.options.force)

@@ -39,7 +39,14 @@ def upscale_image(
     channels = pixels.shape[2]
     if channels > 2 and is_grey(Raster(pixels).colour):  # the network would add colour fringes
         grey = pixels[..., [0, 3][: channels - 2]]
-        result = upscale_image(model, grey, ensemble, progress, measured, white_level)
+        result = upscale_image(
+            model,
+            grey,
+            ensemble=ensemble,
+            progress=progress,
+            measured=measured,
+            white_level=white_level,
+        )
         return result.take([0, 0, 0, 1][:channels], axis=2)
 
     def network(values: Pixels) -> Pixels:

@@ -28,7 +28,8 @@ class UpscaleOptions:
 
     def size(self, height: float, width: float, scale: int, name: object) -> Size:
         factor = self.factor(height, width) or scale
-        if height * factor * width * factor > (limit := self.max_pixels * max(scale, 4) ** 2):
+        limit = self.max_pixels * max(scale, 4) ** 2
+        if height * factor * width * factor > limit:
             raise UserError(
                 f"{name} would grow {factor:g} times, past the limit of {limit:,} pixels. "
                 "--max-pixels raises it."

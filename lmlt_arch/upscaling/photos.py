@@ -60,7 +60,12 @@ class PhotoJob:
         lossless = self.header.lossless_webp and self.format.name == "WebP"
         lossless = lossless and not self.options.quality
         return WriteOptions(
-            self.format, quality, tags, self.frames, self.header.plays or 0, lossless
+            format=self.format,
+            quality=quality,
+            tags=tags,
+            frames=self.frames,
+            plays=self.header.plays or 0,
+            lossless=lossless,
         )
 
     def upscale(
@@ -89,7 +94,8 @@ class PhotoJob:
                 white_level=self.options.white_level,
             )
             within(1)
-            size, own = self._size(image), None if self.options.strip else image.resolution
+            size = self._size(image)
+            own = None if self.options.strip else image.resolution
             resolution = own and own.resized(image.pixels.shape, size)
             yield replace(image, pixels=resized(pixels, size), resolution=resolution)
 
@@ -100,8 +106,10 @@ class PhotoJob:
 
 def photo_job(source: Path, target: Path, options: UpscaleOptions, model_for: ModelFor) -> PhotoJob:
     """Plans one file from its header, and refuses what can be known before the network runs."""
-    header, format_ = read_header(source), format_of(target) or FORMATS["png"]
-    animated, sides = header.plays is not None, (header.height, header.width)
+    header = read_header(source)
+    format_ = format_of(target) or FORMATS["png"]
+    animated = header.plays is not None
+    sides = (header.height, header.width)
     frames = header.frames if (format_.animations if animated else format_.pages) else 1
     held = frames if animated else 1  # pages are written one by one
     check_size(header.width, header.height, options.max_pixels, source, held)

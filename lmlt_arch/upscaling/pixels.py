@@ -29,7 +29,8 @@ def as_batch(pixels: Pixels, channels: int = 3, device: torch.device | None = No
 
 
 def image_channels(model: nn.Module) -> int:
-    if (channels := geometry_of(model).channels) not in (1, 3):
+    channels = geometry_of(model).channels
+    if channels not in (1, 3):
         raise UserError(f"This network takes {channels} channels, and an image has one or three.")
     return channels
 
@@ -104,7 +105,8 @@ def fill_transparent(pixels: Pixels) -> Pixels:
     image = Raster(pixels)
     if not image.has_alpha:
         return pixels
-    colour, clear = image.colour, pixels[..., -1] == 0
+    colour = image.colour
+    clear = pixels[..., -1] == 0
     if clear.all() or not clear.any():
         return colour
     _, labels = cv2.distanceTransformWithLabels(

@@ -67,10 +67,11 @@ def plan_outputs(
     if not plan.targets:
         raise none_found(inputs, plan.notes + plan.refusals)
     sources = list(plan.targets)
-    for source, target in list(plan.targets.items()) if skip_existing else ():
-        if target.is_file() and real(target) != real(source):
-            plan.skipped += 1
-            del plan.targets[source]
+    if skip_existing:
+        for source, target in list(plan.targets.items()):
+            if target.is_file() and real(target) != real(source):
+                plan.skipped += 1
+                del plan.targets[source]
     check_outputs(plan.targets.values(), force, sources, ", or --skip-existing")
     return plan
 
@@ -79,7 +80,8 @@ def _find(source: Path, plan: Plan) -> list[Path]:
     """Lists the files to upscale. A video takes long, so it is taken only if it is named."""
     if is_video(source) and source.is_file():
         return [source]
-    if os.path.isdir(source) and (video := next(filter(is_video, source.glob("*")), None)):
+    video = next(filter(is_video, source.glob("*")), None) if os.path.isdir(source) else None
+    if video:
         plan.notes.append(f"To upscale a video such as {video}, name it.")
     try:
         return find_images(source, plan.notes)
@@ -99,7 +101,8 @@ def _in_folder(
     inputs: list[Path], out: Path, naming: Naming, skip_existing: bool, plan: Plan
 ) -> dict[Path, Path]:
     folders: dict[Path, Path] = {}  # where the output of each file goes
-    real_out, earlier = real(out), []
+    real_out = real(out)
+    earlier = []
     for source in inputs:
         may_hold_out = source.is_dir() and not real(source).is_relative_to(real_out)
         top = out / source.resolve().name if source.is_dir() and len(inputs) > 1 else out
@@ -128,7 +131,8 @@ def _earlier_outputs(
             owners[places[folder] / f"{name}{naming.ending}"].add(file)
     earlier = []
     for file in sorted(folders.keys() - named):
-        if others := sorted(owners[places[file.parent] / file.stem] - {file}):
+        others = sorted(owners[places[file.parent] / file.stem] - {file})
+        if others:
             base = file.with_suffix("")
             if naming.ending or (skip_existing and naming.output(others[0], base) == file):
                 earlier.append(file)
@@ -146,12 +150,15 @@ def _distinct_outputs(folders: dict[Path, Path], naming: Naming, plan: Plan) -> 
     Numbers would not do, as they move to other files when an input is added.
     """
     targets = {file: naming.output(file, folder / file.stem) for file, folder in folders.items()}
-    while renamed := {
-        file: longer
-        for group in _sharing_a_name(targets)
-        for file, base in _from_their_common_folder(group).items()
-        if len(str(longer := naming.output(file, folders[file] / base))) > len(str(targets[file]))
-    }:
+    while True:
+        renamed = {}
+        for group in _sharing_a_name(targets):
+            for file, base in _from_their_common_folder(group).items():
+                longer = naming.output(file, folders[file] / base)
+                if len(str(longer)) > len(str(targets[file])):
+                    renamed[file] = longer
+        if not renamed:
+            break
         targets |= renamed
         shown = first_few([f"{file} as {target}" for file, target in renamed.items()])
         plan.notes.append(f"Inputs that would share an output get longer names: {shown}.")

@@ -36,7 +36,14 @@ def upscale_value(
     def upscale(pixels: Pixels, declared: bool) -> Pixels:
         measured = is_measured([pixels], declared)
         model = model_for(MEASURED_DETAIL if measured else STILL_DETAIL)
-        return upscale_image(model, pixels, ensemble, None, measured, white_level)
+        return upscale_image(
+            model,
+            pixels,
+            ensemble=ensemble,
+            progress=None,
+            measured=measured,
+            white_level=white_level,
+        )
 
     def array(pixels: Pixels) -> Pixels:
         _check_array(pixels, max_pixels)
@@ -102,7 +109,8 @@ def _as_arrays(images: Tensor) -> Pixels:
 
 
 def _read_for_pillow(path: Path, header: Header, max_pixels: int) -> Raster:
-    image, lost = read_image(path, max_pixels=max_pixels), []
+    image = read_image(path, max_pixels=max_pixels)
+    lost = []
     if header.has_further_images:
         lost.append("only its first image")
     if image.white > 255 and image.pixels.shape[2] > 1:

@@ -70,9 +70,11 @@ class VideoJob:
         # The pools are left only once nothing uses `video` or `writer`.
         with ThreadPoolExecutor(1) as decoder, ThreadPoolExecutor(1) as encoder:
             for decoded in ahead(decoder, lambda _: next(batches, []), count(), _WAITING_FRAMES):
-                if not (batch := decoded.result()):
+                batch = decoded.result()
+                if not batch:
                     break
-                if isinstance(frame := batch[-1], Frame):
+                frame = batch[-1]
+                if isinstance(frame, Frame):
                     progress(video.share_before(frame))
                     batch[-1] = replace(frame, pixels=self._upscaled(frame.pixels))
                 waiting.append(encoder.submit(writer.add, batch))
@@ -84,7 +86,12 @@ class VideoJob:
     def _upscaled(self, pixels: Pixels) -> Pixels:
         options = self.options
         return upscale_image(
-            self.model, pixels, options.ensemble, None, self.measured, options.white_level
+            self.model,
+            pixels,
+            ensemble=options.ensemble,
+            progress=None,
+            measured=self.measured,
+            white_level=options.white_level,
         )
 
 
@@ -124,9 +131,11 @@ def video_job(source: Path, target: Path, options: UpscaleOptions, model_for: Mo
         sides = (properties.height, float(properties.width * properties.pixel_aspect / aspect))
         model = model_for(options.factor(*sides), MEASURED_DETAIL if measured else MOVING_DETAIL)
         scale = geometry_of(model).scale
-        height, width = wanted = options.size(*sides, scale, source)
+        wanted = options.size(*sides, scale, source)
+        height, width = wanted
         if CODECS[codec].rate_factors:  # colour is stored for pairs of rows and columns
-            height, width = height + height % 2, width + width % 2
+            height = height + height % 2
+            width = width + width % 2
         if max(height, width) > CODECS[codec].max_side:
             raise UserError(f"Cannot write {target}: {width}x{height} is too large for {codec}.")
         quality = options.quality or VIDEO_QUALITY
@@ -150,7 +159,16 @@ def video_job(source: Path, target: Path, options: UpscaleOptions, model_for: Mo
         if is_corrected and codec != LOSSLESS:
             notes.append(f"{codec} is lossy. To keep its values, write .mkv with --codec ffv1")
         work = properties.height * properties.width * max(video.seconds * video.rate, 1)
-    return VideoJob(source, target, model, options, encoding, measured, work, notes)
+    return VideoJob(
+        source=source,
+        target=target,
+        model=model,
+        options=options,
+        encoding=encoding,
+        measured=measured,
+        work=work,
+        notes=notes,
+    )
 
 
 def _is_measured(source: Path) -> bool:
@@ -160,7 +178,8 @@ def _is_measured(source: Path) -> bool:
 
 
 def _losses(video: Video, writer: VideoWriter) -> list[str]:
-    streams, kept = video.container.streams, {video.stream.index, *writer.tracks}
+    streams = video.container.streams
+    kept = {video.stream.index, *writer.tracks}
     kinds = Counter(stream.type for stream in streams if stream.index not in kept)
     if video.container.chapters():  # MP4 keeps them in a track, and they are copied
         kinds -= Counter(["data"])

@@ -11,8 +11,13 @@ from lmlt_arch.images.raster import SIDEWAYS
 from lmlt_arch.videos.pyav import av, summary_of
 
 # Code points of ITU-T H.273, and FFmpeg's for the range.
-RGB, BT709, UNSPECIFIED, RESERVED, BT601 = 0, 1, 2, 3, 6
-LIMITED, FULL = 1, 2
+RGB = 0
+BT709 = 1
+UNSPECIFIED = 2
+RESERVED = 3
+BT601 = 6
+LIMITED = 1
+FULL = 2
 # The signs of a display matrix's first four entries, and the EXIF orientation that says the same.
 _ORIENTATIONS = {
     **{(1, 0, 0, 1): 1, (-1, 0, 0, 1): 2, (-1, 0, 0, -1): 3, (1, 0, 0, -1): 4},
@@ -52,17 +57,21 @@ class StreamProperties:
 
     @classmethod
     def of(cls, frame: Any, stream: Any) -> "StreamProperties":
-        orientation, aspect = _orientation(frame), stream.sample_aspect_ratio or Fraction(1)
+        orientation = _orientation(frame)
+        aspect = stream.sample_aspect_ratio or Fraction(1)
         left, right, top, bottom = _margins(stream)
-        height, width = frame.height - top - bottom, frame.width - left - right
+        height = frame.height - top - bottom
+        width = frame.width - left - right
         if min(height, width) < 1:
             raise ValueError("it is cropped to nothing")
         crop = slice(top, top + height), slice(left, left + width)
         if orientation in SIDEWAYS:
-            height, width, aspect = width, height, 1 / aspect
+            height, width = width, height
+            aspect = 1 / aspect
         matrix, range_ = coding_of(frame)
         if matrix == RGB:  # few players show that, so it is written as other videos are
-            matrix, range_ = BT709, LIMITED
+            matrix = BT709
+            range_ = LIMITED
         primaries, transfer = (
             UNSPECIFIED if value in (0, RESERVED) else value
             for value in (frame.color_primaries, frame.color_trc)
@@ -70,7 +79,15 @@ class StreamProperties:
         deep = frame.format.components[0].bits > 8
         dropped = [name for kind, name in _DROPPED.items() if _side_data(frame, kind) is not None]
         return cls(
-            *(height, width, orientation, aspect, matrix, range_, primaries, transfer, deep),
+            height=height,
+            width=width,
+            orientation=orientation,
+            pixel_aspect=aspect,
+            matrix=matrix,
+            range=range_,
+            primaries=primaries,
+            transfer=transfer,
+            deep=deep,
             grey=frame.format.name.startswith(("gray", "ya")),
             stored_size=(frame.width, frame.height),
             crop=crop,
@@ -88,7 +105,8 @@ def coding_of(frame: Any) -> tuple[int, int]:
     """Returns the colour matrix and range. If the file names none, they follow from its size."""
     if frame.format.is_rgb or frame.format.has_palette:
         return RGB, FULL
-    matrix, name = frame.colorspace, frame.format.name
+    matrix = frame.colorspace
+    name = frame.format.name
     if matrix in (RGB, UNSPECIFIED, RESERVED):
         matrix = BT709 if frame.width >= 1280 or frame.height > 576 else BT601
     return matrix, frame.color_range or (FULL if name.startswith(("yuvj", "gray")) else LIMITED)
@@ -118,7 +136,8 @@ def _side_data(frame: Any, kind: str) -> Any:
 
 
 def _orientation(frame: Any) -> int:
-    if (matrix := _side_data(frame, "DISPLAYMATRIX")) is None:
+    matrix = _side_data(frame, "DISPLAYMATRIX")
+    if matrix is None:
         return 1
     a, b, _, c, d, *_ = struct.unpack("9i", bytes(matrix))
     signs = tuple((value > 0) - (value < 0) for value in (a, b, c, d))

@@ -9,7 +9,9 @@ from lmlt_arch.common.errors import UserError, first_line, require
 
 av: Any = require("av", "video")
 # swscale's flags, which PyAV names only from version 18.
-_LANCZOS, _FULL_CHROMA, _ACCURATE_ROUNDING = 0x200, 0x6000, 0x40000
+_LANCZOS = 0x200
+_FULL_CHROMA = 0x6000
+_ACCURATE_ROUNDING = 0x40000
 # Without these, FFmpeg's fast paths shift colours by a level or two, and repeat each chroma sample.
 EXACT = _LANCZOS | _FULL_CHROMA | _ACCURATE_ROUNDING
 

@@ -42,7 +42,8 @@ class Video:
     """An open video. Iterating over it, once, gives frames and packets in the file's order."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.faults = path, list[str]()
+        self.path = path
+        self.faults: list[str] = []
         with failing_as(f"Cannot read {path}"), ExitStack() as stack:
             self.container = stack.enter_context(_open(path))
             self.stream: Any = next(filter(_is_video_stream, self.container.streams), None)
@@ -73,8 +74,11 @@ class Video:
 
     def __iter__(self) -> Iterator[Any]:
         self.faults.clear()
-        converter, tick = av.video.reformatter.VideoReformatter(), self.stream.time_base
-        expected, last, moved = 0, -sys.maxsize, 0
+        converter = av.video.reformatter.VideoReformatter()
+        tick = self.stream.time_base
+        expected = 0
+        last = -sys.maxsize
+        moved = 0
         step = max(round(1 / (self.rate * tick)), 1)
         # AVI has only the times of decoding, and FFmpeg's guesses come out of order.
         stamp = "dts" if self.container.format.name == "avi" else "pts"
@@ -90,7 +94,8 @@ class Video:
                         "that were joined. `ffmpeg -i IN -c copy OUT.mkv` mends that"
                     )
                 moved += start <= last
-                last, duration = max(start, last + 1), item.duration or step  # encoders insist
+                last = max(start, last + 1)  # encoders insist on rising times
+                duration = item.duration or step
                 expected = last + duration
                 yield Frame(self._pixels(item, converter), last, duration)
         if moved:
@@ -100,9 +105,11 @@ class Video:
         wanted = {stream.index for stream in (self.stream, *self.copied)}
         end = pause = 0  # a last frame may stand as long as any before it
         for packet in self.container.demux():
-            if (start := packet.dts if packet.pts is None else packet.pts) is not None:
+            start = packet.dts if packet.pts is None else packet.pts
+            if start is not None:
                 reached = (start + (packet.duration or 0)) * packet.time_base
-                end, pause = max(end, reached), max(pause, start * packet.time_base - end)
+                pause = max(pause, start * packet.time_base - end)
+                end = max(end, reached)
             if packet.stream.index in wanted:
                 shift = round(self.origin / packet.time_base)
                 packet.pts, packet.dts = (
@@ -124,9 +131,11 @@ class Video:
             try:
                 frames = packet.decode()
             except av.InvalidDataError:
-                frames, corrupt = [], corrupt + 1
+                frames = []
+                corrupt = corrupt + 1
             for frame in frames:
-                if reason := unsupported_reason(frame, self.marked_interlaced):
+                reason = unsupported_reason(frame, self.marked_interlaced)
+                if reason:
                     raise UserError(f"Cannot upscale {self.path}: {reason}.")
                 corrupt += frame.is_corrupt
                 yield frame

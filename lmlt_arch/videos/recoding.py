@@ -12,7 +12,9 @@ def recoded(rgb: Pixels, codec: str, qp: int) -> Pixels:
     """Takes 8 bits and even sides. `qp` is on H.264's scale, where 6 more doubles the step."""
     encoder = av.CodecContext.create(CODECS[codec], "w")
     encoder.height, encoder.width = rgb.shape[:2]
-    encoder.pix_fmt, encoder.time_base, encoder.thread_count = "yuv420p", Fraction(1, 25), 1
+    encoder.pix_fmt = "yuv420p"
+    encoder.time_base = Fraction(1, 25)
+    encoder.thread_count = 1
     if codec == "H.264":
         encoder.options = {"qp": str(qp), "preset": "veryfast", "x264-params": "ipratio=1"}
     else:  # their step is twice their quantizer, and H.264's is 1 at a qp of 4

@@ -27,7 +27,8 @@ class Track:
         if packet.is_discard:  # cut away. A decoder needs only the last such packet, to start up
             self.trimmed = [packet] if self.hides_samples else []
             return []
-        before, self.trimmed = self.trimmed, []
+        before = self.trimmed
+        self.trimmed = []
         return [each for each in before if each.pts < 0] + [packet]
 
     def flush(self) -> list[Any]:

@@ -32,7 +32,9 @@ class VideoWriter:
     """Writes a video. It writes the header at once, so an unsuitable container fails early."""
 
     def __init__(self, file: Path | IO[bytes], source: Video, encoding: Encoding) -> None:
-        self.source, self.encoding, self.durations = source, encoding, dict[int, int]()
+        self.source = source
+        self.encoding = encoding
+        self.durations: dict[int, int] = {}
         self.refused = 0  # of the copied packets
         self.converter = av.video.reformatter.VideoReformatter()
         self.muxer = CONTAINERS[encoding.suffix][0]
@@ -70,7 +72,9 @@ class VideoWriter:
         return {"movie_timescale": "90000"} | ({"movflags": flags} if flags else {})
 
     def _video_stream(self) -> Any:
-        source, properties, encoding = self.source, self.source.properties, self.encoding
+        source = self.source
+        properties = self.source.properties
+        encoding = self.encoding
         codec = CODECS[encoding.codec]
         siting = {"chroma_sample_location": "left"} if codec.rate_factors else {}
         stream = self.container.add_stream(
@@ -81,17 +85,21 @@ class VideoWriter:
         )
         context = stream.codec_context
         context.height, context.width = encoding.size
-        context.sample_aspect_ratio, context.thread_type = encoding.pixel_aspect, "AUTO"
-        context.color_primaries, context.color_trc = properties.primaries, properties.transfer
+        context.sample_aspect_ratio = encoding.pixel_aspect
+        context.thread_type = "AUTO"
+        context.color_primaries = properties.primaries
+        context.color_trc = properties.transfer
         if codec.rate_factors is None and properties.deep_grey:
             context.pix_fmt = "gray16le"
             context.color_range = FULL
         elif codec.rate_factors is None:
             context.pix_fmt = "gbrp16le" if properties.deep else "bgr0"
-            context.colorspace, context.color_range = RGB, FULL
+            context.colorspace = RGB
+            context.color_range = FULL
         else:
             context.pix_fmt = "yuv420p10le" if properties.deep else "yuv420p"
-            context.colorspace, context.color_range = properties.matrix, properties.range
+            context.colorspace = properties.matrix
+            context.color_range = properties.range
         if encoding.codec == "hevc" and self.muxer != "matroska":
             context.codec_tag = "hvc1"  # Apple's players take no other
         self._describe(stream, source.stream)
@@ -107,9 +115,9 @@ class VideoWriter:
         for item in items:
             if isinstance(item, Frame):
                 self._add_frame(item)
-            elif track := self.tracks.get(item.stream.index):
+            elif item.stream.index in self.tracks:
                 try:
-                    for packet in track.packets_for(item):
+                    for packet in self.tracks[item.stream.index].packets_for(item):
                         self.container.mux(packet)
                 except (av.ArgumentError, av.InvalidDataError):  # out of order, or corrupt
                     self.refused += 1
@@ -133,16 +141,19 @@ class VideoWriter:
             interpolation=EXACT,
             threads=1,
         )
-        frame.pts, frame.time_base = item.start, self.source.stream.time_base
+        frame.pts = item.start
+        frame.time_base = self.source.stream.time_base
         self.durations[item.start] = item.duration
         self._encode(frame)
 
     def _with_chroma_at_left(self, frame: Any) -> Any:
         """Sites chroma on the left pixel, as players expect. Only a filter can ask for that."""
         if self.chroma_siting is None:
-            self.chroma_siting = graph = av.filter.Graph()
+            graph = av.filter.Graph()
+            self.chroma_siting = graph
             source = graph.add_buffer(template=frame, time_base=self.source.stream.time_base)
-            setting, sink = graph.add("setparams", "chroma_location=left"), graph.add("buffersink")
+            setting = graph.add("setparams", "chroma_location=left")
+            sink = graph.add("buffersink")
             graph.link_nodes(source, setting, sink).configure()
         self.chroma_siting.push(frame)
         return self.chroma_siting.pull()

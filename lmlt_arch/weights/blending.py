@@ -24,7 +24,8 @@ def load_blend(weights: str | os.PathLike[str], detail: float) -> Loaded:
     """`weights` names either end, and so the scale. The result is one network, as fast as those."""
     if not (isinstance(detail, Real) and 0 <= detail <= 1):
         raise UserError(f"The detail must be a number from 0 to 1, not {detail!r}.")
-    if (scale := _SCALES.get(os.fspath(weights))) is None:
+    scale = _SCALES.get(os.fspath(weights))
+    if scale is None:
         raise UserError(f"The detail applies only to {', '.join(_SCALES)}, not to {weights}.")
     if detail in (0, 1):
         return load_network((SHARP if detail else PHOTO)[scale])

@@ -53,20 +53,26 @@ def check_weights(
     """Refuses weights that do not fit. With `strict_load_g: false`, training may take a part."""
     if isinstance(network, SpandrelNetwork):  # it was built from these weights
         return
-    path, fit, holds = checkpoint.path, Fit.of(network, checkpoint.state), _contents(checkpoint)
+    path = checkpoint.path
+    fit = Fit.of(network, checkpoint.state)
+    holds = _contents(checkpoint)
     if not any(tensor.ndim > 1 for tensor in fit.matching.values()):
         advice = "" if starts_training else f"\n{WITHOUT_NETWORK_G}"
         raise UserError(
             f"Nothing in {path} fits network_g ({options.network_g.type}).{holds}{advice}"
         )
     gaps = fit.gaps and f"Weights {fit.gaps}."
-    if family := family_of(network):
+    family = family_of(network)
+    if family:
         with as_user_error(f"{path} is not a complete {family.name}"):
-            wanted, trained = family.switches(network), family.read_switches(checkpoint.state)
-        if other := [f"{k}: {value}" for k, value in trained.items() if wanted.get(k) != value]:
+            wanted = family.switches(network)
+            trained = family.read_switches(checkpoint.state)
+        other = [f"{k}: {value}" for k, value in trained.items() if wanted.get(k) != value]
+        if other:
             gaps = f"It was trained with {', '.join(other)}. {gaps}"
     if not gaps:
-        if change := _differences(checkpoint.network_g, options.network_g.for_basicsr()):
+        change = _differences(checkpoint.network_g, options.network_g.for_basicsr())
+        if change:
             notes.append(f"{path} was trained {change}, as network_g says.")
     elif starts_training and not options.path.strict_load_g:
         counts = f"{len(fit.matching)} of {len(network.state_dict())}"
@@ -81,7 +87,8 @@ def _contents(checkpoint: Checkpoint) -> str:
     """Returns a sentence on which network the checkpoint holds, if that can be told."""
     if checkpoint.network_g and not is_family_name(checkpoint.network_g["type"]):
         return f" It holds {checkpoint.network_g['type']}."
-    if family := recognise(checkpoint.state):
+    family = recognise(checkpoint.state)
+    if family:
         with suppress(KeyError, TypeError, ValueError):  # a subclass may have other layers
             found = family.read_options(checkpoint.state)
             sized = {"dim", "n_blocks"} <= found.keys()
@@ -97,7 +104,8 @@ def _differences(recorded: dict[str, Any] | None, section: dict[str, Any]) -> st
     if recorded["type"] != section["type"]:
         return f"as {recorded['type']}, and now runs as {section['type']}"
     defaults = as_data(network_defaults(section["type"]))
-    then, now = defaults | recorded, defaults | as_data(section)
+    then = defaults | recorded
+    now = defaults | as_data(section)
     changed = [key for key in now | then if then.get(key) != now.get(key)]
     listed = [", ".join(f"{key}: {each.get(key)}" for key in changed) for each in (then, now)]
     return "with {}, and now runs with {}".format(*listed) if changed else ""

@@ -22,7 +22,9 @@ from lmlt_arch.weights.migration import migrated_training_record
 
 KEYS = ("params_ema", "params", "state_dict")  # in order of preference
 _OTHER_KEYS = ("params-ema", "model_state_dict", "model", "net")  # which spandrel knows too
-NETWORK_KEY, TRAINING_KEY = "network_g", "training"  # data that our checkpoints keep beside them
+# The records that our checkpoints keep beside the weights.
+NETWORK_KEY = "network_g"
+TRAINING_KEY = "training"
 ADAPTED = "adapted"  # in `training`: what `basicsr adapt` started from
 RECORD_KEY = "lmlt_arch_record"  # repeats both inside a state dict, for hosts of spandrel
 _COUNTERS = ("total_ops", "total_params", "n_averaged")  # thop and AveragedModel leave these
@@ -46,7 +48,8 @@ def read_file(path: Path) -> dict[str, Any]:
             return _read_safetensors(path)
         if zipfile.is_zipfile(path):  # torch does not compare the archive's checksums
             with zipfile.ZipFile(path) as archive:
-                if (corrupt := archive.testzip()) and archive.getinfo(corrupt).CRC:
+                corrupt = archive.testzip()
+                if corrupt and archive.getinfo(corrupt).CRC:
                     raise ValueError("a checksum is wrong")
         content = torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError:
@@ -83,7 +86,8 @@ def encode_checkpoint(
             state[RECORD_KEY] = torch.tensor(list(encoded), dtype=torch.uint8)
         return safetensors.torch.save(state, texts or None)
     state = with_record(state, data)
-    torch.save({"params": state, "params_ema": state} | data, buffer := io.BytesIO())
+    buffer = io.BytesIO()
+    torch.save({"params": state, "params_ema": state} | data, buffer)
     return buffer.getvalue()
 
 

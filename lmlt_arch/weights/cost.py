@@ -51,7 +51,8 @@ def multiply_adds(network: nn.Module, height: int, width: int) -> int:
 
     def count(mode: AbstractContextManager[Any]) -> int:
         copied = copy.deepcopy(network).to(device).eval().requires_grad_(False)
-        if (family := family_of(copied)) and type(copied).forward is family.network.forward:
+        family = family_of(copied)
+        if family and type(copied).forward is family.network.forward:
             copied.training = True  # the papers crop before the last convolution, as training does
         with mode, counting() as counter:
             copied(torch.full(shape, 0.5, device=device))

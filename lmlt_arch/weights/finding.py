@@ -19,7 +19,8 @@ if TYPE_CHECKING:  # pydantic is imported only for an option file
 
 def weights_file(file_or_name: str | os.PathLike[str]) -> Path:
     """Returns a file as it is. A name comes from the package, the workspace or the cache."""
-    path, name = Path(file_or_name).expanduser(), os.fspath(file_or_name)
+    path = Path(file_or_name).expanduser()
+    name = os.fspath(file_or_name)
     if path.is_file() or path.suffix or path.name != name:
         return path
     if name not in NAMES:
@@ -42,7 +43,8 @@ def download_weights(name: str, cache: Path | None = None) -> Path:
     def is_stored() -> bool:
         if not path.exists():
             return False
-        if not (intact := WEIGHTS[name].is_intact(path)) and not cache:
+        intact = WEIGHTS[name].is_intact(path)
+        if not intact and not cache:
             raise refusal
         return intact
 
@@ -73,7 +75,8 @@ def pretrained_file(paths: "PathOptions", notes: list[str]) -> Path:
             f"There is no file {name}, so these are the weights {paths.fallback_network_g}."
         )
         name = paths.fallback_network_g
-    path, remedy = weights_file(name) if name in NAMES else Path(name), ""
+    path = weights_file(name) if name in NAMES else Path(name)
+    remedy = ""
     if path.is_file():
         return path
     if path.stem in NAMES:
@@ -96,20 +99,23 @@ def trained_checkpoint(
     A file that the command `named` comes first. Next is `path.pretrain_network_g`, unless that is
     only where a training file starts. Last are the newest weights of the file's own run.
     """
-    paths, key = options.path, options.path.param_key_g
+    paths = options.path
+    key = options.path.param_key_g
     if (named or is_training_file) and "path:param_key_g" not in forced:
         key = None  # the file's key is for other weights
     if named:
         return read_checkpoint(named, key)
     if paths.pretrain_network_g and (not is_training_file or "path:pretrain_network_g" in forced):
         return read_checkpoint(pretrained_file(paths, notes), key)
-    if (newest := latest_weights(models_folder(options.name))) is None:
+    newest = latest_weights(models_folder(options.name))
+    if newest is None:
         raise UserError(
             f"There are no weights in {models_folder(options.name)}. "
             "To train them, run `basicsr train` on the training file, under this `name`."
         )
     checkpoint = read_checkpoint(newest, key)
-    if progress := unfinished(checkpoint):
+    progress = unfinished(checkpoint)
+    if progress:
         reached = "iteration {iter:,} of {total_iter:,}".format(**progress)
         notes.append(f"{options.name} has not finished: these weights are of {reached}.")
     return checkpoint

@@ -30,8 +30,10 @@ def fused(network: nn.Module) -> nn.Module:
         return network
     try:
         with torch.random.fork_rng(devices=[]):
-            merged, image = copy.deepcopy(network).eval(), _test_image(network)
-            expected, changed = merged(image), list[nn.Module]()
+            merged = copy.deepcopy(network).eval()
+            image = _test_image(network)
+            expected = merged(image)
+            changed: list[nn.Module] = []
             merged = _fuse(merged, changed).to(image.device).eval()
             _drop_unused(merged, changed, image)
             gap = float((merged(image) - expected).abs().max())
@@ -45,7 +47,8 @@ def fused(network: nn.Module) -> nn.Module:
 
 
 def _test_image(network: nn.Module) -> Tensor:
-    shape, generator = (1, geometry_of(network).channels, 64, 64), torch.Generator().manual_seed(0)
+    shape = (1, geometry_of(network).channels, 64, 64)
+    generator = torch.Generator().manual_seed(0)
     device = device_of(network)
     return (0.25 + 0.5 * torch.rand(shape, generator=generator)).to(device)
 
@@ -53,7 +56,8 @@ def _test_image(network: nn.Module) -> Tensor:
 def _method(module: nn.Module, names: tuple[str, ...]) -> str | None:
     """Returns the first of these that the module has as a method without required arguments."""
     for name in names:
-        if inspect.ismethod(method := getattr(module, name, None)):
+        method = getattr(module, name, None)
+        if inspect.ismethod(method):
             arguments = inspect.signature(method).parameters.values()
             if all(
                 a.default is not a.empty or a.kind in (a.VAR_POSITIONAL, a.VAR_KEYWORD)
@@ -66,12 +70,14 @@ def _method(module: nn.Module, names: tuple[str, ...]) -> str | None:
 def _fuse(module: nn.Module, changed: list[nn.Module]) -> nn.Module:
     """Works from the top, since a parent merges its children's kernels, or fuses them itself."""
     before = {child: list(child.state_dict()) for child in module.modules()}
-    if name := _method(module, SWITCHES):
-        result = getattr(module, name)()
+    switch = _method(module, SWITCHES)
+    recomputed = _method(module, RECOMPUTED)
+    if switch:
+        result = getattr(module, switch)()
         module = result if isinstance(result, nn.Module) else module
-    elif name := _method(module, RECOMPUTED):
-        _compute_once(module, name)
-    if name:
+    elif recomputed:
+        _compute_once(module, recomputed)
+    if switch or recomputed:
         changed.append(module)
     for key, child in module.named_children():
         if before.get(child) == list(child.state_dict()):  # else the parent has fused it

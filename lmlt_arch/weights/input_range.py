@@ -51,7 +51,8 @@ class InputRange:
 
     def tensors(self, like: Tensor) -> tuple[Tensor, Tensor]:
         """Returns the mean and the std, each of shape (C, 1, 1) or (1, 1, 1)."""
-        mean, std = like.new_tensor(self.mean or [0.0]), like.new_tensor(self.std or [1.0])
+        mean = like.new_tensor(self.mean or [0.0])
+        std = like.new_tensor(self.std or [1.0])
         return mean.view(-1, 1, 1), std.view(-1, 1, 1)
 
     def check_channels(self, channels: int) -> None:

@@ -8,7 +8,8 @@ from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from lmlt_arch.common.errors import UserError
 
-MAX_PARAMETERS, MAX_TENSORS = 10**9, 10_000
+MAX_PARAMETERS = 10**9
+MAX_TENSORS = 10_000
 
 
 class TooLarge(UserError):
@@ -31,7 +32,8 @@ def within_limits(what: object, limit: int = MAX_PARAMETERS) -> Iterator[None]:
     def count(module: nn.Module, name: str, parameter: nn.Parameter | None) -> None:
         nonlocal tensors, parameters
         if parameter is not None and not nn.parameter.is_lazy(parameter):
-            tensors, parameters = tensors + 1, parameters + parameter.numel()
+            tensors = tensors + 1
+            parameters = parameters + parameter.numel()
         check_limits(what, parameters, tensors, limit)
 
     with register_module_parameter_registration_hook(count):

@@ -88,7 +88,8 @@ def network_of(checkpoint: Checkpoint) -> nn.Module:
 
 def from_state_dict(state: StateDict, source: object) -> nn.Module:
     """Builds one of our networks at the sizes that its weights show. Errors name `source`."""
-    if (family := recognise(state)) is None:
+    family = recognise(state)
+    if family is None:
         raise UserError(f"{source} holds {_NEITHER} weights. {_ADVICE}")
     # The sizes are read off a few shapes, which may describe far more than the file holds.
     limit = min(sum(tensor.numel() for tensor in state.values()) + _SLACK, MAX_PARAMETERS)
@@ -119,7 +120,8 @@ def network_g_of(checkpoint: Checkpoint) -> dict[str, Any]:
     """Returns the `network_g` that builds the network of these weights, for a file without one."""
     if checkpoint.network_g:
         return checkpoint.network_g
-    if family := recognise(checkpoint.state):
+    family = recognise(checkpoint.state)
+    if family:
         _from_checkpoint(checkpoint)  # it explains what is incomplete or doubtful
         return {"type": family.name, **family.read_options(checkpoint.state)}
     return {"type": SPANDREL_TYPE, "weights": str(checkpoint.path), "key": checkpoint.key}
@@ -129,7 +131,9 @@ _Parts = tuple[str, nn.Module, dict[str, Any] | None, dict[str, Any]]  # as in `
 
 
 def _from_checkpoint(checkpoint: Checkpoint) -> _Parts:
-    path, recorded, name = checkpoint.path, checkpoint.network_g, checkpoint.path.stem
+    path = checkpoint.path
+    recorded = checkpoint.network_g
+    name = checkpoint.path.stem
     if path.parent.name == "models":
         name = f"{path.absolute().parent.parent.name} {name}".removesuffix(" net_g_latest")
     if recorded and not is_family_name(recorded["type"]):
@@ -163,8 +167,12 @@ def _from_options(file: Path, forced: Sequence[str], named: Path | None, trained
     from lmlt_arch.config.schema import FROM_WEIGHTS, NetworkOptions, validate
     from lmlt_arch.weights.building import build_network, check_scale, check_weights
 
-    written, keys, training = read_option_file(file, forced), forced_keys(forced), dict[str, Any]()
-    datasets, normalization, notes = written.get("datasets"), normalization_in(written), list[str]()
+    written = read_option_file(file, forced)
+    keys = forced_keys(forced)
+    training: dict[str, Any] = {}
+    datasets = written.get("datasets")
+    normalization = normalization_in(written)
+    notes: list[str] = []
     is_training_file = isinstance(datasets, dict) and bool(datasets.get("train"))
     with error_context(file):
         options = validate(NetworkOptions, written | {"name": written.get("name") or file.stem})
@@ -175,7 +183,8 @@ def _from_options(file: Path, forced: Sequence[str], named: Path | None, trained
             if is_training_file:  # its `mean` and `std` were for its own network
                 normalization = {}
         else:
-            network, network_g = build_network(options.network_g), options.network_g.for_basicsr()
+            network = build_network(options.network_g)
+            network_g = options.network_g.for_basicsr()
             geometry = check_scale(network, options)
             if trained:
                 checkpoint = _weights_for(options, is_training_file, keys, notes, named)

@@ -34,7 +34,9 @@ PHOTO = {2: "LMLT_Tiny_photo_x2", 4: "LMLT_Tiny_photo_x4"}  # by scale
 SHARP = {2: "LMLT_Tiny_sharp_x2", 4: "LMLT_Tiny_sharp_x4"}
 DEFAULT_SCALE = 4
 # The default share of the sharp weights. Invented texture flickers, and is no measurement.
-STILL_DETAIL, MOVING_DETAIL, MEASURED_DETAIL = 1.0, 0.5, 0.0
+STILL_DETAIL = 1.0
+MOVING_DETAIL = 0.5
+MEASURED_DETAIL = 0.0
 # Of these we ship only the last layer. The value is the authors' file that has the other layers.
 BODIES = {f"ESCANet_Base_x{scale}": "ESCANet_Base_x3" for scale in (2, 4)}
 OWN = (*PHOTO.values(), *SHARP.values(), *BODIES)

@@ -9,7 +9,8 @@ from lmlt_arch.common.errors import UserError
 from lmlt_arch.weights.checkpoints import Checkpoint, read_checkpoint, read_file
 
 # A training state has BasicSR's four entries, and ours under this key, which BasicSR ignores.
-STATE_KEY, STATE_FORMAT = "lmlt_arch", 1
+STATE_KEY = "lmlt_arch"
+STATE_FORMAT = 1
 
 
 def models_folder(name: str) -> Path:
@@ -40,7 +41,8 @@ def unfinished(checkpoint: Checkpoint) -> dict[str, int] | None:
         with suppress(UserError):  # the best weights are as finished as their run is
             latest = latest_weights(checkpoint.path.parent)
             record = read_checkpoint(latest).training if latest else record
-    reached, total = record.get("iter"), record.get("total_iter")
+    reached = record.get("iter")
+    total = record.get("total_iter")
     if isinstance(reached, int) and isinstance(total, int) and reached < total:
         return {"iter": reached, "total_iter": total}
     return None

@@ -19,10 +19,12 @@ class SpandrelNetwork(nn.Module):
     def __init__(self, checkpoint: Checkpoint) -> None:
         super().__init__()
         found = _descriptor(checkpoint)
-        self.model, self.sizes = found.model, found.size_requirements
+        self.model = found.model
+        self.sizes = found.size_requirements
         self.call = _Call(checkpoint.path.absolute(), checkpoint.key, found._call_fn)
         any_size(self, Geometry(found.input_channels, found.scale))
-        self.scale, self.architecture = found.scale, found.architecture.name
+        self.scale = found.scale
+        self.architecture = found.architecture.name
 
     def state_dict(self, *arguments: Any, **settings: Any) -> Any:
         """Keeps the keys that spandrel recognises."""
@@ -57,7 +59,8 @@ class _Call:
 
 def _descriptor(checkpoint: Checkpoint) -> Any:
     """spandrel gets only the tensors, so its own unpickler never sees the file."""
-    spandrel, path = require("spandrel", "spandrel"), checkpoint.path
+    spandrel = require("spandrel", "spandrel")
+    path = checkpoint.path
     with as_user_error("Building it with spandrel failed"), within_limits(path):
         try:
             with torch.random.fork_rng(devices=[]):

@@ -36,7 +36,8 @@ SMALL = {"type": "LMLT", "dim": 8, "n_blocks": 1}
 )
 def test_one_pass_is_least_squares_and_more_lower_the_error(network, scale, device, monkeypatch):
     monkeypatch.setattr(last_layer, "ROWS", 500)
-    family, gt = family_of(scrambled(network)), photo(45 * scale, 70 * scale)
+    family = family_of(scrambled(network))
+    gt = photo(45 * scale, 70 * scale)
     solver = last_layer.LastLayer(family, network.to(device), scale)
     pair = (gt, downscale(gt, scale))
     wanted, small = (as_batch(each, solver.channels).to(device) for each in pair)
@@ -54,7 +55,8 @@ def test_one_pass_is_least_squares_and_more_lower_the_error(network, scale, devi
         return (solver.network(small) - wanted).cpu()
 
     monkeypatch.setattr(last_layer, "_varied", lambda photo, *_: photo)
-    first, second = errors(), errors()
+    first = errors()
+    second = errors()
     assert first.square().mean().item() == pytest.approx(least.mean().item(), rel=0.02)
     assert second.abs().mean() < first.abs().mean()
 
@@ -68,7 +70,8 @@ def test_one_pass_is_least_squares_and_more_lower_the_error(network, scale, devi
 )
 def test_new_blocks_change_nothing_and_can_learn(network, basicsr):
     basicsr("adapt", "--weights", checkpoint(scrambled(network)), "--blocks", 5, "-o", "deep.pth")
-    deeper, images = load("deep.pth").train().requires_grad_(), torch.rand(1, 3, 20, 30)
+    deeper = load("deep.pth").train().requires_grad_()
+    images = torch.rand(1, 3, 20, 30)
     output = deeper(images)
     assert torch.equal(output, network.train()(images))
     output.square().sum().backward()

@@ -90,7 +90,8 @@ def test_a_way_with_wrong_gradients_never_wins(data, basicsr, in_this_process, m
     command = ("bench", "--train", "-opt", train_file(data, **LEVELS), *EAGER)
     text = basicsr.refuses(*command, "train:precision=float32", "train:kernel=auto")
     assert "Refused: Its gradients" in text and "No combination" in text
-    nan, ones = torch.full([3], torch.nan), torch.ones(3)
+    nan = torch.full([3], torch.nan)
+    ones = torch.ones(3)
     assert recipe.gradient_error({"a": ones, "b": nan}, {"a": ones, "b": ones}) == torch.inf
 
 

@@ -123,7 +123,8 @@ def test_no_label_covers_another_or_a_mark(count, basicsr, saved_figures):  # no
     chance = random.Random(count)
     for index in range(count):
         cost = chance.choice([58 * 10**9, chance.randrange(10**9, 10**11)])
-        psnr, name = 38 + chance.choice([0, chance.random() / 50]), "n" * chance.randint(2, 30)
+        psnr = 38 + chance.choice([0, chance.random() / 50])
+        name = "n" * chance.randint(2, 30)
         result(f"{name}{index}", psnr, multiply_adds=cost, scale=2 + index % 2)
     basicsr("report", "--plot", "cost.png", "--no-built-in")
     (figure,) = saved_figures
@@ -161,7 +162,8 @@ def test_latency_memory_and_activations_are_measured_for_each_network(custom, da
     """
     custom(wide)
     for name, changes in (("wide", {"network_g": {"type": "Wide"}}), ("ours", {})):
-        basicsr("train", "-opt", file := train_file(data, steps=1, name=name, **changes))
+        file = train_file(data, steps=1, name=name, **changes)
+        basicsr("train", "-opt", file)
         basicsr(
             "test",
             "-opt",
@@ -190,7 +192,8 @@ def test_latency_memory_and_activations_are_measured_for_each_network(custom, da
 
 def test_a_plot_measures_all_labels_with_one_renderer(basicsr, monkeypatch):
     """Each renderer holds an image of the whole figure."""
-    made, init = [], RendererAgg.__init__
+    made = []
+    init = RendererAgg.__init__
     monkeypatch.setattr(RendererAgg, "__init__", lambda *a: made.append(1) or init(*a))
     for index in range(30):
         result(f"run{index}", 30 + index / 10, multiply_adds=10**9 * (index + 1))

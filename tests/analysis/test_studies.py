@@ -25,7 +25,8 @@ from lmlt_arch.weights.loading import Loaded, load_network
 @pytest.fixture
 def saved_figures(monkeypatch):
     """Every figure that reaches a file."""
-    figures, savefig = [], Figure.savefig
+    figures = []
+    savefig = Figure.savefig
 
     def recorded(figure, *arguments, **settings):
         savefig(figure, *arguments, **settings)
@@ -90,7 +91,8 @@ class Attending(nn.Module):
 
 
 def test_torchs_fused_attention_is_counted():
-    network, expected = Attending().eval(), 4 * 20 * 6 * 6 + 2 * (2 * 20 * 20 * 6)
+    network = Attending().eval()
+    expected = 4 * 20 * 6 * 6 + 2 * (2 * 20 * 20 * 6)
     assert multiply_adds(network, 4, 5) == expected
     assert profile(network, torch.rand(1, 3, 4, 5), repeats=1).parts[0].multiply_adds == expected
 
@@ -133,7 +135,8 @@ def test_lam_stays_inside_a_known_receptive_field():
 
 
 def test_lam_sums_to_the_detectors_rise_along_the_path():
-    network, patch = scrambled(LMLT(8, 1, scale=2)).double(), Patch(16, 16, 16)
+    network = scrambled(LMLT(8, 1, scale=2)).double()
+    patch = Patch(16, 16, 16)
     image = np.random.default_rng(0).random((24, 24, 3))
     start, end = (lam.detector(network(lam.blurred(image, step)), patch) for step in (0, lam.STEPS))
     assert gap(lam.blurred(image, lam.STEPS)[0].permute(1, 2, 0), image) == 0
@@ -171,7 +174,8 @@ def test_any_architecture_goes_beside_ours(command, image, upstream_files, basic
 
 
 def test_compare_draws_the_crops_that_it_names(image, basicsr, saved_figures):
-    weights, gt = checkpoint(scrambled(LMLT(8, 1, scale=2))), pixels_of(image)
+    weights = checkpoint(scrambled(LMLT(8, 1, scale=2)))
+    gt = pixels_of(image)
     text = basicsr("compare", image, "--weights", weights, "--patch", 5, 9, "--patch-size", 12)
     (_, whole), _, (caption, ours), (last, right) = panels(*saved_figures)
     assert np.array_equal(whole, gt) and last.startswith("Ground truth")
@@ -182,7 +186,8 @@ def test_compare_draws_the_crops_that_it_names(image, basicsr, saved_figures):
 
 @pytest.mark.slow
 def test_lam_draws_the_map_around_its_patch(basicsr, saved_figures):
-    image, weights = save_image(photo(70, 200), "wide.png"), checkpoint(LMLT(8, 1, scale=2))
+    image = save_image(photo(70, 200), "wide.png")
+    weights = checkpoint(LMLT(8, 1, scale=2))
     basicsr("lam", image, "--weights", weights, "--patch", 40, 20)
     (_, shown), (_, attribution) = panels(*saved_figures)
     row, column = np.unravel_index(attribution.argmax(), attribution.shape)
@@ -202,7 +207,8 @@ def test_profile_draws_the_peak_that_it_prints(basicsr, saved_figures):
 def test_features_draws_both_networks(image, basicsr, saved_figures):
     files = [checkpoint(kind(8, 1, scale=2), f"{kind.__name__}.pth") for kind in (LMLT, ESCANet)]
     basicsr("features", image, "--weights", *files, "--downscale", "--label", "a", "b")
-    drawn, small = dict(panels(*saved_figures)), downscale(pixels_of(image), 2)
+    drawn = dict(panels(*saved_figures))
+    small = downscale(pixels_of(image), 2)
     network = load_network(files[1]).network
     features_in = network.head(torch.from_numpy(small / np.float32(255)).permute(2, 0, 1)[None])
     assert gap(drawn["SEM output"], network.unimix[0].se_block(features_in)[0].mean(0)) < 1e-5

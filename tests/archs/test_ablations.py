@@ -108,7 +108,8 @@ def test_without_pooling_every_level_sees_one_window():
 
 
 def test_aggregation_and_activation_are_the_steps_that_they_name():
-    full, x = lhsb(), torch.randn(1, 24, 64, 64)
+    full = lhsb()
+    x = torch.randn(1, 24, 64, 64)
 
     def output(**switches):
         layer = lhsb(**switches)
@@ -124,14 +125,16 @@ def test_aggregation_and_activation_are_the_steps_that_they_name():
 
 @pytest.mark.parametrize("position", ["lepe", "rpe", None])
 def test_only_positional_encoding_tells_a_window_from_its_mirror_image(position):
-    attention, x = lhsb(position=position).mfr[0], 3 * torch.randn(1, 6, 8, 8)
+    attention = lhsb(position=position).mfr[0]
+    x = 3 * torch.randn(1, 6, 8, 8)
     assert (gap(attention(x.flip(3)).flip(3), attention(x)) < 1e-5) == (position is None)
 
 
 def test_rpe_is_indexed_by_offset():
     attention = lhsb(position="rpe").mfr[0]
     attention.relative_bias[0, 7 + 1, 7 + 2] = 100  # look one pixel up and two to the left
-    zero, values = torch.zeros(1, 64, 6), torch.rand(1, 64, 6)
+    zero = torch.zeros(1, 64, 6)
+    values = torch.rand(1, 64, 6)
     seen = attention.attend(zero, zero, values).view(8, 8, 6)
     assert gap(seen[1:, 2:], values.view(8, 8, 6)[:-1, :-2]) < 1e-5
 
@@ -144,8 +147,10 @@ def test_heads_attend_apart():
 
 
 def test_escanet_switches_leave_out_or_tie_what_they_name():
-    full, x = scrambled(ESCANet(8, 1)), torch.randn(1, 8, 20, 20)
-    sem, cem = full.unimix[0].se_block, full.unimix[0].ce_block
+    full = scrambled(ESCANet(8, 1))
+    x = torch.randn(1, 8, 20, 20)
+    sem = full.unimix[0].se_block
+    cem = full.unimix[0].ce_block
 
     def output(**switches):
         network = ESCANet(8, 1, **switches).requires_grad_(False)

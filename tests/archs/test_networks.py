@@ -61,7 +61,8 @@ def test_multiply_adds_are_the_papers(name, billions):
 def test_golden_outputs(name, reference):
     arrays = np.load(reference / "golden" / f"{name}.npz")
     weights = reference / ("golden" if "wide" in name else "weights") / f"{name}.pth"
-    images, network = torch.from_numpy(arrays["input"]), load_network(weights).network
+    images = torch.from_numpy(arrays["input"])
+    network = load_network(weights).network
     # The authors crop before LMLT's last convolution, which we do only in training.
     inner = np.s_[..., : -network.scale, : -network.scale] if "LMLT" in name else ...
     for output in (network(images), lmlt_arch.load(weights)(images), answer_key(network, images)):
@@ -71,7 +72,8 @@ def test_golden_outputs(name, reference):
 
 @pytest.mark.parametrize("name", GOLDEN[:3])
 def test_flat_white_has_no_dark_edge(name, reference, monkeypatch):
-    weights, white = reference / "weights" / f"{name}.pth", torch.ones(1, 3, 45, 70)
+    weights = reference / "weights" / f"{name}.pth"
+    white = torch.ones(1, 3, 45, 70)
     network = load_network(weights).network
     outputs = [network(white), answer_key(network, white), lmlt_arch.load(weights)(white)]
     monkeypatch.setenv("LMLT_ARCH_KERNEL", "off")
@@ -81,7 +83,8 @@ def test_flat_white_has_no_dark_edge(name, reference, monkeypatch):
 
 @pytest.mark.parametrize("kind", SMALL)
 def test_any_size_gives_the_plain_networks_answer(kind):
-    network, chance = scrambled(SMALL[kind]()).double(), random.Random(1)
+    network = scrambled(SMALL[kind]()).double()
+    chance = random.Random(1)
     sizes = [(1, 1), (1, 70), (2, 3), (32, 33), (64, 65)]
     for h, w in sizes + [(chance.randint(1, 99), chance.randint(1, 99)) for _ in range(4)]:
         images = torch.rand(2, 3, h, w, dtype=torch.float64)
@@ -103,7 +106,8 @@ def test_flat_images_give_finite_outputs_and_gradients(kind, blank_weights):
 
 @pytest.mark.parametrize("rate", ["attn_drop_rate", "drop_rate", "drop_path_rate"])
 def test_drop_rates_act_in_training_only(rate):
-    network, images = LMLT(8, 2, **{rate: 0.5}).requires_grad_(False), torch.rand(4, 3, 8, 8)
+    network = LMLT(8, 2, **{rate: 0.5}).requires_grad_(False)
+    images = torch.rand(4, 3, 8, 8)
     assert gap(network(images), network(images)) > 0
     assert gap(network.eval()(images), answer_key(network, images)) < 1e-5
 

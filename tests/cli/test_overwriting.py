@@ -41,7 +41,8 @@ def test_an_output_is_replaced_only_by_force_and_keeps_its_mode(command, data, b
     result("mine", 30)
     degraded = {"type": "DamagedPhotoDataset", "dataroot_lq": None, "damage": "photo"}
     train_file(data, **{f"datasets__train__{key}": value for key, value in degraded.items()})
-    (out := Path(command.split()[-1])).write_text("my work")
+    out = Path(command.split()[-1])
+    out.write_text("my work")
     out.chmod(0o640)
     before = tree(".")
     text = basicsr.refuses(*command.split())
@@ -113,7 +114,8 @@ def test_writers_in_one_folder_do_not_clear_each_others_files_or_the_users():
     save_image(photo(8, 8), "out/.partial-notes/a.png")
 
     def write(number):
-        check_outputs([path := Path(f"out/{number}")], force=False)
+        path = Path(f"out/{number}")
+        check_outputs([path], force=False)
         write_atomically(path, b"whole")
         clear_leftovers(path.parent)
 
@@ -149,6 +151,7 @@ def test_what_a_kill_in_a_write_leaves_goes_with_the_next_command(weights, basic
 
 
 def test_a_lock_is_cleared_though_its_partial_file_was_never_made(tmp_path):
-    (lock := tmp_path / f"{PARTIAL_PREFIX}{'0' * 32}.lock").touch()
+    lock = tmp_path / f"{PARTIAL_PREFIX}{'0' * 32}.lock"
+    lock.touch()
     clear_leftovers(tmp_path)
     assert not lock.exists()

@@ -132,7 +132,8 @@ def test_a_command_leaves_the_host_as_it_was(basicsr):
 
 
 def test_commands_run_outside_the_main_thread(data, basicsr):
-    file, weights = train_file(data, datasets__train__num_worker_per_gpu=1), checkpoint(upscaler())
+    file = train_file(data, datasets__train__num_worker_per_gpu=1)
+    weights = checkpoint(upscaler())
     with ThreadPoolExecutor(1) as thread:
         log = thread.submit(basicsr, "train", "-opt", file).result()
         words = ["upscale", data / "photos/0.png", "-o", "out.png", "--weights", weights]

@@ -27,7 +27,8 @@ class Unreliable(SimpleHTTPRequestHandler):
     """Serves ranges. Each request takes the next of the server's `faults`: a status, or bytes."""
 
     def do_GET(self):
-        file, server = Path(self.translate_path(self.path)), self.server
+        file = Path(self.translate_path(self.path))
+        server = self.server
         start = int(self.headers.get("Range", "0").strip("bytes=-")) * server.takes_ranges
         server.starts.append(start)
         fault = server.faults.pop(0) if server.faults else {}
@@ -38,7 +39,8 @@ class Unreliable(SimpleHTTPRequestHandler):
             self.send_header("Content-Type", fault["page"])
             self.end_headers()
             return self.wfile.write(b"Please log in.")
-        if not (content := file.read_bytes()[start:]):
+        content = file.read_bytes()[start:]
+        if not content:
             return self.send_error(416)
         self.send_response(206 if start else 200)
         length = fault.get("length", len(content))
@@ -65,7 +67,9 @@ def server(workspace, monkeypatch):
     handler = partial(Unreliable, directory=workspace / "mirror")
     monkeypatch.setattr(transfer, "RETRY", transfer.RETRY.new(total=1, backoff_factor=0))
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        server.faults, server.starts, server.takes_ranges = [], [], True
+        server.faults = []
+        server.starts = []
+        server.takes_ranges = True
         server.retry_after = None
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         monkeypatch.setenv("LMLT_ARCH_MIRROR", f"http://127.0.0.1:{server.server_port}")
@@ -84,9 +88,8 @@ def mirror(workspace, server):
 def flickr(mirror, monkeypatch):
     """The files that `download Flickr2K` should leave. Its archive holds inputs as well."""
     for name in ("HR/1.png", "HR/2.png", "LR_bicubic/1.png"):
-        (file := Path(f"content/Flickr2K/Flickr2K_{name}")).parent.mkdir(
-            parents=True, exist_ok=True
-        )
+        file = Path(f"content/Flickr2K/Flickr2K_{name}")
+        file.parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(random.Random(name).randbytes(5 * PIECE))
     archive = Path(shutil.make_archive(mirror / "Flickr2K", "tar", "content"))
     checksum = f"md5:{hashlib.md5(archive.read_bytes()).hexdigest()}"
@@ -214,12 +217,14 @@ def test_an_error_page_or_a_short_reply_loses_no_byte(fault, takes_ranges, flick
 def test_a_busy_server_gets_the_pause_that_it_asks_for(flickr, server, basicsr, monkeypatch):
     pauses = []
     monkeypatch.setattr(time, "sleep", pauses.append)
-    server.faults, server.retry_after = [{"status": 429}], "7200"
+    server.faults = [{"status": 429}]
+    server.retry_after = "7200"
     basicsr("download", "Flickr2K")
     assert pauses == [600]
     shutil.rmtree("datasets")
     pauses.clear()
-    server.faults, server.retry_after = [{"status": 503}], "42"
+    server.faults = [{"status": 503}]
+    server.retry_after = "42"
     basicsr("download", "Flickr2K")
     assert pauses == [42] and downloaded() == flickr
 
@@ -306,7 +311,9 @@ def test_weights_that_another_process_has_just_stored_are_accepted(
     publish("LMLT_Tiny_x4", reference, mirror)
     basicsr("download", name)
     path = Path(f"experiments/pretrained_models/{name}.pth")
-    content, aside, exists = path.read_bytes(), path.rename("aside.pth"), Path.exists
+    content = path.read_bytes()
+    aside = path.rename("aside.pth")
+    exists = Path.exists
 
     def arrives_after_the_first_look(file, **keywords):
         found = exists(file, **keywords)

@@ -28,7 +28,8 @@ def test_they_are_plain_yaml_and_valid():
 )
 def test_they_hold_the_published_recipes(name, floor, weight):
     options = read_option_file(SHIPPED / f"train_{name}.yml")
-    train, patches = options["train"], options["datasets"]["train"]
+    train = options["train"]
+    patches = options["datasets"]["train"]
     assert (patches["gt_size"], patches["batch_size"]) == (192, 64)
     assert train["optim_g"] == {"type": "Adam", "lr": 1e-3, "betas": [0.9, 0.99], "weight_decay": 0}
     assert (train["total_iter"], train["scheduler"]["periods"]) == (500_000, [500_000])

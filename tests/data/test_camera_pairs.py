@@ -72,7 +72,8 @@ def test_templates_name_both_images():
 
 def test_a_set_in_subfolders_trains_and_every_result_is_saved(data, basicsr):
     for seed, camera in enumerate("ab"):
-        save_image(gt := photo(40, 40, seed=seed), f"set/{camera}/001H.png")
+        gt = photo(40, 40, seed=seed)
+        save_image(gt, f"set/{camera}/001H.png")
         save_image(downscale(gt, 2), f"set/{camera}/001L.png")
     section = {"name": "City", "dataroot_gt": "set", "dataroot_lq": "set"}
     train = section | {"gt_size": 32, "batch_size": 2, "num_worker_per_gpu": 0}
@@ -131,7 +132,9 @@ def shot(scene, scale, zoom, angle, shift, gain):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_a_pair_is_registered_and_its_colours_are_matched(seed, basicsr):
-    chance, scale, is_grey = np.random.default_rng(seed), (1, 2, 3, 4)[seed], seed == 1
+    chance = np.random.default_rng(seed)
+    scale = (1, 2, 3, 4)[seed]
+    is_grey = seed == 1
     size = chance.integers(90, 120, 2)
     scene = cv2.resize(
         photo(*size, seed=seed), None, fx=scale, fy=scale, interpolation=cv2.INTER_CUBIC
@@ -157,7 +160,8 @@ def test_a_pair_is_registered_and_its_colours_are_matched(seed, basicsr):
 
 
 def test_a_pair_that_cannot_be_registered_is_named_and_left_out(basicsr):
-    scene, flat = photo(100, 100), np.full((100, 100, 3), 128, np.uint8)
+    scene = photo(100, 100)
+    flat = np.full((100, 100, 3), 128, np.uint8)
     for name, gt, lq in (
         ("a", scene, scene),
         ("b", scene, photo(100, 100, seed=1)),

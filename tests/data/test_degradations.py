@@ -68,7 +68,8 @@ def photo_file(data, damage="strong", **changes):
 def test_any_size_scale_depth_and_colour(preset):
     chance = random.Random(preset)
     for case in range(24):
-        scale, channels = chance.choice([1, 2, 3, 4, 8]), chance.choice([1, 3])
+        scale = chance.choice([1, 2, 3, 4, 8])
+        channels = chance.choice([1, 3])
         pixels = photo(chance.randint(1, 50), chance.randint(1, 50), seed=case)
         pixels = pixels[..., 0].astype(np.uint16) * 257 if case % 3 == 0 else pixels
         pixels = pixels[..., 0] if channels == 1 and pixels.ndim == 3 else pixels
@@ -117,7 +118,8 @@ def test_contrast_rises_alike_at_both_depths():
 
 
 def test_variety_changes_the_pair_as_one_and_only_in_training():
-    save_image(pixels := photo(16, 16), "photos/a.png")
+    pixels = photo(16, 16)
+    save_image(pixels, "photos/a.png")
     keys = {"scale": 2, "gt_size": 16, "use_hflip": False, "use_rot": False, "gt_contrast": 1}
     for phase in ("train", "val"):
         drawn = DegradedDataset(section("photos", {"clean": 1}, phase=phase, **keys)).draw(0)
@@ -150,7 +152,8 @@ def test_an_undegraded_input_is_the_standard_one(scale):
     [("jpeg", {}, {}), ("jpeg", {"full_colour": 1}, {"subsampling": 0}), ("webp", {}, {})],
 )
 def test_compression_is_that_of_a_saved_file(name, keys, pillows):
-    gt, file = photo(96, 80), io.BytesIO()
+    gt = photo(96, 80)
+    file = io.BytesIO()
     Image.fromarray(downscale(gt, 2)).save(file, name, quality=65, **pillows)
     assert gap(degraded(gt, **{name: {"quality": 65, **keys}}).pixels, pixels_of(file).copy()) <= 1
 
@@ -175,7 +178,8 @@ def test_sharpening_leaves_a_halo_on_both_sides_of_an_edge():
 
 
 def test_each_video_codec_keeps_colours_and_loses_more_at_a_higher_qp():
-    gt, errors = np.asarray(Image.fromarray(photo(21, 27)).resize((81, 63))), {}
+    gt = np.asarray(Image.fromarray(photo(21, 27)).resize((81, 63)))
+    errors = {}
     for seed in range(12):
         for qp in (10, 38):
             drawn = degraded(gt, 1, seed, video={"qp": qp, "off_grid": 0.5})
@@ -193,10 +197,13 @@ def test_the_video_step_asks_for_its_extra_before_training(data, basicsr, monkey
 
 
 def test_patterns_have_two_colours_and_stay_out_of_validation():
-    save_image(pixels := photo(40, 40)[..., [0, 0, 0]], "photos/a.png")
-    keys, flat = {"gt_size": 24, "patterns": 1}, 0
+    pixels = photo(40, 40)[..., [0, 0, 0]]
+    save_image(pixels, "photos/a.png")
+    keys = {"gt_size": 24, "patterns": 1}
+    flat = 0
     for seed in range(80):
-        scale, channels = 1 + seed % 4, 1 if seed % 5 == 0 else 3
+        scale = 1 + seed % 4
+        channels = 1 if seed % 5 == 0 else 3
         photos = DegradedDataset(section("photos", phase="train", scale=scale, **keys), channels)
         with seeded(seed):
             sample = photos[0]
@@ -247,7 +254,8 @@ def test_probabilities_and_changes_to_a_preset():
 
 
 def test_the_luma_loss_is_each_patchs_error_in_y():
-    loss, gt = LumaRMSELoss(2), torch.rand(2, 3, 8, 8)
+    loss = LumaRMSELoss(2)
+    gt = torch.rand(2, 3, 8, 8)
     offsets = torch.tensor([0.1, 0.3]).view(2, 1, 1, 1)
     for channels in (1, 3):
         found = loss((gt + offsets)[:, :channels], gt[:, :channels])
@@ -291,7 +299,8 @@ def test_a_teacher_may_see_the_clean_input(data, basicsr):
 
 
 def test_a_validation_set_is_fixed_and_can_be_written(data, basicsr):
-    weights, scores = checkpoint(upscaler()), []
+    weights = checkpoint(upscaler())
+    scores = []
     basicsr("damage", "-opt", photo_file(data), "--set", "val", "-o", "fixed")
     written = {"name": "Photos", "dataroot_gt": "fixed/HR", "dataroot_lq": "fixed/LR"}
     other = section(data / "HR", {"preset": "strong", "seed": 1})

@@ -69,7 +69,8 @@ def test_lmdb_holds_aligned_images_that_upstream_basicsr_reads(form, entries, wo
         )
         for environment in upstream.file_client.client._client.values():
             environment.close()
-    gt_reader, inputs = LmdbReader(Path("HR.lmdb")), LmdbReader(Path("LR_bicubic_X3.lmdb"))
+    gt_reader = LmdbReader(Path("HR.lmdb"))
+    inputs = LmdbReader(Path("LR_bicubic_X3.lmdb"))
     if form == "--lmdb":
         assert np.array_equal(gt_reader.read("large").pixels, large[:492, :996])
         assert np.array_equal(inputs.read("large").pixels, downscale(large, 3)[:164, :332])
@@ -80,7 +81,8 @@ def test_lmdb_holds_aligned_images_that_upstream_basicsr_reads(form, entries, wo
 
 
 def test_the_lmdb_map_grows(workspace):
-    store, blob = writers.LmdbWriter(workspace / "big.lmdb"), bytes(9_000_000)
+    store = writers.LmdbWriter(workspace / "big.lmdb")
+    blob = bytes(9_000_000)
     for index in range(4):
         store.add([writers.Entry(str(index), blob, (1, 1, 3))])
     assert store.environment.stat()["entries"] == 4
@@ -165,7 +167,8 @@ def test_an_interruption_at_any_rename_leaves_one_whole_set(basicsr, monkeypatch
     save_image(photo(24, 24), "in/old.png")
     basicsr("prepare", "in", "--out", "set", "--scale", 2, 3)
     Path("in/old.png").rename("in/new.png")
-    before, rename = tree("set"), Path.rename
+    before = tree("set")
+    rename = Path.rename
     for fatal in range(6):
         calls = itertools.count()
 
@@ -259,7 +262,9 @@ def test_ground_truth_images_in_place_that_share_a_name_are_refused(basicsr):
 
 
 def test_each_name_is_the_first_that_is_free():
-    chance, names, taken = random.Random(0), Names(), set()
+    chance = random.Random(0)
+    names = Names()
+    taken = set()
     for _ in range(500):
         wanted = chance.choice(["a", "A", "a_2", "a_3", "A_2_2", "a_40", "b"])
         tries = itertools.chain([wanted], (f"{wanted}_{n}" for n in itertools.count(2)))

@@ -75,7 +75,8 @@ def test_any_number_of_channels_gives_the_plain_networks_answer(monkeypatch):
 
 
 def test_prepare_keeps_every_level_in_every_form(slides, basicsr):
-    gt, database = micrograph(1), LmdbReader(slides / "HR.lmdb")
+    gt = micrograph(1)
+    database = LmdbReader(slides / "HR.lmdb")
     basicsr("prepare", "slides", "--out", "tiles", "--scale", 2, "--keep-depth", "--tiles")
     basicsr("prepare", "set/HR", "--inputs", "set/LR_bicubic/X2", "--out", "own", "--keep-depth")
     copies = [read("set/HR/1.png"), read("set/LR_bicubic/X1/1x1.png"), database.opaque("1")]
@@ -104,7 +105,8 @@ def test_one_channel_trains_resumes_and_upscales(kind, scale, slides, basicsr):
     }
     network = GREY | {"type": kind, "upscaling_factor": scale}
     file = train_file(slides, scale=scale, network_g=network, **sets)
-    log, unbroken = basicsr("train", "-opt", file), saved()
+    log = basicsr("train", "-opt", file)
+    unbroken = saved()
     Path("experiments/run/training_states/8.state").unlink()
     basicsr(
         "train", "-opt", file, "--auto_resume", "--force_yml", "datasets:train:num_worker_per_gpu=0"
@@ -126,7 +128,8 @@ def test_one_channel_trains_resumes_and_upscales(kind, scale, slides, basicsr):
 
 
 def test_16_bit_pairs_are_scored_and_saved_at_their_depth(basicsr):
-    tifffile.imwrite("a.tif", gt := micrograph(0, 65535))
+    gt = micrograph(0, 65535)
+    tifffile.imwrite("a.tif", gt)
     basicsr("prepare", "a.tif", "--out", "set", "--scale", 2, "--keep-depth")
     changes = {"val__metrics__psnr__test_y_channel": False, "val__save_img": True}
     changes["network_g"] = {"type": "LMLT", "dim": 8, "n_blocks": 1, "scale": 2}
@@ -158,7 +161,9 @@ def test_colour_for_one_channel_is_luma_on_request_or_channel_by_channel(data, b
 
 @pytest.mark.slow
 def test_one_channel_exports_and_is_studied(slides, basicsr):
-    weights, images = checkpoint(network := scrambled(LMLT(**GREY))), torch.rand(1, 1, 9, 12)
+    network = scrambled(LMLT(**GREY))
+    weights = checkpoint(network)
+    images = torch.rand(1, 1, 9, 12)
     basicsr("export", "--weights", weights, "-o", "m.onnx", "--size", "12x9")
     output = onnxruntime.InferenceSession("m.onnx").run(None, {"input": images.numpy()})[0]
     assert gap(output, network(images)) < 1e-4

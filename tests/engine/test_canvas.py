@@ -19,8 +19,10 @@ def test_writing_into_a_canvas_gives_the_rounded_output(build, monkeypatch):
     monkeypatch.setenv("LMLT_ARCH_KERNEL", build)
     chance = random.Random(build)
     for case in range(16):
-        kind, dtype = (LMLT, ESCANet)[case % 2], (np.uint8, np.uint16)[case // 2 % 2]
-        model, white = fast(scrambled(kind(8, 1, scale=chance.randint(1, 4)))), np.iinfo(dtype).max
+        kind = (LMLT, ESCANet)[case % 2]
+        dtype = (np.uint8, np.uint16)[case // 2 % 2]
+        model = fast(scrambled(kind(8, 1, scale=chance.randint(1, 4))))
+        white = np.iinfo(dtype).max
         shape = (chance.randint(1, 150), chance.randint(1, 150), 1 + case // 4)
         pixels = np.random.default_rng(case).integers(1, white, shape, dtype)
         colours = 1 if shape[2] < 3 else 3
@@ -38,7 +40,8 @@ def test_an_edited_network_is_written_as_it_computes():
 
 
 def test_the_kernel_holds_no_floats_of_the_output():
-    model, pixels = fast(upscaler(4)), photo(256, 256)
+    model = fast(upscaler(4))
+    pixels = photo(256, 256)
     upscale_pixels(model, pixels[:8, :8])
     tracemalloc.start()
     size = upscale_pixels(model, pixels).nbytes

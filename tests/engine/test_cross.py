@@ -16,7 +16,8 @@ from helpers import REPOSITORY, process
 from lmlt_arch.engine.cpu import native
 
 pytestmark = pytest.mark.slow
-ARM, MINGW = "aarch64-linux-gnu-g++", "x86_64-w64-mingw32-g++-posix"
+ARM = "aarch64-linux-gnu-g++"
+MINGW = "x86_64-w64-mingw32-g++-posix"
 
 
 def build(host, compiler):
@@ -35,10 +36,12 @@ def hold_to_the_plain_networks(library, compiler, emulator, environment, monkeyp
     flags += ["-static"] if compiler == MINGW else []
     source = REPOSITORY / "tests" / "kernel_driver.cpp"
     process(compiler, *flags, source, local, "-o", "driver.exe")
-    chance, called = random.Random(7), set()
+    chance = random.Random(7)
+    called = set()
 
     def call_the_driver(_, entry, **fields):
-        command, threads = [*emulator, "./driver.exe"], chance.randint(1, 3)
+        command = [*emulator, "./driver.exe"]
+        threads = chance.randint(1, 3)
         done = driving.drive(command, environment, entry, threads, "own", "go", **fields)
         assert done.returncode == 0, done.stderr[:3000]
         called.add(entry)
@@ -52,7 +55,8 @@ def innermost_loops(listing):
     """The instructions from each backward branch's target to it, where no other branch lies."""
     code = {int(at, 16): text for at, text in re.findall(r"(?m)^ +([0-9a-f]+):\t(.*)", listing)}
     for end, text in code.items():
-        if branch := re.match(r"(?:b\.\w+|cbn?z)\t.*?([0-9a-f]+) <", text):
+        branch = re.match(r"(?:b\.\w+|cbn?z)\t.*?([0-9a-f]+) <", text)
+        if branch:
             body = [code.get(at, "b\t") for at in range(int(branch[1], 16), end, 4)]
             if body and not any(re.match(r"(b|bl|b\.\w+|[ct]bn?z)\t", each) for each in body):
                 yield body

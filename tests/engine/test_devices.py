@@ -79,7 +79,8 @@ def test_the_shipped_batch_is_64_on_eight_gpus_and_another_is_announced(data, ei
 
 def test_num_gpu_2_takes_two_of_eight_gpus(data, eight_gpus, monkeypatch):
     monkeypatch.setattr(base_model, "DataParallel", lambda network, gpus: gpus)
-    model = base_model.BaseModel((plan := shipped_plan(data, "num_gpu=2")).for_basicsr())
+    plan = shipped_plan(data, "num_gpu=2")
+    model = base_model.BaseModel(plan.for_basicsr())
     model.run_config = plan
     assert model.model_to_device(Mock()) == [0, 1]
 
@@ -153,7 +154,8 @@ def test_tf32_stays_off_until_the_last_thread_is_done():
     "network", [LMLT(8, 1), ESCANet(8, 1, esab=False)], ids=["LMLT", "ablation"]
 )
 def test_a_replica_of_data_parallel_keeps_the_fast_path(network, device, monkeypatch):
-    model, images = load(checkpoint(network), device=device), torch.rand(2, 3, 9, 9, device=device)
+    model = load(checkpoint(network), device=device)
+    images = torch.rand(2, 3, 9, 9, device=device)
     if device.type == "cpu":  # torch's own replication, less the copy to other GPUs
         copies = lambda tensors, *_, **__: [[tensor.detach().clone() for tensor in tensors]]  # noqa: E731
         monkeypatch.setitem(
@@ -168,7 +170,8 @@ def test_a_replica_of_data_parallel_keeps_the_fast_path(network, device, monkeyp
 class Operators(TorchDispatchMode):
     def __init__(self, word):
         super().__init__()
-        self.word, self.inputs = word, []
+        self.word = word
+        self.inputs = []
 
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
         if self.word in str(function):
@@ -182,7 +185,8 @@ class Operators(TorchDispatchMode):
     ids=["LMLT", "ESCANet", "ablation"],
 )
 def test_bfloat16_rounds_no_pixel(network, backend, device):
-    found, images = examine(scrambled(network).to(device)), torch.rand(1, 3, 20, 20, device=device)
+    found = examine(scrambled(network).to(device))
+    images = torch.rand(1, 3, 20, 20, device=device)
     with torch.autocast(device.type, torch.bfloat16), Operators("convolution") as seen:
         output = backend(found, "bfloat16").run(images)
     assert {x.dtype for x in seen.inputs if x.shape[1] == 3} == {torch.float32}
@@ -192,11 +196,11 @@ def test_bfloat16_rounds_no_pixel(network, backend, device):
 
 
 def test_more_windows_than_fused_attention_takes(device, monkeypatch):
-    network, images = scrambled(LMLT(8, 1, scale=1)), torch.rand(2, 3, 64, 64)
+    network = scrambled(LMLT(8, 1, scale=1))
+    images = torch.rand(2, 3, 64, 64)
     monkeypatch.setattr(strips, "MAX_WINDOWS", 50)
-    monkeypatch.setattr(
-        F, "scaled_dot_product_attention", fused := Mock(wraps=F.scaled_dot_product_attention)
-    )
+    fused = Mock(wraps=F.scaled_dot_product_attention)
+    monkeypatch.setattr(F, "scaled_dot_product_attention", fused)
     expected = answer_key(network, images)
     output = Strips(examine(network.to(device)), "float32").run(images.to(device))
     assert gap(output.cpu(), expected) < 1e-4
@@ -225,8 +229,10 @@ class AppleGpu(TorchFunctionMode):
 
 @pytest.mark.parametrize("size", [(21, 30), (16, 30), (16, 32)])
 def test_escanet_is_right_where_an_apple_gpu_pools_wrongly(size):
-    network, images = scrambled(ESCANet(8, 1)), torch.rand(1, 3, *size)
-    expected, pooled = answer_key(network, images), F.adaptive_max_pool2d(images, (2, 4))
+    network = scrambled(ESCANet(8, 1))
+    images = torch.rand(1, 3, *size)
+    expected = answer_key(network, images)
+    pooled = F.adaptive_max_pool2d(images, (2, 4))
     with AppleGpu():
         assert torch.equal(F.adaptive_max_pool2d(images, (2, 4)), pooled) == (size == (16, 32))
         strips = torch.cat([*escanet_strips.run(network, images, 16)], dim=2)
@@ -240,7 +246,8 @@ def test_auto_takes_an_apple_gpu_only_where_it_computes_as_the_cpu(fault, monkey
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
     monkeypatch.setattr(placing, "APPLE_GPU", "cpu:0")
-    network, moved = scrambled(LMLT(8, 1)), []
+    network = scrambled(LMLT(8, 1))
+    moved = []
 
     def to(self, device):
         if device == "cpu:0":

@@ -67,7 +67,8 @@ def patch_method(module):
     module.forward = lambda x: x
 
 
-CCM, SEM = "feats.1.ccm.ccm", "unimix.1.se_block.1"
+CCM = "feats.1.ccm.ccm"
+SEM = "unimix.1.se_block.1"
 X2_ENDING = nn.Sequential(nn.Conv2d(8, 12, 3, padding=1), nn.PixelShuffle(2)).eval()
 EDITS = {
     "another activation": (LMLT, put(f"{CCM}.1", nn.ReLU().eval())),
@@ -98,7 +99,8 @@ EDITS = {
 @pytest.mark.parametrize(("kind", "edit"), EDITS.values(), ids=EDITS)
 def test_an_edit_takes_effect(kind, edit, either_back_end):
     model, network = copies(kind)
-    before, outputs = network(IMAGES), []
+    before = network(IMAGES)
+    outputs = []
     for module in (model, network):
         torch.manual_seed(1)
         edit(module)
@@ -109,7 +111,8 @@ def test_an_edit_takes_effect(kind, edit, either_back_end):
 
 @pytest.mark.parametrize("kind", [LMLT, ESCANet])
 def test_no_setting_of_any_module_changes_unseen(kind):
-    model, seen = load(checkpoint(kind(8, 1))), set()
+    model = load(checkpoint(kind(8, 1)))
+    seen = set()
     without_effect = {
         *vars(nn.Module()),
         "p",
@@ -119,7 +122,8 @@ def test_no_setting_of_any_module_changes_unseen(kind):
     }
     for path, module in model.named_modules():
         for name in vars(module).keys() - without_effect:
-            value, vars(module)[name] = vars(module)[name], torch.ones(2)
+            value = vars(module)[name]
+            vars(module)[name] = torch.ones(2)
             assert f"{path or 'its top level'} was changed" in model.describe(), name
             vars(module)[name] = value
             seen.add(name)
@@ -198,7 +202,8 @@ def test_observers_see_what_they_see_of_the_network(kind, either_back_end):
 
 def test_a_default_device_a_copy_and_a_pickle_keep_the_fast_path():
     model, _ = copies(ESCANet)
-    expected, file = model(IMAGES), io.BytesIO()
+    expected = model(IMAGES)
+    file = io.BytesIO()
     torch.save(model, file)
     for same in (copy.deepcopy(model), torch.load(io.BytesIO(file.getvalue()), weights_only=False)):
         with torch.device("cpu"), torch.inference_mode():
@@ -255,7 +260,8 @@ def test_each_family_knows_the_digest_of_its_arch_file(family):
 
 def test_a_patched_constructor_is_not_taken_for_the_family(monkeypatch):
     """As tools do that make textures tile."""
-    network, build = scrambled(ESCANet(10, 1)), nn.Conv2d.__init__
+    network = scrambled(ESCANet(10, 1))
+    build = nn.Conv2d.__init__
     with monkeypatch.context() as patch:
         patch.setattr(
             nn.Conv2d, "__init__", lambda *a, **k: build(*a, **k, padding_mode="circular")
@@ -304,7 +310,8 @@ def test_an_edit_that_sees_the_whole_image_is_not_cut_into_strips(kind, monkeypa
     norm = (lmlt_arch if kind is LMLT else escanet_arch).ChannelNorm
     usual = norm.forward
     monkeypatch.setattr(norm, "forward", lambda m, x: usual(m, x - x.mean((2, 3), keepdim=True)))
-    network, images = scrambled(kind(8, 1)), torch.rand(1, 3, 200, 200)
+    network = scrambled(kind(8, 1))
+    images = torch.rand(1, 3, 200, 200)
     images[:, :, :100] /= 4
     assert gap(load(checkpoint(network))(images), network(images)) < 1e-5
 
@@ -398,8 +405,10 @@ TRAINING_EDITS = {
 @pytest.mark.parametrize(("kind", "edit"), TRAINING_EDITS.values(), ids=TRAINING_EDITS)
 def test_the_fast_training_step_follows_a_later_edit(kind, edit):
     network = kind(8, 1)
-    fast, before = with_cpu_kernels(copy.deepcopy(network)), network(IMAGES).detach()
+    fast = with_cpu_kernels(copy.deepcopy(network))
+    before = network(IMAGES).detach()
     edit(fast)
     edit(network)
-    ours, right = fast(IMAGES).detach(), network(IMAGES).detach()
+    ours = fast(IMAGES).detach()
+    right = network(IMAGES).detach()
     assert gap(ours, right) < 1e-5 < 1e-3 < gap(right, before)

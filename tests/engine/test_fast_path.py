@@ -32,7 +32,9 @@ def test_every_path_gives_the_float64_answer(kind, path):
     chance = random.Random(f"{kind} {path}")
     sizes = [(1, 1), (64, 64), (65, 129), (7, 530), (530, 3)]
     for h, w in sizes + [(chance.randint(1, 150), chance.randint(1, 150)) for _ in range(4)]:
-        width, blocks, scale = chance.randint(1, 10), chance.randint(1, 2), chance.randint(1, 4)
+        width = chance.randint(1, 10)
+        blocks = chance.randint(1, 2)
+        scale = chance.randint(1, 4)
         ratio = chance.uniform(0.6, 2.5)
         if kind == "LMLT":
             network = LMLT(4 * width, blocks, ratio, scale)
@@ -72,7 +74,8 @@ def test_the_fast_training_step_gives_the_float64_gradients(kind, path):
     "switches", [{"heads": 2}, {"position": "rpe"}, {"attn_drop_rate": 0.5}, {"levels": 1}], ids=str
 )
 def test_the_fast_training_step_keeps_a_variant_what_it_is(switches):
-    network, images = scrambled(LMLT(8, 1, **switches)), torch.rand(1, 3, 20, 20)
+    network = scrambled(LMLT(8, 1, **switches))
+    images = torch.rand(1, 3, 20, 20)
     results = []
     for module in (with_cpu_kernels(copy.deepcopy(network)), network):
         torch.manual_seed(1)
@@ -82,12 +85,14 @@ def test_the_fast_training_step_keeps_a_variant_what_it_is(switches):
 
 @pytest.mark.parametrize("name", ["LMLT_Tiny_x2", "ESCANet_Base_x3"])
 def test_trained_weights_stay_within_tolerance_even_on_noise(name, reference):
-    model, noise = load(reference / "weights" / f"{name}.pth"), torch.rand(1, 3, 70, 100)
+    model = load(reference / "weights" / f"{name}.pth")
+    noise = torch.rand(1, 3, 70, 100)
     assert gap(model(noise), answer_key(model, noise)) < 1e-4
 
 
 def test_esab_is_computed_where_it_matters(path):
-    network, images = scrambled(ESCANet(8, 1, 2)), torch.rand(1, 3, 40, 30)
+    network = scrambled(ESCANet(8, 1, 2))
+    images = torch.rand(1, 3, 40, 30)
     make_esab_matter(network)
     without = copy.deepcopy(network)
     without.unimix[0].se_block[1].esab = torch.nn.Identity()
@@ -97,7 +102,8 @@ def test_esab_is_computed_where_it_matters(path):
 
 @pytest.mark.parametrize("kind", [LMLT, ESCANet])
 def test_changed_weights_are_never_served_stale(kind, path):
-    network, images = scrambled(kind(8, 1)), torch.rand(1, 3, 12, 12)
+    network = scrambled(kind(8, 1))
+    images = torch.rand(1, 3, 12, 12)
     model = fast(network)
     for parameter in list(network.parameters())[::5]:
         before = model(images)
@@ -108,8 +114,10 @@ def test_changed_weights_are_never_served_stale(kind, path):
 
 @pytest.mark.parametrize("kind", [LMLT, ESCANet])
 def test_a_loaded_module_behaves_like_a_module(kind):
-    network, images = scrambled(kind(8, 1)), torch.rand(2, 3, 12, 10)
-    model, expected = load(checkpoint(network)), network(images)
+    network = scrambled(kind(8, 1))
+    images = torch.rand(2, 3, 12, 10)
+    model = load(checkpoint(network))
+    expected = network(images)
     strided = images.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2)
     assert gap(model(strided), expected) < 1e-5 and torch.equal(strided, images)
     assert gap(copy.deepcopy(model).double()(images.double()), expected) < 1e-5
@@ -123,7 +131,8 @@ def test_a_loaded_module_behaves_like_a_module(kind):
 
 def test_without_a_built_kernel_pytorch_serves_and_says_so(monkeypatch):
     monkeypatch.setattr(native, "runnable", dict)
-    network, images = scrambled(LMLT(8, 1)), torch.rand(1, 3, 9, 9)
+    network = scrambled(LMLT(8, 1))
+    images = torch.rand(1, 3, 9, 9)
     model = fast(network, "bfloat16")
     assert "PyTorch path" in model.describe() and "compiler" in model.describe()
     assert "in float32" in model.describe()
@@ -132,8 +141,10 @@ def test_without_a_built_kernel_pytorch_serves_and_says_so(monkeypatch):
 
 @pytest.mark.parametrize("kind", [LMLT, ESCANet])
 def test_strips_work_under_half_precision(kind, device):
-    network, images = scrambled(kind(8, 2)), torch.rand(1, 3, 70, 300)
-    expected, model = answer_key(network, images), fast(network).to(device)
+    network = scrambled(kind(8, 2))
+    images = torch.rand(1, 3, 70, 300)
+    expected = answer_key(network, images)
+    model = fast(network).to(device)
     assert gap(model(images.to(device)).cpu(), expected) < 1e-4
     with torch.autocast(device.type, torch.bfloat16), torch.no_grad():
         output = torch.cat([*family_of(model).striping.run(model, images.to(device), 16)], dim=2)

@@ -60,7 +60,8 @@ def poisoned_buffers():
 @pytest.mark.parametrize("dtype", TOLERANCE, ids=str)
 @pytest.mark.parametrize("dim", [36, 60, 84])
 def test_every_published_width_on_a_random_size(dim, dtype, device):
-    chance, on_gpu = random.Random(f"{dim} {dtype}"), device.type == "cuda"
+    chance = random.Random(f"{dim} {dtype}")
+    on_gpu = device.type == "cuda"
     network = sharp(LMLT(dim, 3 if on_gpu else 1, scale=chance.randint(2, 4)))
     n, side = (3, 300) if on_gpu else (1, 64)
     shape = (n, 3, chance.randint(1, side), chance.randint(1, side))
@@ -85,7 +86,8 @@ def test_cells_strips_and_images_join_without_seams(settings, shape, max_pixels,
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", TOLERANCE, ids=str)
 def test_escanet_on_random_sizes(dtype, device):
-    chance, side = random.Random(str(dtype)), 300 if device.type == "cuda" else 40
+    chance = random.Random(str(dtype))
+    side = 300 if device.type == "cuda" else 40
     for h, w in [(1, 1), (15, 16), *((chance.randint(1, side), w) for w in (23, side))]:
         sizes = (chance.choice([32, 64]), 2, chance.randint(1, 4))
         network = scrambled(ESCANet(*sizes, expand_rate=chance.uniform(0.5, 2)))
@@ -102,11 +104,13 @@ def test_float32_takes_inputs_past_the_range_of_float16(kind, white, device):
 
 
 def test_escanets_esab_is_computed_where_it_matters(device):
-    network, images = scrambled(ESCANet(32, 1, 2)), torch.rand(1, 3, 21, 19)
+    network = scrambled(ESCANet(32, 1, 2))
+    images = torch.rand(1, 3, 21, 19)
     sem = make_esab_matter(network)
     expected = network(images)
     with torch.no_grad():
-        esab, sem.esab = sem.esab, torch.nn.Identity()
+        esab = sem.esab
+        sem.esab = torch.nn.Identity()
         assert gap(network(images), expected) > 1e-3
     sem.esab = esab
     assert error(network, images.shape, torch.float32, device) < TOLERANCE[torch.float32]
@@ -114,7 +118,8 @@ def test_escanets_esab_is_computed_where_it_matters(device):
 
 def test_it_is_a_back_end_that_follows_the_weights(device, monkeypatch):
     monkeypatch.setenv("LMLT_ARCH_KERNEL", "triton")
-    network, images = scrambled(ESCANet(32, 1, 2)), torch.rand(1, 3, 9, 12)
+    network = scrambled(ESCANet(32, 1, 2))
+    images = torch.rand(1, 3, 9, 12)
     model = fast(network).to(device)
     for _ in range(4):  # on a GPU, the last calls replay a graph
         for parameter in list(network.parameters())[::3]:
@@ -159,9 +164,11 @@ def test_a_block_of_lmlt_takes_five_launches_and_seven_in_strips(dtype, monkeypa
 
 def test_4k_takes_no_more_memory_than_1080p(monkeypatch):
     """On the meta device, with the kernels left out."""
-    fused, peaks = lmlt.Fused(LMLT(84).requires_grad_(False).to("meta"), torch.float16, 1 << 21), []
+    fused = lmlt.Fused(LMLT(84).requires_grad_(False).to("meta"), torch.float16, 1 << 21)
+    peaks = []
     Launches(monkeypatch)
-    empty, live = torch.Tensor.new_empty, weakref.WeakValueDictionary()
+    empty = torch.Tensor.new_empty
+    live = weakref.WeakValueDictionary()
 
     def watched(*arguments, **settings):
         live[object()] = tensor = empty(*arguments, **settings)
@@ -178,7 +185,8 @@ def test_4k_takes_no_more_memory_than_1080p(monkeypatch):
 
 
 def builds_of(*cases):
-    script, environment = Path(__file__).parents[1] / "triton_builds.py", dict(os.environ)
+    script = Path(__file__).parents[1] / "triton_builds.py"
+    environment = dict(os.environ)
     del environment["TRITON_INTERPRET"]
     lines = process(sys.executable, script, *cases, env=environment).splitlines()
     return [json.loads(line) for line in lines if line.startswith("{")]

@@ -29,7 +29,8 @@ def pretend_gpu(monkeypatch):
     monkeypatch.setattr(fast_path, "_check_images", lambda *_: None)
     monkeypatch.setattr(inference, "unsupported_reason", lambda _: None)
     monkeypatch.setattr(fast_path, "is_float16_faster", lambda _: True)
-    monkeypatch.setattr(fast_path, "disagreement", check := Mock(return_value=None))
+    check = Mock(return_value=None)
+    monkeypatch.setattr(fast_path, "disagreement", check)
     return check
 
 
@@ -107,8 +108,10 @@ def test_strips_are_sized_by_the_free_memory_before_any_error(pretend_gpu, monke
 
 def test_upscale_on_a_gpu_stays_within_a_grey_level(device, reference):
     for name in ("LMLT_Tiny_x4", "ESCANet_Base_x3"):
-        weights, pixels = reference / "weights" / f"{name}.pth", photo(50, 70) // 2 + 64
-        expected, model = upscale(pixels, load(weights)), load(weights, device=device)
+        weights = reference / "weights" / f"{name}.pth"
+        pixels = photo(50, 70) // 2 + 64
+        expected = upscale(pixels, load(weights))
+        model = load(weights, device=device)
         for _ in range(4):  # PyTorch's operators, the kernels, a capture and a replay
             assert gap(upscale(pixels, model), expected) <= 1
         assert not any(model.forward.faults.values())
@@ -116,7 +119,8 @@ def test_upscale_on_a_gpu_stays_within_a_grey_level(device, reference):
 
 @pytest.mark.parametrize("kind", [Strips, WholeImage])
 def test_a_large_batch_goes_through_in_parts(kind, device):
-    network, images = scrambled(LMLT(8, 1)), torch.rand(5, 3, 70, 9)
+    network = scrambled(LMLT(8, 1))
+    images = torch.rand(5, 3, 70, 9)
     expected = answer_key(network, images)
     runner = kind(examine(network.to(device)), "float32", max_pixels=2 * 128 * 64)
     runner.strips = Mock(wraps=runner.strips)
@@ -174,7 +178,9 @@ NETWORKS = {
 @pytest.mark.parametrize("build", NETWORKS.values(), ids=NETWORKS)
 def test_a_replay_sees_new_images_and_weights_and_keeps_no_result(build, device, with_graphs):
     network = scrambled(build()).to(device)
-    runner, outputs, expected = WholeImage(examine(network), "float32"), [], []
+    runner = WholeImage(examine(network), "float32")
+    outputs = []
+    expected = []
     for call in range(5):
         images = torch.rand(1, 3, 9, 12, device=device)
         for parameter in list(network.parameters())[::4]:
@@ -216,7 +222,8 @@ def test_threads_get_their_own_results(device, with_graphs):
 
 
 def test_a_graph_that_replays_wrongly_is_dropped(device, with_graphs, warnings_logged):
-    cache, calls = graphs.GraphCache(), []
+    cache = graphs.GraphCache()
+    calls = []
 
     def counting(images):
         calls.append(1)

@@ -19,7 +19,8 @@ from lmlt_arch.families.layers import Convolution
 
 
 def request(network, height=9, width=70):
-    family, scale = family_of(network), network.scale
+    family = family_of(network)
+    scale = network.scale
     return family.packing.entry, {
         "weights": pack(family.packing.layers(network)),
         "input": np.zeros((1, 3, height, width), np.float32),
@@ -69,7 +70,9 @@ def test_layers_that_do_not_fit_each_other_are_refused():
 
 
 def test_a_request_of_another_version_is_refused(monkeypatch):
-    kernel, (entry, fields), version = native.chosen(), request(LMLT(8, 1)), native.version()
+    kernel = native.chosen()
+    entry, fields = request(LMLT(8, 1))
+    version = native.version()
     monkeypatch.setattr(native, "version", lambda: version ^ 1)
     with pytest.raises(RuntimeError, match="another version"):
         kernel.call(entry, **fields)
@@ -87,7 +90,8 @@ def test_a_library_from_another_build_is_not_used(stale, monkeypatch, workspace)
     monkeypatch.setattr(native, "FOLDER", folder)
     for cached in ("version", "runnable"):
         monkeypatch.setattr(native, cached, getattr(native, cached).__wrapped__)
-    network, images = scrambled(LMLT(8, 1)), torch.rand(1, 3, 9, 9)
+    network = scrambled(LMLT(8, 1))
+    images = torch.rand(1, 3, 9, 9)
     with pytest.warns(UserWarning, match="another build.*Install"):
         model = load(checkpoint(network))
         assert "PyTorch path" in model.describe() and gap(model(images), network(images)) < 1e-5
@@ -109,10 +113,8 @@ def signalled_during(fields, handler, call):
             pass
         os.kill(os.getpid(), signal.SIGINT)
 
-    before, sender = (
-        signal.signal(signal.SIGINT, handler),
-        threading.Thread(target=send, daemon=True),
-    )
+    before = signal.signal(signal.SIGINT, handler)
+    sender = threading.Thread(target=send, daemon=True)
     try:
         sender.start()
         call()
@@ -138,7 +140,8 @@ def test_ctrl_c_ends_a_call_part_way(kind, two_threads):
 
 
 def test_a_handler_that_raises_nothing_runs_and_the_call_goes_on(two_threads):
-    (entry, fields), unfinished = long_request(LMLT, batch=60), []
+    entry, fields = long_request(LMLT, batch=60)
+    unfinished = []
     signalled_during(
         fields,
         lambda *_: unfinished.append(np.isnan(fields["output"][-1]).any()),

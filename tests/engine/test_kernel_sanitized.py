@@ -41,7 +41,8 @@ def drive(*words, **fields):
 @pytest.mark.parametrize("sanitizers", ["address,undefined", "thread"])
 def test_the_kernel_under_the_sanitizers(sanitizers, monkeypatch):
     build_driver(sanitizers)
-    chance, called = random.Random(5), set()
+    chance = random.Random(5)
+    called = set()
 
     def call_the_driver(_, entry, **fields):
         threads = chance.randint(2, 4) if sanitizers == "thread" else chance.randint(1, 3)

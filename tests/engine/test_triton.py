@@ -57,7 +57,8 @@ def test_a_level_and_its_gradients(channels, dtype, device):
     x, x64 = (t[:, channels:-channels].requires_grad_() for t in (whole.to(device), whole.double()))
     with torch.autocast(device.type, dtype, dtype != torch.float32):
         output = layer(x)
-    expected, gradient = plain._attention(right, x64), torch.randn(x.shape)
+    expected = plain._attention(right, x64)
+    gradient = torch.randn(x.shape)
     assert output.dtype == dtype and "window_attention" in output.grad_fn.name()
     found = torch.autograd.grad(output, [x, *layer.parameters()], gradient.to(output))
     wanted = torch.autograd.grad(expected, [x64, *right.parameters()], gradient.double())
@@ -66,7 +67,8 @@ def test_a_level_and_its_gradients(channels, dtype, device):
 
 @pytest.mark.slow
 def test_a_network_trains_on_the_float64_gradients(device):
-    network, images = scrambled(LMLT(36, 1, scale=2)).requires_grad_(), torch.rand(1, 3, 50, 64)
+    network = scrambled(LMLT(36, 1, scale=2)).requires_grad_()
+    images = torch.rand(1, 3, 50, 64)
     right = Plain(copy.deepcopy(network).double())
     ready_for_training(network.to(device), "float32", "triton")
     for module, x in ((network, images.to(device)), (right, images.double())):

@@ -58,7 +58,8 @@ def test_the_published_weights_run_on_the_cpu_and_on_vulkan(reference, basicsr, 
     ],
 )
 def test_variants_run_at_random_sizes_with_their_mean_and_std(settings, basicsr):
-    network, pick = scrambled(LMLT(8, 1, **settings)), random.Random(0)
+    network = scrambled(LMLT(8, 1, **settings))
+    pick = random.Random(0)
     for name, weight in network.named_parameters():
         if name.endswith("relative_bias"):
             weight.normal_()

@@ -60,15 +60,15 @@ def test_the_published_weights_run_in_both_runtimes(name, reference, basicsr):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["LMLT_Tiny_x2", "ESCANet_Base_x3"])
 def test_float16_loses_under_a_hundredth_of_a_decibel(name, reference, basicsr):
-    weights, set5 = reference / "weights" / f"{name}.pth", reference / "data/benchmark/Set5"
-    graph, network = (
-        written(basicsr, weights, "--precision", "float16").graph,
-        lmlt_arch.load(weights),
-    )
+    weights = reference / "weights" / f"{name}.pth"
+    set5 = reference / "data/benchmark/Set5"
+    graph = written(basicsr, weights, "--precision", "float16").graph
+    network = lmlt_arch.load(weights)
     half = [w for w in graph.initializer if w.data_type == onnx.TensorProto.FLOAT16]
     assert sum(w.ByteSize() for w in half) > 0.6 * sum(w.ByteSize() for w in graph.initializer)
 
-    inputs, gts = read(set5 / f"LR_bicubic/X{network.scale}"), read(set5 / "HR")
+    inputs = read(set5 / f"LR_bicubic/X{network.scale}")
+    gts = read(set5 / "HR")
     exact = psnr([network(torch.from_numpy(x)).numpy() for x in inputs], gts, network.scale)
     assert abs(psnr(rounding_every_result(MODEL, inputs), gts, network.scale) - exact) < 0.01
 
@@ -100,7 +100,8 @@ def test_every_ablation_has_its_graph(name, basicsr):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_random_networks_run_at_random_sizes(seed, basicsr):
-    pick, channels = random.Random(seed), 1 if seed % 3 == 0 else 3
+    pick = random.Random(seed)
+    channels = 1 if seed % 3 == 0 else 3
     sizes = {"dim": pick.choice([8, 24]), "n_blocks": 2, "in_chans": channels}
     sizes["scale"] = pick.randint(1, 4)
     if seed % 2:
@@ -130,7 +131,8 @@ def test_mean_std_and_a_fixed_size_are_in_the_file(kind, basicsr):
 
 @pytest.mark.parametrize("run", [runtimes.onnx_runtime, runtimes.openvino])
 def test_the_written_grid_follows_pytorchs_index_rules_at_every_size(run):
-    images, grid = Value("Input", torch.float32), CoarseGrid()
+    images = Value("Input", torch.float32)
+    grid = CoarseGrid()
     output = onnx_form._resize(onnx_form._pool(images.channels_last(), images), images)
     model = write_model(images, output.channels_first())
     model.ir_version = onnx_export.IR_VERSION
@@ -162,7 +164,8 @@ def clamping(monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", [LMLT, ESCANet])
 def test_an_edited_network_is_traced_for_any_size(kind, clamping, basicsr):
-    command = ("export", "--weights", checkpoint(network := scrambled(kind(8, 1))), "-o", MODEL)
+    network = scrambled(kind(8, 1))
+    command = ("export", "--weights", checkpoint(network), "-o", MODEL)
     assert "Leave out --precision" in basicsr.refuses(*command, "--precision", "float16")
     assert "Tracing" in basicsr(*command) and b"site-packages" not in MODEL.read_bytes()
     model = onnx.load(MODEL)

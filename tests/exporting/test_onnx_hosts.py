@@ -28,7 +28,8 @@ print(*(dim.dim_value for dim in output.type.tensor_type.shape.dim[1:]))
 @pytest.fixture(params=[LMLT, ESCANet])
 def network(request, programs):
     programs(runtimes.OLD_PYTHON)
-    checkpoint(network := scrambled(request.param(8, 1, scale=3)))
+    network = scrambled(request.param(8, 1, scale=3))
+    checkpoint(network)
     return network
 
 

@@ -24,7 +24,8 @@ def shown(path):
     """In sRGB, as a viewer with colour management shows it."""
     with Image.open(path) as image:
         image = image.convert("L" if image.mode == "L" else "RGB")
-        if profile := image.info.get("icc_profile"):
+        profile = image.info.get("icc_profile")
+        if profile:
             srgb = ImageCms.createProfile("sRGB")
             image = ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB")
         return np.asarray(image.convert("RGB"), float)
@@ -158,7 +159,8 @@ def test_xmp_about_the_old_pixels_is_scaled_or_named(upscale):
 
 
 def test_text_is_kept_where_it_can_be(upscale):
-    entries, chunks = {"parameters": "a portrait, 写真", "Comment": "Zoë"}, PngImagePlugin.PngInfo()
+    entries = {"parameters": "a portrait, 写真", "Comment": "Zoë"}
+    chunks = PngImagePlugin.PngInfo()
     for key, value in entries.items():
         chunks.add_text(key, value)
     assert "dropped" not in upscale(save_image(RED, "in.png", pnginfo=chunks), "-o", "out.png")
@@ -191,9 +193,11 @@ def test_a_geotiff_covers_the_same_ground(from_centres, as_matrix, upscale):
     with tifffile.TiffFile("out.tif") as tiff:
         found = {tag.code: np.ravel(tag.value) for tag in tiff.pages.first.tags}
     if as_matrix:
-        size, origin = found[34264][0], found[34264][3]
+        size = found[34264][0]
+        origin = found[34264][3]
     else:
-        size, origin = found[33550][0], found[33922][3] - found[33922][0] * found[33550][0]
+        size = found[33550][0]
+        origin = found[33922][3] - found[33922][0] * found[33550][0]
     assert (size, origin - size / 2 * from_centres) == (5, 500 - 5 * from_centres)
     assert found[34735][-1] == 1 + from_centres
     assert "its georeferencing" in upscale("in.tif", "-o", "out.png")

@@ -31,7 +31,8 @@ LEFT_AND_RIGHT = {
 
 @pytest.mark.parametrize("name", LEFT_AND_RIGHT)
 def test_the_files_that_people_brought(name, reference, upscale):
-    file, expected = reference / "inputs" / name, np.array(LEFT_AND_RIGHT[name])
+    file = reference / "inputs" / name
+    expected = np.array(LEFT_AND_RIGHT[name])
     assert read_image(file).pixels[0, [0, -1]].tolist() == expected.tolist()
     text = upscale(file, "-o", "out.png")
     assert ("dropped 1 band" in text) == name.startswith("fourth")
@@ -68,11 +69,13 @@ def test_a_mixed_folder_is_read_whole_and_the_rest_is_named(reference, upscale, 
 @pytest.mark.parametrize("seed", range(40))
 def test_tiffs_of_any_layout(seed):
     chance = np.random.default_rng(seed)
-    bits, colours = int(chance.choice([4, 8, 10, 12, 14, 16, 16, 8])), int(chance.choice([1, 3]))
+    bits = int(chance.choice([4, 8, 10, 12, 14, 16, 16, 8]))
+    colours = int(chance.choice([1, 3]))
     extras = [[], ["unassalpha"], ["unspecified"], ["unspecified", "unassalpha"]][seed % 4]
     shape = (*chance.integers(5, 40, 2), colours + len(extras))
     values = chance.integers(0, 2**bits, shape).astype(np.uint8 if bits <= 8 else np.uint16)
-    inverted, planar = colours == 1 and chance.random() < 0.5, chance.random() < 0.5
+    inverted = colours == 1 and chance.random() < 0.5
+    planar = chance.random() < 0.5
     settings = {"byteorder": "<" if bits % 8 else str(chance.choice(["<", ">"]))}
     if bits % 8 == 0:
         settings["compression"] = str(chance.choice(["lzw", "zstd", "zlib", "packbits", "lzma"]))
@@ -113,7 +116,8 @@ def test_tiffs_that_are_not_grey_or_rgb():
 def test_a_tiff_whose_pages_loop_ends():
     tifffile.imwrite("a.tif", np.zeros((2, 8, 8), np.uint8))
     with tifffile.TiffFile("a.tif") as tiff:
-        link, first = tiff.pages.next_page_offset, tiff.pages.first.offset
+        link = tiff.pages.next_page_offset
+        first = tiff.pages.first.offset
     content = bytearray(Path("a.tif").read_bytes())
     struct.pack_into("<I", content, link, first)
     Path("a.tif").write_bytes(content)
@@ -152,7 +156,8 @@ def test_a_colour_key_at_every_depth(row, bits, colour_type, key, visible):
 def heic_of(pixels, **settings):
     mode = ("RGB", "RGBA")[pixels.shape[2] - 3] + (";16" if pixels.itemsize > 1 else "")
     heif = pillow_heif.from_bytes(mode, pixels.shape[1::-1], pixels.tobytes())
-    heif.save(file := io.BytesIO(), quality=-1, chroma=444, **settings)
+    file = io.BytesIO()
+    heif.save(file, quality=-1, chroma=444, **settings)
     return file.getvalue()
 
 
@@ -188,7 +193,8 @@ def test_colours_that_are_named_by_code_are_kept_or_refused():
         with pytest.raises(ValueError, match=r"HDR \(PQ\)"):
             read_image(content, "a")
     for content in both(12, 13):  # Display P3, where sRGB's red is (234, 51, 35)
-        profile, red = io.BytesIO(read_image(content).profile), Image.new("RGB", (1, 1), "red")
+        profile = io.BytesIO(read_image(content).profile)
+        red = Image.new("RGB", (1, 1), "red")
         seen = ImageCms.profileToProfile(red, ImageCms.createProfile("sRGB"), profile)
         assert gap(np.array(seen)[0, 0], np.array([234, 51, 35])) <= 1
     assert [read_image(content).profile for content in both(1, 13)] == [None, None]
@@ -220,7 +226,8 @@ def test_previews_are_not_frames():
 
 @pytest.mark.parametrize("suffix", ["heic", "avif", "gif", "tif", "jfif", "webp", "png"])
 def test_a_file_that_is_cut_short_is_never_read_as_whole(suffix):
-    pixels, file = photo(64, 64), Path(f"a.{suffix}")
+    pixels = photo(64, 64)
+    file = Path(f"a.{suffix}")
     whole = heic_of(pixels) if suffix == "heic" else save_image(pixels, file).read_bytes()
     for kept in (0, 9, 40, len(whole) // 2, len(whole) * 9 // 10):
         file.write_bytes(whole[:kept])

@@ -7,12 +7,11 @@ RED = torch.tensor([1.0, 0, 0]).view(3, 1, 1)
 
 
 def test_false_colour_is_the_colour_that_the_ground_truth_lacks():
-    loss, ink = FalseColourLoss(2.0), torch.rand(2, 1, 32, 32)
-    flat, grey, colourful = (
-        torch.zeros(2, 3, 32, 32),
-        ink.expand(-1, 3, -1, -1),
-        torch.rand(2, 3, 32, 32),
-    )
+    loss = FalseColourLoss(2.0)
+    ink = torch.rand(2, 1, 32, 32)
+    flat = torch.zeros(2, 3, 32, 32)
+    grey = ink.expand(-1, 3, -1, -1)
+    colourful = torch.rand(2, 3, 32, 32)
     corner = flat.clone()
     corner[:, 0, :4, :4] = 0.1
     assert float(loss(corner, flat)) == pytest.approx(0.2)
@@ -23,7 +22,8 @@ def test_false_colour_is_the_colour_that_the_ground_truth_lacks():
 
 @pytest.mark.parametrize("scale", [2, 3, 4])
 def test_the_local_mean_sees_a_tint_and_a_grid_but_no_texture(scale):
-    loss, gt = LocalMeanLoss(scale, 2.0), torch.rand(2, 3, 20 * scale, 16 * scale)
+    loss = LocalMeanLoss(scale, 2.0)
+    gt = torch.rand(2, 3, 20 * scale, 16 * scale)
     grid = torch.randn(scale, scale).sign().repeat(20, 16)
     for error in (0.1, 0.1 * grid):
         assert float(loss(gt + error, gt)) == pytest.approx(0.2, abs=1e-5)

@@ -23,7 +23,8 @@ LOSSES = {
 
 @pytest.fixture(scope="module")
 def vgg(tmp_path_factory):
-    random_backbone("vgg16", file := tmp_path_factory.mktemp("vgg") / "vgg16.pth")
+    file = tmp_path_factory.mktemp("vgg") / "vgg16.pth"
+    random_backbone("vgg16", file)
     return file
 
 
@@ -54,7 +55,8 @@ def test_each_loss_is_its_metric(vgg):
 
 @pytest.mark.parametrize("name", LOSSES)
 def test_each_has_a_finite_gradient_that_leads_to_the_target(name):
-    loss, gt = LOSSES[name](), batch(photo(SIDE, SIDE))
+    loss = LOSSES[name]()
+    gt = batch(photo(SIDE, SIDE))
     for result, target in ((gt, gt), (gt * 0, gt * 0), (1 - gt, gt), (gt[:, :1], gt[:, 1:2])):
         result = result.clone().requires_grad_()
         assert torch.autograd.grad(loss(result, target), result)[0].isfinite().all()

@@ -24,15 +24,18 @@ def resnet(monkeypatch):
 
 
 def test_the_loss_and_its_gradient_are_those_of_torchvisions_network(resnet):
-    normalize, loss = ResNetFeatures("resnet.pth").normalize, ResNetFeatureLoss(2.0, "resnet.pth")
+    normalize = ResNetFeatures("resnet.pth").normalize
+    loss = ResNetFeatureLoss(2.0, "resnet.pth")
 
     def features(images):
         stem = resnet.relu(resnet.bn1(resnet.conv1(normalize(torch.cat(list(images), 2)[None]))))
         first = resnet.layer1(resnet.maxpool(stem))
-        return stem, first, (second := resnet.layer2(first)), resnet.layer3(second)
+        second = resnet.layer2(first)
+        return stem, first, second, resnet.layer3(second)
 
     for shape in ((2, 3, 40, 36), (3, 1, 17, 100)):
-        result, gt = torch.rand(shape).requires_grad_(), torch.rand(shape)
+        result = torch.rand(shape).requires_grad_()
+        gt = torch.rand(shape)
         cosines = map(F.cosine_similarity, features(result), features(gt))
         expected = 2 * (1 - torch.stack([each.mean() for each in cosines]).mean())
         found = loss(result, gt)

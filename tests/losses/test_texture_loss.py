@@ -8,7 +8,8 @@ from lmlt_arch.losses.texture_loss import TextureLoss
 
 @pytest.mark.parametrize("shape", [(2, 3, 96, 80), (1, 1, 64, 101)])
 def test_other_grain_of_the_same_kind_beats_none_and_a_grid(shape):
-    loss, (grain, other) = TextureLoss(2.0), 0.1 * torch.randn(2, *shape)
+    loss = TextureLoss(2.0)
+    grain, other = 0.1 * torch.randn(2, *shape)
     grid = 0.2 * (torch.arange(shape[-1]) % 2).expand(shape)
     assert loss(grain + 0.3, grain) < 1e-4
     assert loss(2 * grain, grain).item() == pytest.approx(2 * math.log(2), rel=0.02)

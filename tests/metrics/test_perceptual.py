@@ -54,7 +54,8 @@ def test_they_agree_with_their_authors_packages(metric, monkeypatch):
     name = "alexnet" if metric == "alex" else "vgg16"
     theirs = authors(metric, random_backbone(name, f"nets/{name}-1234.pth"), monkeypatch)
     for seed, size in enumerate(np.random.default_rng(0).integers(37, 70, (3, 2))):
-        a, b = photo(*size, seed=seed), photo(*size, seed=9)
+        a = photo(*size, seed=seed)
+        b = photo(*size, seed=9)
         assert ours(metric, a, b, backbone="nets") == pytest.approx(theirs(a, b), abs=1e-5)
     cropped = theirs(a[3:-3, 3:-3], b[3:-3, 3:-3])
     assert ours(metric, a, b, backbone="nets", crop_border=3) == pytest.approx(cropped, abs=1e-5)
@@ -73,7 +74,8 @@ def test_they_agree_on_the_real_vgg16_which_is_fetched_once(reference, monkeypat
     except UserError as error:
         pytest.skip(str(error))
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", None)
-    layers, state = random_backbone("vgg16", "unused.pth"), load_file(file)
+    layers = random_backbone("vgg16", "unused.pth")
+    state = load_file(file)
     layers.load_state_dict({key: state[f"features.{key}"] for key in layers.state_dict()})
     gt = cv2.imread(str(reference / "data/benchmark/Set5/HR/butterfly.png"))
     blurred = bicubic_upscale(downscale(gt, 4), 4)
@@ -84,11 +86,13 @@ def test_they_agree_on_the_real_vgg16_which_is_fetched_once(reference, monkeypat
 
 
 def test_alexnet_is_fetched_once_and_a_failed_fetch_says_what_to_do(monkeypatch):
-    a, b = photo(40, 40), photo(40, 40, seed=1)
+    a = photo(40, 40)
+    b = photo(40, 40, seed=1)
     with pytest.raises(UserError, match=r"(?s)download.pytorch.org.*name the file.*`backbone`"):
         calculate_lpips(a, b)
     random_backbone("alexnet", "mine.pth")
-    content, fetched = Path("mine.pth").read_bytes(), []
+    content = Path("mine.pth").read_bytes()
+    fetched = []
     source = Source(backbones.ALEXNET.url, f"sha256:{hashlib.sha256(content).hexdigest()}")
     monkeypatch.setattr(backbones, "ALEXNET", source)
 
@@ -104,7 +108,8 @@ def test_alexnet_is_fetched_once_and_a_failed_fetch_says_what_to_do(monkeypatch)
 
 
 def test_a_backbone_is_a_file_or_a_hubs_folder_and_a_wrong_one_is_named():
-    a, b = photo(40, 40), photo(40, 40, seed=1)
+    a = photo(40, 40)
+    b = photo(40, 40, seed=1)
     layers = random_backbone("alexnet", "a.pth")
     Path("hub").mkdir()
     with pytest.raises(UserError, match="hub is neither a file nor a folder with alexnet's"):
@@ -160,6 +165,7 @@ def test_a_users_own_metric_or_loss_of_the_same_name_is_the_one_used(custom, dat
         def forward(self, result, gt):
             return result.mean() * 0 + 7
     """)
-    metrics, losses = {"lpips": {"type": "calculate_lpips"}}, [{"type": "SSIMLoss"}]
+    metrics = {"lpips": {"type": "calculate_lpips"}}
+    losses = [{"type": "SSIMLoss"}]
     log = basicsr("train", "-opt", train_file(data, val__metrics=metrics, train__losses=losses))
     assert set(logged(log, "# lpips")) == {0.125} and set(logged(log, "l_ssim")) == {7}

@@ -42,7 +42,8 @@ def go_back_to(step):
 def test_the_step_is_upstreams(turns, data):
     file = train_file(data, train__fft_opt=None, train__ema_decay=0, **GAN | turns)
     with planned(Request(Path(file))) as plan:
-        ours, theirs = build_model(plan), SRGANModel(plan.for_basicsr())
+        ours = build_model(plan)
+        theirs = SRGANModel(plan.for_basicsr())
     for name in ("net_g", "net_d"):
         getattr(theirs, name).load_state_dict(getattr(ours, name).state_dict())
     for step in range(1, 6):
@@ -127,7 +128,8 @@ def test_real_esrgans_models_keep_the_best_and_resume(
     file = real_esrnet(data, steps, **settings)
     log = basicsr("train", "-opt", file)
     assert "Scoring [params_ema] on Held" in log and saved(step="best")["best"]["val"] > 0
-    unbroken, name = saved(), "l_g_pix" if model else "l_freq"
+    unbroken = saved()
+    name = "l_g_pix" if model else "l_freq"
     go_back_to(stop)
     again = basicsr("train", "-opt", file, "--auto_resume")
     assert model or again.count("Rebuilding the pool") > 1

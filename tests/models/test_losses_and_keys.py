@@ -32,7 +32,8 @@ NO_SINGLE = {"train__pixel_opt": None, "train__fft_opt": None}
 @pytest.fixture
 def last_step(monkeypatch):
     """The batch of the last step, and the output that it started from."""
-    seen, step = {}, SRModel.optimize_parameters
+    seen = {}
+    step = SRModel.optimize_parameters
 
     def watched(model, current_iter):
         seen.update(lq=model.lq, gt=model.gt, output=model.net_g(model.lq).detach())
@@ -55,7 +56,8 @@ def test_each_is_logged_under_its_own_name_in_parts_too(data, basicsr, last_step
     listed += [{"type": "WeightedTVLoss"}, {"type": "L1Loss", "name": "twice", "loss_weight": 2}]
     file = train_file(data, steps=1, train__losses=listed, train__micro_batch_size=1)
     log = basicsr("train", "-opt", file)
-    output, error = last_step["output"], last_step["output"] - last_step["gt"]
+    output = last_step["output"]
+    error = last_step["output"] - last_step["gt"]
     expected = {
         "l_pix": error.abs().mean(),
         "l_twice": 2 * error.abs().mean(),
@@ -110,7 +112,8 @@ def test_a_teachers_output_takes_the_place_of_the_ground_truth(
     source = checkpoint(teacher)
     source = scoring_file(data, source, network_g=EDSR) if by_options else source
     file = train_file(data, train__losses=[{"type": "L1Loss", "name": "taught", "teacher": source}])
-    log, unbroken = basicsr("train", "-opt", file), saved()
+    log = basicsr("train", "-opt", file)
+    unbroken = saved()
     expected = (last_step["output"] - teacher(last_step["lq"])).abs().mean()
     assert logged(log, "l_taught")[-1] == pytest.approx(float(expected), rel=1e-3)
     Path("experiments/run/training_states/8.state").unlink()

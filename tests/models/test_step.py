@@ -58,7 +58,9 @@ class Copies(TorchFunctionMode):
 
 def watch_steps(patch):
     """What each step reads, from the request for its batch to the request for the next."""
-    reads, by_step, usual = Reads(), {}, BetweenIterations.next_batch
+    reads = Reads()
+    by_step = {}
+    usual = BetweenIterations.next_batch
     copies = Copies(reads.found)
 
     def watched(between):
@@ -119,7 +121,8 @@ def test_nothing_is_read_between_log_lines_under_ddp(data):
 def test_an_unseen_nan_reaches_no_weight_and_no_file(
     changes, next_read, data, basicsr, monkeypatch, device
 ):
-    step, weights = SRModel.optimize_parameters, {}
+    step = SRModel.optimize_parameters
+    weights = {}
 
     def poisoned(model, current_iter):
         if current_iter == 2:

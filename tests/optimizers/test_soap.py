@@ -21,7 +21,8 @@ def fitted(kind, shapes, seed=0, steps=300):
         pairs = zip(weights, problems, strict=True)
         return torch.stack([((w.flatten(1) - best) @ x).square().sum() for w, (x, best) in pairs])
 
-    optimizer, before = kind(weights, lr=0.02, betas=(0.9, 0.99)), errors().detach()
+    optimizer = kind(weights, lr=0.02, betas=(0.9, 0.99))
+    before = errors().detach()
     for step in range(steps):
         optimizer.param_groups[0]["lr"] = 0.02 * (1 - step / steps)
         optimizer.zero_grad()
@@ -48,7 +49,8 @@ def test_a_vector_takes_adams_steps_and_a_frozen_weight_none():
 def test_a_run_resumes_between_two_changes_of_basis(data, basicsr, device):
     keys = {"train__optim_g": {"type": "SOAP", "lr": 0.005}, "logger__save_checkpoint_freq": 13}
     file = train_file(data, steps=22, val__val_freq=99, **keys, **on(device))
-    losses, unbroken = logged(basicsr("train", "-opt", file), "l_pix"), saved()
+    losses = logged(basicsr("train", "-opt", file), "l_pix")
+    unbroken = saved()
     assert losses[-1] < losses[0] / 2
     Path("experiments/run/training_states/22.state").unlink()
     again = logged(basicsr("train", "-opt", file, "--auto_resume"), "l_pix")

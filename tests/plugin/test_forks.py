@@ -130,7 +130,8 @@ for name in sys.argv[2:]:
 @pytest.mark.parametrize("archs", ["traiNNer/archs", "neosr/archs", "basicsr/models/archs"])
 @pytest.mark.slow
 def test_hosts_with_their_own_option_format_get_only_the_networks(archs, basicsr):
-    host, names = archs.partition("/")[0], ["LMLT", "ESCANet"]
+    host = archs.partition("/")[0]
+    names = ["LMLT", "ESCANet"]
     make_tree(
         {f"{host}/__init__.py": "", f"{host}/utils/__init__.py": "", f"{archs}/__init__.py": ""}
     )

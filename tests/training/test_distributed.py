@@ -37,7 +37,8 @@ def test_two_ranks_see_different_data_and_equal_one_run_of_twice_the_batch(data,
     Path("record.py").write_text(RECORDER)
     file = train_file(data, train__micro_batch_size=1, **SGD)
     process(*torchrun("record.py", "train", "-opt", file), env=os.environ | LOOPBACK)
-    first, second = torch.load("0"), torch.load("1")
+    first = torch.load("0")
+    second = torch.load("1")
     assert not any(map(torch.equal, first["seen"], second["seen"]))
     assert weight_gap(first, second) == 0
     assert [path.name for path in Path("experiments").iterdir()] == ["run"]

@@ -32,7 +32,8 @@ def test_a_real_esrgan_set_is_checked_file_by_file(data, basicsr):
     Path("list.txt").write_text("\ufeff# photos\r\n0.png\r\n\r\n1.png  # sharp\r\n")
     assert "Photos, 2 images" in basicsr(*check)
     Path("list.txt").write_text("0.png\n" * 20 + "gone.png\n")
-    assert "no such file" in (text := basicsr.refuses(*check)) and "gone.png" in text
+    text = basicsr.refuses(*check)
+    assert "no such file" in text and "gone.png" in text
 
 
 def test_a_paired_real_esrgan_set_is_checked_and_split(data, basicsr):
@@ -67,7 +68,8 @@ def test_validation_pads_as_upscale_does(data, basicsr):
     weights = checkpoint(build_network(dict(network)))
     file = scoring_file(data, weights, network_g=network, val__save_img=True)
     basicsr("test", "-opt", file)
-    basicsr("upscale", small := data / "LR_bicubic/X2/2x2.png", "-o", "a.png", "-opt", file)
+    small = data / "LR_bicubic/X2/2x2.png"
+    basicsr("upscale", small, "-o", "a.png", "-opt", file)
     assert len(pixels_of(small)) % 2 == 1
     assert (
         gap(pixels_of("a.png") / 1, pixels_of("results/run/visualization/Held/2x2_run.png") / 1)

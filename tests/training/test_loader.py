@@ -49,7 +49,8 @@ def drawn(plan, steps, device=CPU):
 
 def as_basicsr_cuts(dataset, index, seed):
     big, small = dataset.paths[index]
-    gt, lq = dataset.reader.read(big).rgb(), dataset.lq_reader.read(small).rgb()
+    gt = dataset.reader.read(big).rgb()
+    lq = dataset.lq_reader.read(small).rgb()
     gt = gt[: len(lq) * dataset.scale, : lq.shape[1] * dataset.scale]
     random.seed(seed)
     crops = paired_random_crop(gt, lq, dataset.opt["gt_size"], dataset.scale)
@@ -141,7 +142,8 @@ def test_a_batch_larger_than_dev_shm_arrives(mean, data):
 
 def test_the_log_says_when_a_run_waits_and_its_advice_works(data, basicsr, monkeypatch):
     folders = {f"datasets__train__{key}": value for key, value in pairs(data).items()}
-    file, read = train_file(data, val__val_freq=99, **folders), PairedDataset.__getitem__
+    file = train_file(data, val__val_freq=99, **folders)
+    read = PairedDataset.__getitem__
     monkeypatch.setattr(between_iterations, "FIRST_WAIT", 0.3)
     with monkeypatch.context() as patch:
         patch.setattr(PairedDataset, "__getitem__", lambda *a: time.sleep(0.05) or read(*a))

@@ -73,7 +73,8 @@ def by_hand(optimizer, section):
 
 @pytest.mark.parametrize("section", SCHEDULERS, ids=lambda section: section["type"])
 def test_torchs_schedulers_give_their_own_rates(section, data, basicsr):
-    optimizer, rates = torch.optim.Adam([torch.zeros(1)], 0.002), []
+    optimizer = torch.optim.Adam([torch.zeros(1)], 0.002)
+    rates = []
     scheduler = by_hand(optimizer, section)
     for _ in range(8):
         rates.append(optimizer.param_groups[0]["lr"])
@@ -185,7 +186,8 @@ def test_a_set_of_several_may_move_but_not_change(two_sets, data, basicsr):
     basicsr("train", "-opt", train_file(data, **two_sets))
     shutil.move("few", "moved")
     moved = {key: [a, b.replace("few", "moved")] for key, (a, b) in two_sets.items()}
-    basicsr("check", "-opt", file := train_file(data, **moved), "--auto_resume")
+    file = train_file(data, **moved)
+    basicsr("check", "-opt", file, "--auto_resume")
     Path("moved/HR/1.png").unlink()
     assert "images of datasets.train have changed" in basicsr.refuses(
         "check", "-opt", file, "--auto_resume"

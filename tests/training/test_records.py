@@ -27,7 +27,8 @@ from helpers import (
 import lmlt_arch
 from lmlt_arch.recipes.table import RECIPES
 
-STATES, LATEST = Path("experiments/run/training_states"), "experiments/run/models/net_g_latest.pth"
+STATES = Path("experiments/run/training_states")
+LATEST = "experiments/run/models/net_g_latest.pth"
 RESUME = ("train", "-opt", "train.yml", "--auto_resume", "--force_yml", "num_gpu=0")
 
 
@@ -106,7 +107,8 @@ def test_an_edited_run_is_never_averaged_with_one_that_had_the_edit_all_along(
 )
 def test_another_validation_starts_a_new_best_score(edit, halfway, basicsr):
     Path("one.txt").write_text("0.png")
-    best, state = saved(step="best"), torch.load(STATES / "4.state")
+    best = saved(step="best")
+    state = torch.load(STATES / "4.state")
     best["best"]["val"] = 99.0
     state["lmlt_arch"]["best"] = {"Held": {"psnr": {"better": "higher", "val": 99.0, "iter": 4}}}
     torch.save(best, "experiments/run/models/net_g_best.pth")
@@ -164,7 +166,8 @@ def test_a_known_metric_has_its_direction_and_another_must_state_it(custom, data
 
 
 def test_mean_and_std_are_undone_wherever_the_weights_go(data, basicsr):
-    mean, std = [0.5, 0.4, 0.3], [0.5, 0.25, 0.5]
+    mean = [0.5, 0.4, 0.3]
+    std = [0.5, 0.25, 0.5]
     start = {"network_g": UPSCALER}
     weights = checkpoint(upscaler())
     basicsr("test", "-opt", scoring_file(data, weights, name="plain", **start))

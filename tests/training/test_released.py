@@ -19,7 +19,8 @@ def copy_of(stored):
 
 
 def check_weights(name, file):
-    expected, ours = torch.load(file), saved(name)
+    expected = torch.load(file)
+    ours = saved(name)
     for key in expected.keys() & {"params", "params_ema"}:
         assert ours[key].keys() == expected[key].keys()
         gaps = [(ours[key][name] - t.float()).abs().flatten() for name, t in expected[key].items()]
@@ -35,7 +36,8 @@ def test_what_the_first_release_stored_opens_and_resumes(reference, basicsr):
     assert new.pop("scores")["Pairs"]["psnr"] == pytest.approx(12.8227, abs=1e-4)
     assert new == {key: value for key, value in old.items() if key != "scores"}
 
-    images, exported = torch.rand(1, 3, 9, 9), lmlt_arch.load("stored.safetensors")
+    images = torch.rand(1, 3, 9, 9)
+    exported = lmlt_arch.load("stored.safetensors")
     assert not exported.variant.gelu
     assert gap(exported(images), lmlt_arch.load(new["weights"])(images)) == 0
 

@@ -40,7 +40,8 @@ def test_kills_at_random_moments_change_nothing(data, basicsr):
         "logger__keep_checkpoints": 2,
     }
     basicsr("train", "-opt", train_file(data, name="unbroken", **busy))
-    file, chance = train_file(data, **busy), random.Random(0)
+    file = train_file(data, **busy)
+    chance = random.Random(0)
     for kill in range(KILLS):
         with start(file) as run:
             pace = seconds_per_step(run, chance.randint(2, 5))  # two more steps span a save
@@ -75,7 +76,8 @@ def test_a_signal_to_every_process_saves_a_state(number, data, basicsr):
 def test_a_torn_save_falls_back_to_the_newest_whole_one(victim, data, basicsr):
     file = train_file(data, steps=12, manual_seed=None, train__precision="float16")
     basicsr("train", "-opt", file)
-    unbroken, torn = saved(), STATES.parent / victim
+    unbroken = saved()
+    torn = STATES.parent / victim
     torn.write_bytes(torn.read_bytes()[:2000])
     (STATES / "best.state").touch()
     log = basicsr("train", "-opt", file, "--auto_resume")
@@ -122,7 +124,8 @@ def test_going_back_to_a_state_sets_the_later_ones_aside(still_named, data, basi
 
 def test_resuming_under_a_new_name_and_from_the_runs_own_copy(data, basicsr):
     basicsr("train", "-opt", train_file(data), "--force_yml", "train:optim_g:lr=1e-3")
-    unbroken, copy = saved(), "experiments/run/train.yml"
+    unbroken = saved()
+    copy = "experiments/run/train.yml"
     basicsr("train", "-opt", copy, "--force_yml", "name=new", f"path:resume_state={STATES}/4.state")
     (STATES / "8.state").unlink()
     basicsr("train", "-opt", copy, "--auto_resume")

@@ -129,7 +129,8 @@ def test_the_defaults_of_classes_may_be_spelt_out(is_spelt_at_first, data, basic
 @pytest.mark.parametrize("suffix", ["png", "bmp"])
 def test_an_edit_to_any_one_image_of_a_folder_is_seen(suffix, data, basicsr):
     for index in range(40):
-        save_image(gt := photo(32, 32, seed=index), f"set/HR/{index:02}.{suffix}")
+        gt = photo(32, 32, seed=index)
+        save_image(gt, f"set/HR/{index:02}.{suffix}")
         save_image(downscale(gt, 2), f"set/LR_bicubic/X2/{index:02}x2.{suffix}")
     section = pairs(Path("set")) | {"gt_size": 32, "batch_size": 2, "num_worker_per_gpu": 0}
     stopped(basicsr, data, datasets__train=section)

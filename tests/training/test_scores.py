@@ -28,7 +28,8 @@ def stocked(basicsr, reference):
 @pytest.fixture(scope="module")
 def photos(tmp_path_factory):
     """Real ones, which come with scikit-image, as options for a shipped training file."""
-    out, folder = tmp_path_factory.mktemp("photos"), Path(skimage.__file__).parent / "data"
+    out = tmp_path_factory.mktemp("photos")
+    folder = Path(skimage.__file__).parent / "data"
     names = ["rocket.jpg", "ihc.png", "coffee.png", "astronaut.png", "microaneurysms.png"]
     prepare([folder / name for name in names], out, [2], as_lmdb=True)
     prepare([folder / "chelsea.png"], out, [2], as_lmdb=False)

@@ -124,7 +124,8 @@ def test_a_failed_write_fails_the_run_and_spoils_nothing(data, basicsr):
 
 
 def test_a_file_that_goes_bad_mid_run_is_named_and_the_work_is_saved(data, basicsr, monkeypatch):
-    read, calls = PairedDataset.__getitem__, iter(range(99))
+    read = PairedDataset.__getitem__
+    calls = iter(range(99))
 
     def failing(dataset, index):
         if next(calls) == 5:
@@ -203,7 +204,8 @@ def test_micro_batches_add_up_to_the_whole_batch(reduction, data, basicsr):
 @pytest.mark.parametrize("kind", ["LMLT", "ESCANet"])
 def test_mixed_precision_learns_and_saves_float32(kind, precision, data, basicsr):
     full = basicsr("train", "-opt", train_file(data, network_g__type=kind))
-    layers, losses = [], []  # observed, since float16 can log the same digits as float32
+    layers = []
+    losses = []  # observed, since float16 can log the same digits as float32
 
     def note_dtype(module, inputs, output):
         if torch.is_grad_enabled() and isinstance(module, (torch.nn.Conv2d, torch.nn.Linear)):

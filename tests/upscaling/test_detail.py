@@ -44,7 +44,8 @@ def test_the_command_and_python_agree(basicsr):
 
 
 def test_each_file_of_a_folder_gets_the_default_of_its_kind(basicsr):
-    deep, frames = PIXELS[..., 0] * np.uint16(200), [PIXELS, PIXELS[::-1]]
+    deep = PIXELS[..., 0] * np.uint16(200)
+    frames = [PIXELS, PIXELS[::-1]]
     save_image(PIXELS, "in/still.png")
     tifffile.imwrite("in/deep.tif", deep)
     save_image(

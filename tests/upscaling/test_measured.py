@@ -49,7 +49,8 @@ def test_a_dim_stack_keeps_its_background_and_its_spots(scale, reference, basics
         assert (
             large.min() >= 2 * int(small.min()) - small[small < 1000].max() > 0
         )  # no dark ring around a spot
-        reduced, spots = downscale(large[..., None], scale)[..., 0] - 200.0, small > 1000
+        reduced = downscale(large[..., None], scale)[..., 0] - 200.0
+        spots = small > 1000
         assert spots.sum() == 16 and abs(reduced[~spots].mean()) < 0.02 * 200
         for y, x in np.argwhere(spots):
             around = slice(y - 2, y + 3), slice(x - 2, x + 3)
@@ -196,7 +197,8 @@ def test_a_pil_image_of_several_frames_says_that_it_gives_one(reference, weights
 
 
 def test_twelve_bits_of_colour_are_never_crushed_into_a_pil_image():
-    values, model = photo(12, 12) * np.uint16(16), lmlt_arch.load("LMLT_Tiny_photo_x2")
+    values = photo(12, 12) * np.uint16(16)
+    model = lmlt_arch.load("LMLT_Tiny_photo_x2")
     tifffile.imwrite("twelve.tif", values)
     with pytest.raises(ValueError, match=f"end at {values.max()} .* uint16 array"):
         lmlt_arch.upscale("twelve.tif", model)
@@ -222,7 +224,8 @@ def test_any_result_of_any_network_averages_to_its_input(seed, monkeypatch):
     values = low + chance.integers(0, chance.choice([1, 30, 5000]), (height, width, seed % 4 + 1))
     values[chance.random(values.shape) < 0.02] = 65535
     values = values.astype(np.uint16)
-    if is_opaque := seed in (1, 3):
+    is_opaque = seed in (1, 3)
+    if is_opaque:
         values[..., -1] = 65535
     model = lmlt_arch.load(checkpoint(scrambled(lmlt_arch.LMLT(8, 1, scale=scale))))
     whole = lmlt_arch.upscale(values, model)
@@ -233,7 +236,8 @@ def test_any_result_of_any_network_averages_to_its_input(seed, monkeypatch):
 
 
 def test_a_white_level_gives_the_networks_own_result(weights):
-    values, model = micrograph(0), lmlt_arch.load(weights)
+    values = micrograph(0)
+    model = lmlt_arch.load(weights)
     expected = lmlt_arch.upscale(values / 4095, model) * 4095
     assert gap(lmlt_arch.upscale(values, model, white_level=4095) / 1, expected) < 0.6
 
@@ -252,7 +256,8 @@ def test_12_bits_in_16_are_kept_and_score_as_they_would_at_full_range(reference,
     source = reference / "inputs" / "twelve_in_16.tif"
     values = tifffile.imread(source)
     tifffile.imwrite("full.tif", (values * (65535 / 4095)).round().astype(np.uint16))
-    weights, scores = checkpoint(upscaler()), []
+    weights = checkpoint(upscaler())
+    scores = []
     for name, file in (("dim", source), ("full", "full.tif")):
         basicsr("prepare", file, "--out", name, "--scale", 2)
         text = basicsr(
@@ -300,7 +305,8 @@ def test_an_older_run_on_12_bits_resumes_at_the_white_level_that_it_had(basicsr)
     sets(basicsr, dim=[4095, 4095])
     file = train_file(Path("dim"), steps=12)
     basicsr("train", "-opt", file, "--force_yml", "datasets:train:white_level=65535")
-    unbroken, states = saved(), Path("experiments/run/training_states")
+    unbroken = saved()
+    states = Path("experiments/run/training_states")
     state = torch.load(states / "4.state")
     del state["lmlt_arch"]["settings"]
     torch.save(state, states / "4.state")

@@ -28,7 +28,8 @@ TAGGED = ["png", "jpg", "webp", "avif", "tif"]
 @pytest.fixture
 def upscales(monkeypatch):
     """The shape of each image that reached the network."""
-    shapes, real = [], photos.upscale_image
+    shapes = []
+    real = photos.upscale_image
 
     def recording(model, pixels, *rest, **settings):
         shapes.append(pixels.shape)
@@ -75,7 +76,8 @@ def test_grey_of_16_bits_into_the_formats_of_8(suffix, upscale):
 
 
 def test_the_smallest_photo_weights_that_reach_the_size_are_used(basicsr):
-    small, large = save_image(PHOTO, "small.png"), save_image(photo(40, 56), "large.png")
+    small = save_image(PHOTO, "small.png")
+    large = save_image(photo(40, 56), "large.png")
     assert "_x2" in basicsr("upscale", small, "-o", "a", "--outscale", 1.5)
     assert "_x4" in basicsr("upscale", small, "-o", "b", "--outscale", 1.5, "--scale", 4)
     basicsr("upscale", small, large, "-o", "c", "--width", 112)
@@ -89,7 +91,8 @@ def test_quality_trades_size_for_error(suffix, upscale):
     upscale(save_image(photo(40, 40), "in.png"), "-o", "exact.png")
     results = []
     for quality in (20, 98):
-        upscale("in.png", "-o", out := Path(f"{quality}.{suffix}"), "--quality", quality)
+        out = Path(f"{quality}.{suffix}")
+        upscale("in.png", "-o", out, "--quality", quality)
         with Image.open(out) as image:
             assert image.format == Image.registered_extensions()[out.suffix]
         error = np.abs(pixels_of(out).astype(int) - pixels_of("exact.png")).mean()
@@ -159,7 +162,8 @@ def test_exif_has_the_standards_types_and_outranks_a_default_resolution(upscale)
     upscale(save_image(PHOTO, "in.jpg", exif=exif, dpi=(72, 72)), "-o", "out.jpg")
     with Image.open("out.jpg") as image:
         assert image.info["dpi"] == (360, 360)
-        content, capture = image.info["exif"], image.getexif().get_ifd(IFD.Exif)
+        content = image.info["exif"]
+        capture = image.getexif().get_ifd(IFD.Exif)
     assert capture[Base.FocalPlaneXResolution] == 8001
     for tag, kind in zip(exif[IFD.Exif], (10, 7, 5), strict=True):
         assert struct.pack("<HHI", tag, kind, 1) in content
@@ -172,7 +176,8 @@ def test_corrupt_exif_never_costs_the_image(upscale):
     exif.update({Base.XResolution: 72, Base.YResolution: 72, Base.ResolutionUnit: 0})
     save_image(PHOTO, "in/no_unit.jpg", exif=exif)
     for seed in range(60):
-        chance, corrupt = np.random.default_rng(seed), np.frombuffer(whole, np.uint8).copy()
+        chance = np.random.default_rng(seed)
+        corrupt = np.frombuffer(whole, np.uint8).copy()
         corrupt[chance.integers(14, len(whole), 4)] = chance.choice([0, 1, 2, 5, 7, 255], 4)
         save_image(PHOTO, f"in/{seed}.jpg", exif=corrupt.tobytes())
     for suffix in ("jpg", "tif"):
@@ -282,7 +287,8 @@ def test_a_moving_sprite_leaves_no_trail_and_plays_as_often(suffix, loops, upsca
 
 
 def test_what_the_header_settles_is_refused_before_any_work(upscale, upscales):
-    long, clear = save_image(photo(2, 33_000), "long.png"), photo(8, 8, 4)
+    long = save_image(photo(2, 33_000), "long.png")
+    clear = photo(8, 8, 4)
     opaque = save_image(np.dstack([PHOTO, np.full((20, 28), 255, np.uint8)]), "opaque.png")
     Path("file").touch()
     for words, cause in {
@@ -331,7 +337,8 @@ def test_a_half_finished_folder_goes_on(place, upscale, upscales):
 )
 @pytest.mark.parametrize("allocate", [np.empty, torch.empty])
 def test_a_lack_of_memory_loses_one_file(module, step, allocate, upscale, monkeypatch):
-    calls, real = iter(range(3)), getattr(module, step)
+    calls = iter(range(3))
+    real = getattr(module, step)
 
     def greedy(*arguments, **settings):
         allocate(2**55 if next(calls) == 1 else 1)
@@ -355,7 +362,8 @@ def test_a_closed_pipe_loses_no_file(weights):
 
 def test_python_takes_a_path_or_a_tensor(weights, reference):
     model = lmlt_arch.load(weights)
-    expected, planes = lmlt_arch.upscale(PHOTO, model), torch.from_numpy(PHOTO).permute(2, 0, 1)
+    expected = lmlt_arch.upscale(PHOTO, model)
+    planes = torch.from_numpy(PHOTO).permute(2, 0, 1)
     for path in (save_image(PHOTO, "a.png"), "a.png"):
         assert np.array_equal(lmlt_arch.upscale(path, model), expected)
     assert np.array_equal(lmlt_arch.upscale(planes, model).permute(1, 2, 0), expected)

@@ -109,7 +109,8 @@ def test_exif_rotation_is_honoured(orientation):
     save_image(PHOTO, "a.tif", exif=exif)
     deep = PHOTO * np.uint16(257)
     tifffile.imwrite("deep.tif", deep, extratags=[(0x0112, "H", 1, orientation)])
-    png, data = encode_png(Raster(deep)), b"eXIf" + exif.tobytes()[6:]
+    png = encode_png(Raster(deep))
+    data = b"eXIf" + exif.tobytes()[6:]
     chunk = struct.pack(">I", len(data) - 4) + data + struct.pack(">I", zlib.crc32(data))
     Path("deep.png").write_bytes(png[:33] + chunk + png[33:])
     for file in Path().iterdir():
@@ -143,7 +144,8 @@ def test_hidden_folders_are_not_read_and_linked_ones_are(upscale):
 
 def test_one_call_from_python(weights, upscale):
     upscale(save_image(PHOTO, "in.png"), "-o", "out.png")
-    expected, model = pixels_of("out.png"), lmlt_arch.load(weights)
+    expected = pixels_of("out.png")
+    model = lmlt_arch.load(weights)
     assert np.array_equal(lmlt_arch.upscale(PHOTO, weights), expected)
     assert np.array_equal(lmlt_arch.upscale(Image.fromarray(PHOTO), model), expected)
     assert np.abs(lmlt_arch.upscale(PHOTO / 255, model) * 255 - expected).max() < 0.51
@@ -155,7 +157,8 @@ def test_one_call_from_python(weights, upscale):
 
 
 def test_the_self_ensemble_commutes_with_flips_and_turns():
-    model, image = lmlt_arch.load(checkpoint(scrambled(lmlt_arch.LMLT(8, 1)))), PHOTO / 255
+    model = lmlt_arch.load(checkpoint(scrambled(lmlt_arch.LMLT(8, 1))))
+    image = PHOTO / 255
     for ensemble in (False, True):
         straight = lmlt_arch.upscale(image, model, ensemble=ensemble)
         turned = lmlt_arch.upscale(np.rot90(image), model, ensemble=ensemble)

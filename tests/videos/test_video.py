@@ -78,7 +78,8 @@ def test_every_frame_keeps_its_time_beside_the_same_sound_and_subtitles(suffix, 
         ";FFMETADATA1\ntitle=Ours\n[CHAPTER]\nTIMEBASE=1/10\nSTART=0\nEND=5\ntitle=One\n"
     )
     tracks = "-map 0 -map 1 -map 1 -map 2 -map_metadata 3 -metadata:s:a:1 language=fra"
-    source, out = f"in.{suffix}", f"out.{suffix}"
+    source = f"in.{suffix}"
+    out = f"out.{suffix}"
     ffmpeg(
         f"{MOVING} {SOUND} -i a.srt -i a.txt {tracks} {UNEVEN} -c:a aac -c:s {subtitles} {source}"
     )
@@ -194,7 +195,8 @@ def test_rotation_is_honoured(degrees, mirrored, upscale):
 def test_the_codec_and_size_are_chosen_and_the_shape_holds(words, codec, size, upscale):
     ffmpeg(f"{BARS} -vf setsar=3/2 in.mp4")
     upscale("in.mp4", "-o", *words.split())
-    out = stream_of(name := words.split()[0])
+    name = words.split()[0]
+    out = stream_of(name)
     assert (out["codec_name"], out["width"], out["height"]) == (codec, *size)
     assert (
         Fraction(out.get("sample_aspect_ratio", "1:1").replace(":", "/")) * size[0] == 2 * size[1]
@@ -370,7 +372,9 @@ def test_a_clock_that_goes_back_is_never_skipped(upscale):
 
 def test_few_frames_are_held_when_the_encoder_lags(upscale, monkeypatch):
     ffmpeg(f"{MOVING} {SOUND} in.mp4")
-    held, upscale_image, add = [0], videos.upscale_image, videos.VideoWriter._add_frame
+    held = [0]
+    upscale_image = videos.upscale_image
+    add = videos.VideoWriter._add_frame
 
     def counted(*arguments):
         held.append(held[-1] + 1)

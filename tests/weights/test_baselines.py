@@ -58,7 +58,8 @@ def test_load_gives_what_spandrel_gives(name, key):
 
 
 def test_it_is_upscaled_with_tested_taught_by_and_exported(data, basicsr):
-    file, small = theirs("compact"), data / "LR_bicubic/X2/0x2.png"
+    file = theirs("compact")
+    small = data / "LR_bicubic/X2/0x2.png"
     basicsr("upscale", small, "-o", "a.png", "--weights", file)
     test = scoring_file(data, file, network_g=None, val__save_img=True)
     basicsr("test", "-opt", test)
@@ -85,7 +86,8 @@ def test_it_is_upscaled_with_tested_taught_by_and_exported(data, basicsr):
 
 
 def test_a_baseline_is_spared_the_normalization_of_the_file_that_scores_it(data, basicsr):
-    file, small = theirs("compact"), data / "LR_bicubic/X2/0x2.png"
+    file = theirs("compact")
+    small = data / "LR_bicubic/X2/0x2.png"
     basicsr("test", "-opt", scoring_file(data, file, network_g=None))
     basicsr("upscale", small, "-o", "a.png", "--weights", file)
     scaled = {f"datasets__{key}__mean": [0.5] for key in ("train", "val")}
@@ -165,7 +167,8 @@ def test_a_forks_whole_archs_folder_works_unchanged(folder, custom, data, basics
 
 def test_span_has_its_papers_151k_parameters():
     span = SPAN.SPAN(num_in_ch=3, num_out_ch=3, feature_channels=28, upscale=4).eval()
-    merged, images = fused(span), torch.rand(1, 3, 20, 31)
+    merged = fused(span)
+    images = torch.rand(1, 3, 20, 31)
     assert (count_parameters(span), count_parameters(merged)) == (769_428, 150_688)
     assert round(multiply_adds(merged, 256, 256) / 1e9, 2) == 9.83
     assert activations(merged) == 41_680_896  # what NTIRE's script counts
@@ -245,7 +248,8 @@ def test_a_forward_that_would_crash_the_exporter_is_refused(custom, data, basics
             self[0].weight.data = self[0].weight.data.clamp(-1, 1)
             return super().forward(x)
     """)
-    basicsr("train", "-opt", file := train_file(data, steps=1, network_g={"type": "Rewriting"}))
+    file = train_file(data, steps=1, network_g={"type": "Rewriting"})
+    basicsr("train", "-opt", file)
     assert "switch_to_deploy()" in basicsr.refuses("export", "-opt", file, "-o", "a.onnx")
     assert not Path("a.onnx").exists()
 
@@ -253,10 +257,8 @@ def test_a_forward_that_would_crash_the_exporter_is_refused(custom, data, basics
 def test_a_forks_name_for_our_network_is_ours(data, basicsr):
     network = {"type": "LMLTPlugin", "dim": 8, "n_blocks": 1, "upscaling_factor": 2}
     Path("experiments/run/models").mkdir(parents=True)
-    file, weights = (
-        train_file(data, "experiments/run/a.yml", network_g=network),
-        "experiments/run/models/net_g_8.pth",
-    )
+    file = train_file(data, "experiments/run/a.yml", network_g=network)
+    weights = "experiments/run/models/net_g_8.pth"
     torch.save({"params": lmlt_arch.LMLT(8, 1, scale=2).state_dict()}, weights)
     save_image(photo(9, 9), "in.png")
     for name, words in (("a", ()), ("b", ("-opt", file))):

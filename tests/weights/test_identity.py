@@ -90,7 +90,8 @@ def trained(basicsr, data, section, **changes):
 @pytest.mark.slow
 def test_every_command_rebuilds_it_from_its_checkpoint(section, data, basicsr):
     file, network = trained(basicsr, data, section, datasets__val=None)
-    unbroken, name = saved(), section["type"]
+    unbroken = saved()
+    name = section["type"]
     assert unbroken["network_g"] == section
     Path("experiments/run/training_states/8.state").unlink()
     assert "Warning" not in basicsr("check", "-opt", file, "--auto_resume")
@@ -116,7 +117,8 @@ def test_every_command_rebuilds_it_from_its_checkpoint(section, data, basicsr):
     basicsr("features", image, "--weights", LATEST, "-o", "f.svg")
 
     upstream = BaseModel({"num_gpu": 0, "is_train": False})
-    upstream.load_network(fresh := build_network(dict(section)), LATEST, True, "params_ema")
+    fresh = build_network(dict(section))
+    upstream.load_network(fresh, LATEST, True, "params_ema")
     assert torch.equal(fresh.eval()(IMAGES), network(IMAGES))
     assert (
         spandrel.ModelLoader().load_state_dict_from_file(LATEST).keys() == unbroken["params"].keys()
@@ -125,7 +127,8 @@ def test_every_command_rebuilds_it_from_its_checkpoint(section, data, basicsr):
 
 def test_a_subclass_with_the_same_keys_is_never_run_as_its_base(data, basicsr):
     _, network = trained(basicsr, data, SKIPPING)
-    best, image = "experiments/run/models/net_g_best.pth", save_image(photo(9, 9), "in.png")
+    best = "experiments/run/models/net_g_best.pth"
+    image = save_image(photo(9, 9), "in.png")
     lmlt_arch.register_spandrel()
     hosted = spandrel.ModelLoader().load_from_file(LATEST)
     assert gap(hosted(IMAGES), network(IMAGES).clamp(0, 1)) < 1e-5
@@ -180,7 +183,8 @@ def test_a_subclass_exports_and_is_benched_against_its_own_forward(data, basicsr
 
 @pytest.mark.slow
 def test_swinir_which_fixes_its_batch_exports_for_one_image(basicsr):
-    network = build_network(section := SWINIR | {"depths": [1]}).eval().requires_grad_(False)
+    section = SWINIR | {"depths": [1]}
+    network = build_network(section).eval().requires_grad_(False)
     torch.save({"params": network.state_dict(), "network_g": section}, "net.pth")
     assert "one image at a time" in basicsr("export", "--weights", "net.pth", "-o", "m.onnx")
     output = onnxruntime.InferenceSession("m.onnx").run(None, {"input": IMAGES.numpy()})[0]
@@ -211,7 +215,8 @@ class Gated(LMLT):
 
     def __init__(self):
         super().__init__(8, 1, scale=2)
-        self.before, self.gain = nn.Conv2d(3, 3, 1), nn.Parameter(torch.tensor(0.5))
+        self.before = nn.Conv2d(3, 3, 1)
+        self.gain = nn.Parameter(torch.tensor(0.5))
 
     def forward(self, x):
         self.seen = x
@@ -225,7 +230,8 @@ class Halved(WindowAttention):
 
 def test_a_subclass_runs_its_own_forward_on_itself():
     network = scrambled(Gated())
-    expected, model = network(IMAGES.clone()), accelerate(network)
+    expected = network(IMAGES.clone())
+    model = accelerate(network)
     assert model is network and "its own forward" in model.describe()
     assert torch.equal(model(IMAGES), expected) and network.seen is IMAGES
 
@@ -241,7 +247,8 @@ def test_its_unchanged_layers_train_on_the_kernels(kernel):
     if kernel == "auto":  # with a penalty on a gradient, which takes a second derivative
         for module in (network, fast):
             x = IMAGES.clone().requires_grad_()
-            (slope,) = torch.autograd.grad((y := module(x)).sum(), x, create_graph=True)
+            y = module(x)
+            (slope,) = torch.autograd.grad(y.sum(), x, create_graph=True)
             (y.square().mean() + slope.square().mean()).backward()
         for ours, right in zip(fast.parameters(), network.parameters(), strict=True):
             assert gap(ours.grad, right.grad) < 1e-4 * float(right.grad.abs().max()) + 1e-7
@@ -250,6 +257,7 @@ def test_its_unchanged_layers_train_on_the_kernels(kernel):
 def test_a_subclass_keeps_its_ends_in_float32(data, basicsr):
     file = train_file(data, network_g=MIXED, train__precision="bfloat16", steps=2)
     assert len(logged(basicsr("train", "-opt", file), "l_pix")) == 2
-    ready_for_training(network := build_network(dict(MIXED)), "bfloat16", "auto")
+    network = build_network(dict(MIXED))
+    ready_for_training(network, "bfloat16", "auto")
     with torch.autocast("cpu", torch.bfloat16):
         assert network(IMAGES).dtype == torch.float32

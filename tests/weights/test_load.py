@@ -16,8 +16,10 @@ def test_shape_is_read_off_the_weights():
     chance = random.Random(0)
     for _ in range(24):
         shape = (4 * chance.randint(1, 6), chance.randint(1, 3))
-        ratio, scale = chance.uniform(0.5, 3), chance.randint(1, 5)
-        layout, norm = chance.choice(["split", "wide"]), chance.random() < 0.5
+        ratio = chance.uniform(0.5, 3)
+        scale = chance.randint(1, 5)
+        layout = chance.choice(["split", "wide"])
+        norm = chance.random() < 0.5
         escanet = ESCANet(*shape, scale, expand_rate=ratio, layout=layout, layer_norm=norm)
         network = scrambled(chance.choice([LMLT(*shape, ratio, scale), escanet]))
         loaded = load(checkpoint(network))
@@ -27,7 +29,8 @@ def test_shape_is_read_off_the_weights():
 
 
 def test_every_wrapping_gives_the_same_network():
-    network, other = scrambled(LMLT(8, 1)), LMLT(8, 1).state_dict()
+    network = scrambled(LMLT(8, 1))
+    other = LMLT(8, 1).state_dict()
     state = network.state_dict()
     prefixed = {f"module.{key}": value for key, value in state.items()}
     compiled = {f"_orig_mod.{key}": value for key, value in prefixed.items()}

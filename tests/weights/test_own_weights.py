@@ -52,7 +52,8 @@ def test_upscale_needs_no_weights(basicsr):
 @pytest.mark.slow
 @pytest.mark.parametrize(("scale", "least"), [(2, 37.95), (4, 32.30)])
 def test_escanets_adapted_scales(scale, least, published, basicsr):
-    name, only_set5 = f"ESCANet_Base_x{scale}", ("--force_yml", "datasets:test_2=~")
+    name = f"ESCANet_Base_x{scale}"
+    only_set5 = ("--force_yml", "datasets:test_2=~")
     text = basicsr("test", "-opt", OPTIONS / f"test_{name}.yml", *only_set5)
     assert scores_of(name)["scores"]["Set5"]["psnr"] > least and "not the authors' result" in text
     assert "| adapted" in basicsr("report")
@@ -69,7 +70,8 @@ def test_escanets_adapted_scales(scale, least, published, basicsr):
 def test_a_trained_escanet_comes_before_the_adapted_one(published, basicsr):
     words = ("test", "-opt", OPTIONS / "test_ESCANet_Base_x4.yml", "--force_yml")
     assert "no file typo.pth" in basicsr.refuses(*words, "path:pretrain_network_g=typo.pth")
-    (models := Path("experiments/ESCANet_Base_x4/models")).mkdir(parents=True)
+    models = Path("experiments/ESCANet_Base_x4/models")
+    models.mkdir(parents=True)
     checkpoint(lmlt_arch.ESCANet(), models / "net_g_latest.pth")
     basicsr(*words, "datasets:test_2=~")
     assert "adapted" not in scores_of("ESCANet_Base_x4")

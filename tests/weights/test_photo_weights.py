@@ -15,7 +15,8 @@ import lmlt_arch
 from lmlt_arch.weights.names import MOVING_DETAIL, PHOTO, SHARP
 
 # Blur in pixels of the input, noise in levels, a format and its quality.
-CLEAN, JPEG = (0, 0), (0, 0, "JPEG", 65)
+CLEAN = (0, 0)
+JPEG = (0, 0, "JPEG", 65)
 BLURRED = [(0.5, 0, "JPEG", 85), (0.75, 5, "JPEG", 60)]
 UNBLURRED = [CLEAN, JPEG, (0, 7), (0, 4, "JPEG", 80), (0, 0, "WEBP", 65)]
 
@@ -104,7 +105,9 @@ def test_the_sharp_weights_score_as_the_manual_says(scale, stated, reference):
     def fine_detail(pixels):
         return np.abs(cv2.Laplacian(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), cv2.CV_32F)).mean()
 
-    models, scores, gains = [lmlt_arch.load(names[scale]) for names in (SHARP, PHOTO)], [], []
+    models = [lmlt_arch.load(names[scale]) for names in (SHARP, PHOTO)]
+    scores = []
+    gains = []
     for gt, inputs in set14(reference, scale, [CLEAN, JPEG, *BLURRED]):
         for x in inputs:
             sharp, faithful = (lmlt_arch.upscale(x, model) for model in models)

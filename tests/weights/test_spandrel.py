@@ -31,7 +31,8 @@ def test_safetensors_come_back_through_load_and_spandrel(network, basicsr):
 def test_spandrel_detects_and_runs_both(network, tiling):
     lmlt_arch.register_spandrel()
     torch.save({"params_ema": scrambled(network).state_dict()}, "net.pth")
-    model, ours = spandrel.ModelLoader().load_from_file("net.pth"), lmlt_arch.load("net.pth")
+    model = spandrel.ModelLoader().load_from_file("net.pth")
+    ours = lmlt_arch.load("net.pth")
     assert (model.architecture.id, model.scale) == (type(network).__name__, network.scale)
     assert model.tiling.name == tiling and model.model.describe() == ours.describe()
     images = torch.rand(1, 3, 13, 21)

@@ -38,7 +38,8 @@ def run_benchmark(args: Namespace) -> None:
         "machine": tables.machine(device),
         "precision": args.precision,
     }
-    if file := args.loader or (args.train and args.opt):
+    file = args.loader or (args.train and args.opt)
+    if file:
         report |= _option_file(args, file, device)
     else:
         print(report["machine"], flush=True)
@@ -62,7 +63,8 @@ def _option_file(args: Namespace, file: Path, device: torch.device) -> dict[str,
 
 
 def _loader_rate(plan: Plan) -> dict[str, Any]:
-    rate, decodes = patches_per_second(plan), decodes_per_second(plan)
+    rate = patches_per_second(plan)
+    decodes = decodes_per_second(plan)
     workers = plan.options.datasets["train"].num_worker_per_gpu
     print(f"{rate:,.0f} patches a second; workers: {workers}")
     if decodes:
@@ -76,7 +78,8 @@ def _loader_rate(plan: Plan) -> dict[str, Any]:
 def _recipe(args: Namespace, plan: Plan) -> dict[str, Any]:
     forced = forced_keys(args.force_yml)
     held = [key for key in recipe.BASIC if f"train:{key}" in forced]
-    iterations, batch = plan.options.train.total_iter, plan.batch_per_device
+    iterations = plan.options.train.total_iter
+    batch = plan.batch_per_device
     print(
         f"{plan.options.name}: a step of {batch} patches on one device\n{tables.HEAD}", flush=True
     )
@@ -88,7 +91,8 @@ def _recipe(args: Namespace, plan: Plan) -> dict[str, Any]:
     if not (best and best.timing):
         raise UserError("No combination ran with right gradients.")
     print(tables.conclusion(best.options, best.timing, iterations))
-    rate, needed = patches_per_second(plan, seconds=3), plan.batch / best.timing.seconds
+    rate = patches_per_second(plan, seconds=3)
+    needed = plan.batch / best.timing.seconds
     if rate < needed:
         print(
             f"But the loader gives {rate:,.0f} of the {needed:,.0f} patches a second that this "
@@ -112,7 +116,8 @@ def _results(args: Namespace, device: torch.device) -> list[dict[str, Any]]:
     ]
     if args.opt and not args.weights:
         models.append(load_network(None, args.opt, args.force_yml, trained=False))
-    results, records = [], []
+    results = []
+    records = []
     for model in models:
         for h, w in args.size or [TRAINING_SHAPE[2:] if args.train else paper_input(model.scale)]:
             print(f"\n{model.label} from {w}x{h}", flush=True)
@@ -138,5 +143,11 @@ def _measure(args: Namespace, model: Loaded, images: torch.Tensor) -> Result:
         else {}
     )
     return bench_inference(
-        network, images, args.precision, against, others, args.rounds, not args.no_memory
+        network,
+        images,
+        precision=args.precision,
+        against=against,
+        others=others,
+        rounds=args.rounds,
+        with_memory=not args.no_memory,
     )

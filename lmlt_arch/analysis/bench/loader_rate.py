@@ -49,7 +49,8 @@ def decodes_per_second(plan: Plan, seconds: float = SECONDS / 5) -> float | None
 
 
 def _rate(items: Iterator[object], seconds: float, device: torch.device) -> float:
-    start, count = clock(device), 0
+    start = clock(device)
+    count = 0
     for _ in items:
         count += 1
         if time.perf_counter() - start > seconds:

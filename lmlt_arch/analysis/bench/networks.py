@@ -52,7 +52,8 @@ def _rows(times: dict[str, list[float]]) -> dict[str, Row]:
 
 def _limit(device: torch.device, precision: str) -> tuple[Runner, int]:
     """Returns one large convolution as the machine's speed limit, with its multiply-adds."""
-    channels, side = 192, 192 if device.type == "cpu" else 1024
+    channels = 192
+    side = 192 if device.type == "cpu" else 1024
     dtype = PRECISIONS[precision]
     x = torch.rand(1, side, side, channels, device=device, dtype=dtype).permute(0, 3, 1, 2)
     kernel = torch.rand(channels, 3, 3, channels, device=device, dtype=dtype).permute(0, 3, 1, 2)
@@ -81,7 +82,8 @@ def bench_inference(
         for name in (name for name in against if name in PEERS):
             try:
                 run = PEERS[name](Plain(network), images, precision)
-                outputs[name], runners[name] = run().cpu().clone(), run
+                outputs[name] = run().cpu().clone()
+                runners[name] = run
             except Exception as error:  # one runtime's failure should not cost the whole table
                 result.skipped[name] = first_line(error)
         expected = outputs.get(PLAIN)
@@ -96,7 +98,10 @@ def bench_inference(
     # The plain network is timed as its authors run it, which on a GPU lets cuDNN use TF32.
     exact = arithmetic(images.device, "float32")
     runners = {name: run if name in (OURS, PLAIN) else exact(run) for name, run in runners.items()}
-    for name in (*others, LIMIT, *([PLAIN] if images.is_cuda and PLAIN in runners else [])):
+    cold = [*others, LIMIT]
+    if images.is_cuda and PLAIN in runners:
+        cold.append(PLAIN)
+    for name in cold:
         runners[name]()  # to warm up
     times = alternate(runners, rounds, images.device)
 
@@ -104,10 +109,11 @@ def bench_inference(
     result.rows = _rows(times | {LIMIT: [seconds * share for seconds in times[LIMIT]]})
     for name, gap in gaps.items():
         result.rows[name].difference = None if name == PLAIN else gap
-    for name, module in modules.items() if with_memory else ():
-        measured = footprint(module, images.shape, images.device)
-        result.rows[name].peak_bytes = measured.peak_bytes
-        result.rows[name].first_call_seconds = measured.first_call_seconds
+    if with_memory:
+        for name, module in modules.items():
+            measured = footprint(module, images.shape, images.device)
+            result.rows[name].peak_bytes = measured.peak_bytes
+            result.rows[name].first_call_seconds = measured.first_call_seconds
     return result
 
 
@@ -130,7 +136,8 @@ def bench_training(network: nn.Module, images: Tensor, rounds: int) -> Result:
         step()
         return step
 
-    ours, plain = copy.deepcopy(network), Plain(copy.deepcopy(network))
+    ours = copy.deepcopy(network)
+    plain = Plain(copy.deepcopy(network))
     ready_for_training(ours, "float32", "auto")
     steps = {OURS: stepper(ours), PLAIN: stepper(plain)}
     return Result(

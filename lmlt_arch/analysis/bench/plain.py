@@ -19,7 +19,8 @@ class Plain(nn.Module):
         super().__init__()
         family = family_of_class(type(network))
         self.steps = family.plain if family and family.is_published(network) else None
-        self.network, self.exporting = network, exporting
+        self.network = network
+        self.exporting = exporting
 
     def forward(self, x: Tensor) -> Tensor:
         return self.steps(self.network, x, self.exporting) if self.steps else self.network(x)

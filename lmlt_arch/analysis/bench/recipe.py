@@ -38,7 +38,8 @@ class Candidate:
 
 def combinations(config: RunConfig, held: Collection[str]) -> list[dict[str, Any]]:
     """Lists the values of the three keys to try. Those in `held` keep the file's value."""
-    device, precisions = config.device, ["float32", "bfloat16"]
+    device = config.device
+    precisions = ["float32", "bfloat16"]
     if device.type == "cuda":  # a CPU only emulates float16, and an older GPU bfloat16
         native = has_bfloat16(device)
         precisions = ["float32", "bfloat16", "float16"] if native else ["float32", "float16"]
@@ -57,10 +58,12 @@ def combinations(config: RunConfig, held: Collection[str]) -> list[dict[str, Any
 
 def time_candidates(plan: Plan, held: Collection[str], rounds: int) -> Iterator[Candidate]:
     """Times each combination on one device, with one device's share of the batch."""
-    train, threads = plan.options.train, torch.get_num_threads()
+    train = plan.options.train
+    threads = torch.get_num_threads()
     if not has_plain_step(plan.options.model_type):
         raise UserError(f"{plan.options.model_type} has its own step, which this cannot time.")
-    drawn, patches = batch_after(plan, 0, torch.device("cpu")), plan.batch_per_device
+    drawn = batch_after(plan, 0, torch.device("cpu"))
+    patches = plan.batch_per_device
     batch = {key: value[:patches].numpy() for key, value in drawn.items() if torch.is_tensor(value)}
     plan = replace(plan, num_gpu=min(plan.num_gpu, 1))
     if train.compile == "auto":
@@ -99,7 +102,8 @@ def time_candidates(plan: Plan, held: Collection[str], rounds: int) -> Iterator[
         else:
             if found is not None:
                 candidate.gradient_error = gradient_error(_tensors(found), _tensors(right))
-                if candidate.gradient_error > (limit := TOLERANCE[options["precision"]]):
+                limit = TOLERANCE[options["precision"]]
+                if candidate.gradient_error > limit:
                     candidate.failure = f"Its gradients are further than {limit} from float32's."
                     wrong.append(options)
                 elif options | {"precision": "float32"} in wrong:  # rounding would hide that fault

@@ -91,7 +91,8 @@ def _model(config: RunConfig, batch: dict[str, Array], threads: int) -> SRModel:
 
 def authors_step(model: SRModel) -> Callable[[], None]:
     """Returns upstream BasicSR's step: the plain network, no fused optimizer, each loss read."""
-    network, section = Plain(model.net_g), model.run_config.options.train.optim_g
+    network = Plain(model.net_g)
+    section = model.run_config.options.train.optim_g
     optimizer = optimizer_class(section.type)(network.parameters(), **section.extra | {"lr": 0.0})
     criteria = model.step_criteria()
 

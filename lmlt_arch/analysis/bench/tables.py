@@ -16,8 +16,16 @@ from lmlt_arch.analysis.bench.step import Timing
 
 _LINE = "{:<10}{:<9}{:<8}{:>10}{:>8}{:>10}{:>9}{:>9}{:>10}{:>16}"
 HEAD = _LINE.format(
-    *("precision", "compile", "kernel", "ms", "Spread", "Speed-up"),
-    *("Peak GB", "Start s", "Hours", "Gradient error"),
+    "precision",
+    "compile",
+    "kernel",
+    "ms",
+    "Spread",
+    "Speed-up",
+    "Peak GB",
+    "Start s",
+    "Hours",
+    "Gradient error",
 )
 
 

@@ -12,7 +12,9 @@ EFFICIENCY = {
     "latency": ("Latency (ms)", 1e-3),
     "memory": ("Memory (MB)", 1e6),
 }
-MEASURED, ADAPTED, PAPER = "measured", "adapted", "paper"
+MEASURED = "measured"
+ADAPTED = "adapted"
+PAPER = "paper"
 
 
 @dataclass(frozen=True)

@@ -46,10 +46,12 @@ def read_papers(path: Path, measured: list[Row]) -> list[Row]:
     with error_context(path):
         delimiter, heads, body = _table(text)
         columns = _columns(heads, body, measured, path)
-    keys, rows = list(map(_key, heads)), []
+    keys = list(map(_key, heads))
+    rows = []
     for number, cells in body:
         with error_context(f"{path}, line {number}"):
-            if unheaded := [c for i, c in enumerate(cells) if c and not any(keys[i : i + 1])]:
+            unheaded = [c for i, c in enumerate(cells) if c and not any(keys[i : i + 1])]
+            if unheaded:
                 raise UserError(f"{unheaded[0]} has no heading. Write decimals with a point.")
             rows.append(_row(dict(zip(keys, cells, strict=False)), columns, delimiter))
     return rows
@@ -62,7 +64,8 @@ def _key(head: str) -> str:
 def _table(text: str) -> tuple[str, list[str], list[Line]]:
     """Returns the delimiter, the headings and the lines below them, and skips any title above."""
     for delimiter in ",;\t":
-        lines, fault = [], None
+        lines = []
+        fault = None
         reader = csv.reader(
             io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True
         )
@@ -77,7 +80,8 @@ def _table(text: str) -> tuple[str, list[str], list[Line]]:
             if {"model", "scale"} <= set(map(_key, cells)):
                 if fault:
                     raise UserError(f"It is not a CSV file: {fault}.")
-                if body := lines[index + 1 :]:
+                body = lines[index + 1 :]
+                if body:
                     return delimiter, cells, body
     raise UserError(f"It needs a line of headings, and then one for each model. {_FORM}")
 
@@ -86,14 +90,18 @@ def _columns(
     heads: list[str], body: list[Line], measured: list[Row], path: Path
 ) -> dict[str, Column]:
     """Returns the columns of scores by their key, and tells the user which others are skipped."""
-    keys, columns, further = list(map(_key, heads)), {}, []
-    if twice := [head for head in heads if head and keys.count(_key(head)) > 1]:
+    keys = list(map(_key, heads))
+    columns = {}
+    further = []
+    twice = [head for head in heads if head and keys.count(_key(head)) > 1]
+    if twice:
         raise UserError(f"Two columns are headed {twice[0]}.")
     for index, head in enumerate(heads):
         if keys[index] not in ("", *map(str.lower, HEADS), *_EFFICIENCY_KEYS):
             figures = (cell for _, cells in body for cell in cells[index : index + 1] if cell)
             is_our_own = heads[: len(HEADS)] == HEADS and all(map(_NUMBER.fullmatch, figures))
-            if column := _column(head, measured, is_our_own):
+            column = _column(head, measured, is_our_own)
+            if column:
                 columns[keys[index]] = column
             else:
                 further.append(head)
@@ -110,7 +118,8 @@ def _column(head: str, measured: list[Row], is_our_own: bool) -> Column | None:
         return sets[head.lower()], [known["psnr"], known["ssim"]], False
     bare = re.sub(r"\s*/\s*", "/", re.sub(r"\s*\((dB|Y)\)", "", head))
     pattern = rf"(.+?)\s+({_METRIC}(?:/{_METRIC})*)(\s+sd)?"
-    if not (found := re.fullmatch(pattern, bare, re.IGNORECASE)):
+    found = re.fullmatch(pattern, bare, re.IGNORECASE)
+    if not found:
         return None
     names = found[2].lower().split("/")
     is_known = all(name in known or without_protocol(name) in known for name in names)
@@ -134,16 +143,17 @@ def _row(cells: dict[str, str], columns: dict[str, Column], delimiter: str) -> R
         if len(parts) > len(names):
             raise UserError(f"{cells[key]} has more figures than its heading, {key}.")
         for metric, part in zip(names, parts, strict=False):
-            if (value := _number(part)) is not None:
+            value = _number(part)
+            if value is not None:
                 (spreads if is_spread else scores).setdefault(dataset, {})[metric] = value
     parameters = _cost(cells.get("params (k)", ""), 1e3, delimiter)
     multiply_adds = _cost(cells.get("mult-adds (g)", ""), 1e9, delimiter)
     source = cells.get("source") or PAPER
-    efficiency = {
-        key: value
-        for head, (key, unit) in _EFFICIENCY_KEYS.items()
-        if (value := _cost(cells.get(head, ""), unit, delimiter))
-    }
+    efficiency = {}
+    for head, (key, unit) in _EFFICIENCY_KEYS.items():
+        cost = _cost(cells.get(head, ""), unit, delimiter)
+        if cost:
+            efficiency[key] = cost
     costs = parameters, multiply_adds
     return Row(
         cells["model"], int(scale[1]), source, *costs, scores, spreads, efficiency=efficiency
@@ -159,7 +169,8 @@ def _cost(text: str, unit: float, delimiter: str) -> float | None:
 
 
 def _number(text: str) -> float | None:
-    if (text := text.strip()) in _EMPTY:
+    text = text.strip()
+    if text in _EMPTY:
         return None
     if not _NUMBER.fullmatch(text.replace(",", ".")):
         raise UserError(f"{text} is not a plain number, such as 32.19 or 1268.")

@@ -13,7 +13,8 @@ from lmlt_arch.recipes.papers import paper_scores
 from lmlt_arch.recipes.table import PUBLISHED
 from lmlt_arch.weights.cost import count_parameters, multiply_adds, paper_input
 
-GAP, STEP = 6, 5  # in points: from a mark to the nearest label, and to each further try
+GAP = 6  # points from a mark to its label
+STEP = 5  # points that each further try moves the label outward
 
 
 class _Point(NamedTuple):
@@ -33,7 +34,8 @@ def plot(rows: list[Row], dataset: str | None, with_published: bool) -> Any:
     scales = sorted({row.scale for row in rows if row.ours and _point(row, dataset, protocol)})
     if not scales:
         raise UserError(f"No run has a PSNR on {dataset}. {suggestion(dataset, sets)}")
-    rows = [*(_published(scales) if with_published else ()), *rows]
+    if with_published:
+        rows = [*_published(scales), *rows]
     return _draw(rows, scales, dataset, protocol)
 
 
@@ -56,9 +58,10 @@ def _point(row: Row, dataset: str, protocol: str) -> _Point | None:
 
 def _draw(rows: list[Row], scales: list[int], dataset: str, protocol: str) -> Any:
     """Draws a panel for each scale. The panels grow with the number of labels."""
-    panels = [
-        [p for r in rows if r.scale == s and (p := _point(r, dataset, protocol))] for s in scales
-    ]
+    panels = []
+    for scale in scales:
+        found = [_point(row, dataset, protocol) for row in rows if row.scale == scale]
+        panels.append([point for point in found if point])
     growth = max(math.sqrt(max(map(len, panels)) / 10), 1)
     figure = new_figure(4.2 * growth * len(scales), 3.4 * growth)
     grid = figure.subplots(1, len(scales), squeeze=False)[0]
@@ -67,7 +70,8 @@ def _draw(rows: list[Row], scales: list[int], dataset: str, protocol: str) -> An
             ("Papers", "0.4", "none", 45),
             ("Measured", ACCENT, ACCENT, 16),
         ):
-            if series := [point[:3] for point in points if point.colour == colour]:
+            series = [point[:3] for point in points if point.colour == colour]
+            if series:
                 xs, ys, spreads = zip(*series, strict=True)
                 axes.scatter(xs, ys, area, facecolor=fill, edgecolor=colour, label=label)
                 if any(spreads):
@@ -93,7 +97,8 @@ def _label(axes: Any, points: list[_Point], taken: list[Any]) -> None:
     """Puts each label at the nearest place that covers no mark and no other label."""
     from matplotlib.transforms import Bbox
 
-    unit, frame = axes.figure.dpi / 72, axes.get_window_extent()
+    unit = axes.figure.dpi / 72
+    frame = axes.get_window_extent()
     centres = axes.transData.transform([point[:2] for point in points])
     taken += [Bbox([centre, centre]).padded(3.5 * unit) for centre in centres]
     for point, (x, y) in zip(points, centres, strict=True):
@@ -125,7 +130,8 @@ def _label(axes: Any, points: list[_Point], taken: list[Any]) -> None:
 def _places(width: float, height: float) -> Iterator[tuple[int, float, float]]:
     """Yields places for a label's lower left corner, in ever wider rings around its mark."""
     for ring in itertools.count():
-        reach, count = GAP + STEP * ring, 8 + 4 * ring
+        reach = GAP + STEP * ring
+        count = 8 + 4 * ring
         for turn in sorted(range(count), key=lambda turn: min(turn, count - turn)):
             across, up = (f(2 * math.pi * turn / count) for f in (math.cos, math.sin))
             share = (1 - math.copysign(min(abs(across) * 3, 1), across)) / 2

@@ -48,7 +48,8 @@ def gather(folders: list[Path]) -> list[Run]:
 
 def _find(folder: Path) -> dict[Path, Run]:
     """Finds the tests in a folder. An archived one counts until its successor has finished."""
-    runs, superseded = {}, {}
+    runs = {}
+    superseded = {}
     for file in sorted(folder.rglob(SCORES_FILE)):
         moved = {part for part in file.relative_to(folder).parts if _ARCHIVED.fullmatch(part)}
         try:
@@ -116,13 +117,25 @@ def _with_own_columns(run: Run, runs: list[Run]) -> Run:
 
 
 def rows_of(runs: list[Run], with_papers: bool) -> list[Row]:
-    rows, shown = [], []
+    rows = []
+    shown = []
     for group in _groups([_with_own_columns(run, runs) for run in runs]):
-        rows.append(row := _joined(group))
-        if with_papers and any((paper := group[0].paper).values()) and paper not in shown:
+        row = _joined(group)
+        rows.append(row)
+        paper = group[0].paper
+        if with_papers and any(paper.values()) and paper not in shown:
             shown.append(paper)
-            costs = row.parameters, row.multiply_adds
-            rows.append(Row(row.name, row.scale, PAPER, *costs, paper, recipe=row.recipe))
+            rows.append(
+                Row(
+                    name=row.name,
+                    scale=row.scale,
+                    source=PAPER,
+                    parameters=row.parameters,
+                    multiply_adds=row.multiply_adds,
+                    scores=paper,
+                    recipe=row.recipe,
+                )
+            )
     return rows
 
 
@@ -136,7 +149,8 @@ def _groups(runs: list[Run]) -> list[list[Run]]:
     groups: list[list[Run]] = []
     for run in runs:
         alike = (g for g in groups if run.experiment and kind(g[0]) == kind(run))
-        if group := next((g for g in alike if all(run.seed != other.seed for other in g)), None):
+        group = next((g for g in alike if all(run.seed != other.seed for other in g)), None)
+        if group:
             group.append(run)
         else:
             groups.append([run])
@@ -144,13 +158,15 @@ def _groups(runs: list[Run]) -> list[list[Run]]:
 
 
 def _joined(group: list[Run]) -> Row:
-    first, count = group[0], len(group)
+    first = group[0]
+    count = len(group)
     means: Scores = {name: {} for name in first.scores}
     spreads: Scores = {name: {} for name in first.scores if count > 1}
     for name, scores in first.scores.items():
         for metric in scores:
             values = [run.scores[name][metric] for run in group]
-            means[name][metric] = mean = sum(values) / count
+            mean = sum(values) / count
+            means[name][metric] = mean
             if count > 1:
                 spreads[name][metric] = math.dist(values, [mean] * count) / math.sqrt(count - 1)
     plus = "+" if first.self_ensemble else ""
@@ -161,10 +177,14 @@ def _joined(group: list[Run]) -> Row:
     if first.unfinished:
         source += ", unfinished: {iter} of {total_iter} iterations".format(**first.unfinished)
     return Row(
-        label + plus,
-        first.scale,
-        source,
-        *(first.parameters, first.multiply_adds, means, spreads, first.lower_is_better),
+        name=label + plus,
+        scale=first.scale,
+        source=source,
+        parameters=first.parameters,
+        multiply_adds=first.multiply_adds,
+        scores=means,
+        spreads=spreads,
+        lower_is_better=first.lower_is_better,
         ours=True,
         efficiency=first.efficiency,
         recipe=first.recipe,

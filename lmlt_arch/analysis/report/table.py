@@ -55,7 +55,8 @@ _STYLES = {
 
 def table(rows: list[Row], style: str, split: bool = False) -> str:
     """With `split`, each metric has a column of its own, as it always has in CSV."""
-    sets, names = data_sets(rows), metrics(rows)
+    sets = data_sets(rows)
+    names = metrics(rows)
     rows = sorted(rows, key=lambda row: (row.scale, row.parameters or 0, row.name))
     if style == "csv":
         return _csv(rows, sets, names)
@@ -151,7 +152,8 @@ def _grid(
     }
 
     def figure(row: Row, dataset: str, metric: str) -> str:
-        if (value := row.scores[dataset].get(metric)) is None:
+        value = row.scores[dataset].get(metric)
+        if value is None:
             return "-"
         text = _figure(metric, value)
         place = marks[row.scale, dataset, metric].get(id(row))

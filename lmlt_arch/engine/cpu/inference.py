@@ -43,7 +43,8 @@ class FusedKernel(Backend):
         return "bfloat16" if self.wanted == "bfloat16" and _kernel().has_bfloat16 else "float32"
 
     def run(self, images: Tensor) -> Tensor:
-        (n, c, h, w), s = images.shape, scale_of(self.found.network)
+        n, c, h, w = images.shape
+        s = scale_of(self.found.network)
         output = np.empty((n, 3, h * s, w * s), np.float32)
         self._call(images, output=output)
         return torch.from_numpy(np.ascontiguousarray(output[:, :c]))
@@ -56,7 +57,8 @@ class FusedKernel(Backend):
 
     def _call(self, images: Tensor, **results: Any) -> None:
         pixels = np.ascontiguousarray(images.detach().numpy())
-        (n, c, h, w), s = pixels.shape, scale_of(self.found.network)
+        n, c, h, w = pixels.shape
+        s = scale_of(self.found.network)
         if c < 3:
             pixels = np.pad(pixels, [(0, 0), (0, 3 - c), (0, 0), (0, 0)])
         sizes = {"batch": n, "height": h, "width": w, "scale": s, "blocks": self.blocks}

@@ -54,7 +54,8 @@ class Kernel:
         """Calls an entry point. `fields` are those of `_Request`, and optionally `progress`."""
         progress = fields.pop("progress", None)
         values = dict(fields)
-        if (canvas := fields.get("canvas")) is not None:
+        canvas = fields.get("canvas")
+        if canvas is not None:
             if canvas.dtype not in ("uint8", "uint16") or not canvas.flags.c_contiguous:
                 raise TypeError("The fused kernel's canvas must be contiguous uint8 or uint16.")
             values |= {"canvas": canvas.ctypes.data, "canvas_size": canvas.nbytes}

@@ -58,7 +58,8 @@ def _convolve(x: Tensor, packed: Array, outputs: int) -> Tensor:
 
 
 def _weight_gradient(x: Tensor, packed: Array, gradient: Tensor) -> Tensor:
-    (n, inputs, h, w), outputs = x.shape, gradient.shape[1]
+    n, inputs, h, w = x.shape
+    outputs = gradient.shape[1]
     at_points = _call(
         "convolve_backward",
         (n, 36, inputs, outputs + -outputs % 32),
@@ -109,7 +110,9 @@ class FrozenConv(nn.Module):
 
     def __init__(self, conv: nn.Conv2d) -> None:
         super().__init__()
-        self.stride, self.padding, self.is_plain = conv.stride, conv.padding, _is_plain(conv, 3)
+        self.stride = conv.stride
+        self.padding = conv.padding
+        self.is_plain = _is_plain(conv, 3)
         for name, values in conv.named_parameters():
             self.register_buffer(name, values.detach(), persistent=False)
 
@@ -134,7 +137,8 @@ class _Attend(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Tensor:
-        (qkv,), c = ctx.saved_tensors, gradient.shape[2]
+        (qkv,) = ctx.saved_tensors
+        c = gradient.shape[2]
         if torch.is_grad_enabled():  # a second derivative is wanted
             q, k, v = qkv.chunk(3, dim=2)
             again = (q * c**-0.5 @ k.transpose(1, 2)).softmax(-1) @ v

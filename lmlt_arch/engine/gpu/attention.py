@@ -41,7 +41,8 @@ class TritonAttention(WindowAttention):
     def _weights(self, c: int) -> list[Tensor] | None:
         if not fits(self):
             return None
-        layers, lepe = (self.qkv, self.get_v, self.proj), self.get_v
+        layers = (self.qkv, self.get_v, self.proj)
+        lepe = self.get_v
         weights = [t for layer in layers for t in (layer.weight, layer.bias) if t is not None]
         shapes = [(3 * c, c), (3 * c,), (c, 1, 3, 3), (c,), (c, c), (c,)]
         plain = (

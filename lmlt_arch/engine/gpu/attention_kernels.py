@@ -20,8 +20,11 @@ def _places(
     window: tl.tensor, down: tl.tensor, across: tl.tensor, strides: tl.tuple, P: tl.constexpr
 ) -> tl.tensor:
     """Returns the offsets of a window's tile in a tensor with these (N, C, H, W) strides."""
-    window, pixel = window.to(tl.int64), tl.arange(0, 64)[:, None]
-    image, row, column = window // (down * across), window // across % down, window % across
+    window = window.to(tl.int64)
+    pixel = tl.arange(0, 64)[:, None]
+    image = window // (down * across)
+    row = window // across % down
+    column = window % across
     corner = image * strides[0] + row * 8 * strides[2] + column * 8 * strides[3]
     inside = pixel // 8 * strides[2] + pixel % 8 * strides[3]
     return corner + inside + tl.arange(0, P)[None, :].to(tl.int64) * strides[1]
@@ -36,7 +39,8 @@ def _row(pointer: tl.tensor, step: tl.constexpr, C: tl.constexpr, P: tl.constexp
 @triton.jit
 def _matrix(pointer: tl.tensor, C: tl.constexpr, P: tl.constexpr) -> tl.tensor:
     """Loads a weight as (outputs, inputs), the way torch stores it."""
-    output, channel = tl.arange(0, P)[:, None], tl.arange(0, P)[None, :]
+    output = tl.arange(0, P)[:, None]
+    channel = tl.arange(0, P)[None, :]
     return tl.load(pointer + output * C + channel, (output < C) & (channel < C), 0.0)
 
 
@@ -56,7 +60,8 @@ def _linear(
 def _neighbours(tile: tl.tensor, tap: tl.tensor, P: tl.constexpr) -> tl.tensor:
     """Returns each pixel's neighbour under one tap of a 3x3 filter, or zero outside the window."""
     pixel = tl.arange(0, 64)[:, None]
-    row, column = pixel // 8 + (tap // 3 - 1), pixel % 8 + (tap % 3 - 1)
+    row = pixel // 8 + (tap // 3 - 1)
+    column = pixel % 8 + (tap % 3 - 1)
     inside = (row >= 0) & (row < 8) & (column >= 0) & (column < 8)
     source = tl.broadcast_to(tl.where(inside, row * 8 + column, 0), (64, P))
     return tl.where(inside, tl.gather(tile, source, 0), 0.0)
@@ -104,7 +109,8 @@ def forward(
 ) -> None:
     """Runs one program for each window. `down` and `across` count an image's windows."""
     DTYPE: tl.constexpr = output.dtype.element_ty
-    window, real = tl.program_id(0), tl.arange(0, P)[None, :] < C
+    window = tl.program_id(0)
+    real = tl.arange(0, P)[None, :] < C
     x = tl.load(input + _places(window, down, across, input_strides, P), real, 0.0)
     _, _, _, _, mixed = _attend(x, qkv_weight, qkv_bias, lepe_weight, lepe_bias, C, P, DTYPE)
     result = _linear(mixed, proj_weight, proj_bias, C, P, DTYPE)
@@ -113,7 +119,8 @@ def forward(
 
 @triton.jit
 def _store_matrix(pointer: tl.tensor, tile: tl.tensor, C: tl.constexpr, P: tl.constexpr) -> None:
-    output, channel = tl.arange(0, P)[:, None], tl.arange(0, P)[None, :]
+    output = tl.arange(0, P)[:, None]
+    channel = tl.arange(0, P)[None, :]
     tl.store(pointer + output * C + channel, tile, (output < C) & (channel < C))
 
 
@@ -167,7 +174,8 @@ def backward(
     over many windows do not fit its registers.
     """
     DTYPE: tl.constexpr = gradient.dtype.element_ty
-    window, real = tl.program_id(0), tl.arange(0, P)[None, :] < C
+    window = tl.program_id(0)
+    real = tl.arange(0, P)[None, :] < C
     grad_qkv = grad_weights + window.to(tl.int64) * (4 * C + 14) * C
     grad_qkv_bias = grad_qkv + 3 * C * C
     grad_lepe = grad_qkv_bias + 3 * C

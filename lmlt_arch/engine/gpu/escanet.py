@@ -29,7 +29,9 @@ class Fused:
 
     def __init__(self, network: ESCANet, dtype: torch.dtype) -> None:
         blocks: list[nn.Module] = list(network.unimix)
-        self.head, self.tail, self.dtype = network.head, network.tail, dtype
+        self.head = network.head
+        self.tail = network.tail
+        self.dtype = dtype
         self.sems = [cast(SEM, block.get_submodule("se_block.1")) for block in blocks]
         self.dim = len(network.head.weight)
         hidden = cast(nn.Conv2d, blocks[0].get_submodule("ce_block.1.path_q.1")).out_channels
@@ -37,7 +39,8 @@ class Fused:
         self.pack = Packer(blocks, self._layout, operand_parts(dtype))
 
     def _layout(self, read: Reader) -> dict[str, Layer]:
-        half, (weight, bias) = self.dim // 2, read("ce_block.1.path_q.0")
+        half = self.dim // 2
+        weight, bias = read("ce_block.1.path_q.0")
         return {name: read(path) for name, path in _PATHS.items()} | {
             "depthwise": (weight.flatten(1).T.flatten(), bias),
             "expand": padded(read("ce_block.1.path_q.1"), self.hidden, half, 1, 1),
@@ -51,31 +54,74 @@ class Fused:
         yield self.tail(deep.add_(self.head(images))).contiguous()
 
     def _blocks(self, stream: Tensor) -> Tensor:
-        blocks, (n, h, w, dim) = self.pack(), stream.shape
-        rows, columns = max(h // POOLING, 1), max(w // POOLING, 1)
-        (ys, y_shares), (xs, x_shares) = _nearest(rows, h, stream), _nearest(columns, w, stream)
-        nearest, shares = ys[:, None] * columns + xs, (y_shares[:, None] * x_shares)[:, :, None]
+        blocks = self.pack()
+        n, h, w, dim = stream.shape
+        rows = max(h // POOLING, 1)
+        columns = max(w // POOLING, 1)
+        ys, y_shares = _nearest(rows, h, stream)
+        xs, x_shares = _nearest(columns, w, stream)
+        nearest = ys[:, None] * columns + xs
+        shares = (y_shares[:, None] * x_shares)[:, :, None]
         mixed, projected = (torch.empty_like(stream, dtype=self.dtype) for _ in range(2))
         maxima, sums = (stream.new_empty(n, rows, columns, dim // 2) for _ in range(2))
 
-        tiles, sizes = (n * cdiv(h * w, _PIXELS),), {"DIM": dim, "PIXELS": _PIXELS}
-        kernels.enter[tiles](stream, mixed, blocks[0]["sem_norm"], blocks[0]["ccm"], h, w, **sizes)
+        tiles = (n * cdiv(h * w, _PIXELS),)
+        sizes = {"DIM": dim, "PIXELS": _PIXELS}
+        kernels.enter[tiles](
+            stream,
+            mixed=mixed,
+            norm=blocks[0]["sem_norm"],
+            ccm=blocks[0]["ccm"],
+            height=h,
+            width=w,
+            **sizes,
+        )
         # After the last block nothing reads `mixed`, so any weights will do.
         for sem, block, following in zip(self.sems, blocks, [*blocks[1:], blocks[0]], strict=True):
-            kernels.pool[(n * rows * columns,)](mixed, maxima, sums, h, w, rows, columns, DIM=dim)
+            kernels.pool[(n * rows * columns,)](
+                mixed,
+                maxima=maxima,
+                sums=sums,
+                height=h,
+                width=w,
+                rows=rows,
+                columns=columns,
+                DIM=dim,
+            )
             context = _channels_innermost(sem.pointwise(sem.depthwise(maxima.permute(0, 3, 1, 2))))
-            context_mean, fine_mean = (context * shares).sum((1, 2)), sums.sum((1, 2)) / (h * w)
+            context_mean = (context * shares).sum((1, 2))
+            fine_mean = sums.sum((1, 2)) / (h * w)
             kernels.sem[tiles](
-                *(stream, mixed, projected, context, nearest),
-                *(context_mean, fine_mean, sem.eca_layer(fine_mean).contiguous()),
-                *(block[name] for name in ("inner_norm", "last_pointwise", "cem_norm", "proj")),
-                *(h, w, rows, columns),
+                stream,
+                mixed=mixed,
+                projected=projected,
+                context=context,
+                nearest=nearest,
+                context_mean=context_mean,
+                fine_mean=fine_mean,
+                gates=sem.eca_layer(fine_mean).contiguous(),
+                inner_norm=block["inner_norm"],
+                last_pointwise=block["last_pointwise"],
+                cem_norm=block["cem_norm"],
+                proj=block["proj"],
+                height=h,
+                width=w,
+                rows=rows,
+                columns=columns,
                 **sizes,
             )
             kernels.cem[tiles](
-                *(stream, projected, mixed),
-                *(block[name] for name in ("depthwise", "expand", "reduce", "proj_out")),
-                *(following["sem_norm"], following["ccm"], h, w),
+                stream,
+                projected=projected,
+                mixed=mixed,
+                depthwise=block["depthwise"],
+                expand=block["expand"],
+                reduce=block["reduce"],
+                proj_out=block["proj_out"],
+                next_norm=following["sem_norm"],
+                next_ccm=following["ccm"],
+                height=h,
+                width=w,
                 **sizes,
                 HIDDEN=self.hidden,
             )

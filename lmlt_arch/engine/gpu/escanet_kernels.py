@@ -72,9 +72,13 @@ def pool(
     Adaptive windows are at most 15 long and may overlap, so a sum stops where the next one starts.
     """
     point = tl.program_id(0).to(tl.int64)
-    image, i, j = point // (rows * columns), point // columns % rows, point % columns
-    pixel, channel = tl.arange(0, 256)[:, None], tl.arange(0, DIM // 2)
-    y, x = i * height // rows + pixel // 16, j * width // columns + pixel % 16
+    image = point // (rows * columns)
+    i = point // columns % rows
+    j = point % columns
+    pixel = tl.arange(0, 256)[:, None]
+    channel = tl.arange(0, DIM // 2)
+    y = i * height // rows + pixel // 16
+    x = j * width // columns + pixel % 16
     pooled = (y * rows < (i + 1) * height) & (x * columns < (j + 1) * width)
     summed = (y < (i + 1) * height // rows) & (x < (j + 1) * width // columns)
     source = mixed + ((image * height + y) * width + x) * DIM + channel[None, :]
@@ -113,7 +117,9 @@ def sem(
     HALF: tl.constexpr = DIM // 2
     image, pixel, row, real = _locate(height, width, PIXELS)
     channel = tl.arange(0, DIM)[None, :]
-    places, is_coarse, own = row * DIM + channel, channel < HALF, image * HALF + channel % HALF
+    places = row * DIM + channel
+    is_coarse = channel < HALF
+    own = image * HALF + channel % HALF
     gate = tl.load(gates + own)
     key = tl.where(is_coarse, tl.load(context_mean + own), tl.load(fine_mean + own) * gate)
 
@@ -149,11 +155,13 @@ def cem(
     """Adds CEM to the stream, and computes `mixed` for the next block."""
     HALF: tl.constexpr = DIM // 2
     _, pixel, row, real = _locate(height, width, PIXELS)
-    y, x = pixel // width, pixel % width
+    y = pixel // width
+    x = pixel % width
     centres = projected + row * DIM + tl.arange(0, HALF)[None, :]
     q = tl.zeros((PIXELS, HALF), tl.float32) + vector(depthwise[1], HALF)
     for tap in tl.static_range(9):
-        dy, dx = tap // 3 - 1, tap % 3 - 1
+        dy = tap // 3 - 1
+        dx = tap % 3 - 1
         inside = (y + dy >= 0) & (y + dy < height) & (x + dx >= 0) & (x + dx < width)
         neighbours = tl.load(centres + (dy * width + dx) * DIM, inside, 0.0)
         q += neighbours * vector(depthwise[0] + tap * HALF, HALF)

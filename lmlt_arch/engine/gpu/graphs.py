@@ -14,7 +14,8 @@ from lmlt_arch.common.errors import first_line
 from lmlt_arch.engine import LOG
 
 # A graph keeps the memory of its call. These limits hold for all the graphs of a cache together.
-MAX_SHAPES, MAX_PIXELS = 4, 1 << 19
+MAX_SHAPES = 4
+MAX_PIXELS = 1 << 19
 
 Function = Callable[[Tensor], Tensor]
 _lock = threading.Lock()  # a process can capture only one graph at a time
@@ -24,9 +25,11 @@ class Graph:
     """A captured call of a function, with buffers of its own for the input and the output."""
 
     def __init__(self, function: Function, images: Tensor) -> None:
-        self.input, self.graph = images.clone(), torch.cuda.CUDAGraph()
+        self.input = images.clone()
+        self.graph = torch.cuda.CUDAGraph()
         self.finished = torch.cuda.Event()
-        caller, stream = torch.cuda.current_stream(), _capture_stream(images.device)
+        caller = torch.cuda.current_stream()
+        stream = _capture_stream(images.device)
         stream.wait_stream(caller)
         collecting = gc.isenabled()
         gc.disable()  # destroying an old graph would abort the capture
@@ -75,7 +78,8 @@ class GraphCache:
 
     def run(self, function: Function, images: Tensor, pixels: int) -> Tensor:
         with _lock, torch.cuda.device_of(images):
-            if shape := self.shapes.get(images.shape):
+            shape = self.shapes.get(images.shape)
+            if shape:
                 self.shapes.move_to_end(images.shape)
                 if shape.graph:
                     with torch.no_grad():

@@ -24,7 +24,8 @@ class TritonKernels(StripBackend):
 
     def __init__(self, found: Unmodified, precision: str, max_pixels: int = MAX_GPU_PIXELS) -> None:
         super().__init__(found, precision, max_pixels)
-        if reason := unsupported_reason(found.device):
+        reason = unsupported_reason(found.device)
+        if reason:
             raise RuntimeError(reason)
         if is_interpreted(found.device):
             self.probe_shape = (1, 43, 53)  # there, one cell takes a minute
@@ -34,7 +35,8 @@ class TritonKernels(StripBackend):
     def covers(found: Unmodified) -> bool:
         """Accepts the published networks at the widths whose tiles fit a GPU's registers."""
         wanted = found.device.type == "cuda" and os.environ.get("LMLT_ARCH_KERNEL") != "off"
-        network, options = found.network, found.options
+        network = found.network
+        options = found.options
         if not (wanted or is_demanded()) or found.dtype != torch.float32:
             return False
         if isinstance(network, LMLT):
@@ -78,7 +80,8 @@ class TritonKernels(StripBackend):
     def _fused(self) -> Callable[[Tensor], Iterator[Tensor]]:
         from lmlt_arch.engine.gpu import escanet, lmlt  # they need Triton
 
-        network, dtype = self.found.network, PRECISIONS[self.precision]
+        network = self.found.network
+        dtype = PRECISIONS[self.precision]
         if isinstance(network, ESCANet):
             return escanet.Fused(network, dtype)
         assert isinstance(network, LMLT)

@@ -47,7 +47,8 @@ class Fused:
         self.scale = network.scale
 
         self.stride = _multiple(self.dim, 8)
-        self.wide, self.head = max(_tile(self.dim), 32), _tile(self.dim // 4)
+        self.wide = max(_tile(self.dim), 32)
+        self.head = _tile(self.dim // 4)
         self.sizes = {"DIM": self.dim, "STRIDE": self.stride, "WIDE": self.wide, "HEAD": self.head}
         self.warps = 8 if self.wide > 64 else 4
         hidden = cast(nn.Conv2d, blocks[0].get_submodule("ccm.ccm.0")).out_channels
@@ -61,7 +62,9 @@ class Fused:
         self.pack_ends = Packer([network], self._ends_layout, self.end_parts)
 
     def _block_layout(self, read: Reader) -> dict[str, Layer]:
-        wide, head, c = self.wide, self.head, self.dim // 4
+        wide = self.wide
+        head = self.head
+        c = self.dim // 4
         layers = {name: padded(read(name), wide) for name in ("norm1", "norm2")}
         for level in range(4):
             weight, bias = read(f"lhsb.mfr.{level}.qkv")
@@ -92,9 +95,12 @@ class Fused:
 
     def __call__(self, images: Tensor) -> Iterator[Tensor]:
         """The blocks trail one another down the image, so memory does not grow with its height."""
-        images, blocks, (ends,) = images.contiguous(), self.pack_blocks(), self.pack_ends()
+        images = images.contiguous()
+        blocks = self.pack_blocks()
+        (ends,) = self.pack_ends()
         n, _, h, w = images.shape
-        rows, row_pixels = cdiv(h, CELL), n * cdiv(w, CELL) * CELL**2
+        rows = cdiv(h, CELL)
+        row_pixels = n * cdiv(w, CELL) * CELL**2
         step = rows
         if rows * row_pixels > self.max_pixels:  # each block then holds a strip
             step = max(self.max_pixels // row_pixels // (len(blocks) + 2), 1)
@@ -109,7 +115,8 @@ class Fused:
         return (self._to_image(strip, ends, h, w) for strip in _with_neighbours(framed))
 
     def _start(self, images: Tensor, top: int, down: int, ends: Packed, first: Packed) -> _Strip:
-        n, width = len(images), _multiple(images.shape[3], CELL)
+        n = len(images)
+        width = _multiple(images.shape[3], CELL)
         pixels = n * down * CELL * width
         stream = images.new_empty(pixels, self.stride)
         levels = tuple(images.new_empty(pixels // 4**level, self.head) for level in (1, 2, 3))
@@ -134,15 +141,16 @@ class Fused:
         self, images: Tensor, strip: _Strip, ends: Packed, first: Packed, last: bool
     ) -> None:
         kernels.embed[(len(strip.stream) // WINDOW**2,)](
-            *(
-                images,
-                strip.stream,
-                strip.levels,
-                strip.frame.unbind(),
-                ends["to_feat"],
-                first["norm1"],
-            ),
-            *(*images.shape[2:], strip.top, strip.down),
+            images,
+            strip.stream,
+            levels=strip.levels,
+            frame=strip.frame.unbind(),
+            to_feat=ends["to_feat"],
+            norm1=first["norm1"],
+            height=images.shape[2],
+            width=images.shape[3],
+            top=strip.top,
+            down=strip.down,
             **self.sizes,
             COLOURS=self.colours,
             LAST=last,
@@ -154,9 +162,16 @@ class Fused:
     ) -> Iterator[_Strip]:
         for strip in _with_neighbours(self._lhsb(strip, block, w) for strip in strips):
             kernels.ccm[(len(strip.stream) // self.ccm["PIXELS"],)](
-                *(strip.stream, strip.levels, strip.frame.unbind()),
-                *(block["expand"], block["reduce"], following["norm1"]),
-                *(h, w, strip.top, strip.down),
+                strip.stream,
+                levels=strip.levels,
+                frame=strip.frame.unbind(),
+                expand=block["expand"],
+                reduce=block["reduce"],
+                next_norm1=following["norm1"],
+                height=h,
+                width=w,
+                top=strip.top,
+                down=strip.down,
                 **self.sizes,
                 **self.ccm,
                 num_warps=8,
@@ -167,26 +182,40 @@ class Fused:
     def _lhsb(self, strip: _Strip, block: Packed, w: int) -> _Strip:
         attention = [tuple(block[f"{name}{level}"] for name in _ATTENTION) for level in range(4)]
         for level in (3, 2, 1):
-            own, below = strip.levels[level - 1], strip.levels[min(level, 2)]
+            own = strip.levels[level - 1]
+            below = strip.levels[min(level, 2)]
             kernels.attend_level[(len(own) // WINDOW**2,)](
                 own, below, int(level < 3), attention[level], DIM=self.dim, HEAD=self.head
             )
         kernels.merge[(len(strip.stream) // WINDOW**2,)](
-            *(strip.stream, strip.levels, strip.frame.unbind()),
-            *(block["norm1"], attention[0], block["aggr"], block["norm2"]),
-            *(w, strip.down),
+            strip.stream,
+            levels=strip.levels,
+            frame=strip.frame.unbind(),
+            norm1=block["norm1"],
+            attention=attention[0],
+            aggr=block["aggr"],
+            norm2=block["norm2"],
+            width=w,
+            down=strip.down,
             **self.sizes,
             num_stages=1,
         )
         return strip
 
     def _to_image(self, strip: _Strip, ends: Packed, h: int, w: int) -> Tensor:
-        (_, n, _, width, _), rows = strip.frame.shape, min(h - strip.top, strip.down * CELL)
+        _, n, _, width, _ = strip.frame.shape
+        rows = min(h - strip.top, strip.down * CELL)
         shape = (n, self.colours, rows * self.scale, w * self.scale)
         output = strip.frame.new_empty(shape, dtype=torch.float32)
         tiles = n * strip.down * CELL * width // self.to_image["PIXELS"]
         kernels.to_image[(tiles, cdiv(self.outputs, self.to_image["CHUNK"]))](
-            *(strip.frame.unbind(), output, ends["to_img"], h, w, strip.top, strip.down),
+            strip.frame.unbind(),
+            output=output,
+            to_img=ends["to_img"],
+            height=h,
+            width=w,
+            top=strip.top,
+            down=strip.down,
             **self.to_image,
             COLOURS=self.colours,
             SCALE=self.scale,

@@ -56,10 +56,12 @@ def _rows(PIXELS: tl.constexpr) -> tl.tensor:
 def _locate(width: tl.tensor, down: tl.tensor, PIXELS: tl.constexpr) -> tl.tuple:
     """This program's image, and its pixels' rows and columns in the strip and places in `frame`."""
     TILES: tl.constexpr = 4096 // PIXELS
-    cell, across = tl.program_id(0) // TILES, (width + 63) // 64
+    cell = tl.program_id(0) // TILES
+    across = (width + 63) // 64
     z = tl.program_id(0) % TILES * PIXELS + tl.arange(0, PIXELS)[:, None]
     image = (cell // (down * across)).to(tl.int64)
-    y, x = cell // across % down * 64 + _even_bits(z >> 1), cell % across * 64 + _even_bits(z)
+    y = cell // across % down * 64 + _even_bits(z >> 1)
+    x = cell % across * 64 + _even_bits(z)
     return image, y, x, (image * (down * 64 + 2) + 1 + y) * (across * 64) + x
 
 
@@ -129,7 +131,8 @@ def embed(
     """
     image, y, x, place = _locate(width, down, 64)
     k = tl.arange(0, 32)[None, :]
-    y, x = top + y + k % 9 // 3 - 1, x + k % 3 - 1
+    y = top + y + k % 9 // 3 - 1
+    x = x + k % 3 - 1
     inside = (y >= 0) & (y < _whole_cells(height)) & (x >= 0) & (x < _whole_cells(width))
     source = ((image * COLOURS + k // 9) * height + _mirrored(y, height)) * width
     patches = tl.load(images + source + _mirrored(x, width), inside & (k < 9 * COLOURS), 0.0)
@@ -156,13 +159,15 @@ def _attend(x: tl.tensor, layers: tl.tuple, DIM: tl.constexpr, HEAD: tl.constexp
     """Window attention. `layers` are q, k, v, LePE and the projection."""
     like = layers[0][0]
     q = linear(x, layers[0], HEAD) * (DIM // 4) ** -0.5
-    k, v = linear(x, layers[1], HEAD), linear(x, layers[2], HEAD)
+    k = linear(x, layers[1], HEAD)
+    v = linear(x, layers[2], HEAD)
     scores = dot(split(q, like), split(tl.trans(k), like))
     weights = tl.exp(scores - tl.max(scores, 1)[:, None])
     mixed = dot(split(weights, like), split(v, like)) * (1 / tl.sum(weights, 1))[:, None]
 
     # LePE in four shifts, not eight: first across, and then each filtered row up or down.
-    left, right = _shifted(v, -1, 0), _shifted(v, 1, 0)
+    left = _shifted(v, -1, 0)
+    right = _shifted(v, 1, 0)
     for row in tl.static_range(3):
         taps = layers[3][0] + 3 * row * HEAD
         filtered = left * vector(taps, HEAD) + v * vector(taps + HEAD, HEAD)
@@ -181,7 +186,8 @@ def attend_level(
     HEAD: tl.constexpr,
 ) -> None:
     """Replaces one window of a pooled level with its attention, after adding the level below."""
-    rows, channel = _rows(64), tl.arange(0, HEAD)[None, :]
+    rows = _rows(64)
+    channel = tl.arange(0, HEAD)[None, :]
     x = tl.load(level + rows * HEAD + channel, channel < DIM // 4, 0.0)
     x += tl.load(below + rows // 4 * HEAD + channel, has_below != 0, 0.0)
     _store(level, rows, _attend(x, attention, DIM, HEAD), HEAD)
@@ -223,7 +229,8 @@ def merge(
             merged = add_dot(merged, upsampled, weight)
         channel = first + tl.arange(0, 32)[None, :]
         part = tl.load(stream + rows * STRIDE + channel, channel < STRIDE, 0.0)
-        gain, shift = vector(norm1[0] + first, 32), vector(norm1[1] + first, 32)
+        gain = vector(norm1[0] + first, 32)
+        shift = vector(norm1[1] + first, 32)
         normed = (part - mean) * spread * gain + shift
         part += gelu(merged + vector(aggr[1] + first, 32)) * normed
         tl.store(stream + rows * STRIDE + channel, part, channel < STRIDE)
@@ -252,11 +259,13 @@ def _convolve(
     The pixels at `place` in `frame` are (y, x) in the image. A step takes DEPTH inputs.
     """
     INPUTS: tl.constexpr = (9 * STRIDE + DEPTH - 1) // DEPTH * DEPTH
-    height, width = _whole_cells(height), _whole_cells(width)
+    height = _whole_cells(height)
+    width = _whole_cells(width)
     # A bit for each tap that lies inside the padded image.
     taps = tl.where(x > 0, 1, 0) | 2 | tl.where(x < width - 1, 4, 0)
     taps = tl.where(y > 0, taps, 0) | taps << 3 | tl.where(y < height - 1, taps << 6, 0)
-    corners, to_next_row = (place - width - 1) * STRIDE, (width - 3) * STRIDE
+    corners = (place - width - 1) * STRIDE
+    to_next_row = (width - 3) * STRIDE
     k = tl.arange(0, DEPTH)[None, :]
     total = tl.zeros((place.shape[0], OUTPUTS), tl.float32)
     for start in range(0, INPUTS, DEPTH):
@@ -322,7 +331,8 @@ def to_image(
     image, y, x, place = _locate(width, down, PIXELS)
     first = tl.program_id(1) * CHUNK
     values = _convolve(frame, place, top + y, x, height, width, to_img, first, STRIDE, CHUNK, DEPTH)
-    n, rows = first + tl.arange(0, CHUNK)[None, :], tl.minimum(height - top, down * 64)
+    n = first + tl.arange(0, CHUNK)[None, :]
+    rows = tl.minimum(height - top, down * 64)
     line = ((image * COLOURS + n // (SCALE * SCALE)) * rows + y) * SCALE + n // SCALE % SCALE
     inside = (y < rows) & (x < width) & (n < COLOURS * SCALE * SCALE)
     tl.store(output + (line * width + x) * SCALE + n % SCALE, values, inside)

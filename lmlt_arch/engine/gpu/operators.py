@@ -1,6 +1,5 @@
 """Wraps the kernels as torch operators, for autograd, `torch.compile` and CUDA graphs."""
 
-import math
 from typing import Any
 
 import torch
@@ -18,6 +17,11 @@ def _channels_last(x: Tensor, dtype: torch.dtype) -> Tensor:
     return torch.empty(x.shape, dtype=dtype, device=x.device, memory_format=torch.channels_last)
 
 
+def _by_name(weights: list[Tensor]) -> dict[str, Tensor]:
+    names = ("qkv_weight", "qkv_bias", "lepe_weight", "lepe_bias", "proj_weight", "proj_bias")
+    return {name: weight.contiguous() for name, weight in zip(names, weights, strict=False)}
+
+
 def _windows(x: Tensor) -> tuple[int, int, int]:
     """Returns the number of images, and of windows down and across each."""
     return len(x), x.shape[2] // WINDOW, x.shape[3] // WINDOW
@@ -26,12 +30,17 @@ def _windows(x: Tensor) -> tuple[int, int, int]:
 @torch.library.custom_op("lmlt_arch::window_attention", mutates_args=())
 def window_attention(x: Tensor, weights: list[Tensor], dtype: torch.dtype) -> Tensor:
     """`weights` are the float32 weight and bias of qkv, of LePE and of the projection."""
-    output, windows = _channels_last(x, dtype), _windows(x)
+    output = _channels_last(x, dtype)
+    images, down, across = _windows(x)
     with torch.cuda.device_of(x):  # Triton launches on the current GPU
-        kernels.forward[(math.prod(windows),)](
-            *(x, x.stride(), output, output.stride()),
-            *(weight.contiguous() for weight in weights),
-            *windows[1:],
+        kernels.forward[(images * down * across,)](
+            input=x,
+            input_strides=x.stride(),
+            output=output,
+            output_strides=output.stride(),
+            **_by_name(weights),
+            down=down,
+            across=across,
             **_settings(x.shape[1]),
         )
     return output
@@ -39,13 +48,21 @@ def window_attention(x: Tensor, weights: list[Tensor], dtype: torch.dtype) -> Te
 
 @torch.library.custom_op("lmlt_arch::window_attention_backward", mutates_args=())
 def _gradients(x: Tensor, weights: list[Tensor], gradient: Tensor) -> tuple[Tensor, Tensor]:
-    grad_x, windows = _channels_last(x, x.dtype), _windows(x)
-    shares = weights[0].new_empty(math.prod(windows), sum(w.numel() for w in weights))
+    grad_x = _channels_last(x, x.dtype)
+    images, down, across = _windows(x)
+    shares = weights[0].new_empty(images * down * across, sum(w.numel() for w in weights))
     with torch.cuda.device_of(x):
         kernels.backward[(len(shares),)](
-            *(x, x.stride(), gradient, gradient.stride(), grad_x, grad_x.stride(), shares),
-            *(weight.contiguous() for weight in weights[:-1]),
-            *windows[1:],
+            input=x,
+            input_strides=x.stride(),
+            gradient=gradient,
+            gradient_strides=gradient.stride(),
+            grad_input=grad_x,
+            grad_input_strides=grad_x.stride(),
+            grad_weights=shares,
+            **_by_name(weights[:-1]),  # no gradient depends on the last bias
+            down=down,
+            across=across,
             **_settings(x.shape[1]),
         )
     return grad_x, shares.sum(0)

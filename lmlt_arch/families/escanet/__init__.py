@@ -27,7 +27,8 @@ def _read_sizes(state: StateDict) -> dict[str, Any]:
 
 def _feature_taps(block: Block) -> dict[str, nn.Module]:
     taps: dict[str, nn.Module] = {}
-    if sem := next((module for module in block.modules() if isinstance(module, SEM)), None):
+    sem = next((module for module in block.modules() if isinstance(module, SEM)), None)
+    if sem:
         taps = {"Coarse branch": sem.pointwise, "Aggregated": sem.last_pointwise, "SEM output": sem}
     return taps if block.ce_block is None else taps | {"CEM output": block.ce_block}
 
@@ -58,7 +59,7 @@ FAMILY: Family[ESCANet] = Family(
     spatial_mixer=SEM,
     channel_mixer=CEM,
     feature_taps=_feature_taps,
-    code_digest="5b7b5708735b373e",
+    code_digest="a3d582cd4254aff1",
     packing=Packing("run_escanet", packing.covers, packing.layers),
     striping=Striping(strips.covers, strips.run),
 )

@@ -61,7 +61,8 @@ class IndexedGrid(CoarseGrid):
 
     def resize(self, coarse: Tensor, like: Tensor) -> Tensor:
         for axis in (2, 3):
-            pixels, cells = torch.arange(like.shape[axis]), torch.arange(coarse.shape[axis])
+            pixels = torch.arange(like.shape[axis])
+            cells = torch.arange(coarse.shape[axis])
             index = nearest_cells(pixels, pixels.max() + 1, cells.max() + 1)
             coarse = coarse.index_select(axis, index)
         return coarse

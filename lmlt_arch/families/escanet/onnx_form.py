@@ -63,7 +63,8 @@ def _esab(layer: SEM, x: Value) -> Value:
 def _cem(layer: CEM, x: Value) -> Value:
     q, p = _pointwise(x, layer.proj).split(2, layer.proj.out_channels // 2)
     q = q.channels_first().conv(layer.path_q[0]).conv(layer.path_q[1]).conv(layer.path_q[2])
-    q, proj_out = q.channels_last().gelu(), layer.proj_out or layer.proj
+    q = q.channels_last().gelu()
+    proj_out = layer.proj_out or layer.proj
     if layer.split:
         return _pointwise(concatenate([q, p]), proj_out)
     return _pointwise(q * p, proj_out) + x

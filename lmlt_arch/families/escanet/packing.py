@@ -35,7 +35,8 @@ def _sem(norm: nn.Module, sem: SEM) -> Iterator[Layer]:
 
 
 def _cem(norm: nn.Module, cem: CEM) -> Iterator[Layer]:
-    (expand, expand_bias), (reduce, reduce_bias) = read(cem.path_q[1]), read(cem.path_q[2])
+    expand, expand_bias = read(cem.path_q[1])
+    reduce, reduce_bias = read(cem.path_q[2])
     out, out_bias = read(cast(nn.Conv2d, cem.proj_out))
     half = len(out) // 2
     yield Norm(*read(norm))

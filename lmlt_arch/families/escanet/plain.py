@@ -43,7 +43,8 @@ def _sem(layer: SEM, x: Tensor, pool: Operator) -> Tensor:
 
 def _cem(layer: CEM, x: Tensor) -> Tensor:
     q, p = layer.proj(x).chunk(2, dim=1)
-    q, out = layer.path_q(q), cast(nn.Conv2d, layer.proj_out)
+    q = layer.path_q(q)
+    out = cast(nn.Conv2d, layer.proj_out)
     return out(torch.cat([q, p], dim=1)) if layer.split else out(q * p) + x
 
 

@@ -36,7 +36,8 @@ def run(network: ESCANet, images: Tensor, rows: int) -> Iterator[Tensor]:
 
 
 def _add_sem(norm: Operator, sem: SEM, strips: list[Tensor], h: int, w: int) -> None:
-    narrowed, sums = [], []
+    narrowed = []
+    sums = []
     for x in strips:
         coarse, fine = halves(sem.ccm(norm(x)))
         narrowed.append(adaptive_max_pool(coarse, (x.shape[2], max(w // 8, 1))))

@@ -22,7 +22,8 @@ def _feature_taps(block: Block) -> dict[str, nn.Module]:
 def _branch_ends(block: Block) -> list[nn.Module]:
     lhsb = block.lhsb
     levels = [level.get_submodule("proj") for level in lhsb.mfr]
-    return [*([lhsb.aggr] if lhsb.variant.aggregation else levels), block.ccm.ccm[-1]]
+    attention_ends = [lhsb.aggr] if lhsb.variant.aggregation else levels
+    return [*attention_ends, block.ccm.ccm[-1]]
 
 
 FAMILY: Family[LMLT] = Family(
@@ -42,7 +43,7 @@ FAMILY: Family[LMLT] = Family(
     spatial_mixer=LHSB,
     channel_mixer=CCM,
     feature_taps=_feature_taps,
-    code_digest="714ba0c08c9eecb2",
+    code_digest="42b94d406be0df14",
     packing=Packing("run_lmlt", lambda network: network.variant == Variant(), packing.layers),
     striping=Striping(lambda _: True, strips.run),
     training_settings=frozenset({"p", "attn_drop", "drop_path"}),

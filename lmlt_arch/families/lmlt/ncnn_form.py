@@ -54,8 +54,10 @@ class UnshuffledAttention(WindowAttention):
     def _position_bias(self, head: int) -> Tensor | None:
         if self.position != "rpe":
             return None
-        row, column = torch.arange(PIXELS) // WINDOW, torch.arange(PIXELS) % WINDOW
-        down, across = row[:, None] - row, column[:, None] - column
+        row = torch.arange(PIXELS) // WINDOW
+        column = torch.arange(PIXELS) % WINDOW
+        down = row[:, None] - row
+        across = column[:, None] - column
         return self.relative_bias[head, down + WINDOW - 1, across + WINDOW - 1]
 
     def _lepe(self, v: Tensor) -> Tensor:

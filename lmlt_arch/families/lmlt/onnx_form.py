@@ -21,7 +21,8 @@ PIXELS = WINDOW**2
 # The place of (row, column) in a cell's Z-order is 2 * _SPREAD[row] + _SPREAD[column].
 _SPREAD = torch.tensor([int(f"{index:b}", 4) for index in range(CELL)], device="cpu")
 _PIXEL_AT = (2 * _SPREAD[:, None] + _SPREAD).flatten().argsort()
-_ROWS, _COLUMNS = _PIXEL_AT // CELL, _PIXEL_AT % CELL  # of each place
+_ROWS = _PIXEL_AT // CELL  # of each place
+_COLUMNS = _PIXEL_AT % CELL
 # How far each pixel of a window lies below, and to the right of, each other one.
 _DOWN, _ACROSS = (along[:PIXELS, None] - along[:PIXELS] for along in (_ROWS, _COLUMNS))
 
@@ -47,7 +48,8 @@ def _mirror_to_cells(images: Value) -> Value:
     padded = images
     for axis in (2, 3):
         size = images.size(axis)
-        index, last = arange((size + (CELL - 1)) / CELL * CELL), size - 1
+        index = arange((size + (CELL - 1)) / CELL * CELL)
+        last = size - 1
         period = (last * 2).maximum(1)
         index = index - index / period * period
         padded = padded.gather(axis, last - (index - last).apply("Abs"))
@@ -73,7 +75,8 @@ def _orders(height: Value, width: Value) -> tuple[Value, Value]:
 
 def _lhsb(layer: LHSB, x: Value, dim: int) -> Value:
     variant = layer.variant
-    step, c = 2 if variant.pooling else 1, dim // variant.levels
+    step = 2 if variant.pooling else 1
+    c = dim // variant.levels
     outputs: dict[int, Value] = {}  # from the coarsest level to the finest
     for level, chunk in reversed(list(enumerate(x.split(variant.levels, c)))):
         chunk = _pool(chunk, step**level, c)
@@ -99,7 +102,8 @@ def _upsample(x: Value, factor: int, c: int) -> Value:
 
 def _attention(layer: WindowAttention, x: Value) -> Value:
     """What is linear is multiplied out here, once, which leaves the graph fewer operators."""
-    c, d = layer.proj.in_features, layer.proj.in_features // layer.heads
+    c = layer.proj.in_features
+    d = layer.proj.in_features // layer.heads
     to_q, to_k, to_v = layer.qkv.weight.view(3, layer.heads, d, c)
     # The keys' bias shifts a whole row of scores, which the softmax undoes.
     q_bias, _, v_bias = layer.qkv.bias.view(3, layer.heads, d)

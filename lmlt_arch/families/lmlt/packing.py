@@ -27,7 +27,8 @@ def _levels(lhsb: LHSB) -> Iterator[Layer]:
     for level, attention in enumerate(cast(Iterable[WindowAttention], lhsb.mfr)):
         qkv, qkv_bias = read(attention.qkv)
         proj, proj_bias = read(attention.proj)
-        c, share = len(proj), aggr_by_level[level]
+        c = len(proj)
+        share = aggr_by_level[level]
         qkv[:c] *= math.log2(math.e) / math.sqrt(c)
         qkv_bias[:c] *= math.log2(math.e) / math.sqrt(c)
         yield Dense(qkv, qkv_bias)

@@ -30,7 +30,9 @@ def _attention(layer: WindowAttention, x: Tensor) -> Tensor:
 
 def _lhsb(layer: LHSB, x: Tensor) -> Tensor:
     h, w = (int(side) for side in x.shape[2:])
-    chunks, outputs, below = x.chunk(4, dim=1), [], None
+    chunks = x.chunk(4, dim=1)
+    outputs = []
+    below = None
     for i in (3, 2, 1, 0):
         level = F.adaptive_max_pool2d(chunks[i], (h >> i, w >> i)) if i else chunks[i]
         if below is not None:

@@ -22,7 +22,8 @@ MAX_WINDOWS = 65_535  # in one call of torch's fused attention on CUDA
 
 
 def run(network: LMLT, images: Tensor, rows: int) -> Iterator[Tensor]:
-    (h, w), rows = images.shape[2:], max(rows // CELL, 1) * CELL
+    h, w = images.shape[2:]
+    rows = max(rows // CELL, 1) * CELL
     padded = mirror_to_cells(images)
     deep = shallow(network.to_feat, padded, rows)
     for block in cast(Iterable[Block], network.feats):

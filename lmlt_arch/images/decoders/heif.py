@@ -33,7 +33,8 @@ def _profile_of(content: bytes, info: dict[str, Any], grey: bool) -> bytes | Non
     stated = [(ord(primaries), ord(transfer)) for primaries, transfer in _NCLX.findall(content)]
     if _has_gain_map(content):  # the image is SDR, beside a box for what the map makes of it
         stated = []
-    if nclx := info.get("nclx_profile"):
+    nclx = info.get("nclx_profile")
+    if nclx:
         stated.insert(0, (nclx["color_primaries"], nclx["transfer_characteristics"]))
     for _, transfer in stated:
         refuse_hdr(transfer)
@@ -63,7 +64,8 @@ class HeicDecoder(Decoder):
         self.profile = _profile_of(self.content, self.info, self.heif.mode[0] in "LI")
 
     def header(self) -> Header:
-        (width, height), others = self.heif.size, len(self.heif) - 1
+        width, height = self.heif.size
+        others = len(self.heif) - 1
         unread = (f"{others} of its {others + 1} images",) if others else ()
         return Header(
             height, width, self.heif.has_alpha, unread=unread, deep=self.info["bit_depth"] > 8

@@ -21,7 +21,10 @@ UNSUPPORTED_VALUES = "32-bit, floating-point and signed values are not supported
 # The starts of the JPEG segments that are kept or applied.
 _KNOWN_SEGMENTS = (b"JFIF", b"Exif", b"http://ns.adobe.com/xap/", b"ICC_", b"Photoshop", b"Adobe")
 _SEGMENT_NAMES = {b"MPF\0": "its further images, such as a preview, gain map or stereo view"}
-_IPTC, _IPTC_DIGEST, _RESOLUTION = 1028, 1061, 1005  # among Photoshop's resources
+# Among Photoshop's resources.
+_IPTC = 1028
+_IPTC_DIGEST = 1061
+_RESOLUTION = 1005
 
 
 def from_pil(image: Image.Image, profile: bytes | None) -> Raster:
@@ -33,7 +36,8 @@ def from_pil(image: Image.Image, profile: bytes | None) -> Raster:
         raise ValueError(UNSUPPORTED_VALUES)
     if image.mode in ("CMYK", "LAB"):
         if profile:  # it describes the inks, so it is used up here
-            source, srgb = io.BytesIO(profile), ImageCms.createProfile("sRGB")
+            source = io.BytesIO(profile)
+            srgb = ImageCms.createProfile("sRGB")
             image = ImageCms.profileToProfile(image, source, srgb, outputMode="RGB") or image
         profile = None
     mode = "L" if image.mode in ("1", "L", "LA", "La") else "RGB"
@@ -49,8 +53,10 @@ def _is_grey(image: Image.Image) -> bool:
 
 def profile_of(image: Image.Image) -> bytes | None:
     """Returns the image's ICC profile, or one for the colours that it states in another way."""
-    info, grey = image.info, _is_grey(image)
-    if profile := colour.sdr_profile(info.get("icc_profile")):
+    info = image.info
+    grey = _is_grey(image)
+    profile = colour.sdr_profile(info.get("icc_profile"))
+    if profile:
         return profile
     if info.keys() & {"srgb", "gamma", "chromaticity"} and image.format in ("PNG", None):
         return colour.profile_of_png(info, grey)
@@ -102,7 +108,11 @@ class PillowDecoder(Decoder):
             plays = plays + bool(plays) if "loop" in image.info else 1
         unread = ("the low bits of a deep animation",) if frames > 1 and self._deep() else ()
         return Header(
-            *(height, width, image.has_transparency_data, frames, plays if frames > 1 else None),
+            height,
+            width,
+            image.has_transparency_data,
+            frames,
+            plays if frames > 1 else None,
             unread=unread,
             deep=self._deep() and frames == 1,
             measured=self._deep() and frames == 1 and image.format == "PNG",
@@ -127,13 +137,15 @@ class PillowDecoder(Decoder):
         return replace(from_pil(image, self.profile), duration=image.info.get("duration", 0))
 
     def still(self) -> Raster:
-        if (pixels := self._exact()) is None:
+        pixels = self._exact()
+        if pixels is None:
             return from_pil(self.image, self.profile)
         orientation = self.image.getexif().get(Base.Orientation, 1)
         return Raster(upright(pixels, orientation), self.profile)
 
     def tags(self) -> Tags:
-        exif, info = self.image.getexif(), self.image.info
+        exif = self.image.getexif()
+        info = self.image.info
         orientation = exif.get(Base.Orientation, 1)
         resolution = resolution_in(exif, orientation)
         if "dpi" in info and info.get("jfif_unit", self.image.format in ("PNG", "BMP")):
@@ -141,7 +153,8 @@ class PillowDecoder(Decoder):
             if not (resolution and round(across) == 72):  # what programs write for want of one
                 resolution = Resolution.of(across, down, INCH, orientation) or resolution
         text = dict(getattr(self.image, "text", {}))  # a PNG's
-        if isinstance(comment := info.get("comment"), bytes):
+        comment = info.get("comment")
+        if isinstance(comment, bytes):
             text["Comment"] = comment.decode(errors="replace")
         text.pop("XML:com.adobe.xmp", None)
         # These are whole blocks of another format's metadata, with their previews.

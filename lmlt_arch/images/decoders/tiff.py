@@ -50,7 +50,8 @@ class TiffDecoder(Decoder):
         if not every:
             raise ValueError("it is cut short, or holds no image")
         full = [page for page in every if not (page.is_reduced or page.is_mask)] or every
-        if reason := _unsupported_reason(full[0]):
+        reason = _unsupported_reason(full[0])
+        if reason:
             raise ValueError(reason)
         self.pages = [page for page in full if not _unsupported_reason(page)]
         self.unreadable = len(full) - len(self.pages)
@@ -60,7 +61,8 @@ class TiffDecoder(Decoder):
     def header(self) -> Header:
         first = self.pages[0]
         unread = [f"{self.unreadable} of its pages, of other kinds"] if self.unreadable else []
-        if bands := max(map(_other_bands, self.pages)):
+        bands = max(map(_other_bands, self.pages))
+        if bands:
             unread.append(f"{bands} band{'s' if bands > 1 else ''} beside the colours and alpha")
         if self.tiff.is_imagej or self.tiff.is_stk:  # these may list only their first page
             unlisted = self.tiff.series[0].size // first.size - len(self.pages)
@@ -90,7 +92,8 @@ class TiffDecoder(Decoder):
         return self.pages[index].imagelength, self.pages[index].imagewidth
 
     def frame(self, index: int) -> Raster:
-        page, resolution = self.pages[index], None
+        page = self.pages[index]
+        resolution = None
         if not (self.tiff.is_imagej or self.tiff.is_ome) and "XResolution" in page.tags:
             x, y = page.resolution
             resolution = Resolution.of(x, y, page.resolutionunit, _orientation(page))
@@ -105,7 +108,8 @@ class TiffDecoder(Decoder):
             image = Image.open(self.file, formats=["TIFF"])
             image.seek(page.index)
             return from_pil(image, profile_of(image))
-        colours, alpha = _COLOURS[page.photometric], _alpha_band(page)
+        colours = _COLOURS[page.photometric]
+        alpha = _alpha_band(page)
         bands = np.moveaxis(page.asarray(squeeze=False)[:, 0], 0, -1).reshape(*self.size(index), -1)
         bands = bands[..., :colours] if alpha is None else bands[..., [*range(colours), alpha]]
         pixels = at_full_range(bands, _bits(page))
@@ -122,12 +126,14 @@ class TiffDecoder(Decoder):
 
     def _exif(self, page: Any) -> Image.Exif:
         exif = Image.Exif()
-        exif.bigtiff, exif.endian = self.tiff.is_bigtiff, self.tiff.byteorder
+        exif.bigtiff = self.tiff.is_bigtiff
+        exif.endian = self.tiff.byteorder
         exif.load_from_fp(self.file, page.offset)
         return exif
 
     def tags(self) -> Tags:
-        first, tags = self.pages[0], self._descriptive_tags()
+        first = self.pages[0]
+        tags = self._descriptive_tags()
         geo = {tag.code: tag.value for tag in first.tags if tag.code in GEO_TAGS}
         if _orientation(first) != 1 or not is_well_formed(geo):  # a turn changes the axes
             geo = {}
@@ -139,13 +145,15 @@ class TiffDecoder(Decoder):
 
     def _stored(self, code: int) -> bytes | None:
         """Returns a tag's value as bytes, whatever type it was written as."""
-        if (tag := self.pages[0].tags.get(code)) is None:
+        tag = self.pages[0].tags.get(code)
+        if tag is None:
             return None
         self.file.seek(tag.valueoffset)
         return self.file.read(tag.valuebytecount)
 
     def _descriptive_tags(self) -> Tags:
-        tiff, first = self.tiff, self.pages[0]
+        tiff = self.tiff
+        first = self.pages[0]
         exif = self._exif(first)
         if tiff.is_imagej or tiff.is_ome or tiff.is_shaped:  # it describes the old pixels
             exif.pop(Base.ImageDescription, None)
@@ -208,10 +216,10 @@ def _other_bands(page: Any) -> int:
 def _ome_resolution(xml: str, orientation: int) -> Resolution | None:
     image = tifffile.xml2dict(xml)["OME"].get("Image", {})
     pixels = (image[0] if isinstance(image, list) else image).get("Pixels", {})
-    x, y = (
-        _PER_INCH.get(pixels.get(f"PhysicalSize{axis}Unit", "µm"), 0) / 2.54 / size
-        if (size := pixels.get(f"PhysicalSize{axis}"))
-        else None
-        for axis in "XY"
-    )
-    return Resolution.of(x, y, CENTIMETRE, orientation)
+
+    def per_centimetre(axis: str) -> float | None:
+        size = pixels.get(f"PhysicalSize{axis}")
+        unit = pixels.get(f"PhysicalSize{axis}Unit", "µm")
+        return _PER_INCH.get(unit, 0) / 2.54 / size if size else None
+
+    return Resolution.of(per_centimetre("X"), per_centimetre("Y"), CENTIMETRE, orientation)
