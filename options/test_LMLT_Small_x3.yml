@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=./schema.json
 name: LMLT_Small_x3
 model_type: SRModel
 scale: 3

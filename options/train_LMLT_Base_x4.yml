@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=./schema.json
 name: LMLT_Base_x4
 model_type: SRModel
 scale: 4

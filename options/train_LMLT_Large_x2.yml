@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=./schema.json
 name: LMLT_Large_x2
 model_type: SRModel
 scale: 2

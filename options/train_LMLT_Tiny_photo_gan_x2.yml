@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=./schema.json
 name: LMLT_Tiny_photo_gan_x2
 model_type: SRGANModel
 scale: 2

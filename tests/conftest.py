@@ -12,15 +12,17 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import checkpoint, photo, save_image, upscaler
+from helpers import PUBLISHED, REPOSITORY, checkpoint, photo, save_image, upscaler
 
 from lmlt_arch.cli import main
 from lmlt_arch.common.errors import USER_CODE_PATHS, is_user_code
 from lmlt_arch.config.user_classes import done_imports
 from lmlt_arch.data.prepare import prepare
 from lmlt_arch.engine import LOG
+from lmlt_arch.weights.names import WEIGHTS_FOLDER
 
-give_up = pytest.fail if os.environ.get("CI") else pytest.skip  # for what a test lacks
+# For a test that lacks a download or a program. `.ci/run` provides them all, and sets this.
+give_up = pytest.fail if os.environ.get("LMLT_ARCH_NO_SKIPS") else pytest.skip
 
 PRELUDE = """\
 import torch
@@ -64,12 +66,29 @@ def custom(monkeypatch):
     done_imports.clear()
 
 
+def _downloaded(folder, names, copy):
+    """Copies only what the tests know, since the clone's workspace may hold much more."""
+    for name in names:
+        source = REPOSITORY / folder / name
+        if not source.exists():
+            give_up(f"This needs {folder / name}. Run: make test-data")
+        copy_files = shutil.copytree if source.is_dir() else shutil.copyfile
+        copy_files(source, copy / name)
+    return copy
+
+
 @pytest.fixture(scope="session")
-def reference():
-    folder = os.environ.get("LMLT_ARCH_REFERENCE")
-    if not folder or not Path(folder, "golden").is_dir():
-        give_up("LMLT_ARCH_REFERENCE must name the reference material: see docs/development.md")
-    return Path(folder).resolve()
+def published_weights(tmp_path_factory):
+    """A folder with the authors' checkpoints."""
+    names = [f"{name}.pth" for name in PUBLISHED]
+    return _downloaded(WEIGHTS_FOLDER, names, tmp_path_factory.mktemp("published"))
+
+
+@pytest.fixture(scope="session")
+def benchmarks(tmp_path_factory):
+    """A folder with Set5 and Set14."""
+    copy = tmp_path_factory.mktemp("benchmarks")
+    return _downloaded(Path("datasets/benchmark"), ["Set5", "Set14"], copy)
 
 
 @pytest.fixture(scope="session")

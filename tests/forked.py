@@ -7,9 +7,9 @@ import sys
 import threading
 from contextlib import suppress
 
+import pytest
 from helpers import free_port
 
-_CONTEXT = multiprocessing.get_context("forkserver")
 _IMPORTS = [
     "lmlt_arch.training.run",
     "lmlt_arch.training.dry_run",
@@ -37,10 +37,13 @@ class Forked:
     """In a process group of its own. `prelude` is Python that runs first."""
 
     def __init__(self, *words, prelude="", **environment):
-        _CONTEXT.set_forkserver_preload(_IMPORTS)
-        reader, writer = _CONTEXT.Pipe(duplex=False)
+        if not hasattr(os, "fork"):
+            pytest.skip("This needs fork")
+        context = multiprocessing.get_context("forkserver")
+        context.set_forkserver_preload(_IMPORTS)
+        reader, writer = context.Pipe(duplex=False)
         arguments = (list(map(str, words)), os.environ | environment, prelude, writer)
-        self.process = _CONTEXT.Process(target=_run, args=arguments)
+        self.process = context.Process(target=_run, args=arguments)
         self.process.start()
         self.pid = self.process.pid
         self.output = os.fdopen(os.dup(reader.fileno()))

@@ -22,6 +22,7 @@ from lmlt_arch.engine.training import ready_for_training
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 BASICSR = [sys.executable, "-m", "lmlt_arch"]
+PUBLISHED = ["LMLT_Tiny_x2", "LMLT_Tiny_x3", "LMLT_Tiny_x4", "ESCANet_Base_x3"]  # `make test-data`
 UPSCALER = {"type": "LMLT", "dim": 8, "n_blocks": 1, "upscaling_factor": 2}  # of `upscaler()`
 SMALL_NETWORK = {"type": "ESCANet", "dim": 8, "n_blocks": 1, "upscaling_factor": 2}
 

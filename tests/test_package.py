@@ -10,6 +10,7 @@ import urllib.request
 import zipfile
 from pathlib import Path
 
+import check_wheel
 import pytest
 import torch
 from basicsr.models import build_model
@@ -72,6 +73,8 @@ def test_a_wheel_built_without_a_compiler_trains_and_tests(data):
     no_compiler = os.environ | {"CC": "false", "CXX": "false"}
     process(sys.executable, "-m", "build", "--no-isolation", "source", env=no_compiler)
     (wheel,) = Path("source/dist").glob("*.whl")
+    with pytest.raises(SystemExit, match="lacks these builds of the CPU kernel: generic"):
+        check_wheel.main(wheel)
     zipfile.ZipFile(wheel).extractall("site")
     (metadata,) = Path("site").glob("*.dist-info")
     assert "License-Expression: MIT" in (metadata / "METADATA").read_text()
@@ -82,6 +85,8 @@ def test_a_wheel_built_without_a_compiler_trains_and_tests(data):
             sys.executable, "-m", "lmlt_arch", *words, env=os.environ | {"PYTHONPATH": "site"}
         )
 
+    from_wheel("init", "workspace")
+    assert Path("workspace/options/schema.json").exists()
     assert logged_steps(from_wheel("train", "-opt", train_file(data)))[-1] == 8
     log = from_wheel("test", "-opt", scoring_file(data, "experiments/run/models/net_g_best.pth"))
     assert "PyTorch path" in log and "PSNR" in log

@@ -8,7 +8,7 @@ from lmlt_arch.config.user_classes import PACKAGE
 from lmlt_arch.plugin.custom_code import NOTE
 from lmlt_arch.recipes.photo_templates import photo_files
 from lmlt_arch.recipes.table import RECIPES
-from lmlt_arch.recipes.templates import option_files
+from lmlt_arch.recipes.templates import option_files, with_schema
 from lmlt_arch.weights.names import WEIGHTS_FOLDER
 
 
@@ -19,7 +19,7 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     options = args.folder / "options"
-    files = option_files(RECIPES.values()) | photo_files()
+    files = with_schema(option_files(RECIPES.values()) | photo_files())
     texts = {options / path: text for path, text in files.items()}
     written = write_texts(texts, force=args.force)
     for folder in ("datasets", WEIGHTS_FOLDER):
@@ -27,6 +27,6 @@ def run(args: Namespace) -> None:
     note = args.folder / PACKAGE / "README.md"
     if not note.exists():
         write_atomically(note, NOTE.encode())
-    print(f"Wrote {len(written)} option files to {options}. Next, in {args.folder}:")
+    print(f"Wrote {len(written)} files to {options}. Next, in {args.folder}:")
     print("  basicsr download benchmark LMLT_Tiny_x4")
     print("  basicsr test -opt options/test_LMLT_Tiny_x4.yml")

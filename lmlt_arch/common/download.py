@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from lmlt_arch.common.errors import UserError
+from lmlt_arch.common.errors import DownloadFailed
 from lmlt_arch.common.files import file_lock
 
 
@@ -57,7 +57,7 @@ def download_once(
                         break
                     part.unlink()
                 else:
-                    raise UserError(f"{url} does not match its checksum, so it was discarded.")
+                    raise DownloadFailed(f"{url} does not match its checksum, so it was discarded.")
             store(part)
             part.unlink(missing_ok=True)
         finally:

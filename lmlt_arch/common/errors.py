@@ -20,6 +20,10 @@ class MissingLibrary(UserError, ImportError):
     pass
 
 
+class DownloadFailed(UserError):
+    """The host did not deliver the file, so another may."""
+
+
 def suggestion(word: object, choices: Iterable[str]) -> str:
     """Returns a sentence that names the choice closest to a mistyped word, or lists them all."""
     spellings = {choice.lower(): choice for choice in choices}

@@ -9,7 +9,7 @@ from requests.adapters import HTTPAdapter
 from tqdm import tqdm
 from urllib3 import Retry
 
-from lmlt_arch.common.errors import UserError, first_line
+from lmlt_arch.common.errors import DownloadFailed, first_line
 from lmlt_arch.common.files import check_space
 
 # This covers a request until its reply starts. `transfer` resumes a reply that breaks off.
@@ -20,6 +20,7 @@ RETRY = Retry(
     retry_after_max=600,
     raise_on_status=False,
 )
+TIMEOUTS = (15, 60)  # seconds to connect, and to wait for more of a reply
 FRUITLESS_REPLIES = 5  # in a row, before giving up
 
 
@@ -34,7 +35,7 @@ def transfer(url: str, part: Path, copies: int, is_intact: Callable[[Path], bool
         while fruitless < FRUITLESS_REPLIES:
             before = _size(part)
             try:
-                reply = session.get(url, headers=_headers(before), stream=True, timeout=60)
+                reply = session.get(url, headers=_headers(before), stream=True, timeout=TIMEOUTS)
                 if not (before and reply.status_code == 416):  # 416: nothing follows the part
                     reply.raise_for_status()
             except requests.RequestException as error:
@@ -52,7 +53,7 @@ def transfer(url: str, part: Path, copies: int, is_intact: Callable[[Path], bool
                 cause = first_line(error)
             fruitless = 0 if _size(part) > before else fruitless + 1
     kept = f" Run it again to go on from {_size(part) / 1e6:,.1f} MB." if _size(part) else ""
-    raise UserError(f"Cannot download {url}: {cause}{kept}")
+    raise DownloadFailed(f"Cannot download {url}: {cause}{kept}")
 
 
 def _size(part: Path) -> int:

@@ -66,7 +66,7 @@ def look_up(registry: Any, name: str, where: str) -> Any:
     )
 
 
-def _signature(target: Any) -> tuple[dict[str, Any], dict[str, Any], bool]:
+def signature_of(target: Any) -> tuple[dict[str, Any], dict[str, Any], bool]:
     """Returns the defaults of its arguments, their types, and whether it takes any keyword.
 
     The arguments include those that a class hands on to its base.
@@ -89,7 +89,7 @@ def _signature(target: Any) -> tuple[dict[str, Any], dict[str, Any], bool]:
         types = typing.get_type_hints(constructor) | {"crop_border": _TYPES["crop_border"]}
     base = getattr(target, "__base__", None)
     if base not in (None, object, nn.Module) and (takes_any or "__init__" not in vars(target)):
-        inherited, base_types, _ = _signature(base)
+        inherited, base_types, _ = signature_of(base)
         own_names = defaults if "__init__" in vars(target) else ()
         types = {name: hint for name, hint in base_types.items() if name not in own_names} | types
         # The subclass may supply what its base requires.
@@ -98,7 +98,7 @@ def _signature(target: Any) -> tuple[dict[str, Any], dict[str, Any], bool]:
 
 
 def argument_defaults(target: Any) -> dict[str, Any]:
-    defaults, _, _ = _signature(target)
+    defaults, _, _ = signature_of(target)
     return {key: value for key, value in defaults.items() if value is not _REQUIRED}
 
 
@@ -108,7 +108,7 @@ def network_defaults(name: str) -> dict[str, Any]:
 
 def checked_arguments(target: Any, section: Component, where: str, *ignored: str) -> dict[str, Any]:
     """Returns a copy of the section's arguments. Whole floats become integers in both."""
-    defaults, types, takes_any = _signature(target)
+    defaults, types, takes_any = signature_of(target)
     arguments = section.extra
     known = [name for name in defaults if name not in ignored]
     # A class that takes any keyword would swallow a typo.

@@ -1,12 +1,15 @@
 """The published data sets: where they are, and how they are downloaded and unpacked."""
 
 import shutil
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from lmlt_arch.common.download import Source, download_once
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.common.files import staging, write_atomically
+
+DATASETS = Path("datasets")
 
 
 @dataclass(frozen=True)
@@ -51,12 +54,39 @@ DATA = {
 }
 
 
-def download_dataset(archive: Archive, datasets: Path = Path("datasets")) -> Path:
+def download_dataset(archive: Archive) -> Path:
     """Returns the folder of the data set. Files that are already in it stay as they are."""
     from pooch import Untar, Unzip  # too slow to import for `--help`
 
-    target = datasets / archive.target
-    receipt = target / f".{archive.checksum.replace(':', '-')}"  # it lists what was unpacked
+    target = DATASETS / archive.target
+
+    def unpack(file: Path, scratch: Path) -> Path:
+        extractor = Unzip if file.suffix == ".zip" else Untar
+        extractor([archive.folder], str(scratch.absolute()))(str(file), "download", None)
+        if not _files_in(scratch / archive.folder):
+            raise UserError(f"{file} has no {archive.folder}. Unpack it into {target} by hand.")
+        return scratch / archive.folder
+
+    _download_into(target, archive, unpack)
+    return target
+
+
+def download_from_second_source(name: str) -> Path:
+    """Returns the folder of Set5 or Set14, which becomes what the archive would have made it."""
+    from lmlt_arch.data.second_source import SECOND_SOURCES, unpack_with_inputs
+
+    def unpack(file: Path, scratch: Path) -> Path:
+        unpack_with_inputs(file, scratch / name)
+        return scratch / name
+
+    target = DATASETS / DATA["benchmark"].target / name
+    _download_into(target, SECOND_SOURCES[name], unpack)
+    return target
+
+
+def _download_into(target: Path, source: Source, unpack: Callable[[Path, Path], Path]) -> None:
+    """`unpack` gets the download and a scratch folder, and returns the folder that it has made."""
+    receipt = target / f".{source.checksum.replace(':', '-')}"  # it lists what was unpacked
 
     def is_stored() -> bool:
         if not receipt.exists():
@@ -66,19 +96,19 @@ def download_dataset(archive: Archive, datasets: Path = Path("datasets")) -> Pat
             return all((target / name).exists() for name in names)
         return any(target.rglob("*.png"))  # a receipt of version 1 is empty
 
-    def unpack(file: Path) -> None:
-        with staging(datasets) as scratch:
-            extractor = Unzip if file.suffix == ".zip" else Untar
-            extractor([archive.folder], str(scratch.absolute()))(str(file), "download", None)
-            new = scratch / archive.folder
-            names = [path.relative_to(new) for path in sorted(new.rglob("*")) if path.is_file()]
-            if not names:
-                raise UserError(f"{file} has no {archive.folder}. Unpack it into {target} by hand.")
+    def store(file: Path) -> None:
+        with staging(DATASETS) as scratch:
+            new = unpack(file, scratch)
+            names = _files_in(new)
             _merge(new, target)
-            write_atomically(receipt, "\n".join(name.as_posix() for name in names).encode())
+            write_atomically(receipt, "\n".join(names).encode())
 
-    download_once(archive, datasets, is_stored, unpack, copies=2)
-    return target
+    download_once(source, DATASETS, is_stored, store, copies=2)
+
+
+def _files_in(folder: Path) -> list[str]:
+    files = [path for path in sorted(folder.rglob("*")) if path.is_file()]
+    return [file.relative_to(folder).as_posix() for file in files]
 
 
 def _merge(new: Path, target: Path) -> None:

@@ -9,6 +9,7 @@ from lmlt_arch.data.layout import BENCHMARKS
 from lmlt_arch.recipes.table import BATCH, FFT_WEIGHT, FINAL_LR, PREPARE_DIV2K, Recipe
 from lmlt_arch.weights.names import BODIES
 
+SCHEMA_FILE = Path(__file__).with_name("schema.json")  # tools/option_schema.py writes it
 ONE_GPU = "1  # for each process. Several GPUs are started with torchrun"
 DIVIDED = "# in total: it is divided among the GPUs"
 
@@ -21,6 +22,15 @@ def option_files(recipes: Iterable[Recipe], fork_loss: str | None = None) -> dic
         files[folder / f"train_{recipe.name}.yml"] = _train(recipe, fork_loss)
         files[folder / f"test_{recipe.name}.yml"] = _test(recipe, fork_loss is not None)
     return files
+
+
+def with_schema(files: dict[Path, str]) -> dict[Path, str]:
+    """Adds the JSON schema to the option files, and to each a line that shows editors the way."""
+    marked = {Path(SCHEMA_FILE.name): SCHEMA_FILE.read_text()}
+    for path, text in files.items():
+        upward = "../" * len(path.parent.parts) or "./"
+        marked[path] = f"# yaml-language-server: $schema={upward}{SCHEMA_FILE.name}\n{text}"
+    return marked
 
 
 def _value(value: Any) -> str:

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../schema.json
 # An ablation from Table 18 of the paper.
 name: LMLT_Base_no_gelu_x2
 model_type: SRModel

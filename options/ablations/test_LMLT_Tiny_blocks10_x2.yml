@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../schema.json
 # An ablation from Table 14 of the paper.
 name: LMLT_Tiny_blocks10_x2
 model_type: SRModel

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../schema.json
 # An ablation from Table 12 of the paper.
 name: LMLT_Tiny_mhsa_x4
 model_type: SRModel

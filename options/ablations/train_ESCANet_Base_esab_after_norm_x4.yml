@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../schema.json
 # Our own ablation: not in the paper.
 name: ESCANet_Base_esab_after_norm_x4
 model_type: SRModel

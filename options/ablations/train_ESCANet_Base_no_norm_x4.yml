@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../schema.json
 # An ablation from Table 3 of the paper.
 name: ESCANet_Base_no_norm_x4
 model_type: SRModel

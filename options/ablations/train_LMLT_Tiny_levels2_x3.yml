@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../schema.json
 # An ablation from Table 16 of the paper.
 name: LMLT_Tiny_levels2_x3
 model_type: SRModel

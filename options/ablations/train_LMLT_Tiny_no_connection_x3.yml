@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../schema.json
 # An ablation from Table 9 of the paper.
 name: LMLT_Tiny_no_connection_x3
 model_type: SRModel

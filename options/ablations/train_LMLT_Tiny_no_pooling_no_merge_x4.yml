@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../schema.json
 # An ablation from Table 11 of the paper.
 name: LMLT_Tiny_no_pooling_no_merge_x4
 model_type: SRModel

@@ -118,9 +118,9 @@ def test_what_cannot_be_adapted_is_refused_and_nothing_is_written(data, basicsr)
     assert not list(Path().glob("new.*"))
 
 
-def test_at_scale_1_it_starts_by_handing_on_its_input(reference, basicsr):
-    gt = pixels_of(reference / "data/benchmark/Set5/HR/butterfly.png")
-    photo_file = reference / "data/benchmark/Set5/HR/bird.png"
+def test_at_scale_1_it_starts_by_handing_on_its_input(published_weights, benchmarks, basicsr):
+    gt = pixels_of(benchmarks / "Set5/HR/butterfly.png")
+    photo_file = benchmarks / "Set5/HR/bird.png"
     words = ("--scale", 1, "--data", photo_file, "--passes", 1, "-o", "x1.pth")
-    basicsr("adapt", "--weights", reference / "weights/LMLT_Tiny_x2.pth", *words)
+    basicsr("adapt", "--weights", published_weights / "LMLT_Tiny_x2.pth", *words)
     assert np.abs(upscale(gt, "x1.pth") / 1 - gt).mean() < 0.5

@@ -225,8 +225,8 @@ def test_compare_scores_as_the_benchmarks_do(image, basicsr):
     assert f"net: {psnr:.2f} dB" in text
 
 
-def test_bicubic_has_its_known_score(reference, basicsr):
-    gt = next((reference / "data/benchmark/Set5/HR").glob("butterfly.*"))
+def test_bicubic_has_its_known_score(benchmarks, basicsr):
+    gt = next((benchmarks / "Set5/HR").glob("butterfly.*"))
     assert "Bicubic: 27.4" in basicsr("compare", gt, "--weights", checkpoint(upscaler()))
 
 

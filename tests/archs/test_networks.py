@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 import torch
-from helpers import REPOSITORY, answer_key, gap, scrambled
+from helpers import PUBLISHED, REPOSITORY, answer_key, gap, scrambled
 from test_layout import imported
 
 import lmlt_arch
@@ -28,8 +28,8 @@ PARAMETERS = {
     "LMLT_Large": (1_268_076, 1_279_431, 1_295_328),
     "ESCANet_Base": (333_616, 342_271, 354_388),
 }
-GOLDEN = ["LMLT_Tiny_x2", "LMLT_Tiny_x3", "LMLT_Tiny_x4", "ESCANet_Base_x3"]
-GOLDEN += ["ESCANet_wide_random", "ESCANet_wide_random_no_norm"]
+GOLDEN = REPOSITORY / "tests/golden"
+RANDOM = sorted(file.stem for file in GOLDEN.glob("*.pth"))
 
 
 @pytest.mark.parametrize("size", PARAMETERS)
@@ -57,10 +57,11 @@ def test_multiply_adds_are_the_papers(name, billions):
     assert count / 1e9 == pytest.approx(billions, rel=0.01)
 
 
-@pytest.mark.parametrize("name", GOLDEN)
-def test_golden_outputs(name, reference):
-    arrays = np.load(reference / "golden" / f"{name}.npz")
-    weights = reference / ("golden" if "wide" in name else "weights") / f"{name}.pth"
+@pytest.mark.parametrize("name", [*RANDOM, *PUBLISHED])
+def test_golden_outputs(name, request):
+    arrays = np.load(GOLDEN / f"{name}.npz")
+    folder = GOLDEN if name in RANDOM else request.getfixturevalue("published_weights")
+    weights = folder / f"{name}.pth"
     images = torch.from_numpy(arrays["input"])
     network = load_network(weights).network
     # The authors crop before LMLT's last convolution, which we do only in training.
@@ -70,9 +71,9 @@ def test_golden_outputs(name, reference):
     assert gap(network.train()(images), arrays["output"]) < 1e-4
 
 
-@pytest.mark.parametrize("name", GOLDEN[:3])
-def test_flat_white_has_no_dark_edge(name, reference, monkeypatch):
-    weights = reference / "weights" / f"{name}.pth"
+@pytest.mark.parametrize("name", PUBLISHED[:3])
+def test_flat_white_has_no_dark_edge(name, published_weights, monkeypatch):
+    weights = published_weights / f"{name}.pth"
     white = torch.ones(1, 3, 45, 70)
     network = load_network(weights).network
     outputs = [network(white), answer_key(network, white), lmlt_arch.load(weights)(white)]

@@ -10,14 +10,19 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import cv2
+import numpy as np
 import pytest
 from forked import Forked
-from helpers import BASICSR, checkpoint, tree
+from helpers import BASICSR, PUBLISHED, checkpoint, photo, pixels_of, save_image, tree
+from PIL import Image
+from PIL.ExifTags import Base
 
 import lmlt_arch
 from lmlt_arch.common import transfer
 from lmlt_arch.common.files import PARTIAL_PREFIX, file_lock
 from lmlt_arch.data.download import DATA
+from lmlt_arch.data.second_source import SECOND_SOURCES, pixel_checksum
 from lmlt_arch.weights.names import WEIGHTS
 
 PIECE = 1 << 16
@@ -102,16 +107,16 @@ def downloaded():
     return {file: data for file, data in tree("datasets").items() if "md5-" not in file.name}
 
 
-def publish(name, reference, mirror):
+def publish(name, published_weights, mirror):
     served = mirror / WEIGHTS[name].url.rpartition("/")[2]
-    return shutil.copyfile(reference / "weights" / f"{name}.pth", served)
+    return shutil.copyfile(published_weights / f"{name}.pth", served)
 
 
-@pytest.mark.parametrize(
-    "name", ["LMLT_Tiny_x2", "LMLT_Tiny_x3", "LMLT_Tiny_x4", "ESCANet_Base_x3"]
-)
-def test_real_weights_pass_their_checksums_and_are_fetched_once(name, reference, mirror, basicsr):
-    served = publish(name, reference, mirror)
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_real_weights_pass_their_checksums_and_are_fetched_once(
+    name, published_weights, mirror, basicsr
+):
+    served = publish(name, published_weights, mirror)
     basicsr("download", name)
     assert Path(f"experiments/pretrained_models/{name}.pth").read_bytes() == served.read_bytes()
     served.unlink()
@@ -149,7 +154,7 @@ def test_archives_unpack_beside_what_is_there(name, member, place, mirror, basic
     Path("content", member).write_text("pixels")
     stem, kind = DATA[name].url.rpartition("/")[2].split(".")
     archive = Path(shutil.make_archive(mirror / stem, kind, "content"))
-    assert "checksum" in basicsr.refuses("download", name)
+    assert f"{stem}.{kind} does not match its checksum" in basicsr.refuses("download", name)
 
     algorithm = DATA[name].checksum.partition(":")[0]
     digest = hashlib.new(algorithm, archive.read_bytes()).hexdigest()
@@ -272,8 +277,8 @@ def test_what_was_deleted_is_fetched_again_and_what_was_edited_stays(flickr, ser
 
 
 @pytest.mark.slow
-def test_processes_that_want_the_same_weights_fetch_them_once(reference, mirror, server):
-    served = publish("LMLT_Tiny_x4", reference, mirror)
+def test_processes_that_want_the_same_weights_fetch_them_once(published_weights, mirror, server):
+    served = publish("LMLT_Tiny_x4", published_weights, mirror)
     runs = [subprocess.Popen([*BASICSR, "download", "LMLT_Tiny_x4"]) for _ in range(4)]
     assert [run.wait(120) for run in runs] == [0] * 4
     assert list(tree("experiments").values()) == [served.read_bytes()]
@@ -306,9 +311,9 @@ download.file_lock = lambda *a, **k: print("waiting", flush=True) or lock(*a, **
 
 @pytest.mark.parametrize("name", ["LMLT_Tiny_x4", "LMLT_Tiny_photo_x4"])
 def test_weights_that_another_process_has_just_stored_are_accepted(
-    name, reference, mirror, basicsr, monkeypatch
+    name, published_weights, mirror, basicsr, monkeypatch
 ):
-    publish("LMLT_Tiny_x4", reference, mirror)
+    publish("LMLT_Tiny_x4", published_weights, mirror)
     basicsr("download", name)
     path = Path(f"experiments/pretrained_models/{name}.pth")
     content = path.read_bytes()
@@ -324,3 +329,74 @@ def test_weights_that_another_process_has_just_stored_are_accepted(
     monkeypatch.setattr(Path, "exists", arrives_after_the_first_look)
     basicsr("download", name)
     assert not exists(aside) and path.read_bytes() == content
+
+
+def serve_ground_truth(folder, name, mirror):
+    """As the second source has it, with the hidden files that macOS adds."""
+    copy = shutil.copytree(folder, f"content/{name}/{name}_HR")
+    Path(copy, "._hidden.png").write_bytes(b"no image")
+    return shutil.make_archive(mirror / f"{name}_HR", "gztar", f"content/{name}")
+
+
+def test_the_second_source_gives_the_standard_sets(benchmarks, mirror, server, basicsr):
+    for name in SECOND_SOURCES:
+        serve_ground_truth(benchmarks / name / "HR", name, mirror)
+    text = basicsr("download", "benchmark")
+    assert "404" in text and "B100 and Urban100 were not downloaded" in text
+    standard = [file.relative_to(benchmarks) for file in benchmarks.rglob("*.png")]
+    assert len(standard) == len(list(Path("datasets").rglob("*.png"))) == 4 * 19
+    for file in standard:
+        ours = cv2.imread(str("datasets/benchmark" / file))
+        assert np.array_equal(ours, cv2.imread(str(benchmarks / file))), file
+
+
+@pytest.fixture
+def small_second_source(monkeypatch):
+    """Makes one small photo the standard image of both sets, and returns its file."""
+    file = save_image(photo(150, 201), "standard/a.png")
+    checksum = pixel_checksum({"a.png": file.read_bytes()})
+    for name, source in SECOND_SOURCES.items():
+        monkeypatch.setitem(SECOND_SOURCES, name, replace(source, checksum=checksum))
+    return file
+
+
+@pytest.mark.parametrize("change", ["one value", "crop", "name", "one more"])
+def test_another_version_of_a_set_is_refused(change, small_second_source, mirror, basicsr):
+    serve_ground_truth("standard", "Set5", mirror)
+    pixels = pixels_of(small_second_source).copy()
+    if change == "one value":
+        pixels[-1, -1, 0] ^= 1
+    save_image(pixels[:, :200] if change == "crop" else pixels, "other/a.png")
+    if change == "name":
+        Path("other/a.png").rename("other/b.png")
+    if change == "one more":
+        save_image(pixels, "other/b.png")
+    serve_ground_truth("other", "Set14", mirror)
+    assert "Set14_HR.tar.gz does not match its checksum" in basicsr.refuses("download", "Set5")
+    assert [path.name for path in Path("datasets/benchmark").iterdir()] == ["Set5"]
+
+
+def test_the_second_source_resumes_and_leaves_room_for_the_first(
+    small_second_source, mirror, server, basicsr, monkeypatch
+):
+    pixels = pixels_of(small_second_source)
+    turned = Image.Exif()
+    turned[Base.Orientation] = 6
+    save_image(pixels, "encoded/a.png", compress_level=0, exif=turned)
+    for name in SECOND_SOURCES:
+        serve_ground_truth("encoded", name, mirror)
+    assert "404" in basicsr.refuses("download", "Urban100") and not tree("datasets")
+
+    server.faults = [{"status": 404}, {"length": 1000}]
+    basicsr("download", "benchmark")
+    assert 1000 in server.starts
+    assert np.array_equal(pixels_of("datasets/benchmark/Set5/HR/a.png"), pixels)
+    assert pixels_of("datasets/benchmark/Set5/LR_bicubic/X4/ax4.png").shape == (37, 50, 3)
+
+    for name in ("Set5", "B100"):
+        save_image(pixels, f"first/benchmark/{name}/HR/a.png")
+    archive = Path(shutil.make_archive(mirror / "benchmark", "tar", "first"))
+    checksum = f"md5:{hashlib.md5(archive.read_bytes()).hexdigest()}"
+    monkeypatch.setitem(DATA, "benchmark", replace(DATA["benchmark"], checksum=checksum))
+    assert "not downloaded" not in basicsr("download", "benchmark")
+    assert len(list(Path("datasets").rglob("HR/*.png"))) == 3

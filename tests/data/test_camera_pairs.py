@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from basicsr.metrics import calculate_psnr
 from helpers import logged, pairs, photo, pixels_of, save_image, scores_of, scoring_file, train_file
+from samples import sample
 
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.data.bicubic import bicubic_upscale, downscale
@@ -186,23 +187,23 @@ def prepared_pair(basicsr, gt, lq, *flags):
 
 
 def luma_psnr(a, b):
-    """The shared pairs are JPEG files, whose colours are coarse."""
+    """The sample pairs are JPEG files, whose colours are coarse."""
     return calculate_psnr(a[..., ::-1], b[..., ::-1], 0, test_y_channel=True)
 
 
-def shared_pair(reference, name):
-    return sorted((reference / "inputs").glob(f"{name}_?r.*"))
+def sample_pair(name, suffix="jpg"):
+    return sample(f"{name}_hr.{suffix}"), sample(f"{name}_lr.{suffix}")
 
 
-def test_a_zoom_pair_of_equal_sizes_gets_the_scale_of_its_zoom(reference, basicsr):
-    _, gt, lq, scale = prepared_pair(basicsr, *shared_pair(reference, "zoom_pair"), "--register")
+def test_a_zoom_pair_of_equal_sizes_gets_the_scale_of_its_zoom(basicsr):
+    _, gt, lq, scale = prepared_pair(basicsr, *sample_pair("zoom_pair"), "--register")
     assert scale == 2 and luma_psnr(downscale(gt, 2), lq) > 34
     command = ("prepare", "gt", "--inputs", "lq", "--out", "x4", "--register", "--scale", 4)
     assert "only 2 times as large" in basicsr.refuses(*command)
 
 
-def test_lens_distortion_is_corrected_to_the_corners(reference, basicsr):
-    text, gt, lq, _ = prepared_pair(basicsr, *shared_pair(reference, "lens_pair"), "--register")
+def test_lens_distortion_is_corrected_to_the_corners(basicsr):
+    text, gt, lq, _ = prepared_pair(basicsr, *sample_pair("lens_pair"), "--register")
     reduced = downscale(gt, 2)
     assert "Warning" not in text and luma_psnr(reduced, lq) > 34
     criteria = (cv2.TERM_CRITERIA_COUNT, 30, 0)
@@ -223,8 +224,8 @@ def test_parallax_that_remains_is_named(basicsr):
 
 
 @pytest.mark.parametrize("flags", [["--register"], ["--register", "--match-colours"]])
-def test_saturated_12_bit_pairs_keep_their_white_level(flags, reference, basicsr):
-    _, gt, _, _ = prepared_pair(basicsr, *shared_pair(reference, "saturated_12"), *flags)
+def test_saturated_12_bit_pairs_keep_their_white_level(flags, basicsr):
+    _, gt, _, _ = prepared_pair(basicsr, *sample_pair("saturated_12", "png"), *flags)
     assert gt.max() == 4095
 
 

@@ -19,9 +19,9 @@ from lmlt_arch.data.prepare import prepare
 from lmlt_arch.data.readers import LmdbReader
 
 
-@pytest.mark.parametrize("folder", ["benchmark/Set5", "benchmark/Set14", "DIV2K_sample"])
-def test_inputs_are_the_standard_ones_bit_for_bit(folder, reference, basicsr):
-    source = reference / "data" / folder
+@pytest.mark.parametrize("folder", ["Set5", "Set14"])
+def test_inputs_are_the_standard_ones_bit_for_bit(folder, benchmarks, basicsr):
+    source = benchmarks / folder
     standard = list(source.glob("LR_bicubic/X*/*.png"))
     basicsr("prepare", source / "HR", "--out", "out", "--scale", *{f.stem[-1] for f in standard})
     assert standard

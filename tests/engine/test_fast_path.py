@@ -84,8 +84,8 @@ def test_the_fast_training_step_keeps_a_variant_what_it_is(switches):
 
 
 @pytest.mark.parametrize("name", ["LMLT_Tiny_x2", "ESCANet_Base_x3"])
-def test_trained_weights_stay_within_tolerance_even_on_noise(name, reference):
-    model = load(reference / "weights" / f"{name}.pth")
+def test_trained_weights_stay_within_tolerance_even_on_noise(name, published_weights):
+    model = load(published_weights / f"{name}.pth")
     noise = torch.rand(1, 3, 70, 100)
     assert gap(model(noise), answer_key(model, noise)) < 1e-4
 

@@ -214,14 +214,16 @@ def test_they_compile_for_each_gpu(capability):
 @pytest.mark.parametrize(
     ("name", "psnr"), [("LMLT_Tiny_x4", 32.1873), ("ESCANet_Base_x3", 34.5002)]
 )
-def test_set5(name, psnr, precision, tolerance, reference, basicsr, device, monkeypatch):
+def test_set5(
+    name, psnr, precision, tolerance, published_weights, benchmarks, basicsr, device, monkeypatch
+):
     if device.type == "cpu" and not os.environ.get("LMLT_ARCH_SLOW_TESTS"):
         pytest.skip("This takes the interpreter many minutes: set LMLT_ARCH_SLOW_TESTS=1")
     monkeypatch.setenv("LMLT_ARCH_KERNEL", "triton")
     basicsr("init", ".")
-    shutil.copytree(reference / "data/benchmark/Set5", "datasets/benchmark/Set5")
+    shutil.copytree(benchmarks / "Set5", "datasets/benchmark/Set5")
     forced = [
-        f"path:pretrain_network_g={reference}/weights/{name}.pth",
+        f"path:pretrain_network_g={published_weights}/{name}.pth",
         f"val:precision={precision}",
     ]
     log = basicsr("test", "-opt", f"options/test_{name}.yml", "--force_yml", *forced)

@@ -106,9 +106,9 @@ def test_strips_are_sized_by_the_free_memory_before_any_error(pretend_gpu, monke
     assert strip_pixels(4e9) == pytest.approx(4 * strip_pixels(1e9), abs=4)
 
 
-def test_upscale_on_a_gpu_stays_within_a_grey_level(device, reference):
+def test_upscale_on_a_gpu_stays_within_a_grey_level(device, published_weights):
     for name in ("LMLT_Tiny_x4", "ESCANet_Base_x3"):
-        weights = reference / "weights" / f"{name}.pth"
+        weights = published_weights / f"{name}.pth"
         pixels = photo(50, 70) // 2 + 64
         expected = upscale(pixels, load(weights))
         model = load(weights, device=device)

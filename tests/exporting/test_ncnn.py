@@ -30,8 +30,8 @@ def worst_gap(weights, sizes, channels=3, **settings):
 
 
 @pytest.mark.slow
-def test_the_published_weights_run_on_the_cpu_and_on_vulkan(reference, basicsr, workspace):
-    weights = reference / "weights/LMLT_Tiny_x4.pth"
+def test_the_published_weights_run_on_the_cpu_and_on_vulkan(published_weights, basicsr, workspace):
+    weights = published_weights / "LMLT_Tiny_x4.pth"
     assert "ncnn agrees within" in basicsr(*export(weights))
     assert {path.name for path in workspace.iterdir()} == {"m.param", "m.bin"}
     assert worst_gap(weights, [(1, 2), (31, 67), (129, 15), (64, 64)]) < 1e-5

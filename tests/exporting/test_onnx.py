@@ -49,8 +49,8 @@ def declared(value):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["LMLT_Tiny_x4", "ESCANet_Base_x3"])
-def test_the_published_weights_run_in_both_runtimes(name, reference, basicsr):
-    weights = reference / "weights" / f"{name}.pth"
+def test_the_published_weights_run_in_both_runtimes(name, published_weights, basicsr):
+    weights = published_weights / f"{name}.pth"
     assert len(written(basicsr, weights).graph.node) <= 900
     shapes = ((1, 3, 1, 2), (2, 3, 31, 67), (1, 3, 82, 15), (1, 3, 64, 64))
     for run in (runtimes.onnx_runtime, runtimes.openvino):
@@ -59,9 +59,9 @@ def test_the_published_weights_run_in_both_runtimes(name, reference, basicsr):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["LMLT_Tiny_x2", "ESCANet_Base_x3"])
-def test_float16_loses_under_a_hundredth_of_a_decibel(name, reference, basicsr):
-    weights = reference / "weights" / f"{name}.pth"
-    set5 = reference / "data/benchmark/Set5"
+def test_float16_loses_under_a_hundredth_of_a_decibel(name, published_weights, benchmarks, basicsr):
+    weights = published_weights / f"{name}.pth"
+    set5 = benchmarks / "Set5"
     graph = written(basicsr, weights, "--precision", "float16").graph
     network = lmlt_arch.load(weights)
     half = [w for w in graph.initializer if w.data_type == onnx.TensorProto.FLOAT16]

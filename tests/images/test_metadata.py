@@ -2,7 +2,6 @@
 
 import io
 import struct
-import zlib
 from pathlib import Path
 
 import imagecodecs
@@ -13,6 +12,7 @@ import tifffile
 from helpers import gap, photo, pixels_of, save_image
 from PIL import Image, ImageCms, IptcImagePlugin, PngImagePlugin
 from PIL.ExifTags import IFD, Base
+from samples import sample, with_png_chunk
 
 from lmlt_arch.images.reading import read_image, read_tags
 
@@ -38,9 +38,7 @@ def encoded(linear):
 def png_with(pixels, **chunks):
     png = save_image(pixels, "in.png").read_bytes()
     for kind, data in chunks.items():
-        body = kind.encode() + data
-        chunk = struct.pack(">I", len(data)) + body + struct.pack(">I", zlib.crc32(body))
-        png = png[:33] + chunk + png[33:]
+        png = with_png_chunk(png, kind, data)
     Path("in.png").write_bytes(png)
     return "in.png"
 
@@ -90,12 +88,13 @@ def test_colours_that_are_stated_without_a_profile_look_the_same_in_every_format
         assert gap(shown(f"out.{suffix}")[12, 12], np.array(expected, float)) < 3, suffix
 
 
-def test_the_reference_files_keep_their_colours(reference, upscale):
-    upscale(reference / "inputs" / "gamma_1.png", "-o", "linear.jpg")
-    assert shown("linear.jpg").mean() == pytest.approx(166, abs=1)
-    for name in ("adobe_rgb.jpg", "cicp_p3.png"):
-        upscale(reference / "inputs" / name, "-o", f"{name}.png")
-        assert gap(shown(f"{name}.png"), pixels_of(f"{name}.png") / 1) > 5
+def test_a_photo_with_stated_colours_keeps_them(upscale):
+    pixels = photo(32, 48)
+    upscale(png_with(pixels, gAMA=LINEAR), "-o", "linear.jpg")
+    assert shown("linear.jpg").mean() == pytest.approx(encoded(pixels / 255).mean(), abs=1)
+    for source in (adobe_rgb("jpg"), png_with(pixels, cICP=bytes([12, 13, 0, 1]))):
+        upscale(source, "-o", "out.png", "--force")
+        assert gap(shown("out.png"), pixels_of("out.png") / 1) > 5
 
 
 def hdr_profile(by_tag):
@@ -128,8 +127,9 @@ def test_hdr_is_refused_however_it_is_marked(kind, upscale):
 
 
 @pytest.mark.parametrize("suffix", FORMATS[:5])
-def test_rights_and_the_panorama_tag_are_kept(suffix, reference, upscale):
-    text = upscale(reference / "inputs" / "rights.jpg", "-o", out := Path(f"out.{suffix}"))
+def test_rights_and_the_panorama_tag_are_kept(suffix, upscale):
+    out = Path(f"out.{suffix}")
+    text = upscale(sample("rights.jpg"), "-o", out)
     tags = read_tags(out)
     assert b"Public domain</" in tags.xmp and b"GPano:ProjectionType>equirectangular" in tags.xmp
     if suffix in ("jpg", "tif"):
@@ -172,8 +172,8 @@ def test_text_is_kept_where_it_can_be(upscale):
 
 
 @pytest.mark.parametrize("suffix", FORMATS[:5])
-def test_maker_notes_are_never_copied(suffix, reference, upscale):
-    source = reference / "inputs" / "makernote_preview.jpg"
+def test_maker_notes_are_never_copied(suffix, upscale):
+    source = sample("makernote_preview.jpg")
     with Image.open(source) as image:
         note = image.getexif().get_ifd(IFD.Exif)[IFD.MakerNote]
     assert "dropped its maker notes" in upscale(source, "-o", f"out.{suffix}")
@@ -210,8 +210,8 @@ def test_corrupt_georeferencing_is_named_and_costs_no_image(upscale):
     assert "dropped its tag ModelTiepointTag" in upscale("in.tif", "-o", "out.tif")
 
 
-def test_a_lossless_webp_stays_lossless(reference, upscale):
-    source = reference / "inputs" / "lossless.webp"
+def test_a_lossless_webp_stays_lossless(upscale):
+    source = sample("lossless.webp")
     upscale(source, "-o", "exact.png")
     upscale(source, save_image(photo(20, 20), "lossy.webp"), "-o", "out", "--format", "auto")
     assert np.array_equal(pixels_of("out/lossless.webp"), pixels_of("exact.png"))

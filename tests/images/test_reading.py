@@ -13,6 +13,7 @@ import pytest
 import tifffile
 from helpers import gap, photo, pixels_of, save_image, train_file, tree
 from PIL import Image, ImageCms, ImageOps
+from samples import sample
 
 from lmlt_arch.images.colour import profile_of_png
 from lmlt_arch.images.reading import read_frames, read_header, read_image
@@ -30,8 +31,8 @@ LEFT_AND_RIGHT = {
 
 
 @pytest.mark.parametrize("name", LEFT_AND_RIGHT)
-def test_the_files_that_people_brought(name, reference, upscale):
-    file = reference / "inputs" / name
+def test_the_files_that_people_brought(name, upscale):
+    file = sample(name)
     expected = np.array(LEFT_AND_RIGHT[name])
     assert read_image(file).pixels[0, [0, -1]].tolist() == expected.tolist()
     text = upscale(file, "-o", "out.png")
@@ -40,11 +41,11 @@ def test_the_files_that_people_brought(name, reference, upscale):
     assert np.abs(result.pixels[8, -4] - expected[1]).max() < 0.01 * result.white
 
 
-def test_a_mixed_folder_is_read_whole_and_the_rest_is_named(reference, upscale, basicsr):
+def test_a_mixed_folder_is_read_whole_and_the_rest_is_named(upscale, basicsr):
     save_image(PHOTO, "in/plain.jpg")
     save_image(PHOTO, "in/odd.JPE", format="JPEG")
     for name in ("saved.jfif", "three_frames.gif", "web.avif", "phone.heic"):
-        shutil.copy(reference / "inputs" / name, "in")
+        shutil.copy(sample(name), "in")
     for name in ("notes.txt", "raw.cr2", ".DS_Store"):
         Path("in", name).write_text("no image")
     upscaled = upscale("in", "-o", "out")

@@ -65,7 +65,7 @@ def test_they_agree_with_their_authors_packages(metric, monkeypatch):
 
 
 @pytest.mark.slow
-def test_they_agree_on_the_real_vgg16_which_is_fetched_once(reference, monkeypatch):
+def test_they_agree_on_the_real_vgg16_which_is_fetched_once(benchmarks, monkeypatch):
     import cv2
     import huggingface_hub
 
@@ -77,7 +77,7 @@ def test_they_agree_on_the_real_vgg16_which_is_fetched_once(reference, monkeypat
     layers = random_backbone("vgg16", "unused.pth")
     state = load_file(file)
     layers.load_state_dict({key: state[f"features.{key}"] for key in layers.state_dict()})
-    gt = cv2.imread(str(reference / "data/benchmark/Set5/HR/butterfly.png"))
+    gt = cv2.imread(str(benchmarks / "Set5/HR/butterfly.png"))
     blurred = bicubic_upscale(downscale(gt, 4), 4)
     scores = {metric: ours(metric, blurred, gt) for metric in ("vgg", "dists")}
     for metric, score in scores.items():

@@ -6,16 +6,13 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import gap, logged_steps, saved, scores_of
+from helpers import REPOSITORY, gap, logged_steps, saved, scores_of
 
 import lmlt_arch
 
 
-def copy_of(stored):
-    for file in (path for path in stored.rglob("*") if path.is_file()):
-        copy = file.relative_to(stored)
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(file, copy)  # without its read-only mode
+def copy_workspace_of(commit):
+    shutil.copytree(REPOSITORY / "tests/released" / commit, ".", dirs_exist_ok=True)
 
 
 def check_weights(name, file):
@@ -27,8 +24,8 @@ def check_weights(name, file):
         assert torch.cat(gaps).mean() < 1e-5
 
 
-def test_what_the_first_release_stored_opens_and_resumes(reference, basicsr):
-    copy_of(reference / "released" / "de14937")
+def test_what_the_first_release_stored_opens_and_resumes(basicsr):
+    copy_workspace_of("de14937")
     assert "12.82" in basicsr("report")
     old = json.loads(Path("results/stored/scores.json").read_text())
     basicsr("test", "-opt", "test.yml")
@@ -47,8 +44,8 @@ def test_what_the_first_release_stored_opens_and_resumes(reference, basicsr):
 
 
 @pytest.mark.parametrize(("name", "psnr"), [("photo", 6.0330), ("grey", 8.9008)])
-def test_what_891f917_stored_opens_and_resumes(name, psnr, reference, basicsr):
-    copy_of(reference / "released" / "891f917")
+def test_what_891f917_stored_opens_and_resumes(name, psnr, basicsr):
+    copy_workspace_of("891f917")
     assert f"{psnr:.2f}" in basicsr("report")
     basicsr("test", "-opt", f"{name}.yml")
     (score,) = scores_of(name)["scores"].values()
@@ -67,8 +64,8 @@ def test_what_891f917_stored_opens_and_resumes(name, psnr, reference, basicsr):
     check_weights(name, f"expected_{name}_step_8.pth")
 
 
-def test_what_4f19602_stored_opens_and_resumes(reference, basicsr):
-    copy_of(reference / "released" / "4f19602")
+def test_what_4f19602_stored_opens_and_resumes(basicsr):
+    copy_workspace_of("4f19602")
     assert "6.96" in basicsr("report")
     old = scores_of("staged")
     basicsr("test", "-opt", "staged.yml")

@@ -18,10 +18,10 @@ MEASURED = {
 
 
 @pytest.fixture
-def stocked(basicsr, reference):
+def stocked(basicsr, published_weights, benchmarks):
     basicsr("init", ".")
-    Path("datasets/benchmark").symlink_to(reference / "data" / "benchmark")
-    for file in (reference / "weights").iterdir():
+    shutil.copytree(benchmarks, "datasets/benchmark")
+    for file in published_weights.iterdir():
         shutil.copy(file, "experiments/pretrained_models")
 
 

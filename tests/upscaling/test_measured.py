@@ -27,6 +27,7 @@ from helpers import (
     weight_gap,
 )
 from PIL import Image
+from samples import sample
 
 import lmlt_arch
 from lmlt_arch.data import base_dataset
@@ -41,8 +42,8 @@ def cell_means(large, scale):
 
 
 @pytest.mark.parametrize("scale", [2, 4])
-def test_a_dim_stack_keeps_its_background_and_its_spots(scale, reference, basicsr):
-    source = reference / "inputs" / "dim_stack.tif"
+def test_a_dim_stack_keeps_its_background_and_its_spots(scale, basicsr):
+    source = sample("dim_stack.tif")
     basicsr("upscale", source, "-o", "out.tif", "--scale", scale)
     for small, large in zip(tifffile.imread(source), tifffile.imread("out.tif"), strict=True):
         assert gap(cell_means(large, scale)[..., 0], small / 1) <= 0.5
@@ -59,8 +60,8 @@ def test_a_dim_stack_keeps_its_background_and_its_spots(scale, reference, basics
 
 @pytest.mark.parametrize("divisor", [65535, 4095, 1736])
 @pytest.mark.parametrize("weights", [None, "LMLT_Tiny_photo_x4"])
-def test_the_same_stack_as_floats_keeps_its_values(divisor, weights, reference):
-    stack = tifffile.imread(reference / "inputs" / "dim_stack.tif")[:2, :32, :32]
+def test_the_same_stack_as_floats_keeps_its_values(divisor, weights):
+    stack = tifffile.imread(sample("dim_stack.tif"))[:2, :32, :32]
     array = lmlt_arch.upscale(stack[0] / divisor, weights)
     assert gap(cell_means(array, 4)[..., 0] * divisor, stack[0] / 1) < 0.01
     tensor = lmlt_arch.upscale(torch.tensor(stack[:, None] / divisor).float(), weights)
@@ -116,9 +117,9 @@ def frames_of(file, layout):
         return [frame.to_ndarray(format=layout) for frame in container.decode(video=0)]
 
 
-def test_a_video_of_a_dim_stack_gives_the_stacks_result(reference, basicsr):
-    basicsr("upscale", reference / "inputs" / "dim_stack.tif", "-o", "out.tif")
-    video = reference / "inputs" / "dim_grey_16.mkv"
+def test_a_video_of_a_dim_stack_gives_the_stacks_result(basicsr):
+    basicsr("upscale", sample("dim_stack.tif"), "-o", "out.tif")
+    video = sample("dim_grey_16.mkv")
     assert "lossy" not in basicsr("upscale", video, "-o", "out")
     assert np.array_equal(frames_of("out/dim_grey_16.mkv", "gray16le"), tifffile.imread("out.tif"))
     assert "h264 is lossy" in basicsr("upscale", video, "-o", "out.mp4")
@@ -169,8 +170,8 @@ def test_floats_outside_0_to_1_are_kept(background, weights):
 
 
 @pytest.mark.parametrize("marked", ["unassalpha", "assocalpha"])
-def test_four_planes_keep_their_values_where_the_fourth_is_zero(marked, reference, basicsr):
-    planes = tifffile.imread(reference / "inputs" / "four_channels.tif")
+def test_four_planes_keep_their_values_where_the_fourth_is_zero(marked, basicsr):
+    planes = tifffile.imread(sample("four_channels.tif"))
     tifffile.imwrite(
         "in.tif", planes, photometric="rgb", planarconfig="separate", extrasamples=[marked]
     )
@@ -186,8 +187,8 @@ def test_a_16_bit_cut_out_has_no_fringe_and_keeps_what_it_hides():
     assert gap(cell_means(result, 4), logo / 1) <= 0.5
 
 
-def test_a_pil_image_of_several_frames_says_that_it_gives_one(reference, weights):
-    with Image.open(reference / "inputs" / "three_frames.gif") as image:
+def test_a_pil_image_of_several_frames_says_that_it_gives_one(weights):
+    with Image.open(sample("three_frames.gif")) as image:
         with pytest.warns(UserWarning, match="3 frames") as caught:
             lmlt_arch.upscale(image, weights)
         assert caught[0].filename == __file__
@@ -242,8 +243,8 @@ def test_a_white_level_gives_the_networks_own_result(weights):
     assert gap(lmlt_arch.upscale(values, model, white_level=4095) / 1, expected) < 0.6
 
 
-def test_equal_channels_stay_equal(reference, basicsr):
-    source = reference / "inputs" / "black_on_white.png"
+def test_equal_channels_stay_equal(basicsr):
+    source = sample("black_on_white.png")
     basicsr("upscale", source, "-o", "out.png")
     grey = pixels_of(source)
     with_alpha = np.dstack([grey, photo(*grey.shape[:2], 1)])
@@ -252,8 +253,8 @@ def test_equal_channels_stay_equal(reference, basicsr):
         assert result[..., 0].min() < 30 and result[..., 0].max() == 255
 
 
-def test_12_bits_in_16_are_kept_and_score_as_they_would_at_full_range(reference, basicsr):
-    source = reference / "inputs" / "twelve_in_16.tif"
+def test_12_bits_in_16_are_kept_and_score_as_they_would_at_full_range(basicsr):
+    source = sample("twelve_in_16.tif")
     values = tifffile.imread(source)
     tifffile.imwrite("full.tif", (values * (65535 / 4095)).round().astype(np.uint16))
     weights = checkpoint(upscaler())

@@ -14,6 +14,7 @@ from helpers import BASICSR, gap, photo, pixels_of, save_image, tree
 from PIL import Image, ImageSequence
 from PIL.ExifTags import GPS, IFD, Base
 from PIL.TiffImagePlugin import IFDRational
+from samples import sample
 
 import lmlt_arch
 from lmlt_arch.images import writing_tiff
@@ -186,8 +187,8 @@ def test_corrupt_exif_never_costs_the_image(upscale):
             assert "Wrote 61 of 61" in upscale("in", "-o", "out", "--format", suffix)
 
 
-def test_dates_of_the_reference_files(reference, upscale):
-    inputs = [reference / "inputs" / name for name in ("phone.heic", "saved.jfif")]
+def test_dates_of_heic_and_jfif_files(upscale):
+    inputs = [sample(name) for name in ("phone.heic", "saved.jfif")]
     upscale(*inputs, "-o", "out", "--format", "auto", "--suffix", "_big")
     for name, dpi in (("phone_big.jpg", None), ("saved_big.jfif", 600)):
         with Image.open(f"out/{name}") as image:
@@ -207,8 +208,8 @@ def test_into_a_folder_a_stack_stays_tiff_unless_a_format_is_given(upscale):
     assert "dropped 4 of its 5 pages" in upscale("in", "-o", "asked", "--format", "png")
 
 
-def test_a_stack_keeps_its_pages_and_its_scale(reference, upscale):
-    stack = reference / "inputs" / "stack_of_5.tif"
+def test_a_stack_keeps_its_pages_and_its_scale(upscale):
+    stack = sample("stack_of_5.tif")
     assert "dropped" not in upscale(stack, "-o", "out.tif")
     with tifffile.TiffFile("out.tif") as tiff:
         assert gap(tiff.asarray()[:, 16, 16], np.arange(5) * 10_000) < 600
@@ -259,8 +260,8 @@ def frames_of(path):
 
 
 @pytest.mark.parametrize("suffix", ["gif", "png", "webp", "avif"])
-def test_an_animation_keeps_its_frames_and_timing(suffix, reference, upscale):
-    upscale(reference / "inputs" / "three_frames.gif", "-o", f"once.{suffix}")
+def test_an_animation_keeps_its_frames_and_timing(suffix, upscale):
+    upscale(sample("three_frames.gif"), "-o", f"once.{suffix}")
     upscale(f"once.{suffix}", "-o", "twice.gif")
     for name, side in ((f"once.{suffix}", 32), ("twice.gif", 64)):
         frames, durations, loop = frames_of(name)
@@ -360,7 +361,7 @@ def test_a_closed_pipe_loses_no_file(weights):
     assert len(tree("out")) == 3
 
 
-def test_python_takes_a_path_or_a_tensor(weights, reference):
+def test_python_takes_a_path_or_a_tensor(weights):
     model = lmlt_arch.load(weights)
     expected = lmlt_arch.upscale(PHOTO, model)
     planes = torch.from_numpy(PHOTO).permute(2, 0, 1)
@@ -381,4 +382,4 @@ def test_python_takes_a_path_or_a_tensor(weights, reference):
         ("planar_lzw_16.tif", "8 of its bits"),
     ):
         with pytest.warns(UserWarning, match=lost):
-            assert lmlt_arch.upscale(reference / "inputs" / name, model).size == (32, 32)
+            assert lmlt_arch.upscale(sample(name), model).size == (32, 32)

@@ -6,7 +6,8 @@ from pathlib import Path
 import av
 import numpy as np
 import pytest
-from videos.test_video import BARS, ffmpeg, probe, stream_of
+from samples import ffmpeg, sample
+from videos.test_video import BARS, probe, stream_of
 
 from lmlt_arch.upscaling import videos
 
@@ -32,8 +33,8 @@ def tones(layout, channels, seconds=1):
 
 
 @pytest.mark.parametrize("out", ["a.mp4", "a.mov", "a.mkv", "a.webm"])
-def test_stereo_pcm_without_a_layout_fits_every_container(out, reference, upscale):
-    source = reference / "inputs" / "stereo_pcm.avi"
+def test_stereo_pcm_without_a_layout_fits_every_container(out, upscale):
+    source = sample("stereo_pcm.avi")
     upscale(source, "-o", out)
     energy = np.square(sound(out, "stereo")).sum(1)
     assert energy == pytest.approx(np.square(sound(source, "stereo")).sum(1), rel=0.1)
@@ -73,8 +74,8 @@ def test_sound_that_cannot_be_written_is_refused_before_any_frame(upscale, monke
 
 
 @pytest.mark.parametrize("out", ["a.mp4", "a.webm"])
-def test_overlapping_cues_show_at_their_own_times(out, reference, upscale):
-    upscale(reference / "inputs" / "overlapping_cues.mkv", "-o", out)
+def test_overlapping_cues_show_at_their_own_times(out, upscale):
+    upscale(sample("overlapping_cues.mkv"), "-o", out)
     seconds = {}
     for cue in re.sub("<.*?>|{.*?}|\r", "", ffmpeg(f"-i {out} -f srt -").decode()).split("\n\n"):
         if cue.strip():
@@ -88,8 +89,8 @@ def test_overlapping_cues_show_at_their_own_times(out, reference, upscale):
 
 
 @pytest.mark.parametrize("out", ["a.mkv", "a.mp4"])
-def test_dvd_subtitles_keep_their_place_on_the_image(out, reference, upscale):
-    upscale(reference / "inputs" / "dvd_subtitle.vob", "-o", out)
+def test_dvd_subtitles_keep_their_place_on_the_image(out, upscale):
+    upscale(sample("dvd_subtitle.vob"), "-o", out)
     shown = "[0:v]drawbox=c=blue:t=fill[v];[0:s]scale=192:128[s];[v][s]overlay=format=rgb"
     raw = ffmpeg(f"-i {out} -filter_complex {shown} -ss 1 -frames 1 -pix_fmt rgb24 -f rawvideo -")
     frame = np.frombuffer(raw, np.uint8).reshape(128, 192, 3).astype(int)
@@ -100,8 +101,8 @@ def test_dvd_subtitles_keep_their_place_on_the_image(out, reference, upscale):
 
 
 @pytest.mark.parametrize("out", ["a.mkv", "a.mp4"])
-def test_strip_drops_the_titles_of_chapters_and_tracks(out, reference, upscale):
-    source = reference / "inputs" / "chapter_titles.mkv"
+def test_strip_drops_the_titles_of_chapters_and_tracks(out, upscale):
+    source = sample("chapter_titles.mkv")
     for flags, is_kept in (([], True), (["--strip", "--force"], False)):
         upscale(source, "-o", out, *flags)
         for title in (b"At home", b"Phone 123456"):

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 import signal
 import subprocess
 import sys
@@ -15,6 +14,7 @@ import pytest
 from forked import Forked
 from helpers import gap, process, tree
 from PIL import Image
+from samples import ffmpeg, sample
 
 from lmlt_arch.upscaling import videos
 
@@ -27,13 +27,6 @@ UNEVEN = "-vf settb=1/30000,setpts=N*N*37+N*400+1500 -fps_mode passthrough -enc_
 @pytest.fixture(autouse=True)
 def needs_ffmpeg(programs):
     programs("ffmpeg", "ffprobe")
-
-
-def ffmpeg(words):
-    command = ["ffmpeg", "-v", "error", "-y", *shlex.split(words)]
-    return subprocess.run(
-        command, check=True, stdout=subprocess.PIPE, stdin=subprocess.DEVNULL
-    ).stdout
 
 
 def probe(file, *words):
@@ -216,7 +209,7 @@ def test_quality_and_odd_sides(upscale):
 
 
 def test_what_cannot_be_done_is_refused_before_any_frame(upscale, monkeypatch):
-    monkeypatch.setattr(videos, "upscale_image", lambda *_: pytest.fail("The network ran."))
+    monkeypatch.setattr(videos, "upscale_image", lambda *_, **__: pytest.fail("The network ran."))
     ffmpeg(f"{BARS} -color_trc smpte2084 pq.mp4 -color_trc arib-std-b67 hlg.mp4")
     ffmpeg(f"{BARS} -vf setfield=tff -flags +ildct+ilme fields.mp4")
     ffmpeg(f"{BARS} {SOUND} sound.mp4 -vn only_sound.mp4")
@@ -294,8 +287,8 @@ def test_subtitles_that_the_container_cannot_hold_are_converted(name, codec, out
     assert re.sub("<.*?>", "", ffmpeg(f"-i {out} -f srt -").decode()).strip() == text.strip()
 
 
-def test_strip_leaves_no_location(reference, upscale):
-    drone = reference / "inputs" / "drone.mp4"
+def test_strip_leaves_no_location(upscale):
+    drone = sample("drone.mp4")
     upscale(drone, "-o", "kept.mp4")
     assert "dropped 1 subtitle track" in upscale(drone, "-o", "bare.mp4", "--strip")
     assert b"48.85" in Path("kept.mp4").read_bytes()
@@ -304,13 +297,13 @@ def test_strip_leaves_no_location(reference, upscale):
     assert len(about["streams"]) == 1 and "location" not in about["format"]["tags"]
 
 
-def test_a_clean_aperture_is_applied_and_a_lost_projection_is_named(reference, upscale):
-    source = reference / "inputs" / "clean_aperture.mov"
+def test_a_clean_aperture_is_applied_and_a_lost_projection_is_named(upscale):
+    source = sample("clean_aperture.mov")
     upscale(source, "-o", "out.mov")
     assert (stream_of("out.mov")["width"], stream_of("out.mov")["height"]) == (128, 96)
     ffmpeg(f"-i {source} -vf crop=64:48 -qp 0 cropped.mp4")
     assert luma_gap("out.mov", "cropped.mp4") < 2
-    assert "dropped its 360° tag" in upscale(reference / "inputs" / "vr360.mov", "-o", "vr.mov")
+    assert "dropped its 360° tag" in upscale(sample("vr360.mov"), "-o", "vr.mov")
 
 
 @pytest.mark.parametrize("siting", ["left", "center"])
@@ -356,8 +349,9 @@ def test_a_trimmed_video_shows_the_same_frames(upscale):
 
 
 @pytest.mark.parametrize("suffix", ["mkv", "mp4", "webm"])
-def test_sound_that_was_trimmed_away_does_not_play(suffix, reference, upscale):
-    upscale(reference / "inputs" / "trimmed.mp4", "-o", out := f"out.{suffix}")
+def test_sound_that_was_trimmed_away_does_not_play(suffix, upscale):
+    out = f"out.{suffix}"
+    upscale(sample("trimmed.mp4"), "-o", out)
     assert len(samples(out)) / 48000 == pytest.approx(2.4, abs=0.03) and times(out)[0] < 0.02
 
 
@@ -376,9 +370,9 @@ def test_few_frames_are_held_when_the_encoder_lags(upscale, monkeypatch):
     upscale_image = videos.upscale_image
     add = videos.VideoWriter._add_frame
 
-    def counted(*arguments):
+    def counted(*arguments, **settings):
         held.append(held[-1] + 1)
-        return upscale_image(*arguments)
+        return upscale_image(*arguments, **settings)
 
     def slow(*arguments):
         time.sleep(0.02)
@@ -399,10 +393,10 @@ import itertools, os, signal
 from lmlt_arch.upscaling import videos
 signal.signal(signal.SIGINT, signal.default_int_handler)
 frames, upscale = itertools.count(), videos.upscale_image
-def until_stopped(*arguments):
+def until_stopped(*arguments, **settings):
     if next(frames) == 40:
         os.kill(os.getpid(), {int(number)})
-    return upscale(*arguments)
+    return upscale(*arguments, **settings)
 videos.upscale_image = until_stopped
 """
     with Forked(

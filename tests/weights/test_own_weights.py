@@ -26,12 +26,10 @@ OPTIONS = REPOSITORY / "options"
 
 
 @pytest.fixture
-def published(reference):
+def published(published_weights, benchmarks):
     """A workspace after `basicsr download`."""
-    shutil.copytree(reference / "weights", WEIGHTS_FOLDER, copy_function=shutil.copyfile)
-    WEIGHTS_FOLDER.chmod(0o755)
-    Path("datasets").mkdir()
-    Path("datasets/benchmark").symlink_to(reference / "data/benchmark")
+    shutil.copytree(published_weights, WEIGHTS_FOLDER)
+    shutil.copytree(benchmarks, "datasets/benchmark")
 
 
 def test_upscale_needs_no_weights(basicsr):

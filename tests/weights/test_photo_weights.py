@@ -58,10 +58,10 @@ def test_coloured_text_gains_no_other_hue(raw):
         assert np.abs(raw(page) @ astray).mean() / np.linalg.norm(astray) < 2, (ink, paper)
 
 
-def set14(reference, scale, conditions):
+def set14(benchmarks, scale, conditions):
     """Yields each ground truth and its inputs, which the training set's code has no part in."""
     chance = np.random.default_rng(0)
-    for file in sorted((reference / "data/benchmark/Set14/HR").iterdir()):
+    for file in sorted((benchmarks / "Set14/HR").iterdir()):
         gt = np.array(Image.open(file).convert("RGB"))
         gt = gt[: len(gt) // scale * scale, : gt.shape[1] // scale * scale]
         yield gt, [degraded(gt, scale, chance, *condition) for condition in conditions]
@@ -88,18 +88,18 @@ def psnr(result, gt, scale):
         (4, [28.42, 26.24, 27.48, 26.80, 26.92, 26.19, 24.33]),
     ],
 )
-def test_the_faithful_weights_score_as_the_manual_says(scale, stated, reference):
+def test_the_faithful_weights_score_as_the_manual_says(scale, stated, benchmarks):
     model = lmlt_arch.load(PHOTO[scale])
     scores = [
         [psnr(lmlt_arch.upscale(x, model), gt, scale) for x in inputs]
-        for gt, inputs in set14(reference, scale, UNBLURRED + BLURRED)
+        for gt, inputs in set14(benchmarks, scale, UNBLURRED + BLURRED)
     ]
     assert np.mean(scores, axis=0) == pytest.approx(stated, abs=0.015)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("scale", "stated"), [(2, 29.41), (4, 25.46)])
-def test_the_sharp_weights_score_as_the_manual_says(scale, stated, reference):
+def test_the_sharp_weights_score_as_the_manual_says(scale, stated, benchmarks):
     """LPIPS needs AlexNet, which is a download, so the strength of fine detail stands in for it."""
 
     def fine_detail(pixels):
@@ -108,7 +108,7 @@ def test_the_sharp_weights_score_as_the_manual_says(scale, stated, reference):
     models = [lmlt_arch.load(names[scale]) for names in (SHARP, PHOTO)]
     scores = []
     gains = []
-    for gt, inputs in set14(reference, scale, [CLEAN, JPEG, *BLURRED]):
+    for gt, inputs in set14(benchmarks, scale, [CLEAN, JPEG, *BLURRED]):
         for x in inputs:
             sharp, faithful = (lmlt_arch.upscale(x, model) for model in models)
             scores.append(psnr(sharp, gt, scale))

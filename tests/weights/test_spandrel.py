@@ -4,6 +4,7 @@ import spandrel
 import torch
 from helpers import checkpoint, gap, saved, scrambled, train_file
 from spandrel.architectures.Compact import Compact
+from spandrel.architectures.RealCUGAN import UpCunet2x
 
 import lmlt_arch
 from lmlt_arch import LMLT, ESCANet
@@ -41,8 +42,9 @@ def test_spandrel_detects_and_runs_both(network, tiling):
 
 
 @pytest.mark.parametrize("key", [None, "params"])
-def test_real_cugan_pro_keeps_its_input_range(key, reference):
-    file = reference / "inputs" / "cugan_pro_x2.pth"
+def test_real_cugan_pro_keeps_its_input_range(key):
+    file = "cugan.pth"
+    torch.save(UpCunet2x().state_dict() | {"pro": 1}, file)
     images = torch.rand(1, 3, 40, 40)
     expected = spandrel.ModelLoader().load_from_file(file).eval()(images)
     state = torch.load(file) | {"epoch": 3}
@@ -61,8 +63,12 @@ def test_the_counters_of_thop_and_of_averaging_are_no_weights(kind):
     assert gap(lmlt_arch.load(file)(images), network(images)) < 1e-5
 
 
-def test_a_file_that_thop_has_counted_loads(reference):
-    file = reference / "inputs" / "thop_counters.pth"
+def test_a_file_that_thop_has_counted_loads():
+    network = scrambled(LMLT(8, 1))
+    for module in network.modules():
+        module.register_buffer("total_ops", torch.zeros(1, dtype=torch.float64))
+        module.register_buffer("total_params", torch.zeros(1, dtype=torch.float64))
+    file = checkpoint(network)
     lmlt_arch.register_spandrel()
     images = torch.rand(1, 3, 9, 9)
     expected = spandrel.ModelLoader().load_from_file(file)(images)
