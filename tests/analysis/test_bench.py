@@ -8,7 +8,7 @@ import torch
 from helpers import checkpoint, train_file
 
 from lmlt_arch import LMLT, ESCANet
-from lmlt_arch.analysis.bench import networks, recipe
+from lmlt_arch.analysis.bench import networks, peers, recipe
 from lmlt_arch.config.schema import Component
 from lmlt_arch.engine.cpu import training
 from lmlt_arch.training import Request
@@ -25,11 +25,24 @@ def rows(basicsr, network, *flags):
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", [LMLT, ESCANet])
 def test_the_real_peers_compute_the_same_network(kind, basicsr):
-    peers = ["openvino", "onnxruntime"]
-    flags = ["--size", "30x21", "--no-memory", "--against", "plain", "swinir-light", *peers]
+    runtimes = ["openvino", "onnxruntime"]
+    flags = ["--size", "30x21", "--no-memory", "--against", "plain", "swinir-light", *runtimes]
     table = rows(basicsr, kind(8, 1), *flags)
-    assert set(table) == {"lmlt-arch", "plain", "swinir-light", "limit", *peers}
-    assert all(table[name]["difference"] < 1e-4 for name in ("lmlt-arch", *peers))
+    assert set(table) == {"lmlt-arch", "plain", "swinir-light", "limit", *runtimes}
+    assert all(table[name]["difference"] < 1e-4 for name in ("lmlt-arch", *runtimes))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("faster", [peers.PLAIN_FORM, peers.EXPORTED_FORM])
+def test_a_runtime_is_timed_on_its_faster_form(faster, basicsr, monkeypatch):
+    def times(runners, *_):
+        assert sum("openvino" in name for name in runners) == 2
+        return {name: [3.0 if name.endswith(faster) else 6.0] for name in runners}
+
+    monkeypatch.setattr(networks, "alternate", times)
+    flags = ["--size", "30x21", "--no-memory", "--against", "plain", "openvino"]
+    row = rows(basicsr, LMLT(8, 1), *flags)["openvino"]
+    assert (row["form"], row["ratio"]) == (faster, 0.5) and row["difference"] < 1e-4
 
 
 def test_the_figures_are_medians_spreads_and_their_time_over_ours(basicsr, monkeypatch):

@@ -3,7 +3,7 @@
 import copy
 import statistics
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor, nn
@@ -33,6 +33,7 @@ class Row:
     difference: float | None = None  # the largest, from the plain network's output
     peak_bytes: int | None = None
     first_call_seconds: float | None = None
+    form: str | None = None  # of the network, that another runtime was fastest on
 
 
 @dataclass
@@ -74,25 +75,28 @@ def bench_inference(
     ours = accelerate(copy.deepcopy(network), precision)
     modules = {OURS: ours} | ({PLAIN: Plain(network)} if PLAIN in against else {})
     runners: dict[str, Runner] = {name: eager(m, images, "float32") for name, m in modules.items()}
-    for _ in range(SETTLING_CALLS if images.is_cuda else 0):
-        ours(images)
+    if images.is_cuda:
+        for _ in range(SETTLING_CALLS):
+            ours(images)
     result = Result(ours.describe())
+    forms: dict[str, list[str]] = {}  # of each other runtime
     with arithmetic(images.device, "float32"):
         outputs = {name: run().cpu() for name, run in runners.items()}
         for name in (name for name in against if name in PEERS):
             try:
-                run = PEERS[name](Plain(network), images, precision)
-                outputs[name] = run().cpu().clone()
-                runners[name] = run
+                found = PEERS[name](Plain(network), images, precision)
+                outputs |= {f"{name} {form}": run().cpu().clone() for form, run in found.items()}
             except Exception as error:  # one runtime's failure should not cost the whole table
                 result.skipped[name] = first_line(error)
-        expected = outputs.get(PLAIN)
-        gaps = (
-            {}
-            if expected is None
-            else {n: float((out - expected).abs().max()) for n, out in outputs.items()}
-        )
-        del outputs, expected
+                continue
+            runners |= {f"{name} {form}": run for form, run in found.items()}
+            forms[name] = list(found)
+        gaps = {}
+        if PLAIN in outputs:
+            expected = outputs.pop(PLAIN)
+            gaps = {name: float((out - expected).abs().max()) for name, out in outputs.items()}
+            del expected
+        del outputs
         runners |= {name: eager(module, images, precision) for name, module in others.items()}
         runners[LIMIT], convolution = _limit(images.device, precision)
     # The plain network is timed as its authors run it, which on a GPU lets cuDNN use TF32.
@@ -106,9 +110,14 @@ def bench_inference(
     times = alternate(runners, rounds, images.device)
 
     share = len(images) * multiply_adds(network, *images.shape[-2:]) / convolution
-    result.rows = _rows(times | {LIMIT: [seconds * share for seconds in times[LIMIT]]})
+    rows = _rows(times | {LIMIT: [seconds * share for seconds in times[LIMIT]]})
     for name, gap in gaps.items():
-        result.rows[name].difference = None if name == PLAIN else gap
+        rows[name].difference = gap
+    result.rows = {name: rows.pop(name) for name in modules}
+    for name, tried in forms.items():
+        candidates = [replace(rows.pop(f"{name} {form}"), form=form) for form in tried]
+        result.rows[name] = min(candidates, key=lambda row: row.seconds)
+    result.rows |= rows
     if with_memory:
         for name, module in modules.items():
             measured = footprint(module, images.shape, images.device)

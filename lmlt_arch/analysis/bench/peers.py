@@ -1,9 +1,14 @@
-"""Runs the plain network under other runtimes, each compiled for one shape at its best."""
+"""Runs a network under other runtimes, each compiled for one shape at its best.
 
+A runtime that reads ONNX gets two forms: the plain network, and what `basicsr export` writes.
+"""
+
+import copy
 import importlib.util
 import sys
 import warnings
 from collections.abc import Callable
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -16,10 +21,16 @@ from lmlt_arch.analysis.bench.plain import Plain
 from lmlt_arch.common.errors import UserError, require
 from lmlt_arch.engine.devices import PRECISIONS
 from lmlt_arch.engine.geometry import Geometry, any_size
+from lmlt_arch.exporting.onnx_export import export_onnx
 from lmlt_arch.exporting.tracing import trace_model
+from lmlt_arch.families import family_of_class
 from lmlt_arch.weights.building import build_network
 
 Runner = Callable[[], Tensor]
+Forms = dict[str, Runner]
+PLAIN_FORM = "the plain network"
+EXPORTED_FORM = "our ONNX export"
+_OPENVINO_PRECISIONS = {"float32": "f32", "bfloat16": "bf16", "float16": "f16"}
 
 
 def import_openvino() -> ModuleType:
@@ -28,27 +39,44 @@ def import_openvino() -> ModuleType:
     return require("openvino", "openvino")
 
 
-def _openvino(plain: Plain, images: Tensor, precision: str) -> Runner:
+def _exported(plain: Plain, images: Tensor) -> dict[str, bytes]:
+    """Returns nothing for a network that `export` would only trace, or cannot check."""
+    family = family_of_class(type(plain.network))
+    if not (family and family.onnx_form and importlib.util.find_spec("onnxruntime")):
+        return {}
+    size = (images.shape[2], images.shape[3])
+    files, _ = export_onnx(copy.deepcopy(plain.network).cpu(), size, "float32")
+    return {EXPORTED_FORM: files[".onnx"]}
+
+
+def _openvino(plain: Plain, images: Tensor, precision: str) -> Forms:
     if not images.is_cpu:
         raise UserError("it does not run on CUDA")
     openvino = import_openvino()
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        model = openvino.convert_model(plain, example_input=images, input=list(images.shape))
+    core = openvino.Core()
     settings = {
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": torch.get_num_threads(),
         "ENABLE_HYPER_THREADING": True,  # else it may take fewer threads than the others get
-        "INFERENCE_PRECISION_HINT": {"float32": "f32", "bfloat16": "bf16", "float16": "f16"}[
-            precision
-        ],
+        "INFERENCE_PRECISION_HINT": _OPENVINO_PRECISIONS[precision],
     }
-    request = openvino.Core().compile_model(model, "CPU", settings).create_infer_request()
     pixels = images.numpy()
-    return lambda: torch.from_numpy(request.infer(pixels, share_inputs=True, share_outputs=True)[0])
+
+    def runner(model: Any) -> Runner:
+        request = core.compile_model(model, "CPU", settings).create_infer_request()
+        infer = partial(request.infer, pixels, share_inputs=True, share_outputs=True)
+        return lambda: torch.from_numpy(infer()[0])
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        converted = openvino.convert_model(plain, example_input=images, input=list(images.shape))
+    forms = {PLAIN_FORM: runner(converted)}
+    for form, content in _exported(plain, images).items():
+        forms[form] = runner(core.read_model(content))
+    return forms
 
 
-def _onnxruntime(plain: Plain, images: Tensor, precision: str) -> Runner:
+def _onnxruntime(plain: Plain, images: Tensor, precision: str) -> Forms:
     runtime = require("onnxruntime", "onnx")
     provider = "CPUExecutionProvider" if images.is_cpu else "CUDAExecutionProvider"
     if precision != "float32" or provider not in runtime.get_available_providers():
@@ -57,10 +85,15 @@ def _onnxruntime(plain: Plain, images: Tensor, precision: str) -> Runner:
     settings.intra_op_num_threads = torch.get_num_threads()
     settings.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_ENABLE_ALL
     settings.add_session_config_entry("session.force_spinning_stop", "1")  # between runs only
-    model = trace_model(Plain(plain.network, exporting=True), images, dynamic=False)
-    session = runtime.InferenceSession(model.SerializeToString(), settings, [provider])
     feed = {"input": images.cpu().numpy()}
-    return lambda: torch.from_numpy(session.run(None, feed)[0])
+
+    def runner(content: bytes) -> Runner:
+        session = runtime.InferenceSession(content, settings, [provider])
+        return lambda: torch.from_numpy(session.run(None, feed)[0])
+
+    traced = trace_model(Plain(plain.network, exporting=True), images, dynamic=False)
+    models = {PLAIN_FORM: traced.SerializeToString()} | _exported(plain, images)
+    return {form: runner(content) for form, content in models.items()}
 
 
 def eager(module: Callable[[Tensor], Tensor], images: Tensor, precision: str) -> Runner:
@@ -68,16 +101,16 @@ def eager(module: Callable[[Tensor], Tensor], images: Tensor, precision: str) ->
     return cast(lambda: module(images))
 
 
-def _compiled(plain: Plain, images: Tensor, precision: str) -> Runner:
+def _compiled(plain: Plain, images: Tensor, precision: str) -> Forms:
     torch.compiler.reset()
     options: dict[str, Any] = {"freezing": True, "triton.cudagraphs": images.is_cuda}
     with torch._inductor.config.patch(freezing=True):  # the tracer reads this too
         run = eager(torch.compile(plain, dynamic=False, options=options), images, precision)
         run()
-    return run
+    return {PLAIN_FORM: run}
 
 
-PEERS: dict[str, Callable[[Plain, Tensor, str], Runner]] = {
+PEERS: dict[str, Callable[[Plain, Tensor, str], Forms]] = {
     OPENVINO: _openvino,
     ONNXRUNTIME: _onnxruntime,
     COMPILE: _compiled,

@@ -59,7 +59,8 @@ def result_table(result: Result) -> str:
     heads = ["", "ms", "Spread", "Over ours", "Peak MB", "First call ms", "Off plain by"]
     table = tabulate(rows, heads, disable_numparse=True, colalign=("left", *["right"] * 6))
     skipped = (f"Skipped {name}: {reason}" for name, reason in result.skipped.items())
-    return "\n".join([f"Ours is {result.path}.", table, *skipped])
+    forms = (f"{name} ran {row.form}." for name, row in result.rows.items() if row.form)
+    return "\n".join([f"Ours is {result.path}.", table, *forms, *skipped])
 
 
 def summary(results: list[Result]) -> str:
