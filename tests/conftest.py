@@ -4,6 +4,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests run side by side
 os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("LMLT_ARCH_TEST_GPUS", "")
 os.environ["TRITON_INTERPRET"] = "0" if os.environ["CUDA_VISIBLE_DEVICES"] else "1"
 
+import importlib
 import shutil
 import sys
 import textwrap
@@ -12,7 +13,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import PUBLISHED, REPOSITORY, checkpoint, photo, save_image, upscaler
+from helpers import PUBLISHED, REPOSITORY, checkpoint, need_triton, photo, save_image, upscaler
 
 from lmlt_arch.cli import main
 from lmlt_arch.common.errors import USER_CODE_PATHS, is_user_code
@@ -120,7 +121,8 @@ def warnings_logged(monkeypatch):
 @pytest.fixture
 def quick_interpreter(monkeypatch):
     """Spares Triton's interpreter two chores that change no result and take most of its time."""
-    interpreter = pytest.importorskip("triton.runtime.interpreter")
+    need_triton()
+    interpreter = importlib.import_module("triton.runtime.interpreter")
     options = replace(interpreter.interpreter_builder.options, sanitize_overflow=False)
     monkeypatch.setattr(interpreter.interpreter_builder, "options", options)
     usual = interpreter.InterpretedFunction.__call__

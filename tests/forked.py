@@ -18,6 +18,11 @@ _IMPORTS = [
 ]
 
 
+def signals(*names):
+    """Returns those of the signals that this system has."""
+    return [getattr(signal, name) for name in names if hasattr(signal, name)]
+
+
 def _run(words, environment, prelude, pipe):
     from lmlt_arch.cli.process import run
 

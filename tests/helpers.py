@@ -10,6 +10,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+import pytest
 import torch
 import yaml
 from PIL import Image
@@ -25,6 +26,18 @@ BASICSR = [sys.executable, "-m", "lmlt_arch"]
 PUBLISHED = ["LMLT_Tiny_x2", "LMLT_Tiny_x3", "LMLT_Tiny_x4", "ESCANet_Base_x3"]  # `make test-data`
 UPSCALER = {"type": "LMLT", "dim": 8, "n_blocks": 1, "upscaling_factor": 2}  # of `upscaler()`
 SMALL_NETWORK = {"type": "ESCANet", "dim": 8, "n_blocks": 1, "upscaling_factor": 2}
+
+
+def need_triton():
+    """Skips a test, or its whole module, on Windows, on a Mac and with torch 2.6."""
+    __tracebackhide__ = True
+    pytest.importorskip("triton", minversion="3.3")
+
+
+def need_imagecodecs_2026():
+    """Skips a test on Python 3.10, whose imagecodecs reads these files but cannot make them."""
+    __tracebackhide__ = True
+    pytest.importorskip("imagecodecs", minversion="2026.3")
 
 
 def photo(height, width, channels=3, seed=0):

@@ -14,7 +14,7 @@ import numpy as np
 import pillow_heif
 import skimage.data
 import tifffile
-from helpers import photo
+from helpers import need_imagecodecs_2026, photo
 from PIL import Image, ImageDraw
 from PIL.ExifTags import IFD, Base
 
@@ -70,6 +70,7 @@ def _red_with_a_band_that_is_not_alpha(path):
 
 @_makes("grey_12.tif")
 def _mid_grey_in_12_bits(path):
+    need_imagecodecs_2026()
     tifffile.imwrite(path, np.full((16, 16), 2048, np.uint16), bitspersample=12)
 
 

@@ -109,7 +109,9 @@ import os, torch
 from lmlt_arch.engine.devices import arithmetic
 b = torch.backends
 def state():
-    found = [b.fp32_precision, b.cudnn.conv.fp32_precision, b.cuda.matmul.fp32_precision]
+    found = []
+    if hasattr(b, "fp32_precision"):
+        found = [b.fp32_precision, b.cudnn.conv.fp32_precision, b.cuda.matmul.fp32_precision]
     for older in (b.cudnn, b.cuda.matmul):
         try:
             found.append(older.allow_tf32)
@@ -119,7 +121,7 @@ def state():
 exec(os.environ["SETTING"])
 before = state()
 with arithmetic(torch.device("cuda"), "float32"):
-    assert "tf32" not in state()[1:3]
+    assert "tf32" not in state()[1:3] if len(before) > 2 else not any(state())
 assert state() == before
 print("restored")
 """
@@ -135,6 +137,8 @@ print("restored")
     ],
 )
 def test_tf32_is_off_inside_and_the_hosts_setting_comes_back(setting):
+    if "fp32_precision" in setting and not hasattr(torch.backends, "fp32_precision"):
+        pytest.skip("This torch has only the older switches")
     with Forked("--version", prelude=HOST, SETTING=setting) as host:
         assert "restored" in host.finish() and host.returncode == 0, host.text
 
@@ -146,7 +150,10 @@ def test_tf32_stays_off_until_the_last_thread_is_done():
     thread.join()
     with without_tf32():
         first.__exit__(None, None, None)
-        assert torch.backends.cudnn.conv.fp32_precision == "ieee"
+        if hasattr(torch.backends.cudnn, "conv"):
+            assert torch.backends.cudnn.conv.fp32_precision == "ieee"
+        else:
+            assert not torch.backends.cudnn.allow_tf32
     assert torch.backends.cudnn.allow_tf32
 
 

@@ -10,12 +10,22 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import answer_key, fast, gap, make_esab_matter, process, scores_of, scrambled
+from helpers import (
+    answer_key,
+    fast,
+    gap,
+    make_esab_matter,
+    need_triton,
+    process,
+    scores_of,
+    scrambled,
+)
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from lmlt_arch import LMLT, ESCANet
 from lmlt_arch.engine.devices import arithmetic
 
+need_triton()
 triton = pytest.importorskip("triton")
 lmlt = pytest.importorskip("lmlt_arch.engine.gpu.lmlt")
 escanet = pytest.importorskip("lmlt_arch.engine.gpu.escanet")

@@ -6,7 +6,7 @@ import random
 
 import pytest
 import torch
-from helpers import gap, scrambled
+from helpers import gap, need_triton, scrambled
 from torch._subclasses import FakeTensorMode
 
 from lmlt_arch import LMLT
@@ -18,7 +18,7 @@ from lmlt_arch.engine.gpu.support import unsupported_reason
 from lmlt_arch.engine.training import ready_for_training
 from lmlt_arch.families.lmlt import plain
 
-pytest.importorskip("triton")
+need_triton()
 importlib.import_module("lmlt_arch.engine.gpu.operators")
 TOLERANCE = {torch.float32: 1e-5, torch.float16: 5e-3, torch.bfloat16: 4e-2}
 

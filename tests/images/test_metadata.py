@@ -9,7 +9,7 @@ import numpy as np
 import pillow_heif
 import pytest
 import tifffile
-from helpers import gap, photo, pixels_of, save_image
+from helpers import gap, need_imagecodecs_2026, photo, pixels_of, save_image
 from PIL import Image, ImageCms, IptcImagePlugin, PngImagePlugin
 from PIL.ExifTags import IFD, Base
 from samples import sample, with_png_chunk
@@ -45,6 +45,7 @@ def png_with(pixels, **chunks):
 
 def heif_with(suffix, primaries, transfer, **settings):
     if suffix == "avif":
+        need_imagecodecs_2026()
         content = imagecodecs.avif_encode(RED, 100, primaries=primaries, transfer=transfer)
         Path("in.avif").write_bytes(content)
     else:

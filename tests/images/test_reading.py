@@ -11,7 +11,7 @@ import numpy as np
 import pillow_heif
 import pytest
 import tifffile
-from helpers import gap, photo, pixels_of, save_image, train_file, tree
+from helpers import gap, need_imagecodecs_2026, photo, pixels_of, save_image, train_file, tree
 from PIL import Image, ImageCms, ImageOps
 from samples import sample
 
@@ -71,6 +71,8 @@ def test_a_mixed_folder_is_read_whole_and_the_rest_is_named(upscale, basicsr):
 def test_tiffs_of_any_layout(seed):
     chance = np.random.default_rng(seed)
     bits = int(chance.choice([4, 8, 10, 12, 14, 16, 16, 8]))
+    if bits % 8:
+        need_imagecodecs_2026()
     colours = int(chance.choice([1, 3]))
     extras = [[], ["unassalpha"], ["unspecified"], ["unspecified", "unassalpha"]][seed % 4]
     shape = (*chance.integers(5, 40, 2), colours + len(extras))
@@ -185,6 +187,8 @@ def test_heic_and_avif_are_turned_once(orientation):
 
 
 def test_colours_that_are_named_by_code_are_kept_or_refused():
+    need_imagecodecs_2026()
+
     def both(primaries, transfer):
         avif = imagecodecs.avif_encode(PHOTO, level=90, primaries=primaries, transfer=transfer)
         codes = {"color_primaries": primaries, "transfer_characteristics": transfer}

@@ -61,6 +61,10 @@ def test_what_891f917_stored_opens_and_resumes(name, psnr, basicsr):
     assert all(key in text for key in ("manual_seed", "train.ema_decay", "total batch was 2"))
     assert "Warning" not in basicsr("check", *resume)
     assert logged_steps(basicsr("train", *resume)) == [5, 6, 7, 8]
+    # SOAP's eigenvectors are not unique, and another LAPACK picks others.
+    has_the_same_lapack = torch.__version__.startswith("2.14") and torch.backends.mkl.is_available()
+    if name == "photo" and not has_the_same_lapack:
+        pytest.skip("The run resumed, but its expected weights hold only for torch 2.14 with MKL")
     check_weights(name, f"expected_{name}_step_8.pth")
 
 

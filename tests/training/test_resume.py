@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from forked import Forked
+from forked import Forked, signals
 from helpers import logged, logged_steps, process, saved, train_file, tree, weight_gap
 
 KILLS = int(os.environ.get("LMLT_ARCH_KILLS", 4))
@@ -57,7 +57,7 @@ def test_kills_at_random_moments_change_nothing(data, basicsr):
     assert not any(STATES.parent.glob("*/.*"))
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1])
+@pytest.mark.parametrize("number", signals("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1"))
 def test_a_signal_to_every_process_saves_a_state(number, data, basicsr):
     rare = {"logger__save_checkpoint_freq": 10_000, "val__val_freq": 10_000}
     rare |= {"steps": 10_000, "datasets__train__num_worker_per_gpu": 2}

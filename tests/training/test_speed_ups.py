@@ -7,7 +7,7 @@ from unittest.mock import Mock, patch
 import pytest
 import torch
 from forked import two_ranks
-from helpers import REPOSITORY, logged_steps, on, saved, train_file, weight_gap
+from helpers import REPOSITORY, logged_steps, need_triton, on, saved, train_file, weight_gap
 
 from lmlt_arch import LMLT, ESCANet
 from lmlt_arch.archs.lmlt_arch import WindowAttention
@@ -48,7 +48,7 @@ def test_auto_compiles_long_runs_of_our_networks_on_cuda(monkeypatch):
 
 
 def test_auto_takes_the_triton_kernel_on_a_gpu_that_can_run_it(monkeypatch):
-    pytest.importorskip("triton")
+    need_triton()
     monkeypatch.setattr(torch.Tensor, "device", torch.device("cuda"), raising=False)
     monkeypatch.setattr(training, "unsupported_reason", lambda _: None)
     for network, layers in ((LMLT(8, 1), 4), (ESCANet(8, 1), 0)):

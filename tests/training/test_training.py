@@ -1,10 +1,7 @@
-import fcntl
 import json
 import os
-import pty
 import struct
 import subprocess
-import termios
 from contextlib import suppress
 from pathlib import Path
 
@@ -176,7 +173,9 @@ def test_the_debug_flag_sets_the_name_and_the_rates(data, basicsr):
 
 @pytest.mark.slow
 def test_a_terminal_shows_a_progress_bar(data):
-    reader, terminal = pty.openpty()
+    fcntl = pytest.importorskip("fcntl")
+    termios = pytest.importorskip("termios")
+    reader, terminal = os.openpty()
     command = [*BASICSR, "train", "-opt", train_file(data)]
     fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", 30, 100, 0, 0))
     with subprocess.Popen(command, stderr=terminal) as run:

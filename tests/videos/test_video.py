@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from forked import Forked
+from forked import Forked, signals
 from helpers import gap, process, tree
 from PIL import Image
 from samples import ffmpeg, sample
@@ -385,7 +385,7 @@ def test_few_frames_are_held_when_the_encoder_lags(upscale, monkeypatch):
     assert len(held) == 61 and max(held) <= 3
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("number", signals("SIGINT", "SIGTERM", "SIGKILL"))
 def test_an_interruption_leaves_nothing_under_the_final_name(number, weights):
     ffmpeg("-f lavfi -i testsrc2=s=64x48:r=30:d=2 in.mp4")
     prelude = f"""

@@ -14,6 +14,7 @@ from basicsr.utils.registry import ARCH_REGISTRY
 from helpers import (
     gap,
     logged,
+    need_triton,
     photo,
     pixels_of,
     save_image,
@@ -238,6 +239,8 @@ def test_a_subclass_runs_its_own_forward_on_itself():
 
 @pytest.mark.parametrize("kernel", ["auto", "triton"])
 def test_its_unchanged_layers_train_on_the_kernels(kernel):
+    if kernel == "triton":
+        need_triton()
     network = Gated()
     network.feats[0].lhsb.mfr[0].__class__ = Halved
     fast = copy.deepcopy(network)
