@@ -13,6 +13,7 @@ from pathlib import Path
 import check_wheel
 import pytest
 import torch
+import yaml
 from basicsr.models import build_model
 from helpers import (
     REPOSITORY,
@@ -153,3 +154,10 @@ def test_every_link_in_the_manual_leads_somewhere():
             if not target.exists() or (anchor and anchor not in anchors(target)):
                 broken.append(f"{page.name}: {file}#{anchor}")
     assert broken == []
+
+
+def test_the_changelog_and_the_citation_have_the_packages_version():
+    version = re.search(r'(?m)^version = "(.*)"', (REPOSITORY / "pyproject.toml").read_text())[1]
+    headings = re.findall(r"(?m)^## (.*)", (REPOSITORY / "CHANGELOG.md").read_text())
+    assert headings[0] == version and all(re.fullmatch(r"\d+\.\d+\.\d+", h) for h in headings)
+    assert yaml.safe_load((REPOSITORY / "CITATION.cff").read_text())["version"] == version

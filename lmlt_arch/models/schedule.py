@@ -1,7 +1,7 @@
 """Makes the learning rate a function of the options, the iteration and the validation scores.
 
 BasicSR steps its schedulers from the previous learning rate. That carries the warm-up into
-MultiStepLR for good, and an old schedule into a resumed run.
+MultiStepLR permanently, and an old schedule into a resumed run.
 """
 
 import warnings

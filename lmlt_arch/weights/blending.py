@@ -1,4 +1,4 @@
-"""Blends our faithful photo weights with the sharp ones, which were fine-tuned from them."""
+"""Blends our faithful photo weights with the sharp ones, which share their start."""
 
 import copy
 import os

@@ -16,7 +16,7 @@ from lmlt_arch.engine.devices import device_of
 from lmlt_arch.engine.geometry import geometry_of
 from lmlt_arch.engine.memory import tensors_in
 
-# Each of these merges a module for good, as in RepVGG and timm.
+# Each of these merges a module permanently, as in RepVGG and timm.
 SWITCHES = ("switch_to_deploy", "switch_deploy", "reparameterize", "reparam", "fuse_model", "fuse")
 # Each of these merges a kernel again in every forward pass, as in SPAN and ECBSR.
 RECOMPUTED = ("update_params", "rep_params")

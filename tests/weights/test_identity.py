@@ -1,4 +1,4 @@
-"""A network is always itself: in a resumed run, and in every command that takes its weights."""
+"""Weights run as the network that they were trained in, when resumed and in every command."""
 
 import copy
 import pickle
