@@ -143,6 +143,13 @@ def pytest_collection_modifyitems(items):
             item.add_marker("gpu")
 
 
+class Printed(str):
+    """What a command printed. It contains "a/b.png" also where Windows wrote a backslash."""
+
+    def __contains__(self, text):
+        return super().__contains__(text) or super().__contains__(text.replace("/", os.sep))
+
+
 @dataclass
 class Outcome:
     status: int
@@ -156,7 +163,7 @@ class Command:
     def run(self, *words):
         self.capsys.readouterr()
         status = main([str(word) for word in words])
-        return Outcome(status, "".join(self.capsys.readouterr()))
+        return Outcome(status, Printed("".join(self.capsys.readouterr())))
 
     def __call__(self, *words):
         outcome = self.run(*words)

@@ -42,8 +42,8 @@ class Forked:
     """In a process group of its own. `prelude` is Python that runs first."""
 
     def __init__(self, *words, prelude="", **environment):
-        if not hasattr(os, "fork"):
-            pytest.skip("This needs fork")
+        if sys.platform != "linux":
+            pytest.skip("Only Linux can safely fork a process that has imported torch")
         context = multiprocessing.get_context("forkserver")
         context.set_forkserver_preload(_IMPORTS)
         reader, writer = context.Pipe(duplex=False)

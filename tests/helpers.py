@@ -28,6 +28,10 @@ UPSCALER = {"type": "LMLT", "dim": 8, "n_blocks": 1, "upscaling_factor": 2}  # o
 SMALL_NETWORK = {"type": "ESCANet", "dim": 8, "n_blocks": 1, "upscaling_factor": 2}
 
 
+def only_on_linux(reason):
+    return pytest.mark.skipif(sys.platform != "linux", reason=reason)
+
+
 def need_triton():
     """Skips a test, or its whole module, on Windows, on a Mac and with torch 2.6."""
     __tracebackhide__ = True

@@ -90,8 +90,7 @@ class Report:
             try:
                 yield finish
             finally:
-                with suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)
+                _kill_with_children(process)
                 process.wait()
 
     def _add(self, part: Part, ending: str, printed: str) -> None:
@@ -103,6 +102,15 @@ class Report:
         self.sections.append(f"## {title}\n\n```\n{shown}\n```")
         REPORT.parent.mkdir(exist_ok=True)
         REPORT.write_text("\n\n".join(self.sections) + "\n", encoding="utf-8")
+
+
+def _kill_with_children(process: subprocess.Popen[bytes]) -> None:
+    if sys.platform == "win32":
+        subprocess.run(["taskkill", "/F", "/T", "/PID", str(process.pid)], capture_output=True)
+        process.kill()
+    else:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
 
 
 def full_parts(device: torch.device) -> list[Part]:

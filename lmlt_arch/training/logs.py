@@ -45,10 +45,24 @@ def open_log(log_file: str, is_first_rank: bool) -> logging.Logger:
     return logger
 
 
+@contextmanager
+def closing_the_log_file() -> Iterator[None]:
+    """A file that stays open would get the host program's later lines, and Windows locks it."""
+    try:
+        yield
+    finally:
+        for handler in _log_files():
+            _remove_handler(handler)
+
+
+def _log_files() -> list[_LogFile]:
+    return [handler for handler in _LOGGER.handlers if isinstance(handler, _LogFile)]
+
+
 def write_to_log_file(message: str) -> None:
     """Records an error that the command itself prints."""
     record = logging.makeLogRecord({"msg": message, "levelname": "ERROR", "levelno": logging.ERROR})
-    for handler in [each for each in _LOGGER.handlers if isinstance(each, _LogFile)]:
+    for handler in _log_files():
         with suppress(UserError):
             handler.handle(record)
 

@@ -27,6 +27,7 @@ from lmlt_arch.training import Request, check_data, check_training
 from lmlt_arch.training.continuity import Continuity, current_settings
 from lmlt_arch.training.folders import check_folder
 from lmlt_arch.training.job import Job, highest, joined
+from lmlt_arch.training.logs import closing_the_log_file
 from lmlt_arch.training.resume import Resume, find_resume
 from lmlt_arch.training.test_sets import use_test_sets
 from lmlt_arch.weights.building import WITHOUT_NETWORK_G, build_network, check_weights
@@ -110,7 +111,7 @@ def planned(request: Request) -> Iterator[Plan]:
     written = read_option_file(request.file, request.forced)
     with error_context(request.file):
         options = validate(Options, written)
-    with joined(request, options) as job:
+    with closing_the_log_file(), joined(request, options) as job:
         with error_context(request.file):
             plan = _make_plan(request, written, options, job)
         stored = plan.resume.own["seed"] if plan.resume else None

@@ -66,7 +66,7 @@ def record(model: SRModel, plan: Plan) -> dict[str, Any]:
         "network_g": options.network_g.for_basicsr(),
         "recipe": recipe,
         **_costs(network, plan),
-        "weights": str(plan.weights["g"][0]),
+        "weights": plan.weights["g"][0].as_posix(),
         "param_key": model.scored_key,
         "scores": model.latest_scores,
         "paper": {

@@ -18,7 +18,7 @@ class _PipeSafeStream:
         try:
             self.stream.write(text)
             self.stream.flush()
-        except BrokenPipeError:
+        except OSError:  # a closed pipe, which Windows reports as an invalid argument
             with open(os.devnull, "w") as nowhere:  # or Python's last flush would fail as well
                 os.dup2(nowhere.fileno(), self.stream.fileno())
 

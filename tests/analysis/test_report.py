@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from analysis.test_studies import panels, saved_figures  # noqa: F401
-from helpers import checkpoint, photo, save_image, train_file, upscaler
+from helpers import checkpoint, only_on_linux, photo, save_image, train_file, upscaler
 from matplotlib.backends.backend_agg import FigureCanvasAgg, RendererAgg
 
 HEADS = "Model,Scale,Params (K),Mult-adds (G),Set5 PSNR,Set5 SSIM\n"
@@ -106,6 +106,7 @@ def test_other_papers_come_from_a_csv_file_and_ours_can_stay_out(basicsr):
     )
 
 
+@only_on_linux("A folder has a line break in its name")
 def test_every_name_is_listed_and_stays_text(basicsr):
     names = ["my_archived_run", "a_archived_20260101_120000", "two\nlines", "-1+A2", "--x"]
     for name in names:

@@ -1,6 +1,5 @@
 """No command replaces a file unasked, and an output's name leads back to one input."""
 
-import stat
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -8,7 +7,16 @@ import numpy as np
 import pytest
 from analysis.test_report import result
 from forked import Forked
-from helpers import checkpoint, photo, pixels_of, save_image, train_file, tree, upscaler
+from helpers import (
+    checkpoint,
+    only_on_linux,
+    photo,
+    pixels_of,
+    save_image,
+    train_file,
+    tree,
+    upscaler,
+)
 
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.common.files import (
@@ -44,12 +52,13 @@ def test_an_output_is_replaced_only_by_force_and_keeps_its_mode(command, data, b
     out = Path(command.split()[-1])
     out.write_text("my work")
     out.chmod(0o640)
+    mode = out.stat().st_mode
     before = tree(".")
     text = basicsr.refuses(*command.split())
     assert text.count("\n") == 1 and f"{out} would be overwritten. Pass --force" in text
     assert tree(".") == before
     basicsr(*command.split(), "--force")
-    assert out.read_bytes() != b"my work" and stat.S_IMODE(out.stat().st_mode) == 0o640
+    assert out.read_bytes() != b"my work" and out.stat().st_mode == mode
     assert tree(".").keys() == before.keys()
 
 
@@ -83,6 +92,7 @@ def test_an_input_that_is_added_gets_an_output_of_its_own(first, second, upscale
     assert "Skipped 2" in upscale("in", "-o", "out", "--skip-existing")
 
 
+@only_on_linux("Two of its inputs differ only in case")
 def test_inputs_never_share_an_output(upscale):
     names = ["x/a.png", "y/a.png", "x/b.png", "x/b.bmp", "x/b.bmp.png", "x/c.png", "x/C.png"]
     text = upscale(*(save_image(photo(8, 8), name) for name in names), "-o", "out", status=1)

@@ -108,7 +108,7 @@ def test_a_stale_list_is_blamed(data, weights, basicsr):
 
 def test_a_validation_set_with_a_benchmarks_name_is_scored_once_or_kept_apart(data, basicsr):
     Path("datasets/benchmark").mkdir(parents=True)
-    Path("datasets/benchmark/Own").symlink_to(data)
+    shutil.copytree(data, "datasets/benchmark/Own")
     file = train_file(data, steps=1, datasets__val=pairs(data, "Own"))
     basicsr("train", "-opt", file), basicsr("test", "-opt", file)
     assert list(scores_of()["scores"]) == ["Own"]

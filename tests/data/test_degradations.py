@@ -131,7 +131,8 @@ def test_variety_changes_the_pair_as_one_and_only_in_training():
 
 def test_a_set_built_by_hand_takes_what_a_run_does(monkeypatch):
     save_image(photo(40, 40), "photos/a.png")
-    monkeypatch.setenv("HOME", str(Path.cwd()))
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(Path.cwd()))
     keys = {"phase": "train", "scale": 2, "gt_size": 16, "use_flip": False}
     photos = DegradedDataset(section("", **keys) | {"dataroot_gt": Path("~/photos")})
     assert photos.opt["use_hflip"] is False and photos[0]["gt"].shape == (3, 16, 16)

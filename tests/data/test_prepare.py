@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 import pytest
 from basicsr.data.paired_image_dataset import PairedImageDataset
-from helpers import pairs, photo, pixels_of, save_image, tree
+from helpers import only_on_linux, pairs, photo, pixels_of, save_image, tree
 
 from lmlt_arch.common.files import PARTIAL_PREFIX, Names, staging
 from lmlt_arch.data import readers, writers
@@ -224,6 +224,7 @@ main()
 
 
 @pytest.mark.parametrize("out", ["in", "in/set"])
+@only_on_linux("It kills a process by a signal")
 def test_what_a_kill_leaves_is_cleared_and_never_read(out, data, basicsr):
     shutil.copytree(data / "photos", "in")
     assert subprocess.call([sys.executable, "-c", KILLED, "prepare", "in", "--out", out]) == -9

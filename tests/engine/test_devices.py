@@ -15,6 +15,7 @@ from helpers import (
     fast,
     free_port,
     gap,
+    only_on_linux,
     pairs,
     scrambled,
     train_file,
@@ -273,6 +274,7 @@ def test_auto_takes_an_apple_gpu_only_where_it_computes_as_the_cpu(fault, monkey
         assert placing.placed(network, "auto") is moved[0]
 
 
+@only_on_linux("It names the loopback interface of Linux")
 def test_gloo_stands_in_where_torch_has_no_nccl(eight_gpus, monkeypatch, capsys):
     variables = {
         "RANK": "0",
@@ -292,7 +294,7 @@ def test_gloo_stands_in_where_torch_has_no_nccl(eight_gpus, monkeypatch, capsys)
 def test_windows_is_told_which_compiler_would_do(monkeypatch):
     monkeypatch.setattr(native, "runnable", dict)
     model = fast(LMLT(8, 1))
-    with monkeypatch.context() as windows:
-        windows.setattr("sys.platform", "win32")
-        assert "MinGW" in model.describe()
-    assert "a C++ compiler" in model.describe()
+    for platform, advice in {"win32": "MinGW", "linux": "a C++ compiler"}.items():
+        with monkeypatch.context() as there:
+            there.setattr("sys.platform", platform)
+            assert advice in model.describe()

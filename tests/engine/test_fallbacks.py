@@ -2,7 +2,6 @@
 
 import random
 import re
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +14,7 @@ from helpers import (
     checkpoint,
     fast,
     gap,
+    only_on_linux,
     photo,
     pixels_of,
     python,
@@ -190,7 +190,7 @@ helpers.limit_memory(300e6)
 """
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux enforces this limit")
+@only_on_linux("Only Linux enforces this limit")
 @pytest.mark.slow
 def test_upscale_finishes_under_a_real_limit(basicsr):
     weights = checkpoint(scrambled(LMLT(36, 1, scale=2)))

@@ -134,7 +134,7 @@ def test_without_a_built_kernel_pytorch_serves_and_says_so(monkeypatch):
     network = scrambled(LMLT(8, 1))
     images = torch.rand(1, 3, 9, 9)
     model = fast(network, "bfloat16")
-    assert "PyTorch path" in model.describe() and "compiler" in model.describe()
+    assert "PyTorch path" in model.describe() and "install again" in model.describe()
     assert "in float32" in model.describe()
     assert gap(model(images), network(images)) < 1e-5
 

@@ -1,4 +1,3 @@
-import os
 import shutil
 import signal
 import subprocess
@@ -9,7 +8,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import checkpoint, gap, photo, process, save_image, scrambled, tree, upscaler
+from helpers import (
+    checkpoint,
+    gap,
+    only_on_linux,
+    photo,
+    process,
+    save_image,
+    scrambled,
+    tree,
+    upscaler,
+)
 
 from lmlt_arch import LMLT, ESCANet, load
 from lmlt_arch.engine.cpu import native
@@ -79,14 +88,15 @@ def test_a_request_of_another_version_is_refused(monkeypatch):
 
 
 @pytest.mark.parametrize("stale", ["the source has changed", "it has no version"])
-def test_a_library_from_another_build_is_not_used(stale, monkeypatch, workspace):
+def test_a_library_from_another_build_is_not_used(stale, monkeypatch, workspace, programs):
     folder = shutil.copytree(native.FOLDER, workspace / "kernel")
     if stale == "the source has changed":
         with (folder / "lmlt.h").open("a") as header:
             header.write("// newer\n")
     else:
+        programs("gcc")
         Path("old.c").write_text("int best_build() { return 0; } int run_lmlt() { return 0; }")
-        process("gcc", "-shared", "old.c", "-o", next(folder.glob("generic.*so")))
+        process("gcc", "-shared", "old.c", "-o", next(folder.glob("generic.*")))
     monkeypatch.setattr(native, "FOLDER", folder)
     for cached in ("version", "runnable"):
         monkeypatch.setattr(native, cached, getattr(native, cached).__wrapped__)
@@ -111,7 +121,7 @@ def signalled_during(fields, handler, call):
     def send():
         while np.isnan(fields["output"].flat[0]):
             pass
-        os.kill(os.getpid(), signal.SIGINT)
+        signal.raise_signal(signal.SIGINT)
 
     before = signal.signal(signal.SIGINT, handler)
     sender = threading.Thread(target=send, daemon=True)
@@ -163,6 +173,7 @@ run()
 """
 
 
+@only_on_linux("Windows cannot send Ctrl-C to one process")
 def test_ctrl_c_does_not_wait_for_the_encoder_and_leaves_no_file():
     words = [save_image(photo(9, 9), "in.png"), "-o", "out", "--weights", checkpoint(upscaler())]
     command = [sys.executable, "-c", SLOW_ENCODER, "upscale", *words]

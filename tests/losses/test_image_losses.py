@@ -30,7 +30,7 @@ def vgg(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def linked_vgg(vgg, workspace):
-    (workspace / "vgg16.pth").symlink_to(vgg)
+    (workspace / "vgg16.pth").hardlink_to(vgg)
 
 
 def batch(*images):

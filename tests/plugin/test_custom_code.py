@@ -171,7 +171,7 @@ FAULTS = {
 def test_a_fault_shows_their_traceback(old, new, custom, data, basicsr):
     custom((NETWORK + THE_REST).replace(old, new))
     text = basicsr.refuses("train", "-opt", train_file(data, **EVERYTHING))
-    assert re.search(r'custom/mine.py", line \d+.*\n.*1 / 0', text), text
+    assert re.search(r'custom.mine.py", line \d+.*\n.*1 / 0', text), text
     assert not Path("experiments").exists()
 
 

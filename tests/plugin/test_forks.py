@@ -146,7 +146,7 @@ def test_hosts_with_their_own_option_format_get_only_the_networks(archs, basicsr
 
 def test_a_checkout_without_an_init_file_is_no_longer_shadowed(basicsr):
     make_tree({"basicsr/models/archs/__init__.py": "", "basicsr/train.py": ""})
-    Path("fork/basicsr/train.py").write_text("import basicsr; print(basicsr.__path__)")
+    Path("fork/basicsr/train.py").write_text("import basicsr; print(*basicsr.__path__)")
     assert "PYTHONPATH=. python basicsr/train.py" in basicsr("install", "fork")
     assert str(Path("fork/basicsr").resolve()) in in_fork("basicsr/train.py")
 

@@ -13,6 +13,7 @@ from helpers import (
     checkpoint,
     free_port,
     gap,
+    only_on_linux,
     pairs,
     photo,
     pixels_of,
@@ -29,7 +30,9 @@ from lmlt_arch.training import job
 
 def test_a_real_esrgan_set_is_checked_file_by_file(data, basicsr):
     check = ("check", "-opt", real_esrnet(data, 1))
-    Path("list.txt").write_text("\ufeff# photos\r\n0.png\r\n\r\n1.png  # sharp\r\n")
+    Path("list.txt").write_text(
+        "\ufeff# photos\r\n0.png\r\n\r\n1.png  # sharp\r\n", "utf-8", newline=""
+    )
     assert "Photos, 2 images" in basicsr(*check)
     Path("list.txt").write_text("0.png\n" * 20 + "gone.png\n")
     text = basicsr.refuses(*check)
@@ -77,6 +80,7 @@ def test_validation_pads_as_upscale_does(data, basicsr):
     )
 
 
+@only_on_linux("Slurm runs on Linux")
 def test_an_interactive_slurm_shell_does_not_wait(data, basicsr, monkeypatch):
     shell = {"SLURM_STEP_NUM_TASKS": "4", "SLURM_PROCID": "0", "MASTER_ADDR": "127.0.0.1"}
     monkeypatch.setattr(os, "environ", os.environ | shell | {"MASTER_PORT": str(free_port())})
@@ -128,4 +132,4 @@ def test_only_a_command_runs_the_workspaces_code_and_says_so_first(custom, basic
             call()
     assert not Path("ran").exists()
     text = basicsr.refuses("export", "--weights", "theirs.pth", "-o", "a.safetensors")
-    assert text.index("importing custom/mine.py") < text.index("It runs.")
+    assert text.index(f"importing {Path('custom/mine.py')}") < text.index("It runs.")

@@ -3,13 +3,12 @@
 import math
 import random
 import re
-import sys
 from pathlib import Path
 
 import pytest
 import torch
 from forked import Forked, two_ranks
-from helpers import logged, logged_steps, on, saved, train_file, weight_gap
+from helpers import logged, logged_steps, on, only_on_linux, saved, train_file, weight_gap
 from models.test_gan import DISCRIMINATOR, GAN
 from training.test_speed_ups import compile_with
 
@@ -27,7 +26,7 @@ RUN = {
 LEVELS = {"type": "LMLT", "dim": 36, "n_blocks": 2, "scale": 2}
 TOO_LITTLE = 1.5e6  # bytes, where a step of the default network takes about 3 MB
 
-on_linux = pytest.mark.skipif(sys.platform != "linux", reason="Only Linux enforces this limit")
+on_linux = only_on_linux("Only Linux enforces this limit")
 
 
 @pytest.fixture
@@ -88,6 +87,7 @@ def test_a_gpu_with_little_memory_left_trains_the_same_weights(data, basicsr, de
     assert weight_gap(saved(), saved("whole")) < 1e-4
 
 
+@only_on_linux("Windows does not tell us its free memory")
 def test_less_memory_gives_smaller_parts_with_the_same_losses(data, basicsr, free):
     file = train_file(data, **RUN | {"train__fft_opt": {"type": "FFTLoss"}})
     whole = train_whole(basicsr, file)

@@ -7,11 +7,13 @@ from pathlib import Path
 
 import pytest
 import torch
+from basicsr.utils import get_root_logger
 from forked import Forked
 from helpers import (
     BASICSR,
     logged,
     logged_steps,
+    only_on_linux,
     pairs,
     saved,
     scoring_file,
@@ -120,6 +122,7 @@ def test_a_failed_write_fails_the_run_and_spoils_nothing(data, basicsr):
     assert tree("experiments/run/models") == before
 
 
+@only_on_linux("Only a forked worker inherits the patch")
 def test_a_file_that_goes_bad_mid_run_is_named_and_the_work_is_saved(data, basicsr, monkeypatch):
     read = PairedDataset.__getitem__
     calls = iter(range(99))
@@ -260,3 +263,10 @@ def test_spawned_workers_give_the_same_run(data, basicsr):
         assert run.finish() and run.returncode == 0, run.text
     basicsr("train", "-opt", train_file(data, name="here"))
     assert weight_gap(saved(), saved("here")) == 0
+
+
+def test_the_log_file_gets_nothing_after_its_run(data, basicsr):
+    basicsr("train", "-opt", train_file(data, steps=1))
+    get_root_logger().warning("Said later")
+    (log,) = Path("experiments/run").glob("*.log")
+    assert "End of training" in log.read_text() and "Said later" not in log.read_text()

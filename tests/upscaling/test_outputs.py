@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import tifffile
 import torch
-from helpers import BASICSR, gap, photo, pixels_of, save_image, tree
+from helpers import BASICSR, gap, only_on_linux, photo, pixels_of, save_image, tree
 from PIL import Image, ImageSequence
 from PIL.ExifTags import GPS, IFD, Base
 from PIL.TiffImagePlugin import IFDRational
@@ -301,7 +301,6 @@ def test_what_the_header_settles_is_refused_before_any_work(upscale, upscales):
         f"{opaque} -o a.jxl": "is written as png, jpg",
         f"{opaque} -o a.mp4": "is written as png, jpg",
         f"{opaque} -o file/a.png": "Cannot write to file",
-        f"{opaque} -o /proc/out": "Cannot write to /proc/out",
         f"{opaque} -o a.png --quality 50": "--quality is for",
         f"{opaque} -o a.png --codec hevc": "--codec is for",
         f"{opaque} -o a.png --outscale 1e6": "past the limit",
@@ -349,6 +348,13 @@ def test_a_lack_of_memory_loses_one_file(module, step, allocate, upscale, monkey
     text = upscale(*(save_image(PHOTO, f"{name}.png") for name in "abc"), "-o", "out", status=1)
     assert "not enough memory to upscale b.png" in text
     assert set(tree("out")) == {Path("out/a.png"), Path("out/c.png")}
+
+
+@only_on_linux("It needs a folder that even root cannot write to")
+def test_a_folder_that_takes_no_files_is_refused_before_any_work(upscale, upscales):
+    source = save_image(PHOTO, "a.png")
+    assert "Cannot write to /proc/out" in upscale(source, "-o", "/proc/out", status=1)
+    assert not upscales
 
 
 def test_a_closed_pipe_loses_no_file(weights):
