@@ -61,8 +61,10 @@ def _partial(folder: Path) -> Iterator[Path]:
     """Yields an unused name in `folder`, and at the end removes whatever still has that name."""
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"{PARTIAL_PREFIX}{uuid.uuid4().hex}"
+    lock = Path(f"{path}.lock")
+    lock.touch()  # raises the real cause, where filelock might retry until its timeout
     # The lock keeps `clear_leftovers` away. That may itself hold a new lock for a moment.
-    with _system_lock(Path(f"{path}.lock"), timeout=10):
+    with _system_lock(lock, timeout=10):
         try:
             yield path
         finally:

@@ -107,10 +107,10 @@ def test_a_stale_list_is_blamed(data, weights, basicsr):
 
 
 def test_a_validation_set_with_a_benchmarks_name_is_scored_once_or_kept_apart(data, basicsr):
-    Path("datasets/benchmark").mkdir(parents=True)
-    shutil.copytree(data, "datasets/benchmark/Own")
-    file = train_file(data, steps=1, datasets__val=pairs(data, "Own"))
-    basicsr("train", "-opt", file), basicsr("test", "-opt", file)
+    benchmark = shutil.copytree(data, Path("datasets/benchmark/Own").absolute())
+    file = train_file(data, steps=1, datasets__val=pairs(benchmark, "Own"))
+    basicsr("train", "-opt", file)
+    basicsr("test", "-opt", file)
     assert list(scores_of()["scores"]) == ["Own"]
     basicsr("test", "-opt", file, "--force_yml", f"datasets:val={pairs(data, 'Own', lmdb=True)}")
     assert list(scores_of()["scores"]) == ["Own", "Own (validation)"]

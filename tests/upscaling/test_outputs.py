@@ -1,6 +1,7 @@
 """What `upscale` writes: sizes, formats, tags and frames, and what it refuses before the work."""
 
 import os
+import re
 import struct
 import subprocess
 import warnings
@@ -353,7 +354,8 @@ def test_a_lack_of_memory_loses_one_file(module, step, allocate, upscale, monkey
 @only_on_linux("It needs a folder that even root cannot write to")
 def test_a_folder_that_takes_no_files_is_refused_before_any_work(upscale, upscales):
     source = save_image(PHOTO, "a.png")
-    assert "Cannot write to /proc/out" in upscale(source, "-o", "/proc/out", status=1)
+    text = upscale(source, "-o", "/proc/out", status=1)
+    assert re.search("Cannot write to /proc/out: (No such file|Permission denied)", text)
     assert not upscales
 
 
