@@ -6,6 +6,7 @@ import re
 import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from types import ModuleType
 
@@ -52,7 +53,12 @@ def root_cause(error: BaseException) -> str:
 
 
 def is_user_code(file: str | None) -> bool:
-    return file is not None and any(Path(file).is_relative_to(path) for path in USER_CODE_PATHS)
+    return file is not None and any(_is_inside(file, path) for path in USER_CODE_PATHS)
+
+
+@cache  # each search for a user's class asks this of thousands of imported modules
+def _is_inside(file: str, path: Path) -> bool:
+    return Path(file).is_relative_to(path)
 
 
 def user_traceback(error: BaseException) -> str | None:
