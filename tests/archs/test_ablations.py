@@ -42,6 +42,7 @@ THOUSANDS = {
 
 
 @pytest.mark.parametrize("name", COUNTS)
+@pytest.mark.slow
 def test_a_variant_has_its_count_and_comes_back_from_its_checkpoint(name):
     network = scrambled(build_network(RECIPES[name].network_g))
     assert count_parameters(network) == COUNTS[name]

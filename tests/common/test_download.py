@@ -234,6 +234,7 @@ def test_a_busy_server_gets_the_pause_that_it_asks_for(flickr, server, basicsr, 
     assert pauses == [42] and downloaded() == flickr
 
 
+@pytest.mark.slow
 def test_a_kill_while_unpacking_leaves_nothing_after_the_next_run(flickr, server, basicsr):
     prelude = f"""
 import os, tarfile

@@ -92,6 +92,7 @@ def test_the_file_keeps_to_what_other_runtimes_take(kind, precision, basicsr, wo
 
 
 @pytest.mark.parametrize("name", ABLATIONS)
+@pytest.mark.slow
 def test_every_ablation_has_its_graph(name, basicsr):
     network = scrambled(build_network(RECIPES[name].network_g | {"n_blocks": 1}))
     written(basicsr, checkpoint(network))

@@ -83,6 +83,7 @@ LOSSES = """
 """
 
 
+@pytest.mark.slow
 def test_losses_of_several_terms_and_those_that_cannot_train(custom, data, basicsr):
     custom(LOSSES)
     listed = [{"type": "Odd", "kind": "dict"}, {"type": "Odd", "kind": "pair", "name": "p"}]

@@ -75,6 +75,7 @@ def test_all_five_kinds_train_and_test_and_reach_spawned_workers(custom, data, b
     assert not list(Path("custom").rglob("__pycache__"))
 
 
+@pytest.mark.slow
 def test_every_rank_imports_it(custom, data):
     custom(NETWORK)
     custom(THE_REST, "elsewhere/rest.py")

@@ -226,6 +226,7 @@ def test_a_named_size_is_kept_or_refused(data, basicsr, free):
 
 
 @pytest.mark.parametrize("model_type", ["Calling", "SRGANModel"])
+@pytest.mark.slow
 def test_subclasses_and_gans_are_split_too(model_type, custom, data, basicsr, free):
     custom(OWN)
     custom(DISCRIMINATOR, "custom/discriminator.py")

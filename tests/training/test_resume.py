@@ -58,6 +58,7 @@ def test_kills_at_random_moments_change_nothing(data, basicsr):
 
 
 @pytest.mark.parametrize("number", signals("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1"))
+@pytest.mark.slow
 def test_a_signal_to_every_process_saves_a_state(number, data, basicsr):
     rare = {"logger__save_checkpoint_freq": 10_000, "val__val_freq": 10_000}
     rare |= {"steps": 10_000, "datasets__train__num_worker_per_gpu": 2}

@@ -160,6 +160,7 @@ OWN = """
     ("middle", "precision"),
     [("norm", "float32"), ("dropout", "float32"), ("none", "bfloat16"), ("none", "float16")],
 )
+@pytest.mark.slow
 def test_a_users_network_is_checked_too(middle, precision, custom, data, basicsr, monkeypatch):
     custom(OWN)
     batch = {"datasets__train__batch_size_per_gpu": 12, "datasets__train__dataset_enlarge_ratio": 2}

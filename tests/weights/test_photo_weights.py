@@ -34,6 +34,7 @@ def raw(request):
     return run
 
 
+@pytest.mark.slow
 def test_a_flat_colour_stays_within_two_levels(raw):
     chance = np.random.default_rng(0)
     for colour in (
