@@ -219,8 +219,8 @@ def test_the_strips_stay_within_the_memory_that_they_are_sized_for():
 @pytest.mark.slow
 def test_a_private_name_that_torch_drops_costs_only_speed(data, weights):
     script = """
-import sys, torch, torch._dynamo, torch.utils._device
-del torch.utils._device.DeviceContext, torch._subclasses.FakeTensorMode
+import sys, torch, torch._dynamo
+del torch.overrides._get_current_function_mode_stack, torch._subclasses.FakeTensorMode
 import lmlt_arch
 from lmlt_arch.cli import main
 model = lmlt_arch.load(sys.argv[1])
@@ -231,6 +231,6 @@ sys.exit(main(["train", "-opt", sys.argv[2]]) or main(["test", "-opt", sys.argv[
     images = torch.rand(1, 3, 20, 30)
     torch.save(images, "images.pth")
     text = python(script, weights, train_file(data))
-    assert "this version of torch has no torch.utils._device.DeviceContext" in text
+    assert "this version of torch has no torch.overrides._get_current_function_mode_stack" in text
     assert gap(torch.load("result.pth"), load(weights)(images)) < 1e-5
     assert scores_of()["multiply_adds"] > 0
