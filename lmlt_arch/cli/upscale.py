@@ -1,9 +1,11 @@
 """Upscale photos, folders of them, and videos."""
 
 import math
+import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from contextlib import closing
 from dataclasses import fields
+from fractions import Fraction
 from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -24,7 +26,7 @@ from lmlt_arch.images.formats import DEFAULT_QUALITY, FORMATS, MAX_PIXELS, forma
 from lmlt_arch.upscaling.console import Console
 from lmlt_arch.upscaling.options import UpscaleOptions
 from lmlt_arch.upscaling.targets import SAME_FORMAT, Naming, plan_outputs
-from lmlt_arch.videos.formats import CODECS, VIDEO_QUALITY, is_video
+from lmlt_arch.videos.formats import CODECS, DEINTERLACING, VIDEO_QUALITY, is_video
 from lmlt_arch.weights.names import (
     DEFAULT_SCALE,
     MEASURED_DETAIL,
@@ -64,12 +66,6 @@ def configure(parser: ArgumentParser) -> None:
         help=f"1 to 100 (default: {DEFAULT_QUALITY} for images, {VIDEO_QUALITY} for video)",
     )
     add(
-        "--codec",
-        type=str.lower,
-        choices=CODECS,
-        help="of video (default: h264, vp9 in .webm, or ffv1 for measured data in .mkv)",
-    )
-    add(
         "--suffix", type=_ending, default="", metavar="TEXT", help="added to each name, like _large"
     )
     existing = parser.add_mutually_exclusive_group()
@@ -102,6 +98,66 @@ def configure(parser: ArgumentParser) -> None:
     add_max_pixels(parser, MAX_PIXELS)
     add_device(parser)
     add_precision(parser, AUTO)
+    _add_video_flags(parser)
+
+
+def _add_video_flags(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("video")
+    add = group.add_argument
+    coding = group.add_mutually_exclusive_group()
+    coding.add_argument(
+        "--codec",
+        type=str.lower,
+        choices=CODECS,
+        help="default: h264, vp9 in .webm, or ffv1 for measured data in .mkv",
+    )
+    coding.add_argument("--encoder", metavar="NAME", help="any of FFmpeg's, such as hevc_nvenc")
+    add(
+        "--encoder-option",
+        type=_key_and_value,
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="one of FFmpeg's options for the encoder, such as preset=slow. Repeat it for more",
+    )
+    add(
+        "--deinterlace",
+        type=str.lower,
+        choices=DEINTERLACING,
+        default=UpscaleOptions.deinterlace,
+        help="auto decides by the content. fields doubles the frame rate, frames keeps it, "
+        "telecine undoes 3:2 pulldown, and match pairs shifted fields",
+    )
+    add(
+        "--start",
+        type=_time,
+        default=UpscaleOptions.start,
+        metavar="TIME",
+        help="of the part to upscale, like 90 or 1:02:30.5",
+    )
+    add("--duration", type=_duration, metavar="TIME", help="of that part (default: to the end)")
+
+
+def _key_and_value(text: str) -> tuple[str, str]:
+    key, _, value = text.partition("=")
+    if not (key and value):
+        raise ArgumentTypeError(f"{text} is not KEY=VALUE")
+    return key.removesuffix(":v"), value  # as in the b:v of ffmpeg's command line
+
+
+def _time(text: str) -> Fraction:
+    if not re.fullmatch(r"(\d+(:[0-5]?\d){0,2})(\.\d*)?|\.\d+", text):
+        raise ArgumentTypeError(f"{text} is not a time like 90, 1:30 or 1:02:30.5")
+    seconds = Fraction(0)
+    for part in text.split(":"):
+        seconds = 60 * seconds + Fraction(part)
+    return seconds
+
+
+def _duration(text: str) -> Fraction:
+    if not _time(text):
+        raise ArgumentTypeError("it must be above zero")
+    return _time(text)
 
 
 def _factor(text: str) -> float:
@@ -169,8 +225,11 @@ def run(args: Namespace) -> int:
 
 def _check_flags_apply(args: Namespace, targets: list[Path]) -> None:
     has_video = any(map(is_video, targets))
-    if targets and args.codec and not has_video:
-        raise UserError("--codec is for videos. For images, use --format.")
+    for name in ("codec", "encoder", "encoder_option", "deinterlace", "start", "duration"):
+        is_given = getattr(args, name) not in (getattr(UpscaleOptions, name), [])
+        if targets and is_given and not has_video:
+            advice = " For images, use --format." if name in ("codec", "encoder") else ""
+            raise UserError(f"--{name.replace('_', '-')} is for videos.{advice}")
     lossy = has_video or any(each and each.lossy for each in map(format_of, targets))
     if targets and args.quality and not lossy and args.format != SAME_FORMAT:
         raise UserError("--quality is for JPEG, WebP, AVIF and video. Add --format jpg, say.")

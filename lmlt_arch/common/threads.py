@@ -1,13 +1,22 @@
 """Runs work in threads ahead of its consumer, in bounded memory."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from itertools import count
 from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+
+def usable_cores() -> int:
+    """Returns how many cores this process may run on, as under `taskset` or Slurm."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 @contextmanager
@@ -30,3 +39,12 @@ def ahead(
         if len(started) > lead:
             yield started.popleft()
     yield from started
+
+
+def prefetched(thread: ThreadPoolExecutor, items: Iterator[Item], lead: int) -> Iterator[Item]:
+    """Yields the items, none of which may be None, while a pool of one thread makes the next."""
+    for future in ahead(thread, lambda _: next(items, None), count(), lead):
+        item = future.result()
+        if item is None:
+            return
+        yield item

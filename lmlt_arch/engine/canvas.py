@@ -21,30 +21,37 @@ class NotFinite(UserError):
         super().__init__("The network's result is not finite.")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Canvas:
     pixels: NDArray[Any]  # (H, W, 1 to 4): grey or RGB, and then alpha, which is left alone
     progress: Progress | None = None
 
+    @property
+    def is_grey(self) -> bool:
+        return self.pixels.shape[2] < 3
+
     def write(self, strips: Iterable[Tensor]) -> None:
         """Rounds the network's output into the array, from the top. It may overwrite the strips."""
-        height, width, channels = self.pixels.shape
+        height, width, _ = self.pixels.shape
         top = 0
         for strip in strips:
             for band in strip.flatten(0, 1).split(max(_BAND_PIXELS // width, 1), dim=1):
-                band = band.float().mean(0, keepdim=True) if channels < 3 else band.float()
-                if not is_finite(band):  # clamping and rounding would hide it
-                    raise NotFinite
+                band = band.float().mean(0, keepdim=True) if self.is_grey else band.float()
+                self._check(band)  # clamping and rounding would hide a NaN
                 band.clamp_(0, 1)
                 if self.pixels.dtype.kind != "f":
                     band.mul_(int(np.iinfo(self.pixels.dtype).max)).round_()
-                self._store(band, self.pixels[top : top + band.shape[1], :, : len(band)])
+                self._store(band, slice(top, top + band.shape[1]))
                 top += band.shape[1]
             if self.progress:
                 self.progress(top / height)
 
-    @staticmethod
-    def _store(planes: Tensor, rows: NDArray[Any]) -> None:
+    def _check(self, planes: Tensor) -> None:
+        if not is_finite(planes):
+            raise NotFinite
+
+    def _store(self, planes: Tensor, where: slice) -> None:
+        rows = self.pixels[where, :, : len(planes)]
         if planes.is_cpu:
             for channel, plane in enumerate(planes):  # NumPy is slow along an axis of three
                 rows[..., channel] = plane.numpy()

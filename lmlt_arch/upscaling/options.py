@@ -1,9 +1,12 @@
 """The flags of `upscale` that apply to each output."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.images.formats import MAX_PIXELS
+from lmlt_arch.videos.formats import AUTO
 
 Size = tuple[int, int]  # height, width
 
@@ -15,6 +18,12 @@ class UpscaleOptions:
     height: int | None = None
     quality: int | None = None
     codec: str | None = None
+    encoder: str | None = None
+    encoder_option: Sequence[tuple[str, str]] = ()
+    deinterlace: str = AUTO
+    start: Fraction = Fraction(0)  # in seconds
+    duration: Fraction | None = None
+    precision: str | None = None
     strip: bool = False
     ensemble: bool = False
     white_level: int | None = None

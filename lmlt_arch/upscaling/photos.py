@@ -15,10 +15,11 @@ from lmlt_arch.engine.geometry import geometry_of
 from lmlt_arch.images.decoders import Header
 from lmlt_arch.images.formats import DEFAULT_QUALITY, FORMATS, Format, format_of
 from lmlt_arch.images.measured import is_measured
-from lmlt_arch.images.raster import Raster
+from lmlt_arch.images.raster import Pixels, Raster
 from lmlt_arch.images.reading import check_size, read_frames, read_header, read_tags
 from lmlt_arch.images.writing import WriteOptions
-from lmlt_arch.upscaling.images import upscale_image, white_level_of
+from lmlt_arch.upscaling.images import white_level_of
+from lmlt_arch.upscaling.in_flight import Upscaling, start_upscaling
 from lmlt_arch.upscaling.options import Size, UpscaleOptions
 from lmlt_arch.upscaling.pixels import resized
 from lmlt_arch.weights.names import MEASURED_DETAIL, MOVING_DETAIL, STILL_DETAIL
@@ -26,6 +27,7 @@ from lmlt_arch.weights.names import MEASURED_DETAIL, MOVING_DETAIL, STILL_DETAIL
 # It returns the network for a wanted factor, and for the detail that suits the input by default.
 ModelFor = Callable[[float | None, float], nn.Module]
 DIM_NOTE = "it is dim, so it is upscaled as measured data, which keeps its values and its noise"
+_BYTES_PER_PIXEL = {"AVIF": 48, "WebP": 16, "GIF": 16}
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,12 @@ class PhotoJob:
     def upscaled_pixels(self) -> int:
         return self.header.height * self.header.width * geometry_of(self.model).scale ** 2
 
+    @property
+    def peak_bytes(self) -> int:
+        """About how much memory one of its results takes while it is encoded."""
+        per_pixel = _BYTES_PER_PIXEL.get(self.format.name, 16 if self.header.deep else 8)
+        return self.upscaled_pixels * per_pixel
+
     def read(self) -> Iterator[Raster]:
         return islice(read_frames(self.source, self.options.max_pixels), self.frames)
 
@@ -70,7 +78,8 @@ class PhotoJob:
 
     def upscale(
         self, images: Iterable[Raster], progress: Progress, note: Callable[[str], None]
-    ) -> Iterator[Raster]:
+    ) -> Iterator[tuple[Raster, Upscaling]]:
+        """Starts on each image in turn. `finished` takes what it yields."""
         is_noted = False
         for index, image in enumerate(images):
 
@@ -85,19 +94,16 @@ class PhotoJob:
             if is_dim and not is_noted and not white_level_of(self.model, self.options.white_level):
                 note(f"{self.source}: {DIM_NOTE}.")
                 is_noted = True
-            pixels = upscale_image(
-                self.measured_model() if measured else self.model,
-                image.pixels,
-                self.options.ensemble,
-                within,
-                measured=measured,
-                white_level=self.options.white_level,
-            )
+            model = self.measured_model() if measured else self.model
+            yield image, start_upscaling(model, image.pixels, self.options, measured, within)
             within(1)
-            size = self._size(image)
-            own = None if self.options.strip else image.resolution
-            resolution = own and own.resized(image.pixels.shape, size)
-            yield replace(image, pixels=resized(pixels, size), resolution=resolution)
+
+    def finished(self, image: Raster, upscaled: Pixels) -> Raster:
+        """Returns the result at the wanted size, with the properties of its input."""
+        size = self._size(image)
+        own = None if self.options.strip else image.resolution
+        resolution = own and own.resized(image.pixels.shape, size)
+        return replace(image, pixels=resized(upscaled, size), resolution=resolution)
 
     def _size(self, image: Raster) -> Size:
         height, width, _ = image.pixels.shape

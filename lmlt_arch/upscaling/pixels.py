@@ -1,6 +1,7 @@
 """Upscales the pixels of one image."""
 
 from collections.abc import Callable
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -10,21 +11,25 @@ from torch import Tensor, nn
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.engine.backend import Backend
 from lmlt_arch.engine.canvas import Canvas, Progress
+from lmlt_arch.engine.devices import device_of
 from lmlt_arch.engine.fast_path import FastPath
 from lmlt_arch.engine.geometry import geometry_of
+from lmlt_arch.engine.transfers import uploaded
 from lmlt_arch.images.opencv import cv2
 from lmlt_arch.images.raster import Pixels, Raster
 
 _BAND = 512
+AnyCanvas = TypeVar("AnyCanvas", bound=Canvas)
 
 
 def as_batch(pixels: Pixels, channels: int = 3, device: torch.device | None = None) -> Tensor:
     """Converts (H, W, C) to a float32 batch in 0 to 1. A grey network gets each channel apart."""
-    if device and device.type != "cpu" and pixels.dtype == np.uint8:  # a GPU converts faster
-        planes = torch.tensor(np.ascontiguousarray(pixels), device=device).permute(2, 0, 1).float()
-    else:
-        planes = torch.from_numpy(pixels.transpose(2, 0, 1).astype(np.float32, order="C"))
-    values = planes.to(device).div_(Raster(pixels).white)
+    planes = pixels.transpose(2, 0, 1)
+    is_for_a_gpu = device is not None and device.type != "cpu"
+    if not (is_for_a_gpu and pixels.dtype == np.uint8):  # a GPU converts those faster
+        planes = planes.astype(np.float32, order="C")
+    values = uploaded(planes, device) if device and is_for_a_gpu else torch.from_numpy(planes)
+    values = values.float().div_(Raster(pixels).white)
     return values[:, None] if channels == 1 else values.expand(1, 3, -1, -1)
 
 
@@ -35,43 +40,57 @@ def image_channels(model: nn.Module) -> int:
     return channels
 
 
-@torch.no_grad()
 def upscale_pixels(
     model: nn.Module, pixels: Pixels, ensemble: bool = False, progress: Progress | None = None
 ) -> Pixels:
     """Upscales (H, W, 1 to 4), and keeps its channels and type."""
-    height, width, channels = pixels.shape
-    colour = fill_transparent(pixels)
-    weight = next(model.parameters())
-    batch = as_batch(colour, image_channels(model), weight.device).to(weight.dtype).contiguous()
 
-    def through(forward: Callable[[Tensor], Tensor]) -> Pixels:
-        output = self_ensemble(forward, batch, progress) if ensemble else forward(batch)
-        if output.shape[1] != batch.shape[1]:
-            raise UserError(f"This network makes {output.shape[1]} channels of {batch.shape[1]}.")
-        result = np.empty((*output.shape[2:], channels), pixels.dtype)
-        Canvas(result).write([output])
-        return result
+    def new_canvas(height: int, width: int) -> Canvas:
+        return Canvas(np.empty((height, width, pixels.shape[2]), pixels.dtype), progress)
 
-    def through_backend(backend: Backend) -> Pixels:
-        if ensemble:
-            return through(backend.run)
-        scale = geometry_of(model).scale
-        result = np.empty((height * scale, width * scale, channels), pixels.dtype)
-        backend.write_into(batch, Canvas(result, progress))
-        return result
-
-    result = None
-    if isinstance(model.forward, FastPath):
-        result = model.forward.with_backend(batch, pixels.dtype == np.uint8, through_backend)
-    if result is None:
-        result = through(model)
+    batch = as_batch(fill_transparent(pixels), image_channels(model), device_of(model))
+    eight_bits = pixels.dtype == np.uint8
+    result = upscale_into(new_canvas, model, batch, eight_bits, ensemble, progress).pixels
     # Bicubic keeps what is opaque or clear exactly so, which the network would not.
     if Raster(pixels).has_alpha:
         alpha = pixels[..., -1].astype(np.float32 if pixels.dtype.kind == "f" else pixels.dtype)
         alpha = cv2.resize(alpha, result.shape[1::-1], interpolation=cv2.INTER_CUBIC)
         result[..., -1] = alpha.clip(0, Raster(pixels).white, out=alpha)
     return result
+
+
+@torch.no_grad()
+def upscale_into(
+    new_canvas: Callable[[int, int], AnyCanvas],
+    model: nn.Module,
+    batch: Tensor,
+    eight_bits: bool,
+    ensemble: bool,
+    progress: Progress | None = None,
+) -> AnyCanvas:
+    """Returns a canvas with the result for one image. `new_canvas` takes a height and a width."""
+    batch = batch.to(next(model.parameters()).dtype).contiguous()
+
+    def through(forward: Callable[[Tensor], Tensor]) -> AnyCanvas:
+        output = self_ensemble(forward, batch, progress) if ensemble else forward(batch)
+        if output.shape[1] != batch.shape[1]:
+            raise UserError(f"This network makes {output.shape[1]} channels of {batch.shape[1]}.")
+        canvas = new_canvas(output.shape[2], output.shape[3])
+        canvas.write([output])
+        return canvas
+
+    def through_backend(backend: Backend) -> AnyCanvas:
+        if ensemble:
+            return through(backend.run)
+        scale = geometry_of(model).scale
+        canvas = new_canvas(batch.shape[2] * scale, batch.shape[3] * scale)
+        backend.write_into(batch, canvas)
+        return canvas
+
+    canvas = None
+    if isinstance(model.forward, FastPath):
+        canvas = model.forward.with_backend(batch, eight_bits, through_backend)
+    return canvas or through(model)
 
 
 def resized(pixels: Pixels, size: tuple[int, int]) -> Pixels:

@@ -117,7 +117,7 @@ def is_marked_interlaced(stream: Any) -> bool:
     return bool(_FIELD_ORDER.match(summary_of(stream)))
 
 
-def unsupported_reason(frame: Any, marked_interlaced: bool) -> str | None:
+def unsupported_reason(frame: Any) -> str | None:
     """Returns why the network would spoil this frame, or None."""
     dolby = _side_data(frame, "DOVI_METADATA") is not None
     hdr = "Dolby Vision" if dolby else HDR_TRANSFERS.get(frame.color_trc)
@@ -125,8 +125,6 @@ def unsupported_reason(frame: Any, marked_interlaced: bool) -> str | None:
         hdr = hdr or "by its mastering metadata"
     if hdr:
         return f"it is HDR ({hdr}), and the networks know only SDR. Export or tone-map it to SDR"
-    if frame.interlaced_frame or marked_interlaced:
-        return "it is interlaced. Deinterlace it first, as with `ffmpeg -i IN -vf bwdif OUT`"
     return None
 
 

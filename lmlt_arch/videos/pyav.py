@@ -16,14 +16,35 @@ _ACCURATE_ROUNDING = 0x40000
 EXACT = _LANCZOS | _FULL_CHROMA | _ACCURATE_ROUNDING
 
 
-def summary_of(stream: Any) -> str:
-    """Returns FFmpeg's description of a stream, which has facts that PyAV does not expose."""
+@contextmanager
+def _logging_at(level: int) -> Iterator[None]:
     before = av.logging.get_level()
-    av.logging.set_level(av.logging.INFO)  # the description comes as log lines
+    av.logging.set_level(level)
     try:
-        whole = stream.container.dumps_format()
+        yield
     finally:
         av.logging.set_level(before)
+
+
+@contextmanager
+def with_logged_cause() -> Iterator[None]:
+    """Raises FFmpeg's errors with what it logged, which says far more than their codes do."""
+    skips_repeats = av.logging.get_skip_repeated()
+    av.logging.set_skip_repeated(False)
+    try:
+        with _logging_at(av.logging.ERROR), av.logging.Capture() as lines:
+            yield
+    except av.FFmpegError as error:
+        causes = dict.fromkeys(text.strip().rstrip(".") for _, _, text in lines)
+        raise ValueError(". ".join(causes) or error.strerror) from None
+    finally:
+        av.logging.set_skip_repeated(skips_repeats)
+
+
+def summary_of(stream: Any) -> str:
+    """Returns FFmpeg's description of a stream, which has facts that PyAV does not expose."""
+    with _logging_at(av.logging.INFO):  # the description comes as log lines
+        whole = stream.container.dumps_format()
     about_each = re.split(r"^ +Stream #0:", whole, flags=re.MULTILINE)[1:]
     return next(text for text in about_each if re.match(rf"{stream.index}\D", text))
 

@@ -1,32 +1,44 @@
-"""Reads a video as upright RGB frames, with the packets of its sound and subtitles."""
+"""Reads a video's header, its packets, and its decoded frames from any time on."""
 
+import math
+import statistics
 import sys
+from collections import Counter, deque
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 
 from lmlt_arch.common.errors import UserError
-from lmlt_arch.images.raster import Pixels, upright
-from lmlt_arch.videos.properties import (
-    StreamProperties,
-    coding_of,
-    is_marked_interlaced,
-    unsupported_reason,
-)
-from lmlt_arch.videos.pyav import EXACT, av, failing_as
+from lmlt_arch.videos.properties import StreamProperties, is_marked_interlaced, unsupported_reason
+from lmlt_arch.videos.pyav import av, failing_as
 
 _COPIED = ("audio", "subtitle")
-_SLACK_SECONDS = 1  # by which an intact file's times may disagree
+_SECONDS_BEFORE = 120  # a span, in which a subtitle may start that still shows in it
+_SECONDS_AFTER = 10  # a span, by which a file may store its sound behind its frames
+_NEIGHBOURS = 20  # on each side of a frame: more than a group of pictures on a DVD
+_CORRUPT = "could not be decoded whole"
+_MOVED = "were out of order, and were put later"
 
 
 @dataclass(frozen=True)
-class Frame:
-    pixels: Pixels
-    start: int  # in the video stream's time base
-    duration: int
+class Span:
+    """A part of a video, in seconds of its own clock. The end is not included."""
+
+    start: Fraction | float = -math.inf
+    end: Fraction | float = math.inf
+
+
+WHOLE = Span()
+
+
+def time_of(item: Any) -> Fraction | None:
+    """Returns when a frame or a packet starts, in seconds."""
+    ticks = item.dts if item.pts is None else item.pts
+    return None if ticks is None else ticks * item.time_base
 
 
 def _open(path: Path) -> Any:
@@ -39,122 +51,171 @@ def _is_video_stream(stream: Any) -> bool:
 
 
 class Video:
-    """An open video. Iterating over it, once, gives frames and packets in the file's order."""
+    """An open video."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.faults: list[str] = []
+        self.faults: Counter[str] = Counter()  # how many of the decoded frames had each
         with failing_as(f"Cannot read {path}"), ExitStack() as stack:
             self.container = stack.enter_context(_open(path))
             self.stream: Any = next(filter(_is_video_stream, self.container.streams), None)
             if self.stream is None or self.stream.codec_context is None:
                 raise ValueError("it holds no video that FFmpeg can decode")
-            self.marked_interlaced = is_marked_interlaced(self.stream)
-            with closing(_open(path)) as again:
-                first = next(self._decoded(again.demux(again.streams[self.stream.index])), None)
+            self.tick: Fraction = self.stream.time_base
+            self.rate = Fraction(self.stream.average_rate or self.stream.guessed_rate or 25)
+            # A broadcast's clock starts anywhere. Other files keep their times to the tick.
+            restarts = self.container.format.flags & av.format.Flags.ts_discont.value
+            start = Fraction(self.container.start_time or 0, av.time_base)
+            self.clock_offset = start if restarts else Fraction(0)
+            self.start = start - self.clock_offset
+            first = next(self.frames(), None)
             if first is None:
                 raise ValueError("it holds no whole frame")
+            self.faults.clear()
+            self.first_frame_time: Fraction = first.pts * self.tick
             self.properties = StreamProperties.of(first, self.stream)
             self.alpha = _has_alpha(first, self.stream)
+            self.marked_interlaced = first.interlaced_frame or is_marked_interlaced(self.stream)
             stack.pop_all()
-        self.rate: Fraction = self.stream.average_rate or self.stream.guessed_rate or Fraction(25)
         self.copied = [s for s in self.container.streams if s.type in _COPIED and s.codec_context]
-        # A broadcast's clock starts anywhere. Other files keep their times to the tick.
-        restarts = self.container.format.flags & av.format.Flags.ts_discont.value
-        self.start = Fraction(self.container.start_time or 0, av.time_base)
-        self.origin = self.start if restarts else Fraction(0)
         self.seconds = (self.container.duration or 0) / av.time_base
 
     def close(self) -> None:
         self.container.close()
 
-    def share_before(self, frame: Frame) -> float:
-        elapsed = frame.start * self.stream.time_base + self.origin - self.start
-        return float(elapsed) / self.seconds if self.seconds else 0
-
-    def __iter__(self) -> Iterator[Any]:
-        self.faults.clear()
-        converter = av.video.reformatter.VideoReformatter()
-        tick = self.stream.time_base
-        expected = 0
-        last = -sys.maxsize
-        moved = 0
-        step = max(round(1 / (self.rate * tick)), 1)
-        # AVI has only the times of decoding, and FFmpeg's guesses come out of order.
-        stamp = "dts" if self.container.format.name == "avi" else "pts"
+    def packets(self, span: Span = WHOLE) -> Iterator[Any]:
+        """Yields the packets of all streams in and around the span. It can be called only once."""
         with failing_as(f"Cannot read {self.path}"):
-            for item in self._decoded(self._packets()):
-                if isinstance(item, av.Packet):
-                    yield item
-                    continue
-                start = expected if getattr(item, stamp) is None else getattr(item, stamp)
-                if (last - start) * tick > _SLACK_SECONDS:
-                    raise ValueError(
-                        f"its clock starts again after {float(last * tick):.1f} s, as in files "
-                        "that were joined. `ffmpeg -i IN -c copy OUT.mkv` mends that"
-                    )
-                moved += start <= last
-                last = max(start, last + 1)  # encoders insist on rising times
-                duration = item.duration or step
-                expected = last + duration
-                yield Frame(self._pixels(item, converter), last, duration)
-        if moved:
-            self.faults.append(f"{moved:,} of its frames were out of order, and were put later")
-
-    def _packets(self) -> Iterator[Any]:
-        wanted = {stream.index for stream in (self.stream, *self.copied)}
-        end = pause = 0  # a last frame may stand as long as any before it
-        for packet in self.container.demux():
-            start = packet.dts if packet.pts is None else packet.pts
-            if start is not None:
-                reached = (start + (packet.duration or 0)) * packet.time_base
-                pause = max(pause, start * packet.time_base - end)
-                end = max(end, reached)
-            if packet.stream.index in wanted:
-                shift = round(self.origin / packet.time_base)
-                packet.pts, packet.dts = (
-                    t if t is None else t - shift for t in (packet.pts, packet.dts)
-                )
+            if span.start - _SECONDS_BEFORE > self.start:
+                self._seek(self.container, span.start - _SECONDS_BEFORE)
+            for packet in filter(lambda each: each.size, self._on_our_clock(self.container)):
+                is_video = packet.stream.index == self.stream.index
+                if is_video and (time_of(packet) or 0) > span.end + _SECONDS_AFTER:
+                    break
                 yield packet
-        if end + pause < self.seconds - _SLACK_SECONDS:
-            self.faults.append(f"it ends at {float(end):.1f} s of {self.seconds:.1f}")
+
+    def frames(self, since: Fraction | float = -math.inf) -> Iterator[Any]:
+        """Yields frames with rising times, from a keyframe at or before `since`."""
+        margin = 0
+        while since - margin > self.start:  # in an MPEG stream, a seek lands between keyframes
+            frames = self.frames_near(since - margin)
+            first = next(frames, None)
+            if first is not None and first.pts * self.tick <= since:
+                yield first
+                yield from frames
+                return
+            margin = 4 * margin + 1
+        yield from self.frames_near(None)
+
+    def frames_near(self, time: Fraction | float | None) -> Iterator[Any]:
+        """Yields frames from the keyframe that a seek finds, or without a time from the start."""
+        with failing_as(f"Cannot read {self.path}"), closing(_open(self.path)) as container:
+            stream = container.streams[self.stream.index]
+            stream.thread_type = "AUTO"
+            if time is not None:
+                self._seek(container, time)
+            frames = self._decoded(self._on_our_clock(container, stream))
+            if time is not None:
+                frames = dropwhile(lambda frame: not frame.key_frame, frames)
+            frames = self._timed(frames, is_from_the_start=time is None)
+            if container.format.name == "mpeg":
+                frames = _without_wrong_guesses(frames)
+            yield from self._with_rising_times(frames)
+
+    def _seek(self, container: Any, time: Fraction | float) -> None:
+        with suppress(av.FFmpegError):  # a file that cannot seek is read from its start
+            ticks = int((time + self.clock_offset) / self.tick)
+            container.seek(ticks, stream=container.streams[self.stream.index])
+
+    def _on_our_clock(self, container: Any, *streams: Any) -> Iterator[Any]:
+        for packet in container.demux(*streams):
+            move(packet, -round(self.clock_offset / packet.time_base))
+            yield packet
 
     def _decoded(self, packets: Iterator[Any]) -> Iterator[Any]:
-        corrupt = 0
+        latest_packet = last = before_last = None
         for packet in packets:
-            if packet.stream.type != "video":
-                if packet.size:
-                    yield packet
-                continue
-            if not packet.size and packet.pts is not None:
-                continue  # a repeat, which would flush the decoder
+            if packet.pts is not None:
+                if not packet.size:
+                    continue  # a repeat, which would flush the decoder
+                if not packet.is_discard:
+                    latest_packet = max(packet.pts, latest_packet or packet.pts)
             try:
                 frames = packet.decode()
             except av.InvalidDataError:
                 frames = []
-                corrupt = corrupt + 1
+                self.faults[_CORRUPT] += 1
             for frame in frames:
-                reason = unsupported_reason(frame, self.marked_interlaced)
+                reason = unsupported_reason(frame)
                 if reason:
                     raise UserError(f"Cannot upscale {self.path}: {reason}.")
-                corrupt += frame.is_corrupt
+                self.faults[_CORRUPT] += frame.is_corrupt
+                before_last = last
+                last = frame.pts
                 yield frame
-        if corrupt:
-            self.faults.append(f"{corrupt:,} of its frames could not be decoded whole")
+        # PyAV hides an error among the frames that the decoder's threads still hold at the end.
+        if latest_packet and last and before_last and last > before_last:
+            missing = int((latest_packet - last) / (last - before_last) + 0.25)
+            self.faults[_CORRUPT] = max(self.faults[_CORRUPT], missing)
 
-    def _pixels(self, frame: Any, converter: Any) -> Pixels:
-        """Converts a frame to upright RGB at the size of the first, as a player would show it."""
-        properties = self.properties
-        frame.colorspace, range_ = coding_of(frame)
-        rgb = converter.reformat(
-            frame,
-            *properties.stored_size,
-            "rgb48le" if properties.deep else "rgb24",
-            src_color_range=range_,
-            interpolation=EXACT,
-            threads=1,
-        )
-        return upright(rgb.to_ndarray()[properties.crop], properties.orientation)
+    def _timed(self, frames: Iterator[Any], is_from_the_start: bool) -> Iterator[Any]:
+        """Gives each frame a start and a duration. One that states no start follows the last."""
+        expected = 0 if is_from_the_start else None
+        step = max(round(1 / (self.rate * self.tick)), 1)
+        # AVI has only the times of decoding, and FFmpeg's guesses come out of order.
+        stamp = "dts" if self.container.format.name == "avi" else "pts"
+        for frame in frames:
+            start = getattr(frame, stamp)
+            frame.pts = expected if start is None else start
+            if frame.pts is not None:
+                frame.time_base = self.tick
+                frame.duration = frame.duration or step
+                expected = frame.pts + frame.duration
+                yield frame
+
+    def _with_rising_times(self, frames: Iterator[Any]) -> Iterator[Any]:
+        last = -sys.maxsize
+        for frame in frames:
+            self.faults[_MOVED] += frame.pts <= last
+            last = max(frame.pts, last + 1)
+            frame.pts = last
+            yield frame
+
+
+def _without_wrong_guesses(frames: Iterator[Any]) -> Iterator[Any]:
+    """Moves the frames whose times disagree with those on both sides, given their durations.
+
+    An MPEG program stream states only some times, and FFmpeg may misplace a group of small frames.
+    """
+    waiting: deque[Any] = deque()
+    offsets: deque[int] = deque(
+        maxlen=2 * _NEIGHBOURS + 1
+    )  # of the times from the sum of durations
+    elapsed = 0
+
+    def released() -> Any:
+        error = offsets[-len(waiting)] - statistics.median_low(offsets)
+        frame = waiting.popleft()
+        if abs(error) >= 0.9 * frame.duration:
+            frame.pts -= error
+        return frame
+
+    for frame in frames:
+        waiting.append(frame)
+        offsets.append(frame.pts - elapsed)
+        elapsed += frame.duration
+        if len(waiting) > _NEIGHBOURS:
+            yield released()
+    while waiting:
+        yield released()
+
+
+def move(packet: Any, ticks: int) -> None:
+    """Makes a packet so much later."""
+    if packet.pts is not None:
+        packet.pts += ticks
+    if packet.dts is not None:
+        packet.dts += ticks
 
 
 def _has_alpha(frame: Any, stream: Any) -> bool:

@@ -6,10 +6,8 @@ A muxer may accept a track's header and fail at the end of the file, or store wh
 import io
 from collections import Counter
 from collections.abc import Callable
-from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from lmlt_arch.videos.pyav import av
@@ -30,56 +28,46 @@ _LAYOUTS = ("mono", "stereo", "3.0", "quad", "5.0", "5.1", "6.1", "7.1")
 
 
 @dataclass
-class _Sample:
+class Sample:
+    """Packets of one track. It must see them all, since the format of sound may change anywhere."""
+
     packets: list[Any] = field(default_factory=list)
     counts: Counter[Any] = field(default_factory=Counter)  # by sound format
 
-    def add(self, packet: Any, format_: object = None) -> None:
+    def add(self, packet: Any) -> None:
+        if packet.is_discard:
+            return
+        format_ = None
+        if packet.stream.type == "audio":
+            try:
+                format_ = sound_format(packet.decode()[0])
+            except (av.FFmpegError, IndexError):  # the run itself reports what is corrupt
+                return
         self.counts[format_] += 1
         if self.counts[format_] <= _PACKETS_TRIED:
             self.packets.append(packet)
 
 
-def choose_tracks(source: Path, muxer: str, strip: bool) -> dict[int, AddTrack]:
+def choose_tracks(
+    video: Video, samples: dict[int, Sample], muxer: str, strip: bool
+) -> dict[int, AddTrack]:
     """Returns the tracks to write, by their index. Subtitles that cannot be held are left out."""
     chosen = {}
-    with closing(Video(source)) as video:
-        # Drones and dashboard cameras keep their route in a subtitle track.
-        wanted = [stream for stream in video.copied if stream.type == "audio" or not strip]
-        samples = _samples(video, wanted)
-        for stream in wanted:
-            sample = samples[stream.index]
-            for add_track in _candidates(video, stream, sample):
-                if _works(add_track, muxer, stream, sample):
-                    chosen[stream.index] = add_track
-                    break
-            if stream.type == "audio" and stream.index not in chosen:
-                sound = f"{stream.codec_context.name}, {stream.codec_context.layout.name}"
-                raise ValueError(f"its sound ({sound}) can be neither copied nor converted")
+    # Drones and dashboard cameras keep their route in a subtitle track.
+    wanted = [stream for stream in video.copied if stream.type == "audio" or not strip]
+    for stream in wanted:
+        sample = samples[stream.index]
+        for add_track in _candidates(video, stream, sample):
+            if _works(add_track, muxer, stream, sample):
+                chosen[stream.index] = add_track
+                break
+        if stream.type == "audio" and stream.index not in chosen:
+            sound = f"{stream.codec_context.name}, {stream.codec_context.layout.name}"
+            raise ValueError(f"its sound ({sound}) can be neither copied nor converted")
     return chosen
 
 
-def _samples(video: Video, streams: list[Any]) -> dict[int, _Sample]:
-    """Reads the tracks to their ends, since the format of sound may change anywhere."""
-    samples = {stream.index: _Sample() for stream in streams}
-    if not streams:
-        return samples
-    for packet in video.container.demux(streams):
-        if not packet.size or packet.is_discard:
-            continue
-        if packet.stream.type != "audio":
-            samples[packet.stream.index].add(packet)
-            continue
-        try:
-            frames = packet.decode()
-        except av.FFmpegError:  # the run itself reports what is corrupt
-            continue
-        if frames:
-            samples[packet.stream.index].add(packet, sound_format(frames[0]))
-    return samples
-
-
-def _candidates(video: Video, stream: Any, sample: _Sample) -> list[AddTrack]:
+def _candidates(video: Video, stream: Any, sample: Sample) -> list[AddTrack]:
     context = stream.codec_context
     if stream.type == "audio":
         layouts = [name for name, _, _ in sample.counts] or [context.layout.name]
@@ -107,7 +95,7 @@ def _speakers(layout: Any) -> set[str]:
     return {{"SL": "BL", "SR": "BR"}.get(each.name, each.name) for each in layout.channels}
 
 
-def _works(add_track: AddTrack, muxer: str, stream: Any, sample: _Sample) -> bool:
+def _works(add_track: AddTrack, muxer: str, stream: Any, sample: Sample) -> bool:
     """Whether the sample can be written to the end, and copied sound then plays as it did."""
     file = io.BytesIO()
     stream.codec_context.flush_buffers()

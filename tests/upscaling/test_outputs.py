@@ -20,7 +20,7 @@ from samples import sample
 import lmlt_arch
 from lmlt_arch.images import writing_tiff
 from lmlt_arch.images.reading import read_image
-from lmlt_arch.upscaling import files, photos
+from lmlt_arch.upscaling import files, in_flight, photos
 from lmlt_arch.upscaling.pixels import resized
 
 PHOTO = photo(20, 28)
@@ -31,13 +31,13 @@ TAGGED = ["png", "jpg", "webp", "avif", "tif"]
 def upscales(monkeypatch):
     """The shape of each image that reached the network."""
     shapes = []
-    real = photos.upscale_image
+    real = in_flight.upscale_image
 
     def recording(model, pixels, *rest, **settings):
         shapes.append(pixels.shape)
         return real(model, pixels, *rest, **settings)
 
-    monkeypatch.setattr(photos, "upscale_image", recording)
+    monkeypatch.setattr(in_flight, "upscale_image", recording)
     return shapes
 
 
@@ -334,7 +334,7 @@ def test_a_half_finished_folder_goes_on(place, upscale, upscales):
 
 @pytest.mark.parametrize(
     ("module", "step"),
-    [(photos, "read_frames"), (photos, "upscale_image"), (files, "write_images")],
+    [(photos, "read_frames"), (in_flight, "upscale_image"), (files, "write_images")],
 )
 @pytest.mark.parametrize("allocate", [np.empty, torch.empty])
 def test_a_lack_of_memory_loses_one_file(module, step, allocate, upscale, monkeypatch):

@@ -68,7 +68,7 @@ def test_sound_whose_layout_changes_plays_to_its_end(codec, out, is_copied, upsc
 
 
 def test_sound_that_cannot_be_written_is_refused_before_any_frame(upscale, monkeypatch):
-    monkeypatch.setattr(videos, "upscale_image", lambda *_: pytest.fail("The network ran."))
+    monkeypatch.setattr(videos, "start_upscaling", lambda *_: pytest.fail("The network ran."))
     ffmpeg(f"{BARS} -t 1 -f s16le -ac 11 -i /dev/zero -c:a copy in.mkv")
     assert "neither copied nor converted" in upscale("in.mkv", "-o", "a.webm", status=1)
 

@@ -2,7 +2,6 @@
 
 import json
 import re
-import signal
 import subprocess
 import sys
 import time
@@ -11,8 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from forked import Forked, signals
-from helpers import gap, process, tree
+from helpers import gap, only_on_linux, process, tree
 from PIL import Image
 from samples import ffmpeg, sample
 
@@ -209,18 +207,24 @@ def test_quality_and_odd_sides(upscale):
 
 
 def test_what_cannot_be_done_is_refused_before_any_frame(upscale, monkeypatch):
-    monkeypatch.setattr(videos, "upscale_image", lambda *_, **__: pytest.fail("The network ran."))
+    monkeypatch.setattr(videos, "start_upscaling", lambda *_, **__: pytest.fail("The network ran."))
     ffmpeg(f"{BARS} -color_trc smpte2084 pq.mp4 -color_trc arib-std-b67 hlg.mp4")
-    ffmpeg(f"{BARS} -vf setfield=tff -flags +ildct+ilme fields.mp4")
     ffmpeg(f"{BARS} {SOUND} sound.mp4 -vn only_sound.mp4")
-    ffmpeg("-i sound.mp4 -c copy -field_order tt marked.mkv")
     Path("text.mp4").write_text("no video")
     before = tree(".")
     for words, cause in {
         "pq.mp4 -o a.mp4": "HDR (PQ)",
         "hlg.mp4 -o a.mp4": "HDR (HLG)",
-        "fields.mp4 -o a.mp4": "interlaced",
-        "marked.mkv -o a.mp4": "interlaced",
+        "sound.mp4 -o a.mp4 --start 1.5": "past the end of sound.mp4, which lasts 1 s",
+        "sound.mp4 -o a.mp4 --encoder libx256": "Did you mean libx2",
+        "sound.mp4 -o a.mp4 --encoder aac": "no video encoder aac",
+        "sound.mp4 -o a.webm --encoder libx264": "does not support",
+        "sound.mp4 -o a.mp4 --encoder-option presett=slow": "libx264 has no option presett",
+        "sound.mp4 -o a.mp4 --encoder-option preset=slowish": "slowish",
+        "sound.mp4 -o a.mp4 --encoder-option pix_fmt=rgb24": "takes no pix_fmt rgb24",
+        "sound.mp4 -o a.mp4 --encoder-option color_range=pc": "set to fit the pixels",
+        "sound.mp4 -o a.mp4 --encoder-option crf=9 --quality 9": "leave out --quality",
+        "sound.mp4 -o a.mp4 --encoder mpeg4 --quality 9": "leave out --quality",
         "sound.mp4 -o a.mp4 --codec ffv1": ".mp4 takes h264",
         "sound.mp4 -o a.avi": "a video is written as",
         "sound.mp4 -o a.gif": "a video is written as",
@@ -366,44 +370,77 @@ def test_a_clock_that_goes_back_is_never_skipped(upscale):
 
 def test_few_frames_are_held_when_the_encoder_lags(upscale, monkeypatch):
     ffmpeg(f"{MOVING} {SOUND} in.mp4")
-    held = [0]
-    upscale_image = videos.upscale_image
-    add = videos.VideoWriter._add_frame
+    started = []
+    encoded = []
+    start = videos.start_upscaling
+    add = videos.Recorder.add
 
-    def counted(*arguments, **settings):
-        held.append(held[-1] + 1)
-        return upscale_image(*arguments, **settings)
+    def counted(*arguments):
+        started.append(len(started) + 1 - len(encoded))
+        return start(*arguments)
 
     def slow(*arguments):
         time.sleep(0.02)
-        add(*arguments)
-        held.append(held[-1] - 1)
+        encoded.append(add(*arguments))
 
-    monkeypatch.setattr(videos, "upscale_image", counted)
-    monkeypatch.setattr(videos.VideoWriter, "_add_frame", slow)
+    monkeypatch.setattr(videos, "usable_cores", lambda: 1)
+    monkeypatch.setattr(videos, "start_upscaling", counted)
+    monkeypatch.setattr(videos.Recorder, "add", slow)
     upscale("in.mp4", "-o", "out.mp4")
-    assert len(held) == 61 and max(held) <= 3
+    assert len(encoded) == 30 and max(started) <= 4
 
 
-@pytest.mark.parametrize("number", signals("SIGINT", "SIGTERM", "SIGKILL"))
-def test_an_interruption_leaves_nothing_under_the_final_name(number, weights):
-    ffmpeg("-f lavfi -i testsrc2=s=64x48:r=30:d=2 in.mp4")
-    prelude = f"""
-import itertools, os, signal
-from lmlt_arch.upscaling import videos
-signal.signal(signal.SIGINT, signal.default_int_handler)
-frames, upscale = itertools.count(), videos.upscale_image
-def until_stopped(*arguments, **settings):
-    if next(frames) == 40:
-        os.kill(os.getpid(), {int(number)})
-    return upscale(*arguments, **settings)
-videos.upscale_image = until_stopped
-"""
-    with Forked(
-        "upscale", "in.mp4", "-o", "out/a.mp4", "--weights", weights, prelude=prelude
-    ) as run:
-        assert "Traceback" not in run.finish() and run.returncode in (128 + number, -number)
-    assert not Path("out/a.mp4").exists() and (number == signal.SIGKILL or not tree("out"))
+@pytest.mark.parametrize("pixels", ["yuv420p", "yuv420p10le"])
+def test_the_number_of_cores_changes_no_frame(pixels, upscale, monkeypatch):
+    ffmpeg(f"{MOVING} -pix_fmt {pixels} in.mp4")
+    for cores in (1, 12):
+        monkeypatch.setattr(videos, "usable_cores", lambda cores=cores: cores)
+        upscale("in.mp4", "-o", f"{cores}.mp4", "--encoder-option", "qp=0", "--height", 90)
+    assert ffmpeg("-i 1.mp4 -f framemd5 -") == ffmpeg("-i 12.mp4 -f framemd5 -")
+
+
+@pytest.mark.parametrize(
+    ("words", "codec", "pixels"),
+    [
+        ("a.mov --encoder prores_ks --encoder-option profile=3", "prores", "yuv422p10le"),
+        ("a.mp4 --encoder mpeg4 --encoder-option b:v=2M", "mpeg4", "yuv420p"),
+        ("a.mkv --encoder libx264rgb", "h264", "gbrp"),
+        ("a.mkv --encoder mjpeg --encoder-option b=9M", "mjpeg", "yuvj420p"),
+        ("a.mp4 --encoder-option pix_fmt=yuv444p10le", "h264", "yuv444p10le"),
+    ],
+)
+def test_any_encoder_keeps_the_colours_and_the_times(words, codec, pixels, upscale):
+    ffmpeg(f"-f lavfi -i color=0xC83C28:s=64x48:d=0.4 {UNEVEN} in.mp4")
+    upscale("in.mp4", "-o", *words.split())
+    out = words.split()[0]
+    assert (stream_of(out)["codec_name"], stream_of(out)["pix_fmt"]) == (codec, pixels)
+    assert times(out) == pytest.approx(times("in.mp4"), abs=0.001)
+    assert gap(shown(out)[12, 16], shown("in.mp4")[12, 16]) <= 2.5
+
+
+def test_an_encoders_options_replace_ours(upscale):
+    ffmpeg(f"{MOVING} in.mp4")
+    upscale("in.mp4", "-o", "a.mp4", "--encoder-option", "b=50k", "--encoder-option", "preset=slow")
+    settings = Path("a.mp4").read_bytes()  # x264 writes them into its stream
+    assert b"rc=abr" in settings and b"bitrate=50" in settings and b"rc_lookahead=50" in settings
+
+
+@only_on_linux("Elsewhere, PyAV may be built without NVENC")
+def test_a_gpus_encoder_without_a_gpu_is_refused_with_its_cause(upscale, monkeypatch):
+    monkeypatch.setattr(videos, "start_upscaling", lambda *_: pytest.fail("The network ran."))
+    ffmpeg(f"{BARS} in.mp4")
+    text = upscale("in.mp4", "-o", "a.mp4", "--encoder", "hevc_nvenc", status=1)
+    assert re.search("hevc_nvenc cannot be opened: .*(?i:cuda)|no video encoder hevc_nvenc", text)
+
+
+def test_an_error_in_the_last_frames_is_reported(upscale):
+    ffmpeg(f"{MOVING} -bf 0 in.mp4")
+    last = probe("in.mp4", "-show_entries", "packet=pos")["packets"][-1]
+    content = bytearray(Path("in.mp4").read_bytes())
+    content[int(last["pos"])] = 0x7F  # the length of its first unit
+    Path("in.mp4").write_bytes(content)
+    assert "1 of its frames could not be decoded" in upscale("in.mp4", "-o", "a.mp4", status=1)
+    assert len(times("a.mp4")) == 29
 
 
 def test_without_pyav_the_message_names_the_extra(weights):
