@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+import numpy as np
+
 from lmlt_arch.images.raster import Pixels, Raster
 
 _DIM_LEVEL = 1 / 4  # of white
@@ -24,4 +26,5 @@ def _is_dim(pixels: Pixels) -> bool:
         colour = colour[pixels[..., -1] > 0]
         if (colour == colour[0]).all():  # line art in one ink
             return False
-    return bool((colour > _DIM_LEVEL * image.white).mean() <= _BRIGHT_SHARE)
+    level = colour.dtype.type(_DIM_LEVEL * image.white)  # or every value would become a float
+    return bool(np.count_nonzero(colour > level) <= _BRIGHT_SHARE * colour.size)

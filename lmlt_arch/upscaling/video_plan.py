@@ -36,13 +36,13 @@ from lmlt_arch.videos.formats import (
     Tuning,
 )
 from lmlt_arch.videos.interlacing import plan_deinterlacing
-from lmlt_arch.videos.pyav import av, failing_as, with_logged_cause
+from lmlt_arch.videos.pyav import av, count_streams, failing_as, with_logged_cause
 from lmlt_arch.videos.reading import WHOLE, Span, Video
 from lmlt_arch.videos.survey import survey
 from lmlt_arch.videos.timeline import Timeline
 from lmlt_arch.videos.track_trials import choose_tracks
 from lmlt_arch.videos.tracks import ConvertedAudio, ConvertedSubtitles
-from lmlt_arch.videos.unfinished import Recipe
+from lmlt_arch.videos.unfinished import Fingerprint
 from lmlt_arch.videos.writing import Output, VideoWriter
 from lmlt_arch.weights.checkpoints import tensors_digest
 from lmlt_arch.weights.names import MEASURED_DETAIL, MOVING_DETAIL
@@ -100,7 +100,9 @@ def video_job(source: Path, target: Path, options: UpscaleOptions, model_for: Mo
         deinterlacing=deinterlacing,
         span=span,
         output=output,
-        recipe=Recipe({name: repr(value) for name, value in settings.items()}, _sample_of(model)),
+        fingerprint=Fingerprint(
+            {name: repr(value) for name, value in settings.items()}, _sample_of(model)
+        ),
         measured=measured,
         work=properties.height * properties.width * frames,
         notes=notes,
@@ -182,7 +184,7 @@ def _try_one_frame(video: Video, output: Output) -> None:
 def _sample_of(model: nn.Module) -> list[int]:
     """Returns a few hundred values of its result for a fixed pattern."""
     blocks = (np.arange(8 * 8 * 3).reshape(8, 8, 3) * 89 % 200 + 28).astype(np.uint8)
-    result = upscale_pixels(model, blocks.repeat(4, axis=0).repeat(4, axis=1)).ravel()
+    result = upscale_pixels(model, blocks.repeat(8, axis=0).repeat(8, axis=1)).ravel()
     return result[:: len(result) // 250].tolist()
 
 
@@ -210,6 +212,12 @@ def _losses(video: Video, writer: VideoWriter, suffix: str) -> list[str]:
     if video.container.chapters():  # MP4 keeps them in a track, and they are copied
         kinds -= Counter(["data"])
     dropped = [f"{n} {kind} track{'s' if n > 1 else ''}" for kind, n in kinds.items()]
+    late = count_streams(video.container) - len(streams)  # the survey has met them by now
+    if late > 0:
+        remedy = "ffmpeg -probesize 2G -analyzeduration 2G -i IN -map 0 -dn -c copy OUT.mkv"
+        dropped.append(
+            f"{late} of its tracks, for starting late. `{remedy}` makes a file that keeps them"
+        )
     dropped += video.properties.dropped
     if video.alpha:
         dropped.append("its transparency, if it had any")

@@ -24,7 +24,7 @@ from lmlt_arch.videos.deinterlacing import Deinterlacing
 from lmlt_arch.videos.pyav import failing_as
 from lmlt_arch.videos.reading import WHOLE, Span, Video
 from lmlt_arch.videos.timeline import Frame, Timeline
-from lmlt_arch.videos.unfinished import Recipe, Recorder, Unfinished, unfinished_work
+from lmlt_arch.videos.unfinished import Fingerprint, Recorder, Unfinished, unfinished_work
 from lmlt_arch.videos.writing import Output, VideoWriter
 
 _WAITING_PIXELS = 150_000_000  # of the upscaled frames on their way to the encoder: 18 of 4K
@@ -40,7 +40,7 @@ class VideoJob:
     deinterlacing: Deinterlacing
     span: Span
     output: Output
-    recipe: Recipe
+    fingerprint: Fingerprint
     measured: bool
     work: float
     notes: list[str]
@@ -51,7 +51,7 @@ class VideoJob:
         with (
             failing_as(f"Cannot write {self.target}"),
             closing(Video(self.source)) as video,
-            unfinished_work(self.target, self.recipe, note) as work,
+            unfinished_work(self.target, self.fingerprint, note) as work,
         ):
             timeline = Timeline(video, self.deinterlacing, self.span)
             if work.bookmark:
@@ -98,7 +98,9 @@ class VideoJob:
         """Writes the output, and returns how many packets of sound or subtitles it refused."""
         starts = np.fromiter(work.starts(), np.int64)
         if not len(starts):
-            raise UserError(f"{self.source} has no frame in the part that --start names.")
+            raise UserError(
+                f"{self.source} has no frame in the part that --start and --duration name."
+            )
         span = self.span
         if span != WHOLE:
             span = replace(span, start=int(starts.min()) * self.output.encoding.tick)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from lmlt_arch.common.errors import UserError
 from lmlt_arch.videos.colours import values_of
 from lmlt_arch.videos.deinterlacing import CYCLE, Deinterlacing, format_of, in_planar_yuv, matched
 from lmlt_arch.videos.filters import filtered
@@ -17,12 +18,11 @@ from lmlt_arch.videos.formats import AUTO, FIELDS, FRAMES, MATCH, OFF, TELECINE
 from lmlt_arch.videos.reading import Video
 
 NTSC = Fraction(30_000, 1001)
-_SAMPLE_FRAMES = 100
+_SAMPLES = (16, 100)  # how many, and the frames of each
+_SAMPLES_OF_UNMARKED_HD = (3, 50)  # which is slow to decode, and seldom interlaced
 _FEWEST_FRAMES = 8  # of a sample that can show anything
-_SAMPLES = 16
-_SAMPLES_OF_UNMARKED_HD = 3  # which is slow to decode, and seldom interlaced
 _SD_ROWS = 576
-_FEWEST_ROWS = 16
+_SMALLEST_SIDE = 16  # that the filters take
 _COLUMNS = 320  # to which a sample is narrowed, for speed and against noise
 _DECODED_SECONDS = 10  # a sample that is further away is reached by a seek
 _SHARE = 1 / 4  # of a sample's frames, on which `idet` must agree
@@ -56,7 +56,12 @@ def plan_deinterlacing(video: Video, wanted: str) -> tuple[Deinterlacing, list[s
     findings = []
     kinds: Counter[str] = Counter()  # in frames
     is_marked = video.marked_interlaced
-    if wanted != OFF and video.properties.stored_size[1] >= _FEWEST_ROWS:
+    is_too_small = min(video.properties.stored_size) < _SMALLEST_SIDE
+    if is_too_small and wanted not in (AUTO, OFF):
+        raise UserError(
+            f"Cannot deinterlace {video.path}: a side is under {_SMALLEST_SIDE} pixels."
+        )
+    if wanted != OFF and not is_too_small:
         for frames in _samples(video):
             is_marked |= any(frame.interlaced_frame for frame in frames)
             findings.append(_examine(frames))
@@ -111,22 +116,22 @@ def _notes(plan: Deinterlacing, wanted: str, kinds: Counter[str], is_marked: boo
 def _samples(video: Video) -> Iterator[list[Any]]:
     """Yields runs of narrowed frames from all over the video, or all of a short one."""
     is_suspect = video.marked_interlaced or video.properties.stored_size[1] <= _SD_ROWS
-    count = _SAMPLES if is_suspect else _SAMPLES_OF_UNMARKED_HD
+    count, length = _SAMPLES if is_suspect else _SAMPLES_OF_UNMARKED_HD
     frames = video.frames()
     reached = float(video.start)
     fewest = _FEWEST_FRAMES
     for index in range(count):
         middle = float(video.start) + video.seconds * (index + 0.5) / count
-        start = middle - _SAMPLE_FRAMES / 2 / video.rate
+        start = middle - length / 2 / video.rate
         if start - reached > _DECODED_SECONDS:
             frames = video.frames_near(start)
             start = reached
-        wanted = islice(_from(start, frames), _SAMPLE_FRAMES)
+        wanted = islice(_from(start, frames), length)
         for _, run in groupby(map(in_planar_yuv, wanted), format_of):
             sample = list(filtered(run, f"scale=min(iw,{_COLUMNS}):ih:flags=area"))
             reached = sample[-1].time
             if len(sample) >= fewest:
-                fewest = _SAMPLE_FRAMES // 2  # a shorter rest would only be misjudged
+                fewest = length // 2  # a shorter rest would only be misjudged
                 yield sample
 
 

@@ -41,12 +41,21 @@ def with_logged_cause() -> Iterator[None]:
         av.logging.set_skip_repeated(skips_repeats)
 
 
+def _summaries(container: Any) -> list[str]:
+    with _logging_at(av.logging.INFO):  # the description comes as log lines
+        whole = container.dumps_format()
+    return re.split(r"^ +Stream #0:", whole, flags=re.MULTILINE)[1:]
+
+
 def summary_of(stream: Any) -> str:
     """Returns FFmpeg's description of a stream, which has facts that PyAV does not expose."""
-    with _logging_at(av.logging.INFO):  # the description comes as log lines
-        whole = stream.container.dumps_format()
-    about_each = re.split(r"^ +Stream #0:", whole, flags=re.MULTILINE)[1:]
+    about_each = _summaries(stream.container)
     return next(text for text in about_each if re.match(rf"{stream.index}\D", text))
+
+
+def count_streams(container: Any) -> int:
+    """Counts also those that appeared after the file was opened, which PyAV does not read."""
+    return len({re.split(r"\D", text)[0] for text in _summaries(container)})
 
 
 @contextmanager

@@ -63,6 +63,8 @@ class Video:
                 raise ValueError("it holds no video that FFmpeg can decode")
             self.tick: Fraction = self.stream.time_base
             self.rate = Fraction(self.stream.average_rate or self.stream.guessed_rate or 25)
+            # MPEG-4 has packets without a frame, which would pass for frames that the threads lost.
+            self.decodes_in_threads = self.stream.codec_context.name != "mpeg4"
             # A broadcast's clock starts anywhere. Other files keep their times to the tick.
             restarts = self.container.format.flags & av.format.Flags.ts_discont.value
             start = Fraction(self.container.start_time or 0, av.time_base)
@@ -111,7 +113,8 @@ class Video:
         """Yields frames from the keyframe that a seek finds, or without a time from the start."""
         with failing_as(f"Cannot read {self.path}"), closing(_open(self.path)) as container:
             stream = container.streams[self.stream.index]
-            stream.thread_type = "AUTO"
+            if self.decodes_in_threads:
+                stream.thread_type = "AUTO"
             if time is not None:
                 self._seek(container, time)
             frames = self._decoded(self._on_our_clock(container, stream))
@@ -128,18 +131,21 @@ class Video:
             container.seek(ticks, stream=container.streams[self.stream.index])
 
     def _on_our_clock(self, container: Any, *streams: Any) -> Iterator[Any]:
-        for packet in container.demux(*streams):
-            move(packet, -round(self.clock_offset / packet.time_base))
-            yield packet
+        # After its last packet, PyAV may trip over a stream that appeared since the opening.
+        with suppress(IndexError):
+            for packet in container.demux(*streams):
+                move(packet, -round(self.clock_offset / packet.time_base))
+                yield packet
 
     def _decoded(self, packets: Iterator[Any]) -> Iterator[Any]:
-        latest_packet = last = before_last = None
+        latest_packet = -sys.maxsize
+        latest_frames = [latest_packet, latest_packet]
         for packet in packets:
             if packet.pts is not None:
                 if not packet.size:
                     continue  # a repeat, which would flush the decoder
                 if not packet.is_discard:
-                    latest_packet = max(packet.pts, latest_packet or packet.pts)
+                    latest_packet = max(latest_packet, packet.pts)
             try:
                 frames = packet.decode()
             except av.InvalidDataError:
@@ -150,11 +156,12 @@ class Video:
                 if reason:
                     raise UserError(f"Cannot upscale {self.path}: {reason}.")
                 self.faults[_CORRUPT] += frame.is_corrupt
-                before_last = last
-                last = frame.pts
+                if frame.pts is not None:
+                    latest_frames = sorted({*latest_frames, frame.pts})[-2:]
                 yield frame
         # PyAV hides an error among the frames that the decoder's threads still hold at the end.
-        if latest_packet and last and before_last and last > before_last:
+        before_last, last = latest_frames
+        if self.decodes_in_threads and last > before_last:
             missing = int((latest_packet - last) / (last - before_last) + 0.25)
             self.faults[_CORRUPT] = max(self.faults[_CORRUPT], missing)
 

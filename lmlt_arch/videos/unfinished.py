@@ -30,13 +30,13 @@ _NETWORK_TOLERANCE = 2  # levels, since another device may go on with the work
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Fingerprint:
     """All that the frames depend on."""
 
     settings: dict[str, str]  # by the words that a message uses for them
     network_sample: list[int]  # some of its output, which shows changes to its options and code
 
-    def differences(self, other: "Recipe") -> list[str]:
+    def differences(self, other: "Fingerprint") -> list[str]:
         names = [name for name, value in self.settings.items() if other.settings.get(name) != value]
         pairs = zip(self.network_sample, other.network_sample, strict=False)
         if not names and any(abs(ours - theirs) > _NETWORK_TOLERANCE for ours, theirs in pairs):
@@ -45,27 +45,31 @@ class Recipe:
 
 
 class Unfinished:
-    """The saved frames of one output, from one recipe."""
+    """The saved frames of one output."""
 
-    def __init__(self, folder: Path, recipe: Recipe) -> None:
+    def __init__(self, folder: Path, fingerprint: Fingerprint) -> None:
         self.folder = folder
-        self.recipe = recipe
+        self.fingerprint = fingerprint
         self.frames_file = folder / "frames.bin"
         self.state_file = folder / "state.json"
         self.size = 0  # in bytes
         self.bookmark: Bookmark | None = None  # of the last frame
-        self.differences: list[str] = []  # from the recipe of what the folder holds
+        self.differences: list[str] = []  # from the fingerprint of what the folder holds
         with suppress(FileNotFoundError, ValueError, KeyError, TypeError):  # then it holds nothing
             state = json.loads(self.state_file.read_bytes())
             if self.frames_file.stat().st_size >= state["size"]:
-                self.differences = recipe.differences(Recipe(**state["recipe"]))
+                self.differences = fingerprint.differences(Fingerprint(**state["fingerprint"]))
                 self.bookmark = Bookmark(**state["bookmark"])
                 self.size = state["size"]
 
     def save(self, file: IO[bytes], bookmark: Bookmark) -> None:
         file.flush()
         os.fsync(file.fileno())
-        state = {"recipe": asdict(self.recipe), "size": file.tell(), "bookmark": asdict(bookmark)}
+        state = {
+            "fingerprint": asdict(self.fingerprint),
+            "size": file.tell(),
+            "bookmark": asdict(bookmark),
+        }
         write_atomically(self.state_file, json.dumps(state).encode())
         self.size = file.tell()
         self.bookmark = bookmark
@@ -113,9 +117,9 @@ def _checksum(header: bytes, data: bytes) -> bytes:
 
 @contextmanager
 def unfinished_work(
-    target: Path, recipe: Recipe, note: Callable[[str], None]
+    target: Path, fingerprint: Fingerprint, note: Callable[[str], None]
 ) -> Iterator[Unfinished]:
-    """Yields the work on this recipe, and removes it if the block succeeds. Other work stays."""
+    """Yields the work with this fingerprint, and removes only that if the block succeeds."""
     name = os.fsencode(target.name)[:_NAME_BYTES].decode(errors="ignore") + ".unfinished"
     target.parent.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
@@ -123,7 +127,7 @@ def unfinished_work(
             stack.enter_context(file_lock(target.with_name(f".{name}.lock")))
         except TimeoutError:
             raise UserError(f"Cannot write {target}: another command is writing it.") from None
-        work = _find(target.with_name(name), recipe, note)
+        work = _find(target.with_name(name), fingerprint, note)
         try:
             yield work
         except _Corrupt:
@@ -142,9 +146,9 @@ def unfinished_work(
         work.remove()
 
 
-def _find(first: Path, recipe: Recipe, note: Callable[[str], None]) -> Unfinished:
+def _find(first: Path, fingerprint: Fingerprint, note: Callable[[str], None]) -> Unfinished:
     folders = sorted(filter(Path.is_dir, first.parent.glob(f"{glob.escape(first.name)}*")))
-    found = [Unfinished(folder, recipe) for folder in folders]
+    found = [Unfinished(folder, fingerprint) for folder in folders]
     others = {each.folder: each.differences for each in found if each.differences}
     for folder, differences in others.items():
         note(
@@ -155,7 +159,7 @@ def _find(first: Path, recipe: Recipe, note: Callable[[str], None]) -> Unfinishe
         if each.bookmark and not each.differences:
             return each
     names = (first if number == 1 else Path(f"{first}-{number}") for number in count(1))
-    return Unfinished(next(folder for folder in names if folder not in others), recipe)
+    return Unfinished(next(folder for folder in names if folder not in others), fingerprint)
 
 
 class Recorder:

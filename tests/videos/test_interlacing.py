@@ -1,7 +1,9 @@
 """What is found in discs and tapes, and whether their frames come out whole and on time."""
 
+import random
 from pathlib import Path
 
+import av
 import numpy as np
 import pytest
 from samples import ffmpeg
@@ -17,10 +19,10 @@ from videos.films import (
     source,
     telecined,
 )
-from videos.test_video import stream_of
+from videos.test_video import shown, stream_of
 
 from lmlt_arch.videos.interlacing import plan_deinterlacing
-from lmlt_arch.videos.reading import Video
+from lmlt_arch.videos.reading import Video, _without_wrong_guesses
 
 EXACTLY = ("-o", "out.mkv", "--codec", "ffv1")
 
@@ -186,3 +188,29 @@ def test_a_size_that_changes_midway_is_deinterlaced_too(upscale):
     upscale("in.ts", *EXACTLY)
     numbers, scores = recognised(played("out.mkv")[1], 40)
     assert numbers[-40:].tolist() == list(range(40)) and scores.min() > 30
+
+
+@pytest.mark.slow
+def test_any_size_and_pixel_format_is_deinterlaced_or_left_alone(upscale):
+    chance = random.Random(0)
+    formats = ["yuv420p", "yuvj422p", "yuv411p", "yuv410p", "uyvy422", "nv12", "yuva420p"]
+    formats += ["yuv420p10le", "gray", "gray16le", "rgb24", "rgba", "pal8", "gbrp16le"]
+    for case, pixels in enumerate(formats * 2):
+        size = f"{chance.randint(16, 99)}x{chance.randint(16, 99)}"
+        method = ("auto", "fields", "frames", "telecine", "match")[case % 5]
+        colour = f"color=0xC83C28:s=64x64:r=30000/1001,format=rgb24,scale=s={size},format={pixels}"
+        ffmpeg(f"-f lavfi -i {colour} -frames 20 -c:v rawvideo -f nut in.avi")
+        upscale("in.avi", *EXACTLY, "--force", "--deinterlace", method)
+        upscale("in.avi", "-o", "off.mkv", "--codec", "ffv1", "--force", "--deinterlace", "off")
+        assert len(played("out.mkv")[0]) == {"fields": 40, "telecine": 16}.get(method, 20)
+        assert np.abs(shown("out.mkv") - shown("off.mkv")).mean() < 1, (pixels, method)
+
+
+def test_wrong_times_in_a_program_stream_are_mended():
+    step = 3003
+    stated = np.arange(200) * step + np.where(np.arange(200) < 120, 0, 9 * step)  # a real gap
+    frames = [av.VideoFrame(16, 16) for _ in stated]
+    for index, (frame, start) in enumerate(zip(frames, stated, strict=True)):
+        frame.pts = start - 2 * step * (40 <= index < 52)
+        frame.duration = step
+    assert [frame.pts for frame in _without_wrong_guesses(iter(frames))] == stated.tolist()

@@ -7,7 +7,7 @@ import av
 import numpy as np
 import pytest
 from samples import ffmpeg, sample
-from videos.test_video import BARS, probe, stream_of
+from videos.test_video import BARS, packets, probe, stream_of
 
 from lmlt_arch.upscaling import videos
 
@@ -108,3 +108,16 @@ def test_strip_drops_the_titles_of_chapters_and_tracks(out, upscale):
         for title in (b"At home", b"Phone 123456"):
             assert (title in Path(out).read_bytes()) == is_kept
         assert len(probe(out, "-show_chapters")["chapters"]) == 1
+
+
+def test_a_dvds_track_that_starts_late_is_named_and_the_remedy_works(upscale):
+    late = f"-itsoffset 40 -i {sample('dvd_subtitle.vob').as_posix()}"
+    bars = "-f lavfi -i testsrc2=s=96x64:r=25:d=60"
+    ffmpeg(f"{bars} {late} -map 0 -map 1:s -c:v mpeg2video -q:v 1 -g 1 -c:s copy -f vob in.vob")
+    part = ("--start", 39, "--duration", 3)
+    remedy = re.search(
+        "dropped 1 of its tracks.*`ffmpeg (.*)`", upscale("in.vob", "-o", "a.mkv", *part)
+    )
+    ffmpeg(remedy[1].replace("IN", "in.vob").replace("OUT", "in"))
+    assert "dropped" not in upscale("in.mkv", "-o", "b.mkv", *part)
+    assert packets("b.mkv", "s")[0][0] == pytest.approx(1.2, abs=0.25)
