@@ -202,7 +202,7 @@ def video_pace(photo: Image.Image) -> None:
             encoder.encode(image, index, 1)
         encoder.flush()
 
-    stages = {
+    stages: dict[str, Callable[[], object]] = {
         "decoder": lambda: deque(video.frames(), 0),
         "to RGB": partial(on_all_cores, to_rgb, decoded, frames),
         "from RGB": partial(on_all_cores, from_rgb, results, frames),

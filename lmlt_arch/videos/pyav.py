@@ -35,7 +35,7 @@ def with_logged_cause() -> Iterator[None]:
         with _logging_at(av.logging.ERROR), av.logging.Capture() as lines:
             yield
     except av.FFmpegError as error:
-        causes = dict.fromkeys(text.strip().rstrip(".") for _, _, text in lines)
+        causes = dict.fromkeys(text.strip().rstrip(".") for _, _, text in lines[:3])
         raise ValueError(". ".join(causes) or error.strerror) from None
     finally:
         av.logging.set_skip_repeated(skips_repeats)

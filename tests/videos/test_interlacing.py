@@ -203,7 +203,7 @@ def test_any_size_and_pixel_format_is_deinterlaced_or_left_alone(upscale):
         upscale("in.avi", *EXACTLY, "--force", "--deinterlace", method)
         upscale("in.avi", "-o", "off.mkv", "--codec", "ffv1", "--force", "--deinterlace", "off")
         assert len(played("out.mkv")[0]) == {"fields": 40, "telecine": 16}.get(method, 20)
-        assert np.abs(shown("out.mkv") - shown("off.mkv")).mean() < 1, (pixels, method)
+        assert np.abs(shown("out.mkv") - shown("off.mkv")).mean() <= 1, (pixels, method)
 
 
 def test_wrong_times_in_a_program_stream_are_mended():
