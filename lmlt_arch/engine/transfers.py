@@ -77,7 +77,7 @@ class QueuedCanvas(Canvas):
         rows = self.host[where]
         if rows.dtype == torch.int16:
             planes = planes.int()  # whose upper half then wraps around, where a float's would not
-        interleaved = torch.empty_like(rows, device=self.device)
+        interleaved = torch.empty(rows.shape, dtype=rows.dtype, device=self.device)
         self._download(interleaved.copy_(planes.permute(1, 2, 0)), rows)
 
     def _download(self, tensor: Tensor, host: Tensor) -> None:

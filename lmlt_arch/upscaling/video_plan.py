@@ -37,9 +37,10 @@ from lmlt_arch.videos.formats import (
 )
 from lmlt_arch.videos.interlacing import plan_deinterlacing
 from lmlt_arch.videos.pyav import av, count_streams, failing_as, with_logged_cause
-from lmlt_arch.videos.reading import WHOLE, Span, Video
+from lmlt_arch.videos.reading import Video
 from lmlt_arch.videos.survey import survey
 from lmlt_arch.videos.timeline import Timeline
+from lmlt_arch.videos.times import WHOLE, Span
 from lmlt_arch.videos.track_trials import choose_tracks
 from lmlt_arch.videos.tracks import ConvertedAudio, ConvertedSubtitles
 from lmlt_arch.videos.unfinished import Fingerprint

@@ -22,8 +22,9 @@ from lmlt_arch.upscaling.options import UpscaleOptions
 from lmlt_arch.videos.colours import FromRgb, ToRgb
 from lmlt_arch.videos.deinterlacing import Deinterlacing
 from lmlt_arch.videos.pyav import failing_as
-from lmlt_arch.videos.reading import WHOLE, Span, Video
+from lmlt_arch.videos.reading import Video
 from lmlt_arch.videos.timeline import Frame, Timeline
+from lmlt_arch.videos.times import WHOLE, Span
 from lmlt_arch.videos.unfinished import Fingerprint, Recorder, Unfinished, unfinished_work
 from lmlt_arch.videos.writing import Output, VideoWriter
 

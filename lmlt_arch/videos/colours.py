@@ -21,6 +21,9 @@ class ToRgb(threading.local):
     def __call__(self, frame: Any) -> Pixels:
         properties = self.properties
         frame.colorspace, range_ = coding_of(frame)
+        if frame.format.is_rgb:  # on the way to planes, FFmpeg would not stretch 5 or 10 bits
+            layout = "rgb48le" if properties.deep else "rgb24"
+            frame = frame.reformat(format=layout, interpolation=EXACT, threads=1)
         # FFmpeg gives the same values three times as fast in planes as interleaved.
         planar = self.converter.reformat(
             frame,

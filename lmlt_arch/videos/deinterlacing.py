@@ -9,7 +9,7 @@ from typing import Any
 
 from lmlt_arch.videos.filters import filtered
 from lmlt_arch.videos.formats import FIELDS, MATCH, OFF, TELECINE
-from lmlt_arch.videos.properties import BT709, RGB, coding_of
+from lmlt_arch.videos.properties import BT709, LIMITED, RGB, coding_of
 from lmlt_arch.videos.pyav import EXACT
 
 CYCLE = 5  # frames of video, which hold four of film
@@ -149,4 +149,6 @@ def in_planar_yuv(frame: Any, deep: bool = False) -> Any:
     name = f"yuv{sampling}p16le" if deep else f"yuv{sampling}p"
     if frame.format.name == name:
         return frame
+    if matrix == RGB:
+        range_ = LIMITED  # in the full range, FFmpeg's chroma is half a level too low
     return frame.reformat(format=name, dst_color_range=range_, interpolation=EXACT, threads=1)

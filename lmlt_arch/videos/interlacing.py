@@ -21,6 +21,7 @@ NTSC = Fraction(30_000, 1001)
 _SAMPLES = (16, 100)  # how many, and the frames of each
 _SAMPLES_OF_UNMARKED_HD = (3, 50)  # which is slow to decode, and seldom interlaced
 _FEWEST_FRAMES = 8  # of a sample that can show anything
+_SOFT_FRAMES = 24  # in a row. Other rates on a clock of 60 Hz alternate too, but not for as long
 _SD_ROWS = 576
 _SMALLEST_SIDE = 16  # that the filters take
 _COLUMNS = 320  # to which a sample is narrowed, for speed and against noise
@@ -64,7 +65,7 @@ def plan_deinterlacing(video: Video, wanted: str) -> tuple[Deinterlacing, list[s
     if wanted != OFF and not is_too_small:
         for frames in _samples(video):
             is_marked |= any(frame.interlaced_frame for frame in frames)
-            findings.append(_examine(frames))
+            findings.append(_examine(frames, is_marked))
             kinds[findings[-1].kind] += len(frames)
     del kinds[_STILL]
     method = _method_for(kinds) if wanted == AUTO else wanted
@@ -139,7 +140,7 @@ def _from(start: float, frames: Iterator[Any]) -> Iterator[Any]:
     return dropwhile(lambda frame: frame.time < start, frames)
 
 
-def _examine(frames: list[Any]) -> _Finding:
+def _examine(frames: list[Any], is_marked: bool) -> _Finding:
     steps = np.diff([frame.time for frame in frames])
     rate = 1 / steps.mean()
     if _is_soft_telecine(steps):
@@ -149,18 +150,21 @@ def _examine(frames: list[Any]) -> _Finding:
     order = _order_of_cadence(frames) if _is_near(rate, NTSC) else None
     if order:
         return _Finding(_TELECINED, rate, order)
-    combed = {order: len(_frames_where(frames, "single", order)) for order in ("tff", "bff")}
+    # At its usual threshold, `idet` takes some sharp progressive frames for interlaced.
+    idet = "idet" if is_marked else "idet=intl_thres=1.1"
+    combed = {each: len(_frames_where(frames, "single", each, idet)) for each in ("tff", "bff")}
     order = max(combed, key=combed.__getitem__)
     if combed[order] >= _SHARE * len(frames) and not _moves_in_row_pairs(frames):
-        unmatched = len(_frames_where(list(matched(frames, order)), "single", order))
-        return _Finding(
-            _INTERLACED if unmatched > _SHARE * combed[order] else _SHIFTED, rate, order
-        )
-    moves = len(_frames_where(frames, "single", "progressive")) >= _SHARE * len(frames)
+        unmatched = len(_frames_where(list(matched(frames, order)), "single", order, idet))
+        if unmatched <= _SHARE * combed[order]:
+            return _Finding(_SHIFTED, rate, order)
+        if is_marked or _shows_combs(frames, order):  # `idet` also errs on text that scrolls
+            return _Finding(_INTERLACED, rate, order)
+    moves = len(_frames_where(frames, "single", "progressive", idet)) >= _SHARE * len(frames)
     return _Finding(_PROGRESSIVE if moves else _STILL, rate)
 
 
-def _frames_where(frames: list[Any], key: str, value: str, idet: str = "idet") -> Indices:
+def _frames_where(frames: list[Any], key: str, value: str, idet: str) -> Indices:
     """Returns the indices of the frames on which `idet` gives this verdict."""
     select = f"metadata=mode=select:key=lavfi.idet.{key}.current_frame:value={value}"
     return np.array([frame.pts for frame in filtered(frames, idet, select)], int)
@@ -173,8 +177,10 @@ def _is_near(rate: float, other: Fraction) -> bool:
 def _is_soft_telecine(steps: NDArray[np.float64]) -> bool:
     """Whether whole frames of film are shown for two fields and for three in turn, as on a DVD."""
     fields = steps * float(2 * NTSC)
-    is_whole = np.isin(fields.round(), (2, 3)) & (np.abs(fields - fields.round()) < 0.1)
-    return bool(is_whole.mean() > 0.9 and (np.diff(fields.round()) != 0).mean() > 0.5)
+    pairs = np.sort([fields[:-1], fields[1:]], axis=0)
+    alternates = (np.abs(pairs - [[2], [3]]) < 0.1).all(axis=0)
+    longest = max((len(list(run)) for is_run, run in groupby(alternates) if is_run), default=0)
+    return longest >= min(_SOFT_FRAMES, len(alternates))
 
 
 def _order_of_cadence(frames: list[Any]) -> str | None:
@@ -201,6 +207,12 @@ def _fits_cadence(first: Indices, second: Indices) -> bool:
     repeats = len(first) + len(second)
     fitting = np.isin(first % CYCLE, (0, 1)).sum() + np.isin(second % CYCLE, (1, 2)).sum()
     return repeats >= 12 and min(len(first), len(second)) >= 4 and fitting >= 0.85 * repeats
+
+
+def _shows_combs(frames: list[Any], order: str) -> bool:
+    """Whether some of the frames have edges that look combed, however their fields are paired."""
+    best = filtered(frames, f"fieldmatch=order={order}:combmatch=full:combpel=40")
+    return sum(frame.interlaced_frame for frame in best) >= len(frames) / 10
 
 
 def _moves_in_row_pairs(frames: list[Any]) -> bool:

@@ -1,44 +1,26 @@
 """Reads a video's header, its packets, and its decoded frames from any time on."""
 
 import math
-import statistics
 import sys
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass
 from fractions import Fraction
-from itertools import dropwhile
+from itertools import dropwhile, islice
 from pathlib import Path
 from typing import Any
 
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.videos.properties import StreamProperties, is_marked_interlaced, unsupported_reason
 from lmlt_arch.videos.pyav import av, failing_as
+from lmlt_arch.videos.times import WHOLE, Span, move, time_of, without_wrong_guesses
 
 _COPIED = ("audio", "subtitle")
 _SECONDS_BEFORE = 120  # a span, in which a subtitle may start that still shows in it
 _SECONDS_AFTER = 10  # a span, by which a file may store its sound behind its frames
-_NEIGHBOURS = 20  # on each side of a frame: more than a group of pictures on a DVD
+_HIGHEST_BELIEVED_RATE = 240  # a browser's recording states its clock's, which misleads encoders
 _CORRUPT = "could not be decoded whole"
 _MOVED = "were out of order, and were put later"
-
-
-@dataclass(frozen=True)
-class Span:
-    """A part of a video, in seconds of its own clock. The end is not included."""
-
-    start: Fraction | float = -math.inf
-    end: Fraction | float = math.inf
-
-
-WHOLE = Span()
-
-
-def time_of(item: Any) -> Fraction | None:
-    """Returns when a frame or a packet starts, in seconds."""
-    ticks = item.dts if item.pts is None else item.pts
-    return None if ticks is None else ticks * item.time_base
 
 
 def _open(path: Path) -> Any:
@@ -73,6 +55,8 @@ class Video:
             first = next(self.frames(), None)
             if first is None:
                 raise ValueError("it holds no whole frame")
+            if self.rate > _HIGHEST_BELIEVED_RATE:
+                self.rate = self._measured_rate() or self.rate
             self.faults.clear()
             self.first_frame_time: Fraction = first.pts * self.tick
             self.properties = StreamProperties.of(first, self.stream)
@@ -81,6 +65,10 @@ class Video:
             stack.pop_all()
         self.copied = [s for s in self.container.streams if s.type in _COPIED and s.codec_context]
         self.seconds = (self.container.duration or 0) / av.time_base
+
+    def _measured_rate(self) -> Fraction | None:
+        starts = [frame.pts * self.tick for frame in islice(self.frames(), 30)]
+        return (len(starts) - 1) / (starts[-1] - starts[0]) if len(starts) > 1 else None
 
     def close(self) -> None:
         self.container.close()
@@ -122,7 +110,7 @@ class Video:
                 frames = dropwhile(lambda frame: not frame.key_frame, frames)
             frames = self._timed(frames, is_from_the_start=time is None)
             if container.format.name == "mpeg":
-                frames = _without_wrong_guesses(frames)
+                frames = without_wrong_guesses(frames)
             yield from self._with_rising_times(frames)
 
     def _seek(self, container: Any, time: Fraction | float) -> None:
@@ -187,42 +175,6 @@ class Video:
             last = max(frame.pts, last + 1)
             frame.pts = last
             yield frame
-
-
-def _without_wrong_guesses(frames: Iterator[Any]) -> Iterator[Any]:
-    """Moves the frames whose times disagree with those on both sides, given their durations.
-
-    An MPEG program stream states only some times, and FFmpeg may misplace a group of small frames.
-    """
-    waiting: deque[Any] = deque()
-    offsets: deque[int] = deque(
-        maxlen=2 * _NEIGHBOURS + 1
-    )  # of the times from the sum of durations
-    elapsed = 0
-
-    def released() -> Any:
-        error = offsets[-len(waiting)] - statistics.median_low(offsets)
-        frame = waiting.popleft()
-        if abs(error) >= 0.9 * frame.duration:
-            frame.pts -= error
-        return frame
-
-    for frame in frames:
-        waiting.append(frame)
-        offsets.append(frame.pts - elapsed)
-        elapsed += frame.duration
-        if len(waiting) > _NEIGHBOURS:
-            yield released()
-    while waiting:
-        yield released()
-
-
-def move(packet: Any, ticks: int) -> None:
-    """Makes a packet so much later."""
-    if packet.pts is not None:
-        packet.pts += ticks
-    if packet.dts is not None:
-        packet.dts += ticks
 
 
 def _has_alpha(frame: Any, stream: Any) -> bool:

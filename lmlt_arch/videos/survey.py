@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from lmlt_arch.common.errors import UserError
-from lmlt_arch.videos.reading import WHOLE, Span, Video, time_of
+from lmlt_arch.videos.reading import Video
+from lmlt_arch.videos.times import WHOLE, Span, time_of
 from lmlt_arch.videos.track_trials import Sample
 
 _SLACK_SECONDS = 1  # by which an intact file's times may disagree

@@ -11,11 +11,11 @@ from typing import Any
 
 from lmlt_arch.videos.colours import ToRgb
 from lmlt_arch.videos.deinterlacing import Deinterlacing
-from lmlt_arch.videos.formats import OFF
 from lmlt_arch.videos.pyav import failing_as
-from lmlt_arch.videos.reading import Span, Video
+from lmlt_arch.videos.reading import Video
+from lmlt_arch.videos.times import Span
 
-_WARM_UP_SECONDS = 1  # after which the filters give what they would have given from the start
+_WARM_UP_SECONDS = 1  # after which frames and times are those of a reading from the start
 _STILL_SECONDS = 0.1  # a span that would be blank for longer starts with the frame before it
 
 
@@ -94,10 +94,9 @@ class Timeline:
         return chain([found], frames) if found and found.start > bookmark.start else frames
 
     def _from(self, time: Fraction | float) -> Iterator[Frame]:
-        warm_up = 0 if self.deinterlacing.method == OFF else _WARM_UP_SECONDS
         last = -math.inf
         with failing_as(f"Cannot deinterlace {self.video.path}"):
-            for image in self.deinterlacing.apply(self.video.frames(time - warm_up)):
+            for image in self.deinterlacing.apply(self.video.frames(time - _WARM_UP_SECONDS)):
                 ticks = image.time_base / self.tick
                 start = round(image.pts * ticks)
                 if start > last:  # two chains of filters may overlap where they meet

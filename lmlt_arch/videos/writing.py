@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 
 from lmlt_arch.videos.encoding import CodedFrame, Encoding
 from lmlt_arch.videos.pyav import av
-from lmlt_arch.videos.reading import WHOLE, Span, Video, move, time_of
+from lmlt_arch.videos.reading import Video
+from lmlt_arch.videos.times import WHOLE, Span, move, time_of
 from lmlt_arch.videos.track_trials import AddTrack
 from lmlt_arch.videos.tracks import Track
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import av
 import numpy as np
 import pytest
+from PIL import Image, ImageDraw
 from samples import ffmpeg
 from videos.films import (
     FILM_RATE,
@@ -22,7 +23,8 @@ from videos.films import (
 from videos.test_video import shown, stream_of
 
 from lmlt_arch.videos.interlacing import plan_deinterlacing
-from lmlt_arch.videos.reading import Video, _without_wrong_guesses
+from lmlt_arch.videos.reading import Video
+from lmlt_arch.videos.times import without_wrong_guesses
 
 EXACTLY = ("-o", "out.mkv", "--codec", "ffv1")
 
@@ -79,10 +81,10 @@ def test_a_disc_that_mixes_soft_and_hard_telecine_keeps_time(soft_frames, upscal
     parts += f"[b]trim=start_frame={soft_frames},telecine,settb=1/90000,"
     parts += f"setpts=({fields}+2*N)*1501.5[hard];[soft][hard]interleave,settb=1/90000"
     ffmpeg(f"{source(100)} -filter_complex {parts} {OWN_TIMES} -crf 12 in.mkv")
-    upscale("in.mkv", *EXACTLY)
+    assert "it is telecined" in upscale("in.mkv", *EXACTLY)
     times, frames = played("out.mkv")
     numbers, scores = recognised(frames, 100)
-    assert len(set(numbers)) >= 99 and scores.min() > 38
+    assert len(set(numbers)) >= 99 and len(numbers) <= 101 and scores.min() > 38
     assert np.abs(times * FILM_RATE - numbers).max() < 1.1
 
 
@@ -160,6 +162,7 @@ def test_one_marked_frame_changes_nothing(upscale):
         ("testsrc2=s=320x240:r=25:d=2", "off"),  # idet alone takes it for interlaced
         ("testsrc2=s=128x96:r=30:d=2", "off"),
         ("testsrc2=s=320x240:r=24:d=2 -vf fps=30", "off"),
+        ("testsrc2=s=96x64:r=25:d=2 -fps_mode passthrough -enc_time_base 1/60", "off"),
         ("life=s=96x64:r=30:mold=9:seed=1 -t 2 -pix_fmt yuv420p", "off"),
         ("testsrc2=s=320x240:r=50:d=2 -vf interlace", "fields"),
         ("testsrc2=s=160x120:r=12:d=4 -vf fps=24000/1001,telecine", "telecine"),  # a cartoon
@@ -169,6 +172,15 @@ def test_one_marked_frame_changes_nothing(upscale):
 def test_hard_cases_are_told_apart(words, expected):
     ffmpeg(f"-f lavfi -i {words} -preset ultrafast -crf 18 in.mp4")
     assert found_in("in.mp4")[0] == expected
+
+
+def test_text_that_scrolls_is_progressive():
+    page = Image.new("L", (320, 480))
+    lines = "\n".join(f"Second assistant editor {number}" for number in range(40))
+    ImageDraw.Draw(page).multiline_text((4, 0), lines, 255, font_size=14)
+    page.save("page.png")
+    ffmpeg("-loop 1 -i page.png -vf crop=320:240:0:2*n -t 2 -pix_fmt yuv420p -qp 0 in.mp4")
+    assert found_in("in.mp4")[0] == "off"
 
 
 def test_the_whole_length_is_sampled():
@@ -198,7 +210,8 @@ def test_any_size_and_pixel_format_is_deinterlaced_or_left_alone(upscale):
     for case, pixels in enumerate(formats * 2):
         size = f"{chance.randint(16, 99)}x{chance.randint(16, 99)}"
         method = ("auto", "fields", "frames", "telecine", "match")[case % 5]
-        colour = f"color=0xC83C28:s=64x64:r=30000/1001,format=rgb24,scale=s={size},format={pixels}"
+        colour = "color=0xC83C28:s=64x64:r=30000/1001,format=rgb24,"
+        colour += f"scale=s={size}:sws_dither=none,format={pixels}"
         ffmpeg(f"-f lavfi -i {colour} -frames 20 -c:v rawvideo -f nut in.avi")
         upscale("in.avi", *EXACTLY, "--force", "--deinterlace", method)
         upscale("in.avi", "-o", "off.mkv", "--codec", "ffv1", "--force", "--deinterlace", "off")
@@ -208,9 +221,10 @@ def test_any_size_and_pixel_format_is_deinterlaced_or_left_alone(upscale):
 
 def test_wrong_times_in_a_program_stream_are_mended():
     step = 3003
-    stated = np.arange(200) * step + np.where(np.arange(200) < 120, 0, 9 * step)  # a real gap
+    real_gaps = 9 * np.isin(np.arange(200), (1, 2, 120, 198))
+    stated = np.cumsum(1 + real_gaps) * step
     frames = [av.VideoFrame(16, 16) for _ in stated]
     for index, (frame, start) in enumerate(zip(frames, stated, strict=True)):
         frame.pts = start - 2 * step * (40 <= index < 52)
         frame.duration = step
-    assert [frame.pts for frame in _without_wrong_guesses(iter(frames))] == stated.tolist()
+    assert [frame.pts for frame in without_wrong_guesses(iter(frames))] == stated.tolist()

@@ -265,6 +265,13 @@ resource.setrlimit(resource.RLIMIT_FSIZE, [{Path("whole.mkv").stat().st_size // 
     assert 20 < run(*words)[1] < 40 and is_as_if_unbroken()
 
 
+@pytest.mark.parametrize("stem", ["Zoë [1]", "é" * 120])
+def test_any_name_is_resumed(stem, run):
+    ffmpeg(f"{source(12)} in.mp4")
+    run("in.mp4", "-o", f"{stem}.mp4", stop=5)
+    assert run("in.mp4", "-o", f"{stem}.mp4")[1] == 7 and not leftovers()
+
+
 def test_two_commands_do_not_share_the_work(run):
     ffmpeg(f"{source(12)} in.mp4")
     with file_lock(Path(".out.mp4.unfinished.lock")):

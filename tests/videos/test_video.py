@@ -15,6 +15,10 @@ from PIL import Image
 from samples import ffmpeg, sample
 
 from lmlt_arch.upscaling import videos
+from lmlt_arch.videos.colours import ToRgb
+from lmlt_arch.videos.properties import coding_of
+from lmlt_arch.videos.pyav import EXACT
+from lmlt_arch.videos.reading import Video
 
 BARS = "-f lavfi -i smptebars=s=64x48:r=10:d=1"
 MOVING = "-f lavfi -i testsrc2=s=64x48:r=30:d=1"
@@ -416,6 +420,28 @@ def test_any_encoder_keeps_the_colours_and_the_times(words, codec, pixels, upsca
     assert (stream_of(out)["codec_name"], stream_of(out)["pix_fmt"]) == (codec, pixels)
     assert times(out) == pytest.approx(times("in.mp4"), abs=0.001)
     assert gap(shown(out)[12, 16], shown("in.mp4")[12, 16]) <= 2.5
+
+
+def test_a_stated_rate_that_is_only_the_clocks_does_not_reach_the_encoder(upscale):
+    uneven = "select='lt(mod(n*n\\,97)\\,4)' -fps_mode passthrough"
+    ffmpeg(f"-f lavfi -i testsrc2=s=64x48:r=1000:d=0.5 -vf {uneven} in.webm")
+    upscale("in.webm", "-o", "a.mkv", "--codec", "av1")  # which takes at most 240 a second
+    assert times("a.mkv") == times("in.webm") and Video(Path("in.webm")).rate < 100
+
+
+@pytest.mark.parametrize(
+    "pixels", ["yuv420p", "yuvj422p", "yuv420p10le", "gray12le", "bgra", "rgb555le", "gbrp10le"]
+)
+def test_converting_in_planes_gives_ffmpegs_interleaved_values(pixels):
+    ffmpeg(f"{MOVING} -frames 1 -pix_fmt {pixels} -c:v rawvideo in.nut")
+    video = Video(Path("in.nut"))
+    (frame,) = video.frames()
+    converted = ToRgb(video.properties)(frame)
+    layout = "rgb48le" if video.properties.deep else "rgb24"
+    usual = frame.to_ndarray(
+        format=layout, src_color_range=coding_of(frame)[1], interpolation=EXACT
+    )
+    assert np.array_equal(converted, usual)
 
 
 def test_an_encoders_options_replace_ours(upscale):
