@@ -1,6 +1,6 @@
 """Measures `basicsr upscale` on photos and videos that are all made from one photo.
 
-Usage: python tools/upscale_bench.py PHOTO [photos] [videos] [video-pace] [photo-pace]
+Usage: python tools/upscale_bench.py PHOTO [photos] [videos] [joints] [video-pace] [photo-pace]
 
 The last two stand in a GPU whose network only waits. They show whether the rest keeps up with it.
 """
@@ -41,10 +41,11 @@ from lmlt_arch.upscaling.video_plan import video_job
 from lmlt_arch.videos.colours import FromRgb, ToRgb
 from lmlt_arch.videos.encoding import Encoder
 from lmlt_arch.videos.reading import Video
+from lmlt_arch.videos.writing import VideoWriter
 
 ROUNDS = 5
 PACE_ROUNDS = 3
-NETWORK_TIMES = (0.25, 1, 1.5, 2)  # as multiples of the slower of the decoder and the encoder
+NETWORK_TIMES = (0.25, 1.25, 2)  # as multiples of the slower of the decoder and the encoder
 OUTPUTS = ["a.png", "a.jpg", "a.tif", "a.jpg --outscale 3", "a.webp"]
 # Width, height, frames, scale and codec.
 VIDEOS = [(320, 180, 90, 4, codec) for codec in ("h264", "hevc", "vp9", "av1")]
@@ -117,6 +118,33 @@ def videos(photo: Image.Image) -> None:
     for frames in (100, 1000):
         write_video(photo, 320, 180, frames)
         print(in_a_process("in.mp4 -o out.mp4"), f"({frames} frames of 320x180)", flush=True)
+
+
+def joints(photo: Image.Image) -> None:
+    """Encodes the same upscaled frames in parts of several lengths, as saving them does."""
+    frames = 240
+    write_video(photo, 320, 180, frames)
+    model = lmlt_arch.load("LMLT_Tiny_photo_x4")
+    job = video_job(Path("in.mp4"), Path("out.mp4"), UpscaleOptions(), lambda *_: model)
+    video = Video(Path("in.mp4"))
+    to_rgb = ToRgb(video.properties)
+    from_rgb = FromRgb(job.output.encoding)
+    images = [from_rgb(upscale_image(model, to_rgb(frame))) for frame in video.frames()]
+    for length in (frames, 60, 15):
+        coded = []
+        for first in range(0, frames, length):
+            encoder = Encoder(job.output.encoding)
+            for index in range(first, first + length):
+                coded += encoder.encode(images[index], index, 1)
+            coded += encoder.flush()
+        starts = np.array([frame.start for frame in coded])
+        VideoWriter(Path("out.mp4"), video, job.output).write(coded, starts, source_packets=())
+        with av.open("out.mp4") as written:
+            pairs = zip(written.decode(video=0), images, strict=True)
+            errors = [np.square(a.to_ndarray() / 1 - b.to_ndarray()).mean() for a, b in pairs]
+        scores = 10 * np.log10(255**2 / np.array(errors))
+        size = f"{Path('out.mp4').stat().st_size / 1e6:.2f} MB"
+        print(f"parts of {length}: {size}, {scores.mean():.2f} dB, worst {scores.min():.2f} dB")
 
 
 class WaitingGpu:
@@ -213,7 +241,7 @@ def video_pace(photo: Image.Image) -> None:
 
 
 def photo_pace(photo: Image.Image) -> None:
-    count = 60
+    count = 100
     Path("many").mkdir()
     small = photo.resize((1920, 1080))
     files = [Path(f"many/{index}.jpg") for index in range(count)]
@@ -230,7 +258,13 @@ def photo_pace(photo: Image.Image) -> None:
         report_pace(words, count, stages, [result])
 
 
-PARTS = {"photos": photos, "videos": videos, "video-pace": video_pace, "photo-pace": photo_pace}
+PARTS = {
+    "photos": photos,
+    "videos": videos,
+    "joints": joints,
+    "video-pace": video_pace,
+    "photo-pace": photo_pace,
+}
 
 
 def main(photo: str, *parts: str) -> None:

@@ -74,7 +74,11 @@ def video_job(source: Path, target: Path, options: UpscaleOptions, model_for: Mo
         found = survey(video, span)
         tracks = choose_tracks(video, found.samples, muxer, options.strip)
         output = Output(muxer, encoding, options.strip, tracks)
-        with closing(VideoWriter(io.BytesIO(), video, output)) as writer:
+        # The end of the run opens it anew, and then lacks what the survey has learned of its sound.
+        with (
+            closing(Video(source)) as anew,
+            closing(VideoWriter(io.BytesIO(), anew, output)) as writer,
+        ):
             notes += _losses(video, writer, suffix)
         notes += options.stretch_note(*sides, scale) + _encoder_notes(encoding, size)
         if measured and not white_level_of(model, options.white_level):

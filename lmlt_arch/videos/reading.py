@@ -13,19 +13,21 @@ from typing import Any
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.videos.properties import StreamProperties, is_marked_interlaced, unsupported_reason
 from lmlt_arch.videos.pyav import av, failing_as
-from lmlt_arch.videos.times import WHOLE, Span, move, time_of, without_wrong_guesses
+from lmlt_arch.videos.times import WHOLE, Span, move, time_of, with_mended_frames, with_mended_sound
 
 _COPIED = ("audio", "subtitle")
 _SECONDS_BEFORE = 120  # a span, in which a subtitle may start that still shows in it
 _SECONDS_AFTER = 10  # a span, by which a file may store its sound behind its frames
 _HIGHEST_BELIEVED_RATE = 240  # a browser's recording states its clock's, which misleads encoders
+# A DVD lists no tracks, and its subtitles start late. These are bytes and microseconds.
+_LONG_PROBE = {"probesize": "100M", "analyzeduration": "120M"}
 _CORRUPT = "could not be decoded whole"
 _MOVED = "were out of order, and were put later"
 
 
-def _open(path: Path) -> Any:
+def _open(path: Path, options: dict[str, str] | None = None) -> Any:
     """Opens the absolute path, since FFmpeg would take a name with a colon for a protocol."""
-    return av.open(str(path.absolute()), metadata_errors="replace")
+    return av.open(str(path.absolute()), container_options=options, metadata_errors="replace")
 
 
 def _is_video_stream(stream: Any) -> bool:
@@ -39,7 +41,7 @@ class Video:
         self.path = path
         self.faults: Counter[str] = Counter()  # how many of the decoded frames had each
         with failing_as(f"Cannot read {path}"), ExitStack() as stack:
-            self.container = stack.enter_context(_open(path))
+            self.container = stack.enter_context(_open(path, _LONG_PROBE))
             self.stream: Any = next(filter(_is_video_stream, self.container.streams), None)
             if self.stream is None or self.stream.codec_context is None:
                 raise ValueError("it holds no video that FFmpeg can decode")
@@ -47,6 +49,7 @@ class Video:
             self.rate = Fraction(self.stream.average_rate or self.stream.guessed_rate or 25)
             # MPEG-4 has packets without a frame, which would pass for frames that the threads lost.
             self.decodes_in_threads = self.stream.codec_context.name != "mpeg4"
+            self.is_program_stream = self.container.format.name == "mpeg"
             # A broadcast's clock starts anywhere. Other files keep their times to the tick.
             restarts = self.container.format.flags & av.format.Flags.ts_discont.value
             start = Fraction(self.container.start_time or 0, av.time_base)
@@ -78,7 +81,10 @@ class Video:
         with failing_as(f"Cannot read {self.path}"):
             if span.start - _SECONDS_BEFORE > self.start:
                 self._seek(self.container, span.start - _SECONDS_BEFORE)
-            for packet in filter(lambda each: each.size, self._on_our_clock(self.container)):
+            packets: Iterator[Any] = (p for p in self._on_our_clock(self.container) if p.size)
+            if self.is_program_stream:
+                packets = with_mended_sound(packets)
+            for packet in packets:
                 is_video = packet.stream.index == self.stream.index
                 if is_video and (time_of(packet) or 0) > span.end + _SECONDS_AFTER:
                     break
@@ -109,8 +115,8 @@ class Video:
             if time is not None:
                 frames = dropwhile(lambda frame: not frame.key_frame, frames)
             frames = self._timed(frames, is_from_the_start=time is None)
-            if container.format.name == "mpeg":
-                frames = without_wrong_guesses(frames)
+            if self.is_program_stream:
+                frames = with_mended_frames(frames)
             yield from self._with_rising_times(frames)
 
     def _seek(self, container: Any, time: Fraction | float) -> None:

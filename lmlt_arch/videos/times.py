@@ -2,8 +2,8 @@
 
 import math
 import statistics
-from collections import deque
-from collections.abc import Iterator
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
@@ -28,38 +28,64 @@ def time_of(packet: Any) -> Fraction | None:
     return None if ticks is None else ticks * packet.time_base
 
 
-def move(packet: Any, ticks: int) -> None:
-    """Makes a packet so much later."""
-    if packet.pts is not None:
-        packet.pts += ticks
-    if packet.dts is not None:
-        packet.dts += ticks
+def move(item: Any, ticks: int) -> None:
+    """Makes a packet or a frame so much later."""
+    if item.pts is not None:
+        item.pts += ticks
+    if item.dts is not None:
+        item.dts += ticks
 
 
-def without_wrong_guesses(frames: Iterator[Any]) -> Iterator[Any]:
-    """Moves the frames whose times disagree with those on both sides, given their durations.
+class _Mender:
+    """Moves the frames or packets whose times disagree with those on both sides.
 
-    An MPEG program stream states only some times, and FFmpeg may misplace a group of small frames.
+    An MPEG program stream states only some times, and FFmpeg misplaces some of the others.
     """
-    waiting: deque[Any] = deque()
-    # By how much each frame starts later than the durations before it add up to.
-    offsets: deque[int] = deque(maxlen=2 * _NEIGHBOURS + 1)
-    elapsed = 0
 
-    def released() -> Any:
-        own = len(offsets) - len(waiting)
-        reach = min(own, len(waiting) - 1)  # with as many on each side, real gaps stay as they are
-        error = offsets[own] - statistics.median_low(list(offsets)[own - reach : own + reach + 1])
-        frame = waiting.popleft()
-        if abs(error) >= 0.9 * frame.duration:
-            frame.pts -= error
-        return frame
+    def __init__(self) -> None:
+        self.waiting: deque[Any] = deque()
+        # By how much each starts later than the durations before it add up to.
+        self.offsets: deque[int] = deque(maxlen=2 * _NEIGHBOURS + 1)
+        self.elapsed = 0
 
+    def add(self, item: Any) -> list[Any]:
+        if item.pts is None or not item.duration:
+            return [*self.flush(), item]
+        self.waiting.append(item)
+        self.offsets.append(item.pts - self.elapsed)
+        self.elapsed += item.duration
+        return [self._next()] if len(self.waiting) > _NEIGHBOURS else []
+
+    def flush(self) -> list[Any]:
+        items = [self._next() for _ in range(len(self.waiting))]
+        self.offsets.clear()
+        return items
+
+    def _next(self) -> Any:
+        offsets = list(self.offsets)
+        own = len(offsets) - len(self.waiting)
+        reach = min(own, len(self.waiting) - 1)  # with as many on each side, real gaps stay
+        error = offsets[own] - statistics.median_low(offsets[own - reach : own + reach + 1])
+        item = self.waiting.popleft()
+        if abs(error) >= 0.9 * item.duration:
+            move(item, -error)
+        return item
+
+
+def with_mended_frames(frames: Iterable[Any]) -> Iterator[Any]:
+    mender = _Mender()
     for frame in frames:
-        waiting.append(frame)
-        offsets.append(frame.pts - elapsed)
-        elapsed += frame.duration
-        if len(waiting) > _NEIGHBOURS:
-            yield released()
-    while waiting:
-        yield released()
+        yield from mender.add(frame)
+    yield from mender.flush()
+
+
+def with_mended_sound(packets: Iterable[Any]) -> Iterator[Any]:
+    """The packets of other streams pass unchanged, and a little earlier."""
+    menders: defaultdict[int, _Mender] = defaultdict(_Mender)
+    for packet in packets:
+        if packet.stream.type == "audio":
+            yield from menders[packet.stream.index].add(packet)
+        else:
+            yield packet
+    for mender in menders.values():
+        yield from mender.flush()

@@ -24,7 +24,7 @@ from videos.test_video import shown, stream_of
 
 from lmlt_arch.videos.interlacing import plan_deinterlacing
 from lmlt_arch.videos.reading import Video
-from lmlt_arch.videos.times import without_wrong_guesses
+from lmlt_arch.videos.times import with_mended_frames
 
 EXACTLY = ("-o", "out.mkv", "--codec", "ffv1")
 
@@ -227,4 +227,4 @@ def test_wrong_times_in_a_program_stream_are_mended():
     for index, (frame, start) in enumerate(zip(frames, stated, strict=True)):
         frame.pts = start - 2 * step * (40 <= index < 52)
         frame.duration = step
-    assert [frame.pts for frame in without_wrong_guesses(iter(frames))] == stated.tolist()
+    assert [frame.pts for frame in with_mended_frames(frames)] == stated.tolist()

@@ -110,14 +110,26 @@ def test_strip_drops_the_titles_of_chapters_and_tracks(out, upscale):
         assert len(probe(out, "-show_chapters")["chapters"]) == 1
 
 
-def test_a_dvds_track_that_starts_late_is_named_and_the_remedy_works(upscale):
-    late = f"-itsoffset 40 -i {sample('dvd_subtitle.vob').as_posix()}"
-    bars = "-f lavfi -i testsrc2=s=96x64:r=25:d=60"
+@pytest.mark.slow
+@pytest.mark.parametrize("start", [40, 140])
+def test_a_dvds_late_subtitles_are_kept_or_else_named_with_a_remedy(start, upscale):
+    late = f"-itsoffset {start} -i {sample('dvd_subtitle.vob').as_posix()}"
+    bars = f"-f lavfi -i testsrc2=s=96x64:r=25:d={start + 20}"
     ffmpeg(f"{bars} {late} -map 0 -map 1:s -c:v mpeg2video -q:v 1 -g 1 -c:s copy -f vob in.vob")
-    part = ("--start", 39, "--duration", 3)
-    remedy = re.search(
-        "dropped 1 of its tracks.*`ffmpeg (.*)`", upscale("in.vob", "-o", "a.mkv", *part)
-    )
-    ffmpeg(remedy[1].replace("IN", "in.vob").replace("OUT", "in"))
-    assert "dropped" not in upscale("in.mkv", "-o", "b.mkv", *part)
-    assert packets("b.mkv", "s")[0][0] == pytest.approx(1.2, abs=0.25)
+    part = ("-o", "out.mkv", "--force", "--start", start - 1, "--duration", 3)
+    remedy = re.search("dropped 1 of its tracks.*`ffmpeg (.*)`", upscale("in.vob", *part))
+    assert bool(remedy) == (start > 120)
+    if remedy:
+        ffmpeg(remedy[1].replace("IN", "in.vob").replace("OUT", "in"))
+        assert "dropped" not in upscale("in.mkv", *part)
+    assert packets("out.mkv", "s")[0][0] == pytest.approx(1.2, abs=0.25)
+
+
+def test_a_dvds_sound_loses_no_packet_to_ffmpegs_wrong_guesses(upscale):
+    ffmpeg("-f lavfi -i smptebars=s=32x24:r=1:d=90 -f lavfi -i sine=d=90:r=48000 -c:a ac3 in.vob")
+    with av.open("in.vob") as source:
+        stated = [packet.pts for packet in source.demux(audio=0) if packet.size]
+    assert min(np.diff(stated)) <= 0
+    upscale("in.vob", "-o", "a.mp4")
+    starts = [start for start, _ in packets("a.mp4", "a")]
+    assert len(starts) == len(stated) and np.diff(starts) == pytest.approx(0.032, abs=1e-4)
