@@ -43,13 +43,12 @@ from lmlt_arch.videos.encoding import Encoder
 from lmlt_arch.videos.reading import Video
 from lmlt_arch.videos.writing import VideoWriter
 
-ROUNDS = 5
-PACE_ROUNDS = 3
+ROUNDS = 3
 NETWORK_TIMES = (0.25, 1.25, 2)  # as multiples of the slower of the decoder and the encoder
 OUTPUTS = ["a.png", "a.jpg", "a.tif", "a.jpg --outscale 3", "a.webp"]
 # Width, height, frames, scale and codec.
 VIDEOS = [(320, 180, 90, 4, codec) for codec in ("h264", "hevc", "vp9", "av1")]
-VIDEOS += [(640, 360, 30, scale, "h264") for scale in (4, 2)]
+VIDEOS += [(640, 360, 30, 4, "h264")]
 # A child's peak starts at its parent's size, so a small Python stands in between.
 PEAK = """import resource, subprocess, sys
 subprocess.run(sys.argv[1:], check=True, capture_output=True)
@@ -191,7 +190,7 @@ def report_pace(
     coders = {name: stages[name] for name in ("decoder", "encoder")}
     waits = [round(factor * max(alone[name] for name in coders)) for factor in NETWORK_TIMES]
     commands = {str(wait): partial(command, wait / 1000) for wait in waits}
-    measured = milliseconds(coders | commands, PACE_ROUNDS)
+    measured = milliseconds(coders | commands, ROUNDS)
     for wait in waits:
         limits = {"network": wait} | {name: measured[name] for name in coders}
         whole = measured[str(wait)]

@@ -75,6 +75,7 @@ def test_soft_telecine_is_only_retimed(upscale):
 
 
 @pytest.mark.parametrize("soft_frames", [40, 41, 42, 43])
+@pytest.mark.slow
 def test_a_disc_that_mixes_soft_and_hard_telecine_keeps_time(soft_frames, upscale):
     fields = (5 * soft_frames + 1) // 2
     parts = f"split[a][b];[a]trim=end_frame={soft_frames},{SOFT}[soft];"
@@ -89,6 +90,7 @@ def test_a_disc_that_mixes_soft_and_hard_telecine_keeps_time(soft_frames, upscal
 
 
 @pytest.mark.parametrize("last_lost", [33, 75])
+@pytest.mark.slow
 def test_lost_frames_do_not_put_a_film_out_of_step(last_lost, upscale):
     kept = f"select='not(between(n\\,30\\,{last_lost}))'"
     ffmpeg(f'{source(120)} -vf "telecine,{kept}" {OWN_TIMES} -crf 12 in.mkv')
@@ -183,6 +185,7 @@ def test_text_that_scrolls_is_progressive():
     assert found_in("in.mp4")[0] == "off"
 
 
+@pytest.mark.slow
 def test_the_whole_length_is_sampled():
     """Titles stand for three minutes, and only then does anything move."""
     titles = "tpad=start_mode=clone:start_duration=180"

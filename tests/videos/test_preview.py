@@ -55,6 +55,7 @@ def test_a_part_has_its_frames_and_its_sound_in_step(form, out, upscale):
     assert float(probe(out, "-show_format")["format"]["duration"]) == pytest.approx(2, abs=0.07)
 
 
+@pytest.mark.slow
 def test_a_part_of_a_telecined_film_has_the_frames_of_the_whole(upscale):
     name = telecined("in.vob", 96)
     upscale(name, "-o", "whole.mkv", "--codec", "ffv1")

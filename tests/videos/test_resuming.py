@@ -139,6 +139,7 @@ def test_frames_are_decoded_in_time_whatever_their_order():
         assert (np.diff(decoded) > 0).all() and (decoded <= shown[order]).all()
 
 
+@pytest.mark.slow
 def test_resuming_seeks_and_mistrusts_a_seek_that_gives_another_frame(run, monkeypatch):
     ffmpeg(f"{source(100)} -g 10 in.mp4")
     run("in.mp4", "-o", "whole.mkv", "--codec", "ffv1")
@@ -202,6 +203,7 @@ def test_work_from_other_code_with_the_same_weights_is_not_used(run, monkeypatch
 
 
 @pytest.mark.parametrize("harm", ["cut short", "flipped", "no state", "bad state", "grown"])
+@pytest.mark.slow
 def test_harmed_work_never_reaches_the_output(harm, run):
     ffmpeg(f"{source(12)} in.mp4")
     run("in.mp4", "-o", "whole.mkv", "--codec", "ffv1")
@@ -223,6 +225,7 @@ def test_harmed_work_never_reaches_the_output(harm, run):
     assert is_as_if_unbroken() and not leftovers()
 
 
+@pytest.mark.slow
 def test_corrupt_frames_before_the_interruption_are_still_reported(run):
     ffmpeg(f"{source(100)} -c:v mjpeg in.avi")
     content = Path("in.avi").read_bytes()
@@ -250,6 +253,7 @@ def test_a_disk_that_is_full_at_the_end_loses_no_frame(run, monkeypatch):
     assert run("in.mp4", "-o", "out.mp4")[1] == 0 and len(times("out.mp4")) == 12
 
 
+@pytest.mark.slow
 def test_a_disk_that_fills_midway_leaves_no_hole(run, weights):
     ffmpeg(f"{source(60)} in.mp4")
     run("in.mp4", "-o", "whole.mkv", "--codec", "ffv1")

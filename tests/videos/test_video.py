@@ -395,6 +395,7 @@ def test_few_frames_are_held_when_the_encoder_lags(upscale, monkeypatch):
 
 
 @pytest.mark.parametrize("pixels", ["yuv420p", "yuv420p10le"])
+@pytest.mark.slow
 def test_the_number_of_cores_changes_no_frame(pixels, upscale, monkeypatch):
     ffmpeg(f"{MOVING} -pix_fmt {pixels} in.mp4")
     for cores in (1, 12):
@@ -413,6 +414,7 @@ def test_the_number_of_cores_changes_no_frame(pixels, upscale, monkeypatch):
         ("a.mp4 --encoder-option pix_fmt=yuv444p10le", "h264", "yuv444p10le"),
     ],
 )
+@pytest.mark.slow
 def test_any_encoder_keeps_the_colours_and_the_times(words, codec, pixels, upscale):
     ffmpeg(f"-f lavfi -i color=0xC83C28:s=64x48:d=0.4 {UNEVEN} in.mp4")
     upscale("in.mp4", "-o", *words.split())
