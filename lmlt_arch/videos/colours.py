@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from lmlt_arch.images.raster import Pixels, upright
+from lmlt_arch.images.raster import Pixels, is_grey, upright
 from lmlt_arch.videos.encoding import Encoding
 from lmlt_arch.videos.properties import FULL, StreamProperties, coding_of
 from lmlt_arch.videos.pyav import EXACT, av
@@ -56,13 +56,14 @@ class FromRgb(threading.local):
 
     def __call__(self, pixels: Pixels) -> Any:
         encoding = self.encoding
-        if encoding.pixel_format == "gray16le":  # FFmpeg's conversion from RGB is not exact
-            layout = "gray16le" if pixels.itemsize > 1 else "gray"
-            frame = av.VideoFrame.from_ndarray(pixels[..., 0].copy(), layout)
+        is_deep = pixels.itemsize > 1
+        if encoding.pixel_format == "gray16le" and is_deep and is_grey(pixels):
+            # FFmpeg's conversion from RGB is not exact.
+            frame = av.VideoFrame.from_ndarray(pixels[..., 0].copy(), "gray16le")
         else:
-            layout = "rgb48le" if pixels.itemsize > 1 else "rgb24"
+            layout = "rgb48le" if is_deep else "rgb24"
             frame = av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(pixels), layout)
-        frame = self._with_chroma_at_left(frame)
+            frame = self._with_chroma_at_left(frame)
         frame.colorspace = encoding.matrix  # the one to convert to: RGB itself has none
         height, width = encoding.size
         return self.converter.reformat(

@@ -446,6 +446,12 @@ def test_converting_in_planes_gives_ffmpegs_interleaved_values(pixels):
     assert np.array_equal(converted, usual)
 
 
+def test_a_colour_video_in_a_grey_format_has_its_luma(upscale):
+    ffmpeg("-f lavfi -i color=0x00C800:s=64x48:d=0.1 -pix_fmt yuv420p10le in.mp4")
+    upscale("in.mp4", "-o", "a.mkv", "--codec", "ffv1", "--encoder-option", "pix_fmt=gray16le")
+    assert shown("a.mkv")[12, 16] == pytest.approx(0.587 * 200, abs=2)
+
+
 def test_an_encoders_options_replace_ours(upscale):
     ffmpeg(f"{MOVING} in.mp4")
     upscale("in.mp4", "-o", "a.mp4", "--encoder-option", "b=50k", "--encoder-option", "preset=slow")
