@@ -9,6 +9,7 @@ from torch import Tensor
 from lmlt_arch.engine.canvas import Canvas
 from lmlt_arch.engine.devices import arithmetic
 from lmlt_arch.engine.gpu.graphs import GraphCache
+from lmlt_arch.engine.memory import USABLE_SHARE, free_bytes
 from lmlt_arch.engine.structure import Unmodified
 from lmlt_arch.families.family import scale_of
 
@@ -43,6 +44,13 @@ class Backend(ABC):
     def takes(found: Unmodified, images: Tensor | None, first_call: bool, max_pixels: int) -> bool:
         """Whether it suits this input. None stands for a typical one, for the log."""
         return True
+
+    def has_room_for(self, images: Tensor) -> bool:
+        """Whether `upscale` can count on it for this input. If not, that may cut it into tiles."""
+        pixels = self.found.padded_pixels(images)
+        if not self.found.family.keeps_a_feature_map or pixels <= MAX_GPU_PIXELS:
+            return True
+        return pixels * self.found.options["dim"] * 4 <= USABLE_SHARE * free_bytes(images.device)
 
     @property
     def precision(self) -> str:

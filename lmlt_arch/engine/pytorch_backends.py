@@ -90,5 +90,8 @@ class WholeImage(StripBackend):
     def covers(found: Unmodified) -> bool:
         return True
 
+    def has_room_for(self, images: Tensor) -> bool:
+        return self.found.padded_pixels(images) <= graphs.MAX_PIXELS
+
     def strips(self, images: Tensor) -> Iterator[Tensor]:
         yield self.found.family.network.forward(self.network, images)

@@ -78,6 +78,7 @@ class Family(Generic[N]):
     code_digest: str = ""  # of the arch file that they restate, from engine/edits.py
     packing: Packing[N] | None = None
     striping: Striping[N] | None = None
+    keeps_a_feature_map: bool = False  # of the whole image, so that memory grows with it
     training_settings: frozenset[str] = frozenset()  # attributes with no effect in eval mode
 
     @property

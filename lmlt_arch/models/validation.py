@@ -19,12 +19,14 @@ from lmlt_arch.common.errors import UserError, cause_of
 from lmlt_arch.common.memory import is_out_of_gpu_or_host_memory
 from lmlt_arch.config.components import metric_function
 from lmlt_arch.config.run_config import RunConfig
+from lmlt_arch.config.schema import KNOWN_MODELS
 from lmlt_arch.data.base_dataset import DEPTH_KEY, WHITE_KEY
 from lmlt_arch.data.layout import BENCHMARKS
 from lmlt_arch.engine.devices import in_eval_mode, is_finite
 from lmlt_arch.engine.fast_path import FastPath
 from lmlt_arch.engine.geometry import mirror_to_multiple
-from lmlt_arch.families import family_of
+from lmlt_arch.engine.tiling import Findings, Tiler
+from lmlt_arch.families import family_of, family_of_class
 from lmlt_arch.images.depth import FULL_RANGE
 from lmlt_arch.images.raster import Pixels
 from lmlt_arch.metrics.known import check_size
@@ -48,6 +50,10 @@ class ValidatingModel(upstream.SRModel, BaseModel):
         self._validated_at: dict[str, Any] = {}
         metrics = config.options.val.metrics
         self._metrics = {name: metric_function(m, config.device) for name, m in metrics.items()}
+        self._findings = Findings()
+        self._used_tiles = False  # for the set that is being scored
+        if config.geometry and config.options.model_type in KNOWN_MODELS:  # it takes only `lq`
+            self.test = partial(self._test_within_memory, self.test)  # type: ignore[method-assign]
         if config.options.val.self_ensemble:  # around a subclass's, which may pad or tile
             self.test = partial(self._test_as_ensemble, self.test)  # type: ignore[method-assign]
 
@@ -104,6 +110,11 @@ class ValidatingModel(upstream.SRModel, BaseModel):
         self.net_g = wrapped
         del self.lq, self.output
         torch.cuda.empty_cache()
+        if self._used_tiles:
+            get_root_logger().info(
+                f"Images of {name} that do not fit into memory were computed in exact tiles."
+            )
+            self._used_tiles = False
         if val.metrics:
             self._log_baseline(name, baseline)
             self.metric_results = _means(scores)
@@ -153,15 +164,30 @@ class ValidatingModel(upstream.SRModel, BaseModel):
             else:
                 super().test()
 
-    def _test_as_ensemble(self, test: Callable[[], None]) -> None:
-        def run(images: Tensor) -> Tensor:
-            self.lq = images
-            test()
-            return self.output
-
+    def _test_within_memory(self, test: Callable[[], None]) -> None:
+        """Cuts an image that does not fit into exact tiles. Blended ones would change its score."""
         lq = self.lq
-        self.output = self_ensemble(run, lq)
+        if family_of_class(type(self._scored_network)):
+            return test()
+        forward = partial(self._output_for, test)
+        tiler = Tiler(self._scored_network, forward, self._findings, is_for_scores=True)
+        self.output = tiler.run(lq)
         self.lq = lq
+        self._used_tiles |= tiler.tiles is not None
+
+    def _test_as_ensemble(self, test: Callable[[], None]) -> None:
+        lq = self.lq
+        self.output = self_ensemble(partial(self._output_for, test), lq)
+        self.lq = lq
+
+    def _output_for(self, test: Callable[[], None], images: Tensor) -> Tensor:
+        self.lq = images
+        test()
+        return self.output
+
+    @property
+    def _scored_network(self) -> nn.Module:
+        return getattr(self, "net_g_ema", self.get_bare_model(self.net_g))
 
     @contextmanager
     def _fast_path(self) -> Iterator[FastPath | None]:
@@ -169,7 +195,7 @@ class ValidatingModel(upstream.SRModel, BaseModel):
 
         Leaving the outermost of these frees the CUDA graphs, whose memory training needs.
         """
-        scored = getattr(self, "net_g_ema", self.get_bare_model(self.net_g))
+        scored = self._scored_network
         if not family_of(scored):
             yield None
         elif isinstance(scored.forward, FastPath):

@@ -1,6 +1,6 @@
 """Upscales the pixels of one image."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 import numpy as np
@@ -14,6 +14,7 @@ from lmlt_arch.engine.canvas import Canvas, Progress
 from lmlt_arch.engine.devices import device_of
 from lmlt_arch.engine.fast_path import FastPath
 from lmlt_arch.engine.geometry import geometry_of
+from lmlt_arch.engine.tiling import Tiler, findings_of
 from lmlt_arch.engine.transfers import uploaded
 from lmlt_arch.images.opencv import cv2
 from lmlt_arch.images.raster import Pixels, Raster
@@ -71,26 +72,36 @@ def upscale_into(
     """Returns a canvas with the result for one image. `new_canvas` takes a height and a width."""
     batch = batch.to(next(model.parameters()).dtype).contiguous()
 
-    def through(forward: Callable[[Tensor], Tensor]) -> AnyCanvas:
-        output = self_ensemble(forward, batch, progress) if ensemble else forward(batch)
+    def take_strips(strips: Iterable[Tensor], scale: int) -> AnyCanvas:
+        canvas = new_canvas(batch.shape[2] * scale, batch.shape[3] * scale)
+        canvas.write(strips)
+        return canvas
+
+    def take_whole(output: Tensor) -> AnyCanvas:
         if output.shape[1] != batch.shape[1]:
             raise UserError(f"This network makes {output.shape[1]} channels of {batch.shape[1]}.")
         canvas = new_canvas(output.shape[2], output.shape[3])
         canvas.write([output])
         return canvas
 
-    def through_backend(backend: Backend) -> AnyCanvas:
+    def through_backend(backend: Backend) -> AnyCanvas | None:
+        if not backend.has_room_for(batch):
+            return None
         if ensemble:
-            return through(backend.run)
+            return take_whole(self_ensemble(backend.run, batch, progress))
         scale = geometry_of(model).scale
         canvas = new_canvas(batch.shape[2] * scale, batch.shape[3] * scale)
         backend.write_into(batch, canvas)
         return canvas
 
-    canvas = None
     if isinstance(model.forward, FastPath):
         canvas = model.forward.with_backend(batch, eight_bits, through_backend)
-    return canvas or through(model)
+        if canvas:
+            return canvas
+    findings = findings_of(model, batch.device)
+    if ensemble:
+        return take_whole(self_ensemble(Tiler(model, model, findings).run, batch, progress))
+    return Tiler(model, model, findings, progress).attempt(batch, take_whole, take_strips)
 
 
 def resized(pixels: Pixels, size: tuple[int, int]) -> Pixels:

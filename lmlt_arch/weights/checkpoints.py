@@ -43,6 +43,12 @@ def read_file(path: Path) -> dict[str, Any]:
     """Returns the content of a checkpoint or a training state."""
     if not path.is_file():
         raise UserError(f"There is no file {path}.")
+    runtime = _runtime_of(path)
+    if runtime:
+        raise UserError(
+            f"{path} is an {runtime} model, and not a PyTorch checkpoint. Take the .pth or "
+            ".safetensors file that it was exported from, or run it in a program such as chaiNNer."
+        )
     try:
         if path.suffix.lower() == ".safetensors":
             return _read_safetensors(path)
@@ -62,6 +68,14 @@ def read_file(path: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise UserError(f"{path} holds a {type(content).__name__}, not a checkpoint.")
     return content
+
+
+def _runtime_of(path: Path) -> str | None:
+    """Returns the runtime that this file was exported for, if its name shows one."""
+    suffix = path.suffix.lower()
+    if suffix == ".bin" and path.with_suffix(".param").is_file():  # PyTorch's are .bin too
+        return "ncnn"
+    return {".onnx": "ONNX", ".param": "ncnn"}.get(suffix)
 
 
 def _read_safetensors(path: Path) -> dict[str, Any]:

@@ -62,4 +62,5 @@ FAMILY: Family[ESCANet] = Family(
     code_digest="a3d582cd4254aff1",
     packing=Packing("run_escanet", packing.covers, packing.layers),
     striping=Striping(strips.covers, strips.run),
+    keeps_a_feature_map=True,
 )
