@@ -1,5 +1,6 @@
 """Flags that several commands share."""
 
+import json
 import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace, _ActionsContainer
 from pathlib import Path
@@ -71,9 +72,20 @@ def require_network(args: Namespace) -> None:
         args.usage_error("--force_yml needs -opt" if args.weights else "give --weights or -opt")
 
 
-def add_run_flags(parser: ArgumentParser) -> None:
+def add_option_file(parser: ArgumentParser) -> None:
     parser.add_argument("-opt", type=Path, required=True, metavar="FILE", help="the option file")
+
+
+def add_run_flags(parser: ArgumentParser) -> None:
     add_forced(parser)
+    parser.add_argument(
+        "--ignore",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="KEY",
+        help="leave out these keys wherever they are unknown, such as those of a fork",
+    )
     add_imports(parser)
     parser.add_argument(
         "--auto_resume", action="store_true", help="continue from the newest intact state"
@@ -89,11 +101,12 @@ def add_run_flags(parser: ArgumentParser) -> None:
     parser.add_argument("--local_rank", "--local-rank", type=int, help="unused: LOCAL_RANK is read")
 
 
-def request(args: Namespace, is_train: bool | None) -> Request:
+def request(args: Namespace, file: Path, is_train: bool | None) -> Request:
+    ignored = [f"ignore_keys={json.dumps(args.ignore)}"] if args.ignore else []
     return Request(
-        file=args.opt,
+        file=file,
         is_train=is_train,
-        forced=args.force_yml,
+        forced=[*args.force_yml, *ignored],
         launcher=args.launcher,
         auto_resume=args.auto_resume,
         debug=args.debug,

@@ -2,10 +2,11 @@
 
 from argparse import ArgumentParser, Namespace
 
-from lmlt_arch.cli.arguments import add_run_flags, request
+from lmlt_arch.cli.arguments import add_option_file, add_run_flags, request
 
 
 def configure(parser: ArgumentParser) -> None:
+    add_option_file(parser)
     add_run_flags(parser)
 
 
@@ -14,7 +15,7 @@ def run(args: Namespace) -> None:
     from lmlt_arch.training.dry_run import dry_run
     from lmlt_arch.training.plan import planned
 
-    with planned(request(args, is_train=None)) as plan, real_esrgan_on_cpu(plan):
+    with planned(request(args, args.opt, is_train=None)) as plan, real_esrgan_on_cpu(plan):
         for key, dataset in plan.datasets.items():
             images = getattr(dataset, "images", len(dataset))
             print(f"{key}: {plan.options.datasets[key].name}, {images:,} images")

@@ -2,10 +2,11 @@
 
 from argparse import ArgumentParser, Namespace
 
-from lmlt_arch.cli.arguments import add_run_flags, request
+from lmlt_arch.cli.arguments import add_option_file, add_run_flags, request
 
 
 def configure(parser: ArgumentParser) -> None:
+    add_option_file(parser)
     add_run_flags(parser)
 
 
@@ -13,5 +14,5 @@ def run(args: Namespace) -> None:
     from lmlt_arch.plugin.patches import run_pipeline
     from lmlt_arch.training.plan import planned
 
-    with planned(request(args, is_train=True)) as plan:
+    with planned(request(args, args.opt, is_train=True)) as plan:
         run_pipeline(plan)

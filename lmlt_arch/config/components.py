@@ -16,9 +16,10 @@ from torch import nn
 
 from lmlt_arch.common.errors import UserError, as_user_error, suggestion
 from lmlt_arch.common.registry import FALLBACK, SUFFIX, registered_in
+from lmlt_arch.config.faults import reported_together
 from lmlt_arch.config.schema import Component, Count, Metric, whole
-from lmlt_arch.config.sections import STRICT, explain
-from lmlt_arch.config.user_classes import find_by_name, workspace_importer
+from lmlt_arch.config.sections import STRICT, InvalidKeys
+from lmlt_arch.config.user_classes import find_by_name, user_network, workspace_importer
 from lmlt_arch.families import family_of_class
 from lmlt_arch.metrics.arrays import on_tensors
 from lmlt_arch.metrics.known import DIRECTIONS, TENSOR_SUFFIX, short_name
@@ -46,23 +47,31 @@ class NotRegistered(UserError):
 
 
 def look_up(registry: Any, name: str, where: str) -> Any:
-    """Returns what is registered under `name`. For an unknown name, a command imports custom/."""
+    """Returns what is registered under `name`. For an unknown name, a command imports custom/.
+
+    A network of the user's needs no decorator. It is registered here, for BasicSR to find.
+    """
 
     def choices() -> dict[str, Any]:
         known = dict(iter(registry))
-        return {key.removesuffix(FALLBACK): item for key, item in known.items()} | known
+        fallbacks = {key.removesuffix(FALLBACK): item for key, item in known.items()}
+        own = registry is ARCH_REGISTRY and name not in known and user_network(name, where)
+        return fallbacks | ({name: own} if own else {}) | known
 
     # A registry takes each name once.
     found = find_by_name(name, where, choices, is_reserved=name in dict(iter(registry)))
     if found:
+        if name not in registry and found is not dict(iter(registry)).get(name + FALLBACK):
+            registry._do_register(name, found)
         return found
-    advice = "Import the module that defines it first, which registers it with"
+    decorator = f"@{registry._name.upper()}_REGISTRY.register()"
+    advice = f"Import the module that defines it first, which registers it with {decorator}."
     if workspace_importer.get():
-        advice = "Your own code goes into custom/, or after --import, with"
+        needs = "" if registry is ARCH_REGISTRY else f", with {decorator}"
+        advice = f"Your own code goes into custom/, or after --import{needs}."
     names = sorted(key for key in choices() if not key.endswith((SUFFIX, FALLBACK)))
     raise NotRegistered(
-        f"{where}: nothing is registered as {name}. {suggestion(name, names)}\n"
-        f"{advice} @{registry._name.upper()}_REGISTRY.register()."
+        f"{where}: nothing is registered as {name}. {suggestion(name, names)}\n{advice}"
     )
 
 
@@ -113,22 +122,24 @@ def checked_arguments(target: Any, section: Component, where: str, *ignored: str
     known = [name for name in defaults if name not in ignored]
     # A class that takes any keyword would swallow a typo.
     unknown = [
-        f"{where}: unknown key {key}. {suggestion(key, known)}"
+        key
         for key in arguments
         if key not in known and (not takes_any or difflib.get_close_matches(key, known, cutoff=0.8))
     ]
-    if unknown:
-        raise UserError("\n".join(unknown))
-    for key, value in arguments.items():
-        if key in types:
-            value = [whole(item) for item in value] if isinstance(value, list) else whole(value)
-            try:
-                arguments[key] = TypeAdapter(types[key], config=STRICT).validate_python(value)
-            except ValidationError as error:
-                raise UserError(explain(error, f"{where}.{key}")) from None
     missing = [name for name in known if defaults[name] is _REQUIRED and name not in arguments]
-    if missing:
-        raise UserError(f"{where}.{missing[0]}: this key is required.")
+    with reported_together() as faults:
+        for key in unknown:
+            faults.add(f"{where}: unknown key {key}. {suggestion(key, known)}")
+        for key, value in arguments.items():
+            if key in types and key not in unknown:
+                value = [whole(item) for item in value] if isinstance(value, list) else whole(value)
+                try:
+                    arguments[key] = TypeAdapter(types[key], config=STRICT).validate_python(value)
+                except ValidationError as error:
+                    faults.add(*InvalidKeys(error, f"{where}.{key}").messages)
+        for key in missing:
+            if not difflib.get_close_matches(key, unknown):  # else it is there, but mistyped
+                faults.add(f"{where}.{key}: this key is required.")
     return deepcopy(arguments)  # a constructor may change a list in place
 
 

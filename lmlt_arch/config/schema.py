@@ -17,7 +17,7 @@ from pydantic import (
 )
 
 from lmlt_arch.common.errors import UserError
-from lmlt_arch.config.sections import ModelSection, OpenSection, Section, explain
+from lmlt_arch.config.sections import Context, InvalidKeys, ModelSection, OpenSection, Section
 
 # These models and data sets read no other keys than those below, so any other is a mistake.
 KNOWN_MODELS = ("SRModel", "SwinIRModel")
@@ -299,6 +299,7 @@ class Options(NetworkOptions):
     num_gpu: Annotated[Natural | Literal["auto"], INCIDENTAL] = "auto"
     manual_seed: Annotated[Annotated[Natural, Field(lt=2**31)] | None, INCIDENTAL] = None
     find_unused_parameters: Annotated[bool, INCIDENTAL] = False
+    ignore_keys: Annotated[list[str] | None, INCIDENTAL] = None
     datasets: Annotated[dict[str, DatasetOptions], BeforeValidator(_without_nulls)]
     train_or_none: TrainOptions | None = Field(None, alias="train")
     val: ValOptions = ValOptions()
@@ -349,7 +350,9 @@ AnySection = TypeVar("AnySection", bound=BaseModel)
 def validate(kind: type[AnySection], values: dict[str, Any]) -> AnySection:
     """Builds the typed object from the values of a file, or names the keys that are wrong."""
     model_is_known = kind is Options and (values.get("model_type") or "SRModel") in KNOWN_MODELS
+    ignored = values.get("ignore_keys")
+    context = Context(model_is_known, tuple(ignored) if isinstance(ignored, list) else ())
     try:
-        return kind.model_validate(values, context=model_is_known)
+        return kind.model_validate(values, context=context)
     except ValidationError as error:
-        raise UserError(explain(error)) from None
+        raise InvalidKeys(error) from None

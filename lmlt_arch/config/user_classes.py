@@ -5,7 +5,7 @@ docs/custom.md explains the rule under "Names". plugin/custom_code.py does the i
 
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from pathlib import Path
 from types import ModuleType
@@ -58,9 +58,23 @@ def workspace_files(folder: Path = Path(PACKAGE)) -> list[Path]:
 
 
 def files_that_define(name: str, files: list[Path]) -> list[Path]:
-    """Lists those of the files that define this name, without importing them."""
+    """Lists those of the files that define NAME or FILE.NAME, without importing them."""
+    module, _, name = name.rpartition(".")
     pattern = re.compile(rf"^(class|def) +{re.escape(name)}\b".encode(), re.M)
-    return [file for file in files if pattern.search(file.read_bytes())]
+    named = [file for file in files if _ends_in(".".join(file.with_suffix("").parts), module)]
+    return [file for file in named if pattern.search(file.read_bytes())]
+
+
+def _ends_in(module: str, ending: str) -> bool:
+    return not ending or f".{module}".endswith(f".{ending}")
+
+
+def _user_modules() -> Iterator[ModuleType]:
+    """A program that imports custom/ by itself has the same modules as a command."""
+    for name, module in list(sys.modules.items()):
+        file = vars(module).get("__file__") if type(module) is ModuleType else None
+        if isinstance(file, str) and (is_user_code(file) or name.partition(".")[0] == PACKAGE):
+            yield module
 
 
 def user_subclasses(base: type) -> dict[str, Any]:
@@ -68,16 +82,31 @@ def user_subclasses(base: type) -> dict[str, Any]:
     if not USER_CODE_PATHS:
         return {}
     found = {}
-    for module in list(sys.modules.values()):
-        file = vars(module).get("__file__") if type(module) is ModuleType else None
-        if not (isinstance(file, str) and is_user_code(file)):
-            continue
+    for module in _user_modules():
         for name, item in vars(module).items():
             is_subclass = isinstance(item, type) and issubclass(item, base) and item is not base
             # One file may import torch's class while another defines its own of that name.
             if is_subclass and (name not in found or _is_users(item)):
                 found[name] = item
     return found
+
+
+def user_network(name: str, where: str) -> Any:
+    """Returns the `nn.Module` class that the user's code defines as NAME or FILE.NAME, or None."""
+    from torch import nn
+
+    ending, _, plain = name.rpartition(".")
+    found = {}
+    for module in _user_modules():
+        item = vars(module).get(plain)
+        is_network = isinstance(item, type) and issubclass(item, nn.Module)
+        if is_network and item.__module__ == module.__name__ and _ends_in(item.__module__, ending):
+            found[f"{module.__name__.removeprefix(PACKAGE + '.')}.{plain}"] = item
+    if len(found) > 1:
+        raise UserError(
+            f"{where}: several files define {name}. Name one of them: {', '.join(sorted(found))}."
+        )
+    return next(iter(found.values()), None)
 
 
 class Imports:

@@ -30,7 +30,7 @@ BasicSR's decorators, such as `@ARCH_REGISTRY.register()`. Name them by `type` i
 
 A command that is run in the folder above imports all of them when it meets a name that is not
 registered yet. So choose new names, and keep scripts elsewhere. One file reaches another as
-`from custom.blocks import Gate`. Optimizers and schedulers need no decorator.
+`from custom.blocks import Gate`. Networks, optimizers and schedulers need no decorator.
 
 docs/your_paper.md in lmlt-arch goes from a new block to a LaTeX table.
 """
@@ -39,23 +39,34 @@ docs/your_paper.md in lmlt-arch goes from a new block to a LaTeX table.
 @contextmanager
 def workspace_imports_allowed() -> Iterator[None]:
     """Lets a command import custom/ when it meets a name that may be defined there."""
-    token = workspace_importer.set(_import_workspace)
+    token = workspace_importer.set(partial(_import_workspace, {}))
     try:
         yield
     finally:
         workspace_importer.reset(token)
 
 
-def _import_workspace(name: str) -> None:
+def _import_workspace(failures: dict[Path, UserError], name: str) -> None:
+    """Imports every file once. One that fails stops only the search for a name that it may hold."""
     folder = Path(PACKAGE).absolute()
+    files = workspace_files(folder)
     before = _loaded()
-    new = [file for file in workspace_files(folder) if file.resolve() not in before]
+    new = [file for file in files if file.resolve() not in before and file not in failures]
     if new:
         shown = first_few((file.relative_to(folder.parent) for file in new), shown=8)
         print(f"Looking for {name}: importing {shown}.", file=sys.stderr, flush=True)
     for file in new:
         if file.resolve() not in _loaded():  # else another one has just imported it
-            _import_in_package(folder, file)
+            try:
+                _import_in_package(folder, file)
+            except UserError as error:
+                failures[file] = error
+    for file in files_that_define(name, files) or files:
+        if file in failures:
+            raise failures[file]
+    for file in filter(failures.__contains__, new):
+        cause = str(failures[file]).splitlines()[-1]
+        print(f"Warning: skipping {file.relative_to(folder.parent)}. {cause}", file=sys.stderr)
 
 
 def import_source(source: str) -> None:

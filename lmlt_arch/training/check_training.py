@@ -6,6 +6,7 @@ from collections.abc import Sized
 from lmlt_arch.common.errors import UserError, error_context
 from lmlt_arch.common.memory import host_memory_bytes
 from lmlt_arch.config.components import check_loss
+from lmlt_arch.config.faults import Faults, reported_together
 from lmlt_arch.config.optimization import check_optimizer, check_scheduler
 from lmlt_arch.config.run_config import RunConfig
 from lmlt_arch.config.schema import DEGRADED_SET, KNOWN_MODELS, LOSS_KEYS
@@ -22,28 +23,37 @@ def check_options(config: RunConfig, notes: list[str]) -> None:
     model = model_class(config.options.model_type)
     # A model with a method of its own may know further types. The dry run tries those.
     has_own_setup = not getattr(model, "setup_optimizers", model).__module__.startswith("basicsr.")
-    if model.get_optimizer is BaseModel.get_optimizer and not has_own_setup:
-        check_optimizer(options.train.optim_g)
-    if model.setup_schedulers is BaseModel.setup_schedulers:
-        check_scheduler(options, notes)
-    if options.train.stages and keeps_a_pool(model):
-        raise UserError(f"train.stages: {options.model_type} keeps a pool of patches of one size.")
     late = [s for s in options.train.stages or () if s.after_iter >= options.train.total_iter]
     if late:
         notes.append(f"train.stages: the run ends before iteration {late[0].after_iter + 1:,}.")
-    if options.scored_sets and not options.val.val_freq:
-        raise UserError("val.val_freq: this key is required, as there is a validation set.")
-    if options.logger.wandb.project and not options.logger.use_tb_logger:
-        raise UserError("logger.wandb: it mirrors TensorBoard, so set logger.use_tb_logger.")
-    if options.logger.wandb.project and importlib.util.find_spec("wandb") is None:
-        raise UserError("logger.wandb: the package is missing. Run: pip install wandb")
+    with reported_together() as faults:
+        if model.get_optimizer is BaseModel.get_optimizer and not has_own_setup:
+            with faults.noted():
+                check_optimizer(options.train.optim_g)
+        if model.setup_schedulers is BaseModel.setup_schedulers:
+            with faults.noted():
+                check_scheduler(options, notes)
+        if options.train.stages and keeps_a_pool(model):
+            faults.add(f"train.stages: {options.model_type} keeps a pool of patches of one size.")
+        if options.scored_sets and not options.val.val_freq:
+            faults.add("val.val_freq: this key is required, as there is a validation set.")
+        if options.logger.wandb.project and not options.logger.use_tb_logger:
+            faults.add("logger.wandb: it mirrors TensorBoard, so set logger.use_tb_logger.")
+        if options.logger.wandb.project and importlib.util.find_spec("wandb") is None:
+            faults.add("logger.wandb: the package is missing. Run: pip install wandb")
 
 
 def check_stage(config: RunConfig, notes: list[str]) -> None:
     """Checks the options that `train.stages` can change."""
+    with reported_together() as faults:
+        with faults.noted():
+            _check_losses(config, faults)
+        _check_batch_size(config, notes)
+
+
+def _check_batch_size(config: RunConfig, notes: list[str]) -> None:
     section = config.options.datasets["train"]
     devices = config.devices
-    _check_losses(config)
     if section.batch_size_per_gpu == BATCH and devices > 1:
         notes.append(
             f"The total batch is {BATCH * devices:,}. For the published {BATCH}, write "
@@ -59,7 +69,7 @@ def check_stage(config: RunConfig, notes: list[str]) -> None:
             )
 
 
-def _check_losses(config: RunConfig) -> None:
+def _check_losses(config: RunConfig, faults: Faults) -> None:
     options = config.options
     train = config.options.train
     student = config.geometry
@@ -67,9 +77,10 @@ def _check_losses(config: RunConfig) -> None:
     losses |= {f"losses.{index}": entry for index, entry in enumerate(train.losses or ())}
     logged_names(train)
     for key, section in losses.items():
-        check_loss(section, f"train.{key}")
+        with faults.noted():
+            check_loss(section, f"train.{key}")
         if key not in LOSS_KEYS and section.teacher:
-            with error_context(f"train.{key}.teacher"):
+            with faults.noted(), error_context(f"train.{key}.teacher"):
                 teacher = load_teacher(section.teacher)
                 if student and (teacher.channels, teacher.scale) != student[:2]:
                     raise UserError(

@@ -4,20 +4,22 @@ import math
 import os
 import random
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
-from basicsr.utils.registry import ARCH_REGISTRY, LOSS_REGISTRY, MODEL_REGISTRY
+from basicsr.utils.registry import ARCH_REGISTRY, DATASET_REGISTRY, LOSS_REGISTRY, MODEL_REGISTRY
 from torch import nn
 
 from lmlt_arch.common.errors import UserError, error_context, suggestion
 from lmlt_arch.common.registry import SPANDREL_TYPE
 from lmlt_arch.config.components import NotRegistered, check_metric, look_up
+from lmlt_arch.config.faults import Faults, reported_together
 from lmlt_arch.config.option_file import Values, forced_keys, read_option_file
+from lmlt_arch.config.recovery import plain_model_advice, without_invalid_keys
 from lmlt_arch.config.run_config import RunConfig
 from lmlt_arch.config.schema import FROM_WEIGHTS, Component, Options, WandbOptions, validate
 from lmlt_arch.config.stages import stages_of
@@ -109,11 +111,13 @@ class Plan(RunConfig):
 def planned(request: Request) -> Iterator[Plan]:
     """Yields the plan, inside the launcher's process group if there is one."""
     written = read_option_file(request.file, request.forced)
-    with error_context(request.file):
-        options = validate(Options, written)
-    with closing_the_log_file(), joined(request, options) as job:
-        with error_context(request.file):
-            plan = _make_plan(request, written, options, job)
+    with ExitStack() as stack:
+        with error_context(request.file), reported_together() as faults:
+            written = without_invalid_keys(written, faults)
+            options = validate(Options, written)
+            stack.enter_context(closing_the_log_file())
+            job = stack.enter_context(joined(request, options))
+            plan = _make_plan(request, written, options, job, faults)
         stored = plan.resume.own["seed"] if plan.resume else None
         seeds = (options.manual_seed, stored, random.randint(1, 10_000))
         # This also keeps the first process from changing the folders until all have read them.
@@ -121,19 +125,25 @@ def planned(request: Request) -> Iterator[Plan]:
         yield plan
 
 
-def _make_plan(request: Request, written: Values, options: Options, job: Job) -> Plan:
+def _make_plan(
+    request: Request, written: Values, options: Options, job: Job, faults: Faults
+) -> Plan:
+    """Goes on after a fault wherever the later checks do not depend on it."""
     is_train = bool(options.train_or_none) if request.is_train is None else request.is_train
     notes: list[str] = []
     forced = forced_keys(request.forced)
     if request.debug:
         _apply_debug(options, is_train)
-    look_up(MODEL_REGISTRY, options.model_type, "model_type")
-    if options.network_g.type in (FROM_WEIGHTS, SPANDREL_TYPE):
-        _take_network_from_weights(options, is_train, forced)
-    try:
-        network = build_network(options.network_g)
-    except NotRegistered as error:
-        raise error if is_train else UserError(f"{error}\n{WITHOUT_NETWORK_G}") from None
+    with faults.noted(), _advising(None if is_train else plain_model_advice(written)):
+        look_up(MODEL_REGISTRY, options.model_type, "model_type")
+    network = None
+    geometry = None
+    with faults.noted(), _advising(None if is_train else WITHOUT_NETWORK_G):
+        if options.network_g.type in (FROM_WEIGHTS, SPANDREL_TYPE):
+            _take_network_from_weights(options, is_train, forced)
+        built = build_network(options.network_g)
+        geometry = check_data.check_geometry(built, options)
+        network = built
     plan = Plan(
         file=request.file,
         written=written,
@@ -141,26 +151,37 @@ def _make_plan(request: Request, written: Values, options: Options, job: Job) ->
         job=job,
         is_train=is_train,
         num_gpu=_count_gpus(options, notes),
-        geometry=check_data.check_geometry(network, options),
+        geometry=geometry,
         notes=notes,
     )
     if not is_train and "train" in options.datasets:
         plan.checkpoint = trained_checkpoint(options, True, forced, notes)
         use_test_sets(options, bool(plan.geometry and plan.geometry.channels == 3), notes)
-    _check_sections(plan)
+    _check_sections(plan, faults)
     if request.runs and plan.rank == 0:
-        check_folder(plan.folder)
+        with faults.noted():
+            check_folder(plan.folder)
     if is_train:
-        check_training.check_options(plan, notes)
-        _for_each_stage(plan, lambda stage: check_training.check_stage(stage, notes))
+        if options.model_type in MODEL_REGISTRY:
+            with faults.noted():
+                check_training.check_options(plan, notes)
+        with faults.noted():
+            _for_each_stage(plan, lambda stage: check_training.check_stage(stage, notes))
         plan.resume = find_resume(plan, written, request.auto_resume, notes)
     if plan.abandons_states:
         notes.append(
             f"{plan.folder} has states after iteration {plan.start_iter:,}. They move to its "
             "folder abandoned_DATE, with their weights."
         )
-    _find_files(plan, network)
+    missing = check_data.missing_sets(plan, notes)
+    faults.add(*missing)
+    with faults.noted():
+        _find_weights(plan, network)
+    if missing or is_train:  # reading a training set can take minutes
+        faults.raise_any()
     input_range = _build_datasets(plan)
+    faults.raise_any()
+    assert network is not None
     if is_train:
         plan.training_sets[options.datasets["train"].gt_size] = plan.datasets["train"]
         _for_each_stage(plan, partial(_check_training_set, plan))
@@ -173,6 +194,15 @@ def _make_plan(request: Request, written: Values, options: Options, job: Job) ->
                 raise UserError(f"{moved}. Change `name`.")
     notes[:] = dict.fromkeys(notes)  # stages repeat them
     return plan
+
+
+@contextmanager
+def _advising(advice: str | None) -> Iterator[None]:
+    """Adds a way out to the error for a name that is not registered."""
+    try:
+        yield
+    except NotRegistered as error:
+        raise UserError(f"{error}\n{advice}" if advice else error) from None
 
 
 def _take_network_from_weights(options: Options, is_train: bool, forced: set[str]) -> None:
@@ -226,7 +256,7 @@ def _count_gpus(options: Options, notes: list[str]) -> int:
     return min(wanted, present)
 
 
-def _check_sections(plan: Plan) -> None:
+def _check_sections(plan: Plan, faults: Faults) -> None:
     options = plan.options
     phases = ("train" if plan.is_train else "test", "val")
     if plan.is_train and not ("train" in options.datasets or options.train_or_none):
@@ -244,9 +274,16 @@ def _check_sections(plan: Plan) -> None:
     names = [section.name for section in options.scored_sets.values()]
     twice = [name for name in names if names.count(name) > 1]
     if twice:
-        raise UserError(f"datasets: two are named {twice[0]}, so their scores would be mixed up.")
+        faults.add(f"datasets: two are named {twice[0]}, so their scores would be mixed up.")
+    usable = {}  # the data sets are checked against these
     for name, metric in options.val.metrics.items():
-        check_metric(metric, f"val.metrics.{name}")
+        with faults.noted():
+            check_metric(metric, f"val.metrics.{name}")
+            usable[name] = metric
+    options.val.metrics = usable
+    for key, section in options.datasets.items():
+        with faults.noted():
+            look_up(DATASET_REGISTRY, section.type, f"datasets.{key}.type")
 
     # A discriminator or a GAN loss may be in custom/, which only `look_up` imports.
     others = [(ARCH_REGISTRY, k, v) for k, v in options.extra.items() if k.startswith("network_")]
@@ -256,29 +293,23 @@ def _check_sections(plan: Plan) -> None:
                 others.append((LOSS_REGISTRY, f"train.{key}", value))
     for registry, where, value in others:
         if isinstance(value, dict) and isinstance(value.get("type"), str):
-            with suppress(NotRegistered):  # the model may mean something else by such a key
+            with faults.noted(), suppress(NotRegistered):  # the model may mean something else by it
                 look_up(registry, value["type"], f"{where}.type")
 
 
-def _find_files(plan: Plan, network: nn.Module) -> None:
-    """Settles which weights each network loads. Missing data and weights are reported together."""
+def _find_weights(plan: Plan, network: nn.Module | None) -> None:
+    """Settles which weights each network loads. None is a network that could not be built."""
     paths = plan.options.path
-    missing = check_data.missing_sets(plan, plan.notes)
     if plan.resume:
         plan.resume_state = plan.resume.path
         plan.weights = {label: (file, "params") for label, file in plan.resume.weights.items()}
-    try:
-        if "g" in plan.weights:
-            plan.checkpoint = read_checkpoint(*plan.weights["g"])
-        elif paths.pretrain_network_g and not plan.checkpoint:
-            plan.checkpoint = read_checkpoint(pretrained_file(paths, plan.notes), paths.param_key_g)
-        elif not (plan.is_train or plan.checkpoint):
-            raise UserError("path.pretrain_network_g: a test needs weights.")
-    except UserError as error:
-        missing.append(str(error))
-    if missing:
-        raise UserError("\n".join(missing))
-    if plan.checkpoint:
+    if "g" in plan.weights:
+        plan.checkpoint = read_checkpoint(*plan.weights["g"])
+    elif paths.pretrain_network_g and not plan.checkpoint:
+        plan.checkpoint = read_checkpoint(pretrained_file(paths, plan.notes), paths.param_key_g)
+    elif not (plan.is_train or plan.checkpoint):
+        raise UserError("path.pretrain_network_g: a test needs weights.")
+    if plan.checkpoint and network is not None:
         is_new_run = plan.is_train and not plan.resume
         check_weights(network, plan.checkpoint, plan.options, plan.notes, is_new_run)
         plan.weights["g"] = plan.checkpoint.path, plan.checkpoint.key
@@ -299,9 +330,10 @@ def _build_datasets(plan: Plan) -> InputRange:
     if plan.geometry:
         trained.check_channels(plan.geometry.channels)
     check_data.share_input_range(plan, trained)
-    plan.datasets = {
-        key: check_data.build_dataset(plan, key, plan.notes) for key in plan.options.datasets
-    }
+    with reported_together() as faults:
+        for key in plan.options.datasets:
+            with faults.noted():
+                plan.datasets[key] = check_data.build_dataset(plan, key, plan.notes)
     if plan.is_train:
         trained = replace(trained, white_level=getattr(plan.datasets["train"], "white_level", None))
     check_data.check_white_levels(plan.options, plan.datasets, trained.white_level)
