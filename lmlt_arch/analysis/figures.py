@@ -10,6 +10,7 @@ from lmlt_arch.common.errors import UserError, require
 from lmlt_arch.common.files import check_outputs, write_atomically
 
 FORMATS = (".png", ".pdf", ".svg", ".jpg")
+DPI = 200
 ACCENT = "#d62728"
 
 
@@ -82,5 +83,5 @@ def show(axes: Any, image: Any, caption: str = "", **style: Any) -> Any:
 
 def save(figure: Any, path: Path, force: bool) -> None:
     content = io.BytesIO()
-    figure.savefig(content, format=path.suffix[1:].lower(), dpi=200, bbox_inches="tight")
+    figure.savefig(content, format=path.suffix[1:].lower(), dpi=DPI, bbox_inches="tight")
     write_atomically(path, content.getbuffer(), force)

@@ -4,15 +4,25 @@ import json
 import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace, _ActionsContainer
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from lmlt_arch.engine import AUTO, PRECISION_NAMES
 from lmlt_arch.training import Request
+
+if TYPE_CHECKING:
+    from lmlt_arch.weights.loading import Loaded
 
 
 def positive(text: str) -> int:
     if not re.fullmatch("[0-9]+", text) or int(text) == 0:
         raise ArgumentTypeError(f"{text} is not a whole number above zero")
     return int(text)
+
+
+def share(text: str) -> float:
+    if not 0 <= float(text) <= 1:
+        raise ArgumentTypeError(f"{text} is not a number from 0 to 1")
+    return float(text)
 
 
 def white_level(text: str) -> int:
@@ -70,6 +80,18 @@ def add_network(parser: ArgumentParser) -> None:
 def require_network(args: Namespace) -> None:
     if args.opt is None and (args.weights is None or args.force_yml):
         args.usage_error("--force_yml needs -opt" if args.weights else "give --weights or -opt")
+    if args.opt and getattr(args, "detail", None) is not None:
+        args.usage_error("--detail is for our photo weights, and cannot go with -opt")
+
+
+def load_named(args: Namespace, weights: str, detail: float | None) -> "Loaded":
+    """Loads the network that the flags of `add_network` name, or a blend of our photo weights."""
+    from lmlt_arch.weights.blending import load_blend
+    from lmlt_arch.weights.loading import load_network
+
+    if detail is None:
+        return load_network(weights, args.opt, args.force_yml)
+    return load_blend(weights, detail)
 
 
 def add_option_file(parser: ArgumentParser) -> None:

@@ -1,19 +1,22 @@
-"""Draw upscaled crops of bicubic, each model and the ground truth, with their scores."""
+"""Draw crops of bicubic and each model side by side: scored on ground truth, or of your input."""
 
 from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from lmlt_arch.cli.arguments import positive
+from lmlt_arch.cli.arguments import positive, share
 from lmlt_arch.cli.models import add_figure, add_patch, models, read_input
 from lmlt_arch.common.errors import UserError, error_context
 from lmlt_arch.images.formats import MAX_PIXELS
+from lmlt_arch.weights.names import DEFAULT_SCALE, PHOTO
 
 if TYPE_CHECKING:
     from lmlt_arch.analysis.compare import Comparison
     from lmlt_arch.weights.loading import Loaded
 
 MAX_IMAGES = 20  # more would not fit a page, or a PNG
+USUAL_DETAILS = (0.0, 0.5, 1.0)
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -24,14 +27,37 @@ def configure(parser: ArgumentParser) -> None:
         metavar="IMAGE",
         help="ground truth, whose bicubic reduction the models get. Repeat --patch for each",
     )
+    parser.add_argument(
+        "--lq", action="store_true", help="IMAGE is the low-resolution input: upscale it as it is"
+    )
     add_figure(parser, "compare.png", MAX_PIXELS)
+    parser.add_argument(
+        "--detail",
+        type=share,
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="D",
+        help="add our photo weights at each detail (default with --lq and no model: 0 0.5 1)",
+    )
+    parser.add_argument(
+        "--scale",
+        type=int,
+        choices=PHOTO,
+        help=f"of those photo weights (default: that of the other models, or {DEFAULT_SCALE})",
+    )
     add_patch(parser, action="append")
     parser.add_argument(
-        "--patch-size", type=positive, metavar="N", help="in output pixels (default: 64)"
+        "--patch-size",
+        type=positive,
+        metavar="N",
+        help="in output pixels (default: 64, or 320 with --lq)",
     )
 
 
 def run(args: Namespace) -> None:
+    from tqdm import tqdm
+
     from lmlt_arch.analysis import compare
     from lmlt_arch.analysis.figures import check_target, save
     from lmlt_arch.analysis.models import common_scale
@@ -44,20 +70,27 @@ def run(args: Namespace) -> None:
         raise UserError(f"A figure takes at most {MAX_IMAGES} images, and these are {count}.")
     if len(corners) != count:
         raise UserError(f"Give --patch once, or once for each of the {count} images.")
-    chosen = models(args)
+    details = args.detail or (USUAL_DETAILS if args.lq and not args.models else ())
+    chosen = models(args, details=details)
     scale = common_scale(chosen)
+    if args.scale not in (None, scale):
+        raise UserError(f"--scale is {args.scale}, but {chosen[0].label} upscales by {scale}.")
+    prepare = _of_input if args.lq else _of_ground_truth
     pairs = zip(args.images, corners, strict=True)
-    comparisons = [_unscored(args, file, corner, chosen, scale) for file, corner in pairs]
-    for comparison in comparisons:
-        _score(comparison, chosen, scale, f"{comparison.title}, " if count > 1 else "")
+    # Every image is read and checked before any network runs.
+    jobs = [prepare(args, file, corner, chosen, scale) for file, corner in pairs]
+    comparisons = [job() for job in tqdm(jobs, unit="image", leave=False, disable=None)]
     save(compare.draw(comparisons), args.out, args.force)
     print(f"Wrote {args.out}.")
 
 
-def _unscored(
+def _of_ground_truth(
     args: Namespace, file: Path, corner: list[int] | None, chosen: "list[Loaded]", scale: int
-) -> "Comparison":
+) -> "Callable[[], Comparison]":
+    from tqdm import tqdm
+
     from lmlt_arch.analysis.compare import Comparison
+    from lmlt_arch.analysis.crops import scored_crops
     from lmlt_arch.analysis.figures import Patch
     from lmlt_arch.data.bicubic import trim
     from lmlt_arch.images.raster import is_grey
@@ -70,25 +103,35 @@ def _unscored(
         raise UserError(f"{file} is too small: SSIM needs sides of {2 * scale + 11} pixels.")
     with error_context(file):
         patch = Patch.within(h, w, args.patch_size or min(64, h, w), corner)
-    return Comparison(f"{file.stem} (\N{MULTIPLICATION SIGN}{scale})", gt, patch, [])
+    title = _title(file, scale)
+
+    def report(score: str) -> None:
+        tqdm.write(f"{title}, {score}" if len(args.images) > 1 else score)
+
+    return lambda: Comparison(title, gt, patch, scored_crops(gt, patch, chosen, scale, report))
 
 
-def _score(comparison: "Comparison", chosen: "list[Loaded]", scale: int, prefix: str) -> None:
-    from tqdm import tqdm
+def _of_input(
+    args: Namespace, file: Path, corner: list[int] | None, chosen: "list[Loaded]", scale: int
+) -> "Callable[[], Comparison]":
+    from lmlt_arch.analysis.compare import CROP_PIXELS, Comparison
+    from lmlt_arch.analysis.crops import previews
+    from lmlt_arch.analysis.figures import Patch
+    from lmlt_arch.images.measured import is_measured
+    from lmlt_arch.images.reading import read_header, read_image
 
-    from lmlt_arch.analysis.compare import Result
-    from lmlt_arch.data.bicubic import bicubic_upscale, downscale
-    from lmlt_arch.engine.fast_path import accelerate
-    from lmlt_arch.images.raster import Pixels
-    from lmlt_arch.metrics.standard import standard_scores
-    from lmlt_arch.upscaling.pixels import upscale_pixels
+    lq = read_image(file, max_pixels=args.max_pixels)
+    measured = is_measured([lq.pixels], read_header(file).measured)
+    h, w = (side * scale for side in lq.pixels.shape[:2])
+    with error_context(file):
+        patch = Patch.within(h, w, args.patch_size or min(CROP_PIXELS, h, w), corner)
 
-    def add(label: str, pixels: Pixels) -> None:
-        psnr, ssim = standard_scores(pixels, comparison.gt, scale)
-        tqdm.write(f"{prefix}{label}: {psnr:.2f} dB, SSIM {ssim:.4f}")
-        comparison.results.append(Result(label, pixels[comparison.patch.slices].copy(), psnr, ssim))
+    def compute() -> Comparison:
+        crops = previews(lq, measured, patch, chosen, scale)
+        return Comparison(_title(file, scale), lq.rgb(), patch, crops, scale)
 
-    small = downscale(comparison.gt, scale)
-    add("Bicubic", bicubic_upscale(small, scale))
-    for model in tqdm(chosen, unit="model", leave=False, disable=None):
-        add(model.label, upscale_pixels(accelerate(model.network), small))
+    return compute
+
+
+def _title(file: Path, scale: int) -> str:
+    return f"{file.stem} (\N{MULTIPLICATION SIGN}{scale})"

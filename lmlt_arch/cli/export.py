@@ -4,13 +4,19 @@ from argparse import ArgumentParser, Namespace
 from contextlib import ExitStack
 from pathlib import Path
 
-from lmlt_arch.cli.arguments import add_force, add_network, require_network, size
+from lmlt_arch.cli.arguments import add_force, add_network, load_named, require_network, share, size
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.common.files import atomic, check_outputs
 
 
 def configure(parser: ArgumentParser) -> None:
     add_network(parser)
+    parser.add_argument(
+        "--detail",
+        type=share,
+        metavar="D",
+        help="blend our photo weights, from 0 (faithful) to 1 (sharp). --weights names either end",
+    )
     parser.add_argument(
         "-o",
         "--out",
@@ -55,9 +61,8 @@ def _encode(args: Namespace, suffix: str) -> dict[str, bytes]:
     from lmlt_arch.exporting.ncnn_export import export_ncnn
     from lmlt_arch.exporting.onnx_export import export_onnx
     from lmlt_arch.weights.checkpoints import encode_checkpoint
-    from lmlt_arch.weights.loading import load_network
 
-    loaded = load_network(args.weights, args.opt, args.force_yml)
+    loaded = load_named(args, args.weights, args.detail)
     if suffix == ".safetensors":
         state = loaded.network.state_dict()
         return {suffix: encode_checkpoint(state, args.out, loaded.training, loaded.network_g)}

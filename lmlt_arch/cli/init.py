@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from lmlt_arch.common.files import write_atomically, write_texts
+from lmlt_arch.common.files import write_atomically, write_files
 from lmlt_arch.config.user_classes import PACKAGE
 from lmlt_arch.plugin.custom_code import NOTE
 from lmlt_arch.recipes.photo_templates import photo_files
@@ -21,7 +21,7 @@ def run(args: Namespace) -> None:
     options = args.folder / "options"
     files = with_schema(option_files(RECIPES.values()) | photo_files())
     texts = {options / path: text for path, text in files.items()}
-    written = write_texts(texts, force=args.force)
+    written = write_files(texts, force=args.force)
     for folder in ("datasets", WEIGHTS_FOLDER):
         (args.folder / folder).mkdir(parents=True, exist_ok=True)
     note = args.folder / PACKAGE / "README.md"

@@ -1,13 +1,25 @@
-"""Copy the networks, their loss and their option files into a BasicSR fork."""
+"""Copy the networks into a BasicSR fork, with their loss and option files, or into ComfyUI."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from lmlt_arch.common.files import write_texts
+from lmlt_arch.cli.arguments import add_imports
+from lmlt_arch.common.files import write_files
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument("fork", type=Path, metavar="FORK_DIR", help="the top of its checkout")
+    parser.add_argument(
+        "folder", type=Path, metavar="FOLDER", help="the top of the fork or of ComfyUI"
+    )
+    parser.add_argument(
+        "--network",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="NAME",
+        help="networks of your own to take along into a fork",
+    )
+    add_imports(parser)
     parser.add_argument("--dry-run", action="store_true", help="only say what would be written")
     parser.add_argument("--force", action="store_true", help="overwrite files that differ")
 
@@ -15,8 +27,8 @@ def configure(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     from lmlt_arch.plugin.install import plan_installation
 
-    installation = plan_installation(args.fork)
-    written = write_texts(installation.files, force=args.force, dry_run=args.dry_run)
+    installation = plan_installation(args.folder, args.network)
+    written = write_files(installation.files, force=args.force, dry_run=args.dry_run)
     for path in written:
         print(f"{'Would write' if args.dry_run else 'Wrote'} {path}")
     if not written:

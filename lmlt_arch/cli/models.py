@@ -1,12 +1,14 @@
 """The flags through which the study commands get their networks and their image."""
 
 from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lmlt_arch.cli.arguments import add_device, add_force, add_forced, add_imports, add_max_pixels
 from lmlt_arch.common.errors import UserError
+from lmlt_arch.weights.names import DEFAULT_SCALE, PHOTO
 
 if TYPE_CHECKING:
     from lmlt_arch.images.raster import Pixels
@@ -28,11 +30,13 @@ def add_models(parser: ArgumentParser) -> None:
     add_device(parser)
 
 
-def models(args: Namespace, trained: bool = True) -> "list[Loaded]":
+def models(args: Namespace, trained: bool = True, details: Sequence[float] = ()) -> "list[Loaded]":
+    """Loads the models that the flags name, and then our photo weights at each of the details."""
     from lmlt_arch.engine.devices import pick_device
+    from lmlt_arch.weights.blending import load_blend
     from lmlt_arch.weights.loading import load_network
 
-    if not args.models:
+    if not (args.models or details):
         raise UserError("Name at least one model, with --weights or -opt.")
     found = [
         load_network(None, source, args.force_yml, trained)
@@ -40,6 +44,11 @@ def models(args: Namespace, trained: bool = True) -> "list[Loaded]":
         else load_network(source)
         for source in args.models
     ]
+    if details:
+        scale = args.scale or (found[0].scale if found else DEFAULT_SCALE)
+        if scale not in PHOTO:
+            raise UserError(f"--detail: the photo weights upscale by 2 or 4, and not by {scale}.")
+        found += [replace(load_blend(PHOTO[scale], d), label=f"Detail {d:g}") for d in details]
     if args.label and len(args.label) != len(found):
         raise UserError(f"--label has {len(args.label)} captions for {len(found)} models.")
     device = pick_device(args.device)

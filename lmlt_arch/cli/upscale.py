@@ -16,8 +16,10 @@ from lmlt_arch.cli.arguments import (
     add_max_pixels,
     add_network,
     add_precision,
+    load_named,
     positive,
     require_network,
+    share,
     white_level,
 )
 from lmlt_arch.common.errors import UserError
@@ -83,7 +85,7 @@ def configure(parser: ArgumentParser) -> None:
     )
     add(
         "--detail",
-        type=_share,
+        type=share,
         metavar="D",
         help=f"of our photo weights, from 0 (faithful) to 1 (sharp) (default: {STILL_DETAIL:g}, "
         f"or {MOVING_DETAIL:g} for video, or {MEASURED_DETAIL:g} for measured data)",
@@ -166,12 +168,6 @@ def _factor(text: str) -> float:
     return float(text)
 
 
-def _share(text: str) -> float:
-    if not 0 <= float(text) <= 1:
-        raise ArgumentTypeError(f"{text} is not a number from 0 to 1")
-    return float(text)
-
-
 def _quality(text: str) -> int:
     if positive(text) > 100:
         raise ArgumentTypeError(f"{text} is above 100")
@@ -187,8 +183,6 @@ def _ending(text: str) -> str:
 def run(args: Namespace) -> int:
     if args.outscale and (args.width or args.height):
         args.usage_error("give --outscale, or else --width and --height")
-    if args.opt and args.detail is not None:
-        args.usage_error("--detail is for our photo weights, and cannot go with -opt")
     if args.weights or args.opt or args.force_yml:
         require_network(args)
     elif args.scale not in (None, *PHOTO):
@@ -258,13 +252,8 @@ def _load(args: Namespace, console: Console, weights: str, detail: float | None)
     from lmlt_arch.engine.fast_path import accelerate
     from lmlt_arch.engine.placing import placed
     from lmlt_arch.upscaling.pixels import image_channels
-    from lmlt_arch.weights.blending import load_blend
-    from lmlt_arch.weights.loading import load_network
 
-    if detail is None:
-        loaded = load_network(weights, args.opt, args.force_yml)
-    else:
-        loaded = load_blend(weights, detail)
+    loaded = load_named(args, weights, detail)
     scale = loaded.scale
     if args.scale not in (None, scale):
         raise UserError(f"--scale is {args.scale}, but {loaded.label} upscales by {scale}.")

@@ -3,7 +3,7 @@
 import os
 import shutil
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -167,13 +167,16 @@ def check_space(folder: Path, needed: int, what: str) -> None:
         )
 
 
-def write_texts(texts: dict[Path, str], *, force: bool, dry_run: bool = False) -> list[Path]:
+def write_files(
+    files: Mapping[Path, str | bytes], *, force: bool, dry_run: bool = False
+) -> list[Path]:
     """Writes and returns the files that differ. Without `force`, one edited file stops all."""
-    changed = [p for p in texts if not p.exists() or p.read_bytes() != texts[p].encode()]
+    contents = {path: it.encode() if isinstance(it, str) else it for path, it in files.items()}
+    changed = [p for p in contents if not p.exists() or p.read_bytes() != contents[p]]
     refuse_existing(changed, force)
     if not dry_run:
         for path in changed:
-            write_atomically(path, texts[path].encode())
+            write_atomically(path, contents[path])
     return changed
 
 

@@ -16,6 +16,8 @@ MAX_REACH = 256  # tiles that overlap by twice as much would save little memory
 # Windows and strides tie a result to a grid, which a cut has to keep. The finest is tried first.
 _PERIODS = (8, 64, 192)
 _CUT_LENGTH = 576
+# No cut is centred in it. At a shared centre, even a grid that stretches with the size would agree.
+_WHOLE_LENGTH = 838
 _THICKNESS = 32  # a thin test image is cheap, and each axis gets its own
 _TOLERANCE = 0.01 / 255
 
@@ -53,7 +55,7 @@ def measure_reach(forward: Forward, grid: int, like: Tensor) -> Reach | None:
 
 def _test_image(like: Tensor) -> Tensor:
     """Its brightness and contrast rise from left to right, so that a cut changes any mean."""
-    width = _CUT_LENGTH + 2 * _PERIODS[-1]
+    width = _WHOLE_LENGTH
     shape = (1, like.shape[1], _THICKNESS // 2, width // 2)
     noise = torch.rand(shape, generator=torch.Generator().manual_seed(0), device="cpu")
     texture = F.interpolate(noise, scale_factor=2, mode="bilinear")

@@ -13,7 +13,8 @@ import torch
 from torch import Tensor, nn
 
 from lmlt_arch.families import family_of_class
-from lmlt_arch.families.family import VARIANT_KEY, Family
+from lmlt_arch.families.family import Family
+from lmlt_arch.families.sizes import VARIANT_KEY
 
 _BOOKKEEPING = frozenset(vars(nn.Module()))
 

@@ -7,7 +7,8 @@ from typing import Any
 from torch import nn
 
 from lmlt_arch.common.registry import FORK_SUFFIX, SUFFIX
-from lmlt_arch.families.family import Family, StateDict
+from lmlt_arch.families.family import Family
+from lmlt_arch.families.sizes import StateDict
 
 _MODULES = [importlib.import_module(m.name) for m in pkgutil.iter_modules(__path__, f"{__name__}.")]
 FAMILIES: list[Family[Any]] = [module.FAMILY for module in _MODULES if hasattr(module, "FAMILY")]

@@ -1,7 +1,5 @@
 """All that the rest of the package needs to know of a network."""
 
-import json
-import math
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,12 +11,10 @@ from torch import Tensor, nn
 
 from lmlt_arch.families.layers import Layer
 from lmlt_arch.families.onnx_graph import Value
+from lmlt_arch.families.sizes import StateDict, stored_switches
 
-StateDict = dict[str, Tensor]
 Replacements = Mapping[type[nn.Module], type[nn.Module]]
 N = TypeVar("N", bound=nn.Module)
-
-VARIANT_KEY = "switches"
 
 
 class NoVariant(NamedTuple):
@@ -94,9 +90,7 @@ class Family(Generic[N]):
 
     def read_switches(self, state: StateDict) -> dict[str, Any]:
         """Returns the value of every switch with which these weights were trained."""
-        stored = state.get(VARIANT_KEY)
-        changed = {} if stored is None else json.loads(bytes(stored.int().tolist()))
-        return self.variant._field_defaults | changed
+        return self.variant._field_defaults | stored_switches(state)
 
     def read_options(self, state: StateDict) -> dict[str, Any]:
         """Returns the `network_g` options of these weights, without `type`."""
@@ -111,20 +105,3 @@ class Family(Generic[N]):
 
 def scale_of(network: nn.Module) -> int:
     return vars(network)["scale"]
-
-
-def trunk_sizes(state: StateDict, first: str, blocks: str, last: str) -> dict[str, int]:
-    """Returns the sizes of a trunk: a first convolution, numbered blocks and a last convolution."""
-    dim, channels = state[f"{first}.weight"].shape[:2]
-    children = {key.split(".")[1] for key in state if key.startswith(f"{blocks}.")}
-    return {
-        "dim": dim,
-        "in_chans": channels,
-        "n_blocks": sum(name.isdigit() for name in children),
-        "upscaling_factor": math.isqrt(len(state[f"{last}.weight"]) // channels),
-    }
-
-
-def ratio(hidden: int, dim: int) -> float:
-    """Returns a ratio that gives `hidden` back after a network rounds it down."""
-    return hidden / dim if int(dim * (hidden / dim)) == hidden else (hidden + 0.5) / dim

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from lmlt_arch.common.errors import UserError, as_user_error, first_few, first_line, suggestion
 from lmlt_arch.families import is_family_name, recognise
-from lmlt_arch.families.family import VARIANT_KEY, StateDict
+from lmlt_arch.families.sizes import VARIANT_KEY, StateDict
 from lmlt_arch.weights.limits import check_limits
 from lmlt_arch.weights.migration import migrated_training_record
 

@@ -18,7 +18,7 @@ from lmlt_arch.common.registry import SPANDREL_TYPE
 from lmlt_arch.config.option_file import forced_keys, normalization_in, read_option_file
 from lmlt_arch.engine.geometry import any_size, geometry_of, measure
 from lmlt_arch.families import FAMILIES, is_family_name, recognise
-from lmlt_arch.families.family import StateDict
+from lmlt_arch.families.sizes import StateDict
 from lmlt_arch.weights.checkpoints import ADAPTED, Checkpoint, Fit, read_checkpoint
 from lmlt_arch.weights.finding import trained_checkpoint, weights_file
 from lmlt_arch.weights.input_range import InputRange

@@ -12,7 +12,8 @@ from lmlt_arch.common.errors import UserError
 from lmlt_arch.engine.fast_path import accelerate
 from lmlt_arch.engine.geometry import geometry_of
 from lmlt_arch.families import FAMILIES, recognise
-from lmlt_arch.families.family import Family, StateDict
+from lmlt_arch.families.family import Family
+from lmlt_arch.families.sizes import StateDict
 from lmlt_arch.weights.checkpoints import (
     NETWORK_KEY,
     RECORD_KEY,

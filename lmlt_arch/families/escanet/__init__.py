@@ -1,28 +1,10 @@
 """Describes ESCANet to the rest of the package."""
 
-from typing import Any
-
 from torch import nn
 
 from lmlt_arch.archs.escanet_arch import CEM, SEM, Block, CoarseGrid, ESCANet, Variant
-from lmlt_arch.families.escanet import indexed_grid, onnx_form, packing, plain, strips
-from lmlt_arch.families.family import Family, Packing, StateDict, Striping, ratio, trunk_sizes
-
-
-def _recognises(state: StateDict) -> bool:
-    parts = ("unimix.0.se_block.", "unimix.0.ce_block.")
-    return "head.weight" in state and any(key.startswith(parts) for key in state)
-
-
-def _read_sizes(state: StateDict) -> dict[str, Any]:
-    sizes: dict[str, Any] = trunk_sizes(state, "head", "unimix", "tail.0")
-    normed = any(f"unimix.0.{part}_block.0.weight" in state for part in ("se", "ce"))
-    sem, cem = (f"unimix.0.{part}_block{'.1' if normed else ''}" for part in ("se", "ce"))
-    entry = state[f"{sem}.ccm.weight" if f"{sem}.ccm.weight" in state else f"{cem}.proj.weight"]
-    sizes |= {"layer_norm": normed, "layout": "split" if len(entry) == sizes["dim"] else "wide"}
-    if f"{cem}.path_q.1.weight" in state:
-        sizes["expand_rate"] = ratio(len(state[f"{cem}.path_q.1.weight"]), sizes["dim"])
-    return sizes
+from lmlt_arch.families.escanet import indexed_grid, onnx_form, packing, plain, sizes, strips
+from lmlt_arch.families.family import Family, Packing, Striping
 
 
 def _feature_taps(block: Block) -> dict[str, nn.Module]:
@@ -44,8 +26,8 @@ def _branch_ends(block: Block) -> list[nn.Module]:
 
 FAMILY: Family[ESCANet] = Family(
     network=ESCANet,
-    recognises=_recognises,
-    read_sizes=_read_sizes,
+    recognises=sizes.recognises,
+    read_sizes=sizes.read_sizes,
     variant=Variant,
     blocks=lambda network: list(network.unimix),
     tiles_alike=False,  # it takes means over the whole image

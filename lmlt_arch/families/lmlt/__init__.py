@@ -1,17 +1,10 @@
 """Describes LMLT to the rest of the package."""
 
-from typing import Any
-
 from torch import nn
 
 from lmlt_arch.archs.lmlt_arch import CCM, CELL, LHSB, LMLT, Block, Variant, WindowAttention
-from lmlt_arch.families.family import Family, Packing, StateDict, Striping, ratio, trunk_sizes
-from lmlt_arch.families.lmlt import ncnn_form, onnx_form, packing, plain, strips
-
-
-def _read_sizes(state: StateDict) -> dict[str, Any]:
-    sizes = trunk_sizes(state, "to_feat", "feats", "to_img.0")
-    return sizes | {"ffn_scale": ratio(len(state["feats.0.ccm.ccm.0.weight"]), sizes["dim"])}
+from lmlt_arch.families.family import Family, Packing, Striping
+from lmlt_arch.families.lmlt import ncnn_form, onnx_form, packing, plain, sizes, strips
 
 
 def _feature_taps(block: Block) -> dict[str, nn.Module]:
@@ -28,8 +21,8 @@ def _branch_ends(block: Block) -> list[nn.Module]:
 
 FAMILY: Family[LMLT] = Family(
     network=LMLT,
-    recognises=lambda state: "to_feat.weight" in state and "feats.0.lhsb.mfr.0.qkv.weight" in state,
-    read_sizes=_read_sizes,
+    recognises=sizes.recognises,
+    read_sizes=sizes.read_sizes,
     variant=Variant,
     blocks=lambda network: list(network.feats),
     cell=CELL,
