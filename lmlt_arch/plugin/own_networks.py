@@ -96,7 +96,8 @@ def _find(name: str, importer: Source) -> Source | None:
 def _is_short_for_custom(name: str) -> bool:
     """Whether `import NAME` means custom/NAME.py, which it does unless a library has that name."""
     module = sys.modules.get(name)
-    return module is None or module.__name__ == f"{PACKAGE}.{name}"
+    is_library = module is not None and module.__name__ != f"{PACKAGE}.{name}"
+    return Path(PACKAGE, f"{name}.py").is_file() and not is_library
 
 
 def _ours(name: str, importer: Source) -> Source | None:

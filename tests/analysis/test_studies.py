@@ -15,7 +15,7 @@ from lmlt_arch import LMLT, ESCANet, upscale
 from lmlt_arch.analysis import features, lam, profile_figures
 from lmlt_arch.analysis.figures import Patch
 from lmlt_arch.analysis.profile import profile
-from lmlt_arch.data.bicubic import downscale
+from lmlt_arch.data.bicubic import bicubic_upscale, downscale
 from lmlt_arch.recipes.table import RECIPES
 from lmlt_arch.weights.building import build_network
 from lmlt_arch.weights.cost import multiply_adds
@@ -223,6 +223,32 @@ def test_compare_scores_as_the_benchmarks_do(image, basicsr):
     basicsr("test", "-opt", scoring_file(Path("one"), weights, network_g=network))
     psnr = json.loads(Path("results/run/scores.json").read_text())["scores"]["Held"]["psnr"]
     assert f"net: {psnr:.2f} dB" in text
+
+
+def test_compare_shows_ones_own_file_as_upscale_would_write_it(basicsr, saved_figures):
+    pixels = photo(40, 520)
+    weights = checkpoint(upscaler())
+    flags = ["--weights", weights, "--detail", 0, 0.5, "--patch", 571, 9, "--patch-size", 30]
+    basicsr("compare", save_image(pixels, "lq.png"), "--lq", *flags)
+    (_, whole), *crops = panels(*saved_figures)
+    expected = {
+        "Bicubic": bicubic_upscale(pixels, 2),
+        "net": upscale(pixels, weights),
+        "Detail 0": upscale(pixels, "LMLT_Tiny_photo_x2"),
+        "Detail 0.5": upscale(pixels, "LMLT_Tiny_photo_x2", detail=0.5),
+    }
+    assert np.array_equal(whole, pixels) and list(dict(crops)) == list(expected)
+    for caption, crop in crops:
+        assert gap(crop.copy(), expected[caption][9:39, 571:601].copy()) <= 1
+
+
+def test_without_models_it_shows_three_details_of_any_kind_of_file(basicsr, saved_figures):
+    basicsr("compare", save_image(photo(5, 7, 2), "grey and alpha.png"), "--lq")
+    _, *crops = panels(*saved_figures)
+    assert list(dict(crops)) == ["Bicubic", "Detail 0", "Detail 0.5", "Detail 1"]
+    assert {crop.shape for _, crop in crops} == {(20, 20, 3)}
+    x3 = ["--weights", checkpoint(upscaler(3)), "--detail", 1, "-o", "other.png"]
+    assert "not by 3" in basicsr.refuses("compare", "grey and alpha.png", "--lq", *x3)
 
 
 def test_bicubic_has_its_known_score(benchmarks, basicsr):

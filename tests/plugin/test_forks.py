@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import REPOSITORY, logged, process, tree
+from helpers import REPOSITORY, logged, process, replace_in, scoring_file, tree
 
 import lmlt_arch
 
@@ -175,3 +175,109 @@ def test_the_forks_single_loss_is_the_recipes_two(basicsr):
     loss = runpy.run_path("fork/hat/archs/l1_fft_loss_arch.py")["L1FFTLoss"](fft_weight=0.1)
     a, b = torch.rand(2, 1, 3, 8, 8)
     assert torch.isclose(loss(a, b), (a - b).abs().mean() + lmlt_arch.FFTLoss(0.1)(a, b))
+
+
+OWN_FILES = {
+    "custom/__init__.py": "import pathlib  # a fork's would import every file beside it\n",
+    "custom/gate.py": "# coding: latin-1\nFACTOR = len('é')\n",
+    "custom/parts/blocks.py": """\
+import gate, torch
+from lmlt_arch.archs.lmlt_arch import CCM
+class Mixer(CCM):
+    def forward(self, x):
+        from custom.gate import FACTOR
+        return torch.tanh(super().forward(x)) * FACTOR * gate.FACTOR
+""",
+    "custom/arch_util.py": "OFFSET = 0.25\n",
+    "custom/mine.py": """\
+import custom.parts.blocks
+import lmlt_arch
+from basicsr.archs.arch_util import OFFSET
+from basicsr.utils.registry import ARCH_REGISTRY, LOSS_REGISTRY
+from .parts import (
+    blocks as again,
+)
+@LOSS_REGISTRY.register()
+class ForksOwnLoss: pass
+@ARCH_REGISTRY.register()
+class Mine(lmlt_arch.LMLT):
+    def __init__(self, **options):
+        super().__init__(**options)
+        assert again is custom.parts.blocks
+        self.feats[0].ccm = again.Mixer(options["dim"], 5)
+    def forward(self, x):
+        return super().forward(x) + OFFSET
+""",
+    "custom/private.py": "SECRET = 1\n",
+}
+
+
+def write_own_files():
+    for name, text in OWN_FILES.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text, encoding="latin-1", newline="\r\n")
+
+
+@pytest.mark.slow
+def test_ones_own_network_trains_in_a_fork_and_scores_the_same_here(custom, data, basicsr):
+    write_own_files()
+    (copy_of("basicsr") / "archs/theirs_arch.py").write_text(
+        OWN_LMLT.replace("FFTLoss", "ForksOwnLoss")
+    )
+    assert "add: --network NAME" in basicsr("install", "fork")
+    assert "`type: Mine`" in basicsr("install", "fork", "--network", "Mine")
+    assert "already" in basicsr("install", "fork", "--network", "Mine")
+    assert not list(Path("fork").rglob("private.py"))
+    Path("custom").rename("out_of_reach")
+    replace_in(Path("fork/options/lmlt_arch/train_LMLT_Tiny_x2.yml"), "LMLTPlugin", "Mine")
+    log = train_in_fork("basicsr", "LMLT_Tiny_x2", data)
+    assert "Network [Mine]" in log
+
+    Path("out_of_reach").rename("custom")
+    network = {"type": "Mine", "dim": 36, "n_blocks": 1, "upscaling_factor": 2}
+    weights = "fork/experiments/LMLT_Tiny_x2/models/net_g_latest.pth"
+    here = basicsr("test", "-opt", scoring_file(data, weights, network_g=network))
+    assert logged(here, "# psnr")[0] == pytest.approx(logged(log, "# psnr")[-1], abs=1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("archs", ["neosr/archs", "basicsr/models/archs"])
+def test_it_also_reaches_hosts_without_basicsrs_registry(archs, custom, basicsr):
+    write_own_files()
+    host = archs.partition("/")[0]
+    make_tree({f"{host}/__init__.py": "", f"{archs}/__init__.py": ""})
+    name = "Mine"
+    if host == "neosr":
+        make_tree({"neosr/utils/registry.py": REGISTRY, "neosr/other.py": "def mine(): pass"})
+        name = "MinePlugin"
+    assert f"`type: {name}`" in basicsr("install", "fork", "--network", "Mine")
+    without_us = "import sys; sys.modules['lmlt_arch'] = None"
+    assert "[1, 3, 12, 15]" in in_fork("-c", without_us + SCAN, archs, name)
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("from lmlt_arch import FFTLoss", "mine.py uses lmlt_arch.FFTLoss"),
+        ("import lmlt_arch\ndef teacher(): lmlt_arch.load('x')", "mine.py uses lmlt_arch.load"),
+        ("import lmlt_arch.engine.devices", "mine.py uses lmlt_arch.engine.devices"),
+        ("from basicsr.archs.arch_util import Upsample", "basicsr.archs.arch_util.Upsample, which"),
+    ],
+)
+def test_a_network_that_cannot_travel_says_why(line, cause, custom, basicsr):
+    make_tree({"basicsr/archs/arch_util.py": "def make_layer(): pass"})
+    Path("custom").mkdir()
+    Path("custom/mine.py").write_text(f"{line}\nimport torch\nclass Mine(torch.nn.Module): pass")
+    before = tree("fork")
+    assert cause in basicsr.refuses("install", "fork", "--network", "Mine")
+    assert "not defined in custom/" in basicsr.refuses("install", "fork", "--network", "EDSR")
+    assert tree("fork") == before
+
+
+def test_an_imported_file_travels_with_its_neighbour_and_names_its_libraries(custom, basicsr):
+    make_tree({"hat/archs/__init__.py": ""})
+    custom("", "lab/neighbour.py")
+    custom("import os, yaml, neighbour\nclass Mine(nn.Module): pass", "lab/alone.py")
+    text = basicsr("install", "fork", "--import", "lab/alone.py", "--network", "Mine")
+    assert "It needs yaml." in text and "mine_arch_files/neighbour.py" in text
+    del sys.modules["neighbour"]

@@ -87,3 +87,10 @@ def test_a_detail_that_cannot_apply_is_refused(basicsr, capsys):
     ):
         with pytest.raises(UserError, match=cause):
             lmlt_arch.upscale(PIXELS, weights, detail=detail)
+
+
+def test_a_blend_can_be_exported(basicsr):
+    basicsr("export", "--weights", SHARP[2], "--detail", 0.25, "-o", "blend.safetensors")
+    assert np.array_equal(lmlt_arch.upscale(PIXELS, "blend.safetensors"), at(0.25, scale=2))
+    other = ["--weights", "blend.safetensors", "--detail", 0.5, "-o", "again.safetensors"]
+    assert "applies only to" in basicsr.refuses("export", *other)

@@ -80,3 +80,13 @@ def test_bad_files_are_named():
         with pytest.raises(ValueError, match=cause) as error:
             load(name)
         assert name in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"), [("m.ONNX", "ONNX"), ("m.param", "ncnn"), ("m.bin", "ncnn")]
+)
+def test_a_model_for_another_runtime_is_named(name, kind, tmp_path):
+    for file in (name, "m.param"):
+        (tmp_path / file).write_bytes(b"7767517\n")
+    with pytest.raises(ValueError, match=f"is an {kind} model"):
+        load(name)
