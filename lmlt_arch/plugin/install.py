@@ -137,6 +137,8 @@ class _Fork:
         if host in ("basicsr", *_OWN_OPTION_FORMAT):  # the others build on an installed BasicSR
             network.check_basicsr_imports(self.package.with_name("basicsr"))
         name, file = self.claim(network.name, network.name.lower())
+        if file in self.installation.files:
+            raise UserError(f"Another network is already installed as {name}.")
         folder = self.package / f"{file.stem}_files"
         registry = host if (self.package / "utils/registry.py").is_file() else "basicsr"
         registration = (
@@ -166,7 +168,7 @@ def _plan_for_fork(top: Path, own_networks: Sequence[str]) -> Installation:
     for family in FAMILIES:
         stem = family.arch.__name__.rpartition(".")[2].removesuffix("_arch")
         names[family.name] = fork.add(family.name, stem, _source("archs", f"{stem}_arch.py"))
-    for name in own_networks:
+    for name in dict.fromkeys(own_networks):
         with error_context(f"{name} cannot be taken along"):
             fork.add_own(own_network(name))
     if workspace_files() and not own_networks:

@@ -147,6 +147,14 @@ def test_a_name_that_several_files_define_is_told_apart_by_the_file(custom, data
     assert "nothing is registered" in text
 
 
+def test_the_file_also_tells_it_from_a_built_in_network(custom, data, basicsr):
+    custom(PLAIN.format(width=4).replace("Net", "ESCANet"))
+    basicsr("train", "-opt", train_file(data, steps=1, network_g={"type": "mine.ESCANet"}))
+    assert isinstance(
+        lmlt_arch.load("experiments/run/models/net_g_latest.pth"), torch.nn.Sequential
+    )
+
+
 def two_test_files(data):
     weights = [checkpoint(ESCANet(8, 1, 2), f"{name}.pth") for name in "ab"]
     return [scoring_file(data, file, f"{file[0]}.yml", name=file[0]) for file in weights]

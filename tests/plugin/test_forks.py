@@ -281,3 +281,10 @@ def test_an_imported_file_travels_with_its_neighbour_and_names_its_libraries(cus
     text = basicsr("install", "fork", "--import", "lab/alone.py", "--network", "Mine")
     assert "It needs yaml." in text and "mine_arch_files/neighbour.py" in text
     del sys.modules["neighbour"]
+
+
+def test_two_networks_of_one_name_cannot_both_travel(custom, basicsr):
+    make_tree({"hat/archs/__init__.py": ""})
+    for name in "ab":
+        custom("class Net(nn.Module): pass", f"custom/{name}.py")
+    assert "as Net" in basicsr.refuses("install", "fork", "--network", "a.Net", "b.Net")
