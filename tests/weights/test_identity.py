@@ -3,6 +3,7 @@
 import copy
 import pickle
 import shutil
+import sys
 from pathlib import Path
 
 import onnxruntime
@@ -136,6 +137,7 @@ def test_a_subclass_with_the_same_keys_is_never_run_as_its_base(data, basicsr):
 
     shutil.rmtree("custom")
     ARCH_REGISTRY._obj_map.pop("Skipping")
+    del sys.modules["custom.mine"]
     commands = [("upscale", image, "-o", "o.png"), ("export", "-o", "m.onnx"), ("bench",)]
     for words in (*commands, ("profile",), ("lam", image), ("features", image), ("compare", image)):
         text = basicsr.refuses(*words, "--weights", best)
