@@ -162,9 +162,8 @@ def _make_plan(
         with faults.noted():
             check_folder(plan.folder)
     if is_train:
-        if options.model_type in MODEL_REGISTRY:
-            with faults.noted():
-                check_training.check_options(plan, notes)
+        with faults.noted():
+            check_training.check_options(plan, notes)
         with faults.noted():
             _for_each_stage(plan, lambda stage: check_training.check_stage(stage, notes))
         plan.resume = find_resume(plan, written, request.auto_resume, notes)
@@ -175,6 +174,9 @@ def _make_plan(
         )
     missing = check_data.missing_sets(plan, notes)
     faults.add(*missing)
+    for key, section in options.datasets.items():
+        with faults.noted():
+            look_up(DATASET_REGISTRY, section.type, f"datasets.{key}.type")
     with faults.noted():
         _find_weights(plan, network)
     if missing or is_train:  # reading a training set can take minutes
@@ -281,9 +283,6 @@ def _check_sections(plan: Plan, faults: Faults) -> None:
             check_metric(metric, f"val.metrics.{name}")
             usable[name] = metric
     options.val.metrics = usable
-    for key, section in options.datasets.items():
-        with faults.noted():
-            look_up(DATASET_REGISTRY, section.type, f"datasets.{key}.type")
 
     # A discriminator or a GAN loss may be in custom/, which only `look_up` imports.
     others = [(ARCH_REGISTRY, k, v) for k, v in options.extra.items() if k.startswith("network_")]

@@ -98,6 +98,20 @@ def test_what_only_follows_from_a_fault_is_not_listed(changes, data, basicsr):
     assert len(text.splitlines()) == 2, text
 
 
+@pytest.mark.parametrize(
+    ("model", "fault"), [("RealESRNetModel", "val.val_freq"), ("Absent", "registered as Absent")]
+)
+def test_a_model_under_a_suffix_or_no_name_hides_and_repeats_nothing(model, fault, data, basicsr):
+    file = train_file(data, model_type=model, val__val_freq=None)
+    assert basicsr.refuses("check", "-opt", file).count(fault) == 1
+
+
+def test_an_absent_test_set_is_skipped_whatever_its_type(data, basicsr):
+    absent = {"name": "Absent", "type": "TheirSet", "dataroot_gt": "nowhere"}
+    file = scoring_file(data, checkpoint(ESCANet(8, 1, 2)), datasets__test_2=absent)
+    assert "Skipping Absent" in basicsr("check", "-opt", file)
+
+
 def test_a_file_that_fails_to_import_is_shown_once(custom, data, basicsr):
     custom("import absent_library")
     file = train_file(data, network_g={"type": "Net"}, train__pixel_opt={"type": "Mine"})
