@@ -15,8 +15,7 @@ from lmlt_arch.engine.fast_path import FastModel, accelerate
 from lmlt_arch.engine.placing import placed
 from lmlt_arch.images.formats import MAX_PIXELS
 from lmlt_arch.upscaling.values import upscale_value
-from lmlt_arch.weights.blending import load_blend
-from lmlt_arch.weights.loading import load_network
+from lmlt_arch.weights.blending import load_or_blend
 from lmlt_arch.weights.names import DEFAULT_SCALE, PHOTO
 
 ImageLike = TypeVar("ImageLike", Image.Image, np.ndarray, torch.Tensor)
@@ -41,7 +40,7 @@ def load(
     """
     if opt is not None and detail is not None:
         raise UserError("`detail` is for our photo weights, and cannot go with `opt`.")
-    loaded = load_network(path, opt) if detail is None else load_blend(path, detail)
+    loaded = load_or_blend(path, detail, opt)
     return accelerate(placed(loaded.network, device), precision)
 
 

@@ -1,6 +1,6 @@
 """Computes the crops that `compare` sets side by side."""
 
-from collections.abc import Callable
+from tqdm import tqdm
 
 from lmlt_arch.analysis.figures import Patch
 from lmlt_arch.data.bicubic import bicubic_upscale, downscale
@@ -17,20 +17,18 @@ _CONTEXT = 128  # input pixels around a patch, at least
 _GRID = 64  # at which that context starts, so that windows lie as in the whole image
 
 
-def scored_crops(
-    gt: Pixels, patch: Patch, models: list[Loaded], scale: int, report: Callable[[str], None]
-) -> Crops:
-    """Upscales the bicubic reduction of the ground truth, and scores each whole result."""
+def scored_crops(gt: Pixels, patch: Patch, models: list[Loaded], scale: int, prefix: str) -> Crops:
+    """Upscales the bicubic reduction of the ground truth, and prints each score after `prefix`."""
     crops = []
 
     def add(label: str, pixels: Pixels) -> None:
         psnr, ssim = standard_scores(pixels, gt, scale)
-        report(f"{label}: {psnr:.2f} dB, SSIM {ssim:.4f}")
+        tqdm.write(f"{prefix}{label}: {psnr:.2f} dB, SSIM {ssim:.4f}")
         crops.append((f"{label}\n{psnr:.2f} dB / {ssim:.4f}", pixels[patch.slices].copy()))
 
     small = downscale(gt, scale)
     add("Bicubic", bicubic_upscale(small, scale))
-    for model in models:
+    for model in tqdm(models, unit="model", leave=False, disable=None):
         add(model.label, upscale_pixels(accelerate(model.network), small))
     return [*crops, ("Ground truth\nPSNR / SSIM", gt[patch.slices])]
 
@@ -41,7 +39,7 @@ def previews(lq: Raster, measured: bool, patch: Patch, models: list[Loaded], sca
     part = Raster(lq.pixels[rows, columns].copy())
     within = Patch(patch.left - columns.start * scale, patch.top - rows.start * scale, patch.side)
     crops = [("Bicubic", bicubic_upscale(part.rgb(), scale)[within.slices])]
-    for model in models:
+    for model in tqdm(models, unit="model", leave=False, disable=None):
         upscaled = upscale_image(accelerate(model.network), part.pixels, measured=measured)
         crops.append((model.label, Raster(upscaled[within.slices]).rgb()))
     return crops

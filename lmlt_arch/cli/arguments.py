@@ -4,13 +4,9 @@ import json
 import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace, _ActionsContainer
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from lmlt_arch.engine import AUTO, PRECISION_NAMES
 from lmlt_arch.training import Request
-
-if TYPE_CHECKING:
-    from lmlt_arch.weights.loading import Loaded
 
 
 def positive(text: str) -> int:
@@ -82,16 +78,6 @@ def require_network(args: Namespace) -> None:
         args.usage_error("--force_yml needs -opt" if args.weights else "give --weights or -opt")
     if args.opt and getattr(args, "detail", None) is not None:
         args.usage_error("--detail is for our photo weights, and cannot go with -opt")
-
-
-def load_named(args: Namespace, weights: str, detail: float | None) -> "Loaded":
-    """Loads the network that the flags of `add_network` name, or a blend of our photo weights."""
-    from lmlt_arch.weights.blending import load_blend
-    from lmlt_arch.weights.loading import load_network
-
-    if detail is None:
-        return load_network(weights, args.opt, args.force_yml)
-    return load_blend(weights, detail)
 
 
 def add_option_file(parser: ArgumentParser) -> None:

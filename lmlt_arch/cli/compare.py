@@ -56,8 +56,6 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from tqdm import tqdm
-
     from lmlt_arch.analysis import compare
     from lmlt_arch.analysis.figures import check_target, save
     from lmlt_arch.analysis.models import common_scale
@@ -79,7 +77,7 @@ def run(args: Namespace) -> None:
     pairs = zip(args.images, corners, strict=True)
     # Every image is read and checked before any network runs.
     jobs = [prepare(args, file, corner, chosen, scale) for file, corner in pairs]
-    comparisons = [job() for job in tqdm(jobs, unit="image", leave=False, disable=None)]
+    comparisons = [job() for job in jobs]
     save(compare.draw(comparisons), args.out, args.force)
     print(f"Wrote {args.out}.")
 
@@ -87,8 +85,6 @@ def run(args: Namespace) -> None:
 def _of_ground_truth(
     args: Namespace, file: Path, corner: list[int] | None, chosen: "list[Loaded]", scale: int
 ) -> "Callable[[], Comparison]":
-    from tqdm import tqdm
-
     from lmlt_arch.analysis.compare import Comparison
     from lmlt_arch.analysis.crops import scored_crops
     from lmlt_arch.analysis.figures import Patch
@@ -104,11 +100,8 @@ def _of_ground_truth(
     with error_context(file):
         patch = Patch.within(h, w, args.patch_size or min(64, h, w), corner)
     title = _title(file, scale)
-
-    def report(score: str) -> None:
-        tqdm.write(f"{title}, {score}" if len(args.images) > 1 else score)
-
-    return lambda: Comparison(title, gt, patch, scored_crops(gt, patch, chosen, scale, report))
+    prefix = f"{title}, " if len(args.images) > 1 else ""
+    return lambda: Comparison(title, gt, patch, scored_crops(gt, patch, chosen, scale, prefix))
 
 
 def _of_input(

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from contextlib import ExitStack
 from pathlib import Path
 
-from lmlt_arch.cli.arguments import add_force, add_network, load_named, require_network, share, size
+from lmlt_arch.cli.arguments import add_force, add_network, require_network, share, size
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.common.files import atomic, check_outputs
 
@@ -60,9 +60,10 @@ def run(args: Namespace) -> None:
 def _encode(args: Namespace, suffix: str) -> dict[str, bytes]:
     from lmlt_arch.exporting.ncnn_export import export_ncnn
     from lmlt_arch.exporting.onnx_export import export_onnx
+    from lmlt_arch.weights.blending import load_or_blend
     from lmlt_arch.weights.checkpoints import encode_checkpoint
 
-    loaded = load_named(args, args.weights, args.detail)
+    loaded = load_or_blend(args.weights, args.detail, args.opt, args.force_yml)
     if suffix == ".safetensors":
         state = loaded.network.state_dict()
         return {suffix: encode_checkpoint(state, args.out, loaded.training, loaded.network_g)}

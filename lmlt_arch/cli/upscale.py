@@ -16,7 +16,6 @@ from lmlt_arch.cli.arguments import (
     add_max_pixels,
     add_network,
     add_precision,
-    load_named,
     positive,
     require_network,
     share,
@@ -252,8 +251,9 @@ def _load(args: Namespace, console: Console, weights: str, detail: float | None)
     from lmlt_arch.engine.fast_path import accelerate
     from lmlt_arch.engine.placing import placed
     from lmlt_arch.upscaling.pixels import image_channels
+    from lmlt_arch.weights.blending import load_or_blend
 
-    loaded = load_named(args, weights, detail)
+    loaded = load_or_blend(weights, detail, args.opt, args.force_yml)
     scale = loaded.scale
     if args.scale not in (None, scale):
         raise UserError(f"--scale is {args.scale}, but {loaded.label} upscales by {scale}.")

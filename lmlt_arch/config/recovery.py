@@ -9,32 +9,31 @@ from lmlt_arch.config.schema import Options, validate
 from lmlt_arch.config.sections import InvalidKeys
 
 
-def without_invalid_keys(written: Values, faults: Faults) -> Values:
-    """Notes the keys that are unknown or wrong, and returns valid options without them.
+def without_invalid_keys(written: Values, faults: Faults) -> tuple[Values, Options]:
+    """Notes the keys that are unknown or wrong, and returns the rest, as written and as validated.
 
     If the rest cannot stand without them, this raises the faults instead.
     """
     try:
-        validate(Options, written)
-        return written
+        return written, validate(Options, written)
     except InvalidKeys as error:
         invalid = error
     faults.add(*invalid.messages)
     if invalid.unknown:
-        advice = f"To leave out keys that only a fork reads, add: {ignore_flag(invalid)}"
+        advice = f"To leave out keys that only a fork reads, add: {_ignore_flag(invalid)}"
         faults.add(advice)
     rest = deepcopy(written)
     if not all(_drop(rest, place, invalid.unknown) for place in invalid.places):
         faults.raise_any()
     try:
-        validate(Options, rest)
+        options = validate(Options, rest)
     except InvalidKeys:
         faults.raise_any()
     faults.dropped_keys |= {str(place[-1]) for place in invalid.places} | invalid.meant
-    return rest
+    return rest, options
 
 
-def ignore_flag(invalid: InvalidKeys) -> str:
+def _ignore_flag(invalid: InvalidKeys) -> str:
     return f"--ignore {' '.join(invalid.unknown)}" if invalid.unknown else ""
 
 
@@ -44,8 +43,8 @@ def plain_model_advice(written: Values) -> str:
     try:
         validate(Options, written | {"model_type": "SRModel"})
     except InvalidKeys as error:
-        flags += f" {ignore_flag(error)}"
-    return f"To test with the plain model in its place, add: {flags.strip()}"
+        flags += f" {_ignore_flag(error)}"
+    return f"To test with SRModel in its place, add: {flags.strip()}"
 
 
 def _drop(section: Any, place: tuple[Any, ...], unknown: list[str]) -> bool:

@@ -1,4 +1,4 @@
-"""Measures how far a network looks, by cutting a test image and comparing the results."""
+"""Measures a network's reach, the radius of its receptive field, by cutting a test image."""
 
 import math
 from collections.abc import Callable
@@ -55,11 +55,10 @@ def measure_reach(forward: Forward, grid: int, like: Tensor) -> Reach | None:
 
 def _test_image(like: Tensor) -> Tensor:
     """Its brightness and contrast rise from left to right, so that a cut changes any mean."""
-    width = _WHOLE_LENGTH
-    shape = (1, like.shape[1], _THICKNESS // 2, width // 2)
+    shape = (1, like.shape[1], _THICKNESS // 2, _WHOLE_LENGTH // 2)
     noise = torch.rand(shape, generator=torch.Generator().manual_seed(0), device="cpu")
     texture = F.interpolate(noise, scale_factor=2, mode="bilinear")
-    ramp = torch.linspace(0.1, 1, width, device="cpu")
+    ramp = torch.linspace(0.1, 1, _WHOLE_LENGTH, device="cpu")
     return (ramp * (0.4 + 0.6 * texture)).to(like)
 
 

@@ -35,7 +35,7 @@ Result = TypeVar("Result")
 
 
 @dataclass
-class Findings:
+class Measurements:
     """What has been measured of one network on one device. Each is measured when it is needed."""
 
     footprint: Footprint | None = None
@@ -45,18 +45,18 @@ class Findings:
     blended_sizes: set[torch.Size] = field(default_factory=set)  # of which the user has been told
 
 
-_findings: WeakKeyDictionary[nn.Module, dict[torch.device, Findings]] = WeakKeyDictionary()
+_measurements: WeakKeyDictionary[nn.Module, dict[torch.device, Measurements]] = WeakKeyDictionary()
 
 
-def findings_of(network: nn.Module, device: torch.device) -> Findings:
-    return _findings.setdefault(network, {}).setdefault(device, Findings())
+def measurements_of(network: nn.Module, device: torch.device) -> Measurements:
+    return _measurements.setdefault(network, {}).setdefault(device, Measurements())
 
 
 @dataclass
 class Tiler:
     network: nn.Module
     forward: Forward  # which runs that network
-    findings: Findings
+    measurements: Measurements
     progress: Progress | None = None
     is_for_scores: bool = False  # it then cuts only an image that does not fit, and never blends
     tiles: Tiles | None = None  # of the last image, or None if that ran whole
@@ -87,8 +87,8 @@ class Tiler:
         It starts again with a wider overlap if exact tiles disagree, and with smaller tiles if
         memory runs out.
         """
-        findings = self.findings
-        usual_limit = findings.max_pixels
+        measurements = self.measurements
+        usual_limit = measurements.max_pixels
         while True:
             tiles = self.tiles = self._choose(images)
             try:
@@ -102,23 +102,23 @@ class Tiler:
             except TilesDiffer:
                 assert tiles is not None
                 wider = Reach(2 * tiles.margin, tiles.period)
-                findings.reach = wider if tiles.margin < MAX_REACH else None
+                measurements.reach = wider if tiles.margin < MAX_REACH else None
             except Exception as error:
                 if not is_out_of_gpu_or_host_memory(error):
                     raise
                 tried = len(images) * tiles.side**2 if tiles else images[:, 0].numel()
-                findings.max_pixels = min(findings.max_pixels, tried) // 2
-                if findings.max_pixels < MIN_TILE_PIXELS or self._choose(images) == tiles:
-                    findings.max_pixels = usual_limit  # one image should not slow the rest
+                measurements.max_pixels = min(measurements.max_pixels, tried) // 2
+                if measurements.max_pixels < MIN_TILE_PIXELS or self._choose(images) == tiles:
+                    measurements.max_pixels = usual_limit  # one image should not slow the rest
                     raise
 
     def _choose(self, images: Tensor) -> Tiles | None:
         """Returns the tiles for these images, or None to run them whole."""
         batch, _, height, width = images.shape
         pixels = height * width
-        if batch * pixels <= min(SMALL_PIXELS, self.findings.max_pixels):
+        if batch * pixels <= min(SMALL_PIXELS, self.measurements.max_pixels):
             return None
-        fitting = min(self._footprint(images).fitting_pixels, self.findings.max_pixels)
+        fitting = min(self._footprint(images).fitting_pixels, self.measurements.max_pixels)
         fitting = max(fitting // batch, MIN_TILE_PIXELS)
         usual = CPU_TILE_PIXELS if images.is_cpu else MAX_GPU_PIXELS
         if pixels <= (fitting if self.is_for_scores else min(usual, fitting)):
@@ -139,19 +139,19 @@ class Tiler:
         return Tiles(side, overlap, overlap // 4, period, are_exact=False)
 
     def _footprint(self, like: Tensor) -> Footprint:
-        if self.findings.footprint is None:
+        if self.measurements.footprint is None:
             footprint = Footprint(UNLIMITED, layer_calls=0, scale=geometry_of(self.network).scale)
-            with _as_a_trial(like):
+            with _probing(like):
                 footprint = measure_footprint(self.network, self.forward, like)
-            self.findings.footprint = footprint
-        return self.findings.footprint
+            self.measurements.footprint = footprint
+        return self.measurements.footprint
 
     def _reach(self, like: Tensor) -> Reach | None:
-        if not self.findings.reach_is_measured:
-            with _as_a_trial(like):
-                self.findings.reach = measure_reach(self.forward, grid_of(self.network), like)
-            self.findings.reach_is_measured = True
-        return self.findings.reach
+        if not self.measurements.reach_is_measured:
+            with _probing(like):
+                self.measurements.reach = measure_reach(self.forward, grid_of(self.network), like)
+            self.measurements.reach_is_measured = True
+        return self.measurements.reach
 
     def _forward(self, images: Tensor, start: float, end: float) -> Tensor:
         """Runs the network, and moves the progress from `start` to `end`."""
@@ -159,7 +159,7 @@ class Tiler:
         if progress is None:
             return self.forward(images)
         progress(start)
-        layers = self.findings.footprint.layer_calls if self.findings.footprint else 0
+        layers = self.measurements.footprint.layer_calls if self.measurements.footprint else 0
         # A GPU is not waited for, and a hook would take one of our networks off its fast path.
         if not layers or not images.is_cpu or family_of_class(type(self.network)):
             return self.forward(images)
@@ -173,18 +173,18 @@ class Tiler:
 
     def _warn_of_blending(self, images: Tensor) -> None:
         height, width = images.shape[2:]
-        if images.shape[2:] not in self.findings.blended_sizes:
-            self.findings.blended_sizes.add(images.shape[2:])
+        if images.shape[2:] not in self.measurements.blended_sizes:
+            self.measurements.blended_sizes.add(images.shape[2:])
             LOG.warning(
                 f"An image of {width}x{height} does not fit into the memory of {images.device}, "
-                "and this network looks too far for exact tiles. Overlapping tiles are blended, "
-                "so the result differs somewhat from that of the whole image."
+                "and this network's receptive field is too large for exact tiles. Overlapping "
+                "tiles are blended, so the result differs somewhat from that of the whole image."
             )
 
 
 @contextmanager
-def _as_a_trial(like: Tensor) -> Iterator[None]:
-    """A network may refuse the size of a test image. Any other fault shows on the real one."""
+def _probing(like: Tensor) -> Iterator[None]:
+    """Ignores a failure on a test image, whose size a network may refuse."""
     gpus = [like.device] if like.is_cuda else []
     with suppress(Exception), torch.random.fork_rng(devices=gpus), without_tf32():
         yield

@@ -21,13 +21,8 @@ from lmlt_arch.config.schema import Component
 from lmlt_arch.models.loss_log import LazyLosses, RecentLosses
 from lmlt_arch.models.optimizer_modes import training_weights
 from lmlt_arch.models.schedule import Schedule
-from lmlt_arch.weights.checkpoints import (
-    NETWORK_KEY,
-    TRAINING_KEY,
-    Fit,
-    read_checkpoint,
-    with_record,
-)
+from lmlt_arch.weights.checkpoints import Fit, read_checkpoint, with_record
+from lmlt_arch.weights.entries import NETWORK_KEY, TRAINING_KEY
 from lmlt_arch.weights.run_records import STATE_FORMAT, STATE_KEY, numbered_states
 from lmlt_arch.weights.spandrel_networks import SpandrelNetwork
 

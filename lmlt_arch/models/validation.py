@@ -25,7 +25,7 @@ from lmlt_arch.data.layout import BENCHMARKS
 from lmlt_arch.engine.devices import in_eval_mode, is_finite
 from lmlt_arch.engine.fast_path import FastPath
 from lmlt_arch.engine.geometry import mirror_to_multiple
-from lmlt_arch.engine.tiling import Findings, Tiler
+from lmlt_arch.engine.tiling import Tiler, measurements_of
 from lmlt_arch.families import family_of, family_of_class
 from lmlt_arch.images.depth import FULL_RANGE
 from lmlt_arch.images.raster import Pixels
@@ -50,7 +50,6 @@ class ValidatingModel(upstream.SRModel, BaseModel):
         self._validated_at: dict[str, Any] = {}
         metrics = config.options.val.metrics
         self._metrics = {name: metric_function(m, config.device) for name, m in metrics.items()}
-        self._findings = Findings()
         self._used_tiles = False  # for the set that is being scored
         if config.geometry and config.options.model_type in KNOWN_MODELS:  # it takes only `lq`
             self.test = partial(self._test_within_memory, self.test)  # type: ignore[method-assign]
@@ -167,10 +166,11 @@ class ValidatingModel(upstream.SRModel, BaseModel):
     def _test_within_memory(self, test: Callable[[], None]) -> None:
         """Cuts an image that does not fit into exact tiles. Blended ones would change its score."""
         lq = self.lq
-        if family_of_class(type(self._scored_network)):
+        network = self._scored_network
+        if family_of_class(type(network)):
             return test()
         forward = partial(self._output_for, test)
-        tiler = Tiler(self._scored_network, forward, self._findings, is_for_scores=True)
+        tiler = Tiler(network, forward, measurements_of(network, lq.device), is_for_scores=True)
         self.output = tiler.run(lq)
         self.lq = lq
         self._used_tiles |= tiler.tiles is not None

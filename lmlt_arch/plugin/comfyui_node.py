@@ -4,7 +4,6 @@
 There it needs only torch and spandrel. To remove it, delete its folder.
 """
 
-import json
 from functools import partial, wraps
 from typing import Any
 
@@ -13,14 +12,21 @@ from torch import Tensor, nn
 
 from lmlt_arch.archs.escanet_arch import ESCANet
 from lmlt_arch.archs.lmlt_arch import LMLT
+from lmlt_arch.common.registry import FORK_SUFFIX, SUFFIX
 from lmlt_arch.families.escanet import sizes as escanet_sizes
 from lmlt_arch.families.lmlt import sizes as lmlt_sizes
 from lmlt_arch.families.sizes import StateDict, stored_switches
+from lmlt_arch.weights.entries import (
+    NETWORK_KEY,
+    RECORD_KEY,
+    TRAINING_KEY,
+    bare_key,
+    decode_record,
+    record_in,
+    without_counters,
+)
 
 NODE_CLASS_MAPPINGS: dict[str, type] = {}  # ComfyUI asks for it, although this adds no node
-
-_RECORD_KEY = "lmlt_arch_record"
-_COUNTERS = ("total_ops", "total_params", "n_averaged")
 
 
 class _Architecture(spandrel.Architecture[Any]):
@@ -36,8 +42,8 @@ class _Architecture(spandrel.Architecture[Any]):
     def load_with_record(
         self, state: StateDict, record: dict[str, Any]
     ) -> spandrel.ImageModelDescriptor[Any]:
-        trained_as = (record.get("network_g") or {}).get("type", self.id)
-        if trained_as not in (self.id, f"{self.id}Plugin", f"{self.id}_lmlt_arch"):
+        trained_as = (record.get(NETWORK_KEY) or {}).get("type", self.id)
+        if trained_as not in (self.id, self.id + FORK_SUFFIX, self.id + SUFFIX):
             raise ValueError(
                 f"These are the weights of {trained_as}, whose code ComfyUI does not have. "
                 f"They would give a wrong image as a plain {self.id}."
@@ -59,7 +65,7 @@ class _Architecture(spandrel.Architecture[Any]):
             input_channels=channels,
             output_channels=channels,
             tiling=self.tiling,
-            call_fn=partial(_call, is_grey, record.get("training") or {}),
+            call_fn=partial(_call, is_grey, record.get(TRAINING_KEY) or {}),
         )
 
 
@@ -81,15 +87,11 @@ _ARCHITECTURES = (
 def _weights_and_record(content: Any) -> tuple[StateDict, dict[str, Any]]:
     """The record is beside the weights, in their metadata, or in safetensors a tensor."""
     entries = spandrel.canonicalize_state_dict(content)
-    record = getattr(entries, "_metadata", {}).get("", {}).get(_RECORD_KEY, {}) | dict(content)
-    if _RECORD_KEY in entries:
-        record |= json.loads(bytes(entries[_RECORD_KEY].int().tolist()))
-    state = {
-        key.removeprefix("_orig_mod.").removeprefix("module.").removeprefix("_orig_mod."): entry
-        for key, entry in entries.items()
-        if isinstance(entry, Tensor) and key.rpartition(".")[2] not in (*_COUNTERS, _RECORD_KEY)
-    }
-    return state, record
+    record = record_in(entries) | dict(content)
+    state = {bare_key(key): entry for key, entry in entries.items() if isinstance(entry, Tensor)}
+    if RECORD_KEY in state:
+        record |= decode_record(state.pop(RECORD_KEY))
+    return without_counters(state), record
 
 
 _upstream_load = spandrel.ModelLoader.load_from_state_dict

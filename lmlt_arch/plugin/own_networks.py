@@ -19,8 +19,8 @@ _OUR_PACKAGE = Source(
     is_package=True,
 )
 # A fork may have no such registry, or may own a name that the same files register.
-_IDLE_REGISTRY = Source(
-    "idle_registry",
+_NO_OP_REGISTRY = Source(
+    "no_op_registry",
     '''"""Stands in for BasicSR's registries. The file in archs/ registers the network."""
 
 
@@ -76,7 +76,7 @@ def _find(name: str, importer: Source) -> Source | None:
     if name.partition(".")[0] == "lmlt_arch":
         return _ours(name, importer)
     if name == "basicsr.utils.registry":
-        return _IDLE_REGISTRY
+        return _NO_OP_REGISTRY
     if importer.file is None:
         return None
     root = importer.file.parents[len(importer.package)]

@@ -21,7 +21,7 @@ from lmlt_arch.config.faults import Faults, reported_together
 from lmlt_arch.config.option_file import Values, forced_keys, read_option_file
 from lmlt_arch.config.recovery import plain_model_advice, without_invalid_keys
 from lmlt_arch.config.run_config import RunConfig
-from lmlt_arch.config.schema import FROM_WEIGHTS, Component, Options, WandbOptions, validate
+from lmlt_arch.config.schema import FROM_WEIGHTS, Component, Options, WandbOptions
 from lmlt_arch.config.stages import stages_of
 from lmlt_arch.data.mixed_dataset import MixedDataset
 from lmlt_arch.engine.devices import why_no_gpu
@@ -113,8 +113,7 @@ def planned(request: Request) -> Iterator[Plan]:
     written = read_option_file(request.file, request.forced)
     with ExitStack() as stack:
         with error_context(request.file), reported_together() as faults:
-            written = without_invalid_keys(written, faults)
-            options = validate(Options, written)
+            written, options = without_invalid_keys(written, faults)
             stack.enter_context(closing_the_log_file())
             job = stack.enter_context(joined(request, options))
             plan = _make_plan(request, written, options, job, faults)
@@ -134,14 +133,12 @@ def _make_plan(
     forced = forced_keys(request.forced)
     if request.debug:
         _apply_debug(options, is_train)
-    with faults.noted(), _advising(None if is_train else plain_model_advice(written)):
-        look_up(MODEL_REGISTRY, options.model_type, "model_type")
+    with faults.noted():
+        _check_model_type(options, written, is_train)
     network = None
     geometry = None
-    with faults.noted(), _advising(None if is_train else WITHOUT_NETWORK_G):
-        if options.network_g.type in (FROM_WEIGHTS, SPANDREL_TYPE):
-            _take_network_from_weights(options, is_train, forced)
-        built = build_network(options.network_g)
+    with faults.noted():
+        built = _network(options, is_train, forced)
         geometry = check_data.check_geometry(built, options)
         network = built
     plan = Plan(
@@ -198,13 +195,20 @@ def _make_plan(
     return plan
 
 
-@contextmanager
-def _advising(advice: str | None) -> Iterator[None]:
-    """Adds a way out to the error for a name that is not registered."""
+def _check_model_type(options: Options, written: Values, is_train: bool) -> None:
     try:
-        yield
+        look_up(MODEL_REGISTRY, options.model_type, "model_type")
     except NotRegistered as error:
-        raise UserError(f"{error}\n{advice}" if advice else error) from None
+        raise error if is_train else UserError(f"{error}\n{plain_model_advice(written)}") from None
+
+
+def _network(options: Options, is_train: bool, forced: set[str]) -> nn.Module:
+    if options.network_g.type in (FROM_WEIGHTS, SPANDREL_TYPE):
+        _take_network_from_weights(options, is_train, forced)
+    try:
+        return build_network(options.network_g)
+    except NotRegistered as error:
+        raise error if is_train else UserError(f"{error}\n{WITHOUT_NETWORK_G}") from None
 
 
 def _take_network_from_weights(options: Options, is_train: bool, forced: set[str]) -> None:

@@ -14,7 +14,7 @@ from lmlt_arch.engine.canvas import Canvas, Progress
 from lmlt_arch.engine.devices import device_of
 from lmlt_arch.engine.fast_path import FastPath
 from lmlt_arch.engine.geometry import geometry_of
-from lmlt_arch.engine.tiling import Tiler, findings_of
+from lmlt_arch.engine.tiling import Tiler, measurements_of
 from lmlt_arch.engine.transfers import uploaded
 from lmlt_arch.images.opencv import cv2
 from lmlt_arch.images.raster import Pixels, Raster
@@ -98,10 +98,10 @@ def upscale_into(
         canvas = model.forward.with_backend(batch, eight_bits, through_backend)
         if canvas:
             return canvas
-    findings = findings_of(model, batch.device)
+    measurements = measurements_of(model, batch.device)
     if ensemble:
-        return take_whole(self_ensemble(Tiler(model, model, findings).run, batch, progress))
-    return Tiler(model, model, findings, progress).attempt(batch, take_whole, take_strips)
+        return take_whole(self_ensemble(Tiler(model, model, measurements).run, batch, progress))
+    return Tiler(model, model, measurements, progress).attempt(batch, take_whole, take_strips)
 
 
 def resized(pixels: Pixels, size: tuple[int, int]) -> Pixels:

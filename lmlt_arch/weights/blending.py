@@ -2,6 +2,7 @@
 
 import copy
 import os
+from collections.abc import Sequence
 from numbers import Real
 
 from torch import nn
@@ -18,6 +19,18 @@ def blended(start: nn.Module, end: nn.Module, share: float) -> nn.Module:
     for weight, other in zip(blend.parameters(), end.parameters(), strict=True):
         weight.lerp_(other, share)
     return blend
+
+
+def load_or_blend(
+    weights: str | os.PathLike[str],
+    detail: float | None,
+    option_file: str | os.PathLike[str] | None = None,
+    forced: Sequence[str] = (),
+) -> Loaded:
+    """Calls `load_blend` if there is a detail, and otherwise `load_network`."""
+    if detail is None:
+        return load_network(weights, option_file, forced)
+    return load_blend(weights, detail)
 
 
 def load_blend(weights: str | os.PathLike[str], detail: float) -> Loaded:

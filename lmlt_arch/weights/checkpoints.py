@@ -17,17 +17,20 @@ from torch import Tensor, nn
 from lmlt_arch.common.errors import UserError, as_user_error, first_few, first_line, suggestion
 from lmlt_arch.families import is_family_name, recognise
 from lmlt_arch.families.sizes import VARIANT_KEY, StateDict
+from lmlt_arch.weights.entries import (
+    NETWORK_KEY,
+    RECORD_KEY,
+    TRAINING_KEY,
+    bare_key,
+    decode_record,
+    without_counters,
+)
 from lmlt_arch.weights.limits import check_limits
 from lmlt_arch.weights.migration import migrated_training_record
 
 KEYS = ("params_ema", "params", "state_dict")  # in order of preference
 _OTHER_KEYS = ("params-ema", "model_state_dict", "model", "net")  # which spandrel knows too
-# The records that our checkpoints keep beside the weights.
-NETWORK_KEY = "network_g"
-TRAINING_KEY = "training"
 ADAPTED = "adapted"  # in `training`: what `basicsr adapt` started from
-RECORD_KEY = "lmlt_arch_record"  # repeats both inside a state dict, for hosts of spandrel
-_COUNTERS = ("total_ops", "total_params", "n_averaged")  # thop and AveragedModel leave these
 
 
 @dataclass(frozen=True)
@@ -122,11 +125,6 @@ def with_record(state: StateDict, record: dict[str, Any]) -> StateDict:
     return marked
 
 
-def record_in(state: StateDict) -> dict[str, Any]:
-    """Returns what `with_record` has put into a state dict, or nothing."""
-    return getattr(state, "_metadata", {}).get("", {}).get(RECORD_KEY, {})
-
-
 def read_checkpoint(path: Path, key: str | None = None) -> Checkpoint:
     """Reads the weights under `key`, or else under the first of `KEYS` that the file has."""
     return checkpoint_in(read_file(path), path, key)
@@ -137,7 +135,7 @@ def checkpoint_in(content: dict[str, Any], path: Path, key: str | None = None) -
     content = dict(content)
     if RECORD_KEY in content:
         with as_user_error(f"{path} has a corrupt {RECORD_KEY}"):
-            content |= json.loads(bytes(content.pop(RECORD_KEY).int().tolist()))
+            content |= decode_record(content.pop(RECORD_KEY))
     network_g, training = (_take_data(content, name) for name in (NETWORK_KEY, TRAINING_KEY))
     sets = [str(name) for name, value in content.items() if isinstance(value, dict)]
     if key is None:
@@ -146,10 +144,7 @@ def checkpoint_in(content: dict[str, Any], path: Path, key: str | None = None) -
     elif key not in sets:
         advice = suggestion(key, sets) if sets else "It is a bare state dict: name no key."
         raise UserError(f"{path} has no weights under the key {key}. {advice}")
-    entries = {
-        str(name).removeprefix("_orig_mod.").removeprefix("module.").removeprefix("_orig_mod."): t
-        for name, t in (content[key] if key else content).items()
-    }
+    entries = {bare_key(name): t for name, t in (content[key] if key else content).items()}
     if isinstance(entries.get("pro"), int | float):  # Real-CUGAN's mark of another input range
         entries["pro"] = torch.zeros(1)
     state = {name: entry for name, entry in entries.items() if isinstance(entry, Tensor)}
@@ -168,10 +163,6 @@ def _take_data(content: dict[str, Any], name: str) -> dict[str, Any]:
     entry = content.get(name)
     is_data = isinstance(entry, dict) and not any(map(torch.is_tensor, entry.values()))
     return content.pop(name) if is_data else {}
-
-
-def without_counters(state: StateDict) -> StateDict:
-    return {key: t for key, t in state.items() if key.rpartition(".")[2] not in _COUNTERS}
 
 
 def tensors_digest(state: StateDict) -> str:

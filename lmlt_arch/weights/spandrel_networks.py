@@ -9,7 +9,8 @@ from torch.nn import functional as F
 
 from lmlt_arch.common.errors import UserError, as_user_error, require
 from lmlt_arch.engine.geometry import Geometry, any_size, mirror_to_multiple
-from lmlt_arch.weights.checkpoints import Checkpoint, read_checkpoint, without_counters
+from lmlt_arch.weights.checkpoints import Checkpoint, read_checkpoint
+from lmlt_arch.weights.entries import without_counters
 from lmlt_arch.weights.limits import within_limits
 
 

@@ -15,16 +15,13 @@ from lmlt_arch.families import FAMILIES, recognise
 from lmlt_arch.families.family import Family
 from lmlt_arch.families.sizes import StateDict
 from lmlt_arch.weights.checkpoints import (
-    NETWORK_KEY,
-    RECORD_KEY,
-    TRAINING_KEY,
     Checkpoint,
     checkpoint_in,
     needs_record,
     read_checkpoint,
-    record_in,
     with_record,
 )
+from lmlt_arch.weights.entries import NETWORK_KEY, RECORD_KEY, TRAINING_KEY, record_in
 from lmlt_arch.weights.loading import from_state_dict, network_of
 
 _TAGS = {"dim": "dim", "n_blocks": "nb"}

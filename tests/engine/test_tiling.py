@@ -31,7 +31,7 @@ from lmlt_arch import LMLT, ESCANet
 from lmlt_arch.engine import backend, footprint, tiling
 from lmlt_arch.engine.reach import Reach, measure_reach
 from lmlt_arch.engine.tiles import Tiles
-from lmlt_arch.engine.tiling import Findings, Tiler, findings_of
+from lmlt_arch.engine.tiling import Measurements, Tiler, measurements_of
 from lmlt_arch.upscaling.pixels import upscale_pixels
 
 LIKE = torch.empty(1, 3, 0, 0)
@@ -132,7 +132,7 @@ REAL = {
 def test_real_architectures_give_the_whole_images_result(name, small_tiles, device):
     model = lmlt_arch.load(checkpoint(REAL[name]()), device=device)
     images = torch.rand(1, 3, 171, 203, device=device)
-    tiler = Tiler(model, model, Findings())
+    tiler = Tiler(model, model, Measurements())
     assert gap(tiler.run(images), model(images)) < 2e-5
     assert tiler.tiles.are_exact and len(tiler.tiles.spans(171)) > 1
 
@@ -154,7 +154,7 @@ def test_tiles_that_disagree_on_the_real_image_get_a_wider_overlap(small_tiles):
     network = Network(1, spread_the_brightest)
     images = torch.rand(1, 3, 300, 300) + (torch.rand(1, 1, 300, 300) < 3e-4)
     assert measure_reach(network, 1, LIKE).pixels == 1
-    tiler = Tiler(network, network, Findings())
+    tiler = Tiler(network, network, Measurements())
     assert gap(tiler.run(images), network(images)) < 1e-5
     assert tiler.tiles.are_exact and tiler.tiles.margin > 20
 
@@ -206,7 +206,7 @@ def test_tiles_shrink_when_memory_runs_out(small_tiles, monkeypatch):
 
     network = Network(2, limited)
     images = torch.rand(1, 3, 300, 400)
-    result = Tiler(network, network, Findings()).run(images)
+    result = Tiler(network, network, Measurements()).run(images)
     network.middle = lambda x: x
     assert gap(result, network(images)) < 1e-5
 
@@ -235,7 +235,7 @@ def test_our_own_are_cut_only_where_no_back_end_has_room(small_tiles, warnings_l
     monkeypatch.setattr(backend, "free_bytes", lambda _: 10**5)
     lmlt = fast(scrambled(LMLT(8, 1, scale=2)))
     upscale_pixels(lmlt, pixels)
-    assert not warnings_logged and findings_of(lmlt, torch.device("cpu")) == Findings()
+    assert not warnings_logged and measurements_of(lmlt, torch.device("cpu")) == Measurements()
     assert abs(upscale_pixels(escanet, pixels) - whole.astype(float)).mean() < 3
     assert "blended" in warnings_logged[0]
 
