@@ -14,6 +14,7 @@ from lmlt_arch.plugin.comfyui import MODELS_FOLDER, comfyui_files, comfyui_folde
 from lmlt_arch.plugin.own_networks import OwnNetwork, own_network
 from lmlt_arch.recipes.table import PUBLISHED
 from lmlt_arch.recipes.templates import option_files
+from lmlt_arch.weights.entries import RECORD_KEY
 
 # A file with this in it is ours, whether `install` or a person copied it.
 _MARK = "works alone in the `archs` folder of a BasicSR fork"
@@ -42,11 +43,21 @@ _OWN_ARCH_TEXT = '''"""{name}, whose code is in {package}.
 With that folder, this file {mark}.
 """
 
-{registration}def {name}(*arguments, **options):
+import json
+from functools import partial
+{registration}def {name}(**options):
     # It is imported only here, so that a library which it lacks cannot stop the other networks.
-    from {package}.{module} import {original} as network
+    from {package}.{module} import {original} as network_class
 
-    return network(*arguments, **options)
+    network_g = json.loads(json.dumps(dict(options, type="{type}"), default=str))
+    network = network_class(**options)
+    network._register_state_dict_hook(partial(_record, network_g))
+    return network
+
+
+def _record(network_g, module, state, prefix, metadata):
+    """Names the network in its checkpoints, since its keys may be those of another class."""
+    metadata["{record_key}"] = dict(network_g=network_g)
 '''
 
 
@@ -141,9 +152,8 @@ class _Fork:
             raise UserError(f"Another network is already installed as {name}.")
         folder = self.package / f"{file.stem}_files"
         registry = host if (self.package / "utils/registry.py").is_file() else "basicsr"
-        registration = (
-            f"from {registry}.utils.registry import ARCH_REGISTRY\n\n\n@ARCH_REGISTRY.register()\n"
-        )
+        registration = f"\nfrom {registry}.utils.registry import ARCH_REGISTRY\n"
+        registration += "\n\n@ARCH_REGISTRY.register()\n"
         files = self.installation.files
         files |= {folder / path: text for path, text in network.bundle.files.items()}
         files[folder / "__init__.py"] = f'"""With these files, {file.name} {_MARK}."""\n'
@@ -152,9 +162,11 @@ class _Fork:
             original=network.name,
             package=f"{host}.{folder.name}",
             module=network.module,
+            type=network.type,
+            record_key=RECORD_KEY,
             mark=_MARK,
             # NAFNet and Restormer have no registry, and search their files for the name.
-            registration=registration if self.archs.parent == self.package else "\n",
+            registration=registration if self.archs.parent == self.package else "\n\n",
         )
         needs = f" It needs {', '.join(network.libraries)}." if network.libraries else ""
         self.installation.notes.append(f"In the fork, your network is `type: {name}`.{needs}")

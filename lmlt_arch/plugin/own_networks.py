@@ -36,7 +36,8 @@ ARCH_REGISTRY = DATASET_REGISTRY = LOSS_REGISTRY = METRIC_REGISTRY = MODEL_REGIS
 
 @dataclass(frozen=True)
 class OwnNetwork:
-    name: str
+    type: str  # as an option file here names it
+    name: str  # of its class
     module: str  # that defines it, within the bundle
     bundle: Bundle
 
@@ -68,7 +69,7 @@ def own_network(name: str) -> OwnNetwork:
         raise UserError(f"It is not defined at the top level of {module.__file__}.")
     bundle = Bundle(_find)
     bundle.add(Source.read(module.__name__, Path(module.__file__ or "")))
-    return OwnNetwork(kind.__name__, module.__name__, bundle)
+    return OwnNetwork(name, kind.__name__, module.__name__, bundle)
 
 
 def _find(name: str, importer: Source) -> Source | None:

@@ -9,6 +9,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from lmlt_arch.common.errors import UserError
+from lmlt_arch.common.memory import is_gpu_full
 from lmlt_arch.engine.backend import Backend
 from lmlt_arch.engine.canvas import Canvas, Progress
 from lmlt_arch.engine.devices import device_of
@@ -95,9 +96,13 @@ def upscale_into(
         return canvas
 
     if isinstance(model.forward, FastPath):
-        canvas = model.forward.with_backend(batch, eight_bits, through_backend)
-        if canvas:
-            return canvas
+        try:
+            canvas = model.forward.with_backend(batch, eight_bits, through_backend)
+            if canvas:
+                return canvas
+        except RuntimeError as error:
+            if not is_gpu_full(error):  # tiles may still fit where the thinnest strips did not
+                raise
     measurements = measurements_of(model, batch.device)
     if ensemble:
         return take_whole(self_ensemble(Tiler(model, model, measurements).run, batch, progress))

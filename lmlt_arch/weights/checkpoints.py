@@ -23,6 +23,7 @@ from lmlt_arch.weights.entries import (
     TRAINING_KEY,
     bare_key,
     decode_record,
+    record_in,
     without_counters,
 )
 from lmlt_arch.weights.limits import check_limits
@@ -132,6 +133,7 @@ def read_checkpoint(path: Path, key: str | None = None) -> Checkpoint:
 
 def checkpoint_in(content: dict[str, Any], path: Path, key: str | None = None) -> Checkpoint:
     """As `read_checkpoint`, for the content of a file that is already read."""
+    as_read = content  # a copy of a bare state dict lacks its metadata
     content = dict(content)
     if RECORD_KEY in content:
         with as_user_error(f"{path} has a corrupt {RECORD_KEY}"):
@@ -144,6 +146,9 @@ def checkpoint_in(content: dict[str, Any], path: Path, key: str | None = None) -
     elif key not in sets:
         advice = suggestion(key, sets) if sets else "It is a bare state dict: name no key."
         raise UserError(f"{path} has no weights under the key {key}. {advice}")
+    inner = dict(record_in(content[key] if key else as_read))  # a fork saves only this record
+    network_g = network_g or _take_data(inner, NETWORK_KEY)
+    training = training or _take_data(inner, TRAINING_KEY)
     entries = {bare_key(name): t for name, t in (content[key] if key else content).items()}
     if isinstance(entries.get("pro"), int | float):  # Real-CUGAN's mark of another input range
         entries["pro"] = torch.zeros(1)

@@ -29,6 +29,7 @@ from torch.nn import functional as F
 import lmlt_arch
 from lmlt_arch import LMLT, ESCANet
 from lmlt_arch.engine import backend, footprint, tiling
+from lmlt_arch.engine.pytorch_backends import WholeImage
 from lmlt_arch.engine.reach import Reach, measure_reach
 from lmlt_arch.engine.tiles import Tiles
 from lmlt_arch.engine.tiling import Measurements, Tiler, measurements_of
@@ -238,6 +239,24 @@ def test_our_own_are_cut_only_where_no_back_end_has_room(small_tiles, warnings_l
     assert not warnings_logged and measurements_of(lmlt, torch.device("cpu")) == Measurements()
     assert abs(upscale_pixels(escanet, pixels) - whole.astype(float)).mean() < 3
     assert "blended" in warnings_logged[0]
+
+
+def test_a_back_end_that_fills_the_gpu_gives_way_to_tiles(
+    small_tiles, warnings_logged, monkeypatch
+):
+    model = fast(scrambled(ESCANet(8, 1, 2, esab=False)))  # an ablation, which has no strips
+    pixels = photo(150, 170)
+    whole = upscale_pixels(model, pixels)
+    usual = WholeImage.strips
+
+    def limited(self, images):
+        if images[0, 0].numel() > 100**2:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return usual(self, images)
+
+    monkeypatch.setattr(WholeImage, "strips", limited)
+    assert abs(upscale_pixels(model, pixels) - whole.astype(float)).mean() < 3
+    assert any("blended" in warning for warning in warnings_logged)
 
 
 SCORED = """

@@ -238,6 +238,8 @@ def test_ones_own_network_trains_in_a_fork_and_scores_the_same_here(custom, data
     weights = "fork/experiments/LMLT_Tiny_x2/models/net_g_latest.pth"
     here = basicsr("test", "-opt", scoring_file(data, weights, network_g=network))
     assert logged(here, "# psnr")[0] == pytest.approx(logged(log, "# psnr")[-1], abs=1e-3)
+    shutil.copy(weights, "moved.pth")  # away from the run's option file
+    assert type(lmlt_arch.load("moved.pth")).__name__ == "Mine"
 
 
 @pytest.mark.slow
@@ -281,6 +283,23 @@ def test_an_imported_file_travels_with_its_neighbour_and_names_its_libraries(cus
     text = basicsr("install", "fork", "--import", "lab/alone.py", "--network", "Mine")
     assert "It needs yaml." in text and "mine_arch_files/neighbour.py" in text
     del sys.modules["neighbour"]
+
+
+@pytest.mark.slow
+def test_a_subclass_from_a_fork_never_runs_as_its_base_class(custom, basicsr):
+    make_tree({"hat/archs/__init__.py": ""})
+    custom("class Brighter(LMLT):\n    def forward(self, x): return super().forward(x) + 0.25")
+    basicsr("install", "fork", "--network", "Brighter")
+    save = """
+from hat.archs.brighter_arch import Brighter
+state = Brighter(dim=8, n_blocks=1).state_dict()
+torch.save({"params": state}, "../wrapped.pth")
+torch.save(state, "../bare.pth")
+"""
+    alias = WITHOUT_US.partition("del sys.argv")[0]
+    in_fork("-c", f"{alias}import torch{save}")
+    for file in ("wrapped.pth", "bare.pth"):
+        assert type(lmlt_arch.load(file)).__name__ == "Brighter"
 
 
 def test_two_networks_of_one_name_cannot_both_travel(custom, basicsr):
