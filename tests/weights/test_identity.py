@@ -156,7 +156,7 @@ def test_an_option_file_decides_and_serves_older_checkpoints(data, basicsr):
 
     image = save_image(photo(9, 9), "in.png")
     basicsr("upscale", image, "-o", "right.png", "--weights", LATEST)
-    torch.save({"params_ema": saved()["params_ema"]}, LATEST)
+    torch.save({"params_ema": dict(saved()["params_ema"])}, LATEST)  # the copy has no record
     shutil.copy(LATEST, "old.pth")
     assert "pass it with -opt" in basicsr("upscale", image, "-o", "o.png", "--weights", LATEST)
     for words in (["--weights", "old.pth"], []):
