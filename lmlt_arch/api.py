@@ -29,6 +29,7 @@ def load(
     precision: str = AUTO,
     opt: str | os.PathLike[str] | None = None,
     detail: float | None = None,
+    blend: float | None = None,
 ) -> FastModel:
     """Loads a network onto the fast path. It takes float32 in 0 to 1, of shape (N, C, H, W).
 
@@ -36,11 +37,12 @@ def load(
     `device` may be "auto". `precision` is "float32", "bfloat16", "float16" or "auto", which is
     float32 except when `upscale` makes 8 bits on a GPU. `opt` is an option file whose `network_g`
     decides, for a checkpoint that does not record its own. With the name of our photo weights,
-    `detail` blends them from 0 (faithful) to 1 (sharp).
+    `detail` blends them from 0 (faithful) to 1 (sharp). With a fine-tuned checkpoint, `blend`
+    goes from 0 (the weights that its run started from) to 1 (its own).
     """
     if opt is not None and detail is not None:
         raise UserError("`detail` is for our photo weights, and cannot go with `opt`.")
-    loaded = load_or_blend(path, detail, opt)
+    loaded = load_or_blend(path, detail, opt, blend=blend)
     return accelerate(placed(loaded.network, device), precision)
 
 

@@ -1,12 +1,15 @@
-"""Measures our photo weights beside others, for the tables and the picture of docs/weights.md.
+"""Measures our weights beside others, for the tables and the pictures of docs/weights.md.
 
 A model is `bicubic`, a detail such as `0.5`, a name or checkpoint, or the .param file of an ncnn
-model, which needs `pip install ncnn`.
+model, which needs `pip install ncnn`. `reading` needs Tesseract.
 """
 
 import argparse
+import difflib
 import io
+import itertools
 import statistics
+import subprocess
 from collections.abc import Callable, Iterator
 from functools import partial
 from importlib.resources import files
@@ -14,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageFont
 
 import lmlt_arch
 from lmlt_arch.data.bicubic import bicubic_upscale, pillow_resize, trim
@@ -28,6 +31,7 @@ Models = dict[str, Callable[[Pixels], Pixels]]
 
 # Blur in pixels of the input, noise in levels, and JPEG quality.
 CONDITIONS = [(0, 0, None), (0, 0, 65), (0.5, 0, 85), (0.75, 5, 60)]
+ALIASED = (0, 0, 30, Image.Resampling.NEAREST)  # the fifth condition, for drawings
 FRAMES = 6
 FRAME_DEGRADATION = (0, 4, 85)
 ROUNDS = 31
@@ -40,6 +44,14 @@ CROPS = [
     ("skimage", "data/page.png", 130, 8),
 ]
 CROP = 72
+PRINT = """Invoice 40718 was paid on 23 March, within the 14 days agreed.
+The quick brown fox jumps over the lazy dog near Bridge Lane.
+Mix 250 g of flour with 3 eggs, and bake for 45 minutes.
+Please quote reference QX-5962 when you return this form.
+Trains leave platform 8 at 06:17, 09:52 and 13:38 on weekdays.
+Neither party may assign its rights without written consent."""
+PRINT_FONTS = ("DejaVuSans", "DejaVuSerif", "STIXGeneral", "cmss10")  # of Matplotlib
+PRINT_SIZES = (8, 10, 12)  # in pixels of the input
 
 
 def under_ncnn(file: Path) -> Callable[[Pixels], Pixels]:
@@ -81,11 +93,12 @@ def degraded(
     blur: float,
     noise: float,
     quality: int | None,
+    kernel: Image.Resampling = Image.Resampling.BICUBIC,
 ) -> Pixels:
     """By OpenCV, NumPy and Pillow, and not by the data set that our weights were trained on."""
     size = (gt.shape[1] // scale, gt.shape[0] // scale)
     blurred = cv2.GaussianBlur(gt, (0, 0), blur * scale) if blur else gt
-    pixels = pillow_resize(blurred, size, Image.Resampling.BICUBIC)
+    pixels = pillow_resize(blurred, size, kernel)
     if noise:
         pixels = chance.normal(pixels, noise).round().clip(0, 255).astype(np.uint8)
     if quality:
@@ -99,8 +112,9 @@ def scores(models: Models, args: argparse.Namespace) -> None:
     """PSNR on Y / LPIPS under each condition, and then their means."""
     chance = np.random.default_rng(0)
     scale = args.scale
+    conditions = [*CONDITIONS, ALIASED] if args.drawings else CONDITIONS
     inputs = [
-        (gt, [degraded(gt, scale, chance, *condition) for condition in CONDITIONS])
+        (gt, [degraded(gt, scale, chance, *condition) for condition in conditions])
         for gt in ground_truths(args)
     ]
 
@@ -129,6 +143,35 @@ def flicker(models: Models, args: argparse.Namespace) -> None:
         print(f"{name}: {whole:.2f}, and {smooth:.2f} in the smoothest quarter", flush=True)
 
 
+def reading(models: Models, args: argparse.Namespace) -> None:
+    """The share of small print's characters that Tesseract reads, under each condition."""
+    scale = args.scale
+    pages = []
+    for name, size in itertools.product(PRINT_FONTS, PRINT_SIZES):
+        file = files("matplotlib") / f"mpl-data/fonts/ttf/{name}.ttf"
+        page = Image.new("RGB", (36 * size * scale, 11 * size * scale), "white")
+        font = ImageFont.truetype(str(file), size * scale)
+        corner = (size * scale, size * scale)
+        ImageDraw.Draw(page).text(corner, PRINT, "black", font, spacing=size * scale // 2)
+        pages.append(np.array(page))
+
+    def share_read(pixels: Pixels) -> float:
+        png = cv2.imencode(".png", pixels)[1].tobytes()
+        command = ["tesseract", "-", "-", "--psm", "6"]
+        read = subprocess.run(command, input=png, capture_output=True, check=True).stdout.decode()
+        texts = (" ".join(text.split()) for text in (PRINT, read))
+        return difflib.SequenceMatcher(None, *texts, autojunk=False).ratio()
+
+    for name, model in models.items():
+        chance = np.random.default_rng(0)
+        shares = [
+            np.mean([share_read(model(degraded(gt, scale, chance, *condition))) for gt in pages])
+            for condition in (*CONDITIONS, ALIASED)
+        ]
+        cells = (f"{share:.1%}" for share in (*shares, np.mean(shares)))
+        print(name, *cells, sep=" | ", flush=True)
+
+
 def time(models: Models, args: argparse.Namespace) -> None:
     """For 320x180 pixels, and as a multiple of the first model's."""
     frame = pillow_resize(next(ground_truths(args)), (320, 180), Image.Resampling.BICUBIC)
@@ -154,12 +197,13 @@ def picture(models: Models, args: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (scores, flicker, time, picture)}
+    parts = {part.__name__: part for part in (scores, flicker, reading, time, picture)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("models", nargs="+", metavar="[LABEL=]MODEL")
     parser.add_argument("--scale", type=int, choices=PHOTO, default=4)
     parser.add_argument("--images", type=Path, default=Path("datasets/benchmark/Set14/HR"))
+    parser.add_argument("--drawings", action="store_true", help="add a condition with aliasing")
     parser.add_argument("--backbone", help="AlexNet's weights, if they cannot be downloaded")
     args = parser.parse_args()
     named = (word.split("=") for word in args.models)

@@ -24,6 +24,7 @@ COMMANDS = (
     "prepare",
     "damage",
     "adapt",
+    "finetune",
     "upscale",
     "export",
     "install",

@@ -42,12 +42,16 @@ def run(args: Namespace) -> None:
     from lmlt_arch.engine.devices import pick_device
     from lmlt_arch.families import family_of_class
     from lmlt_arch.families.family import scale_of
+    from lmlt_arch.images.finding import images_in
     from lmlt_arch.weights.checkpoints import ADAPTED, encode_checkpoint
     from lmlt_arch.weights.finding import weights_file
     from lmlt_arch.weights.input_range import input_range_of
     from lmlt_arch.weights.loading import load_network
 
-    files = _find(args.data or [])
+    notes: list[str] = []
+    files = images_in(args.data or [], notes)
+    for note in notes:
+        print(note, file=sys.stderr)
     weights = weights_file(args.weights)
     check_outputs([args.out], args.force, [weights])
     loaded = load_network(weights)
@@ -76,21 +80,6 @@ def run(args: Namespace) -> None:
     write_atomically(args.out, content, args.force)
     sizes = f"x{scale_of(network)} with {len(family.blocks(network))} blocks"
     print(f"Wrote {args.out}: {family.name} {sizes}, adapted {origin}.")
-
-
-def _find(sources: list[Path]) -> list[Path]:
-    from lmlt_arch.images.finding import find_images, none_found
-
-    notes: list[str] = []
-    files = []
-    for source in sources:
-        found = find_images(source, notes)
-        if not found:
-            raise none_found([source], notes)
-        files += found
-    for note in notes:
-        print(note, file=sys.stderr)
-    return files
 
 
 def _read(files: Iterable[Path], max_pixels: int) -> "Iterator[Pixels]":

@@ -73,6 +73,15 @@ def add_network(parser: ArgumentParser) -> None:
     parser.set_defaults(usage_error=parser.error)
 
 
+def add_blend(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--blend",
+        type=share,
+        metavar="B",
+        help="of fine-tuned weights, from 0 (those that their run started from) to 1 (their own)",
+    )
+
+
 def require_network(args: Namespace) -> None:
     if args.opt is None and (args.weights is None or args.force_yml):
         args.usage_error("--force_yml needs -opt" if args.weights else "give --weights or -opt")

@@ -38,7 +38,8 @@ def configure(parser: ArgumentParser) -> None:
         action="extend",
         default=[],
         metavar="D",
-        help="add our photo weights at each detail (default with --lq and no model: 0 0.5 1)",
+        help="add our photo weights at each detail (default with --lq and no model: 0 0.5 1, "
+        "and the drawing weights)",
     )
     parser.add_argument(
         "--scale",
@@ -68,8 +69,8 @@ def run(args: Namespace) -> None:
         raise UserError(f"A figure takes at most {MAX_IMAGES} images, and these are {count}.")
     if len(corners) != count:
         raise UserError(f"Give --patch once, or once for each of the {count} images.")
-    details = args.detail or (USUAL_DETAILS if args.lq and not args.models else ())
-    chosen = models(args, details=details)
+    shows_ours = args.lq and not (args.models or args.detail)
+    chosen = models(args, details=USUAL_DETAILS if shows_ours else args.detail, drawing=shows_ours)
     scale = common_scale(chosen)
     if args.scale not in (None, scale):
         raise UserError(f"--scale is {args.scale}, but {chosen[0].label} upscales by {scale}.")

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from contextlib import ExitStack
 from pathlib import Path
 
-from lmlt_arch.cli.arguments import add_force, add_network, require_network, share, size
+from lmlt_arch.cli.arguments import add_blend, add_force, add_network, require_network, share, size
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.common.files import atomic, check_outputs
 
@@ -17,6 +17,7 @@ def configure(parser: ArgumentParser) -> None:
         metavar="D",
         help="blend our photo weights, from 0 (faithful) to 1 (sharp). --weights names either end",
     )
+    add_blend(parser)
     parser.add_argument(
         "-o",
         "--out",
@@ -63,7 +64,7 @@ def _encode(args: Namespace, suffix: str) -> dict[str, bytes]:
     from lmlt_arch.weights.blending import load_or_blend
     from lmlt_arch.weights.checkpoints import encode_checkpoint
 
-    loaded = load_or_blend(args.weights, args.detail, args.opt, args.force_yml)
+    loaded = load_or_blend(args.weights, args.detail, args.opt, args.force_yml, args.blend)
     if suffix == ".safetensors":
         state = loaded.network.state_dict()
         return {suffix: encode_checkpoint(state, args.out, loaded.training, loaded.network_g)}

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from lmlt_arch.cli.arguments import add_device, add_force, add_forced, add_imports, add_max_pixels
 from lmlt_arch.common.errors import UserError
-from lmlt_arch.weights.names import DEFAULT_SCALE, PHOTO
+from lmlt_arch.weights.names import DEFAULT_SCALE, DRAWING, PHOTO
 
 if TYPE_CHECKING:
     from lmlt_arch.images.raster import Pixels
@@ -30,8 +30,10 @@ def add_models(parser: ArgumentParser) -> None:
     add_device(parser)
 
 
-def models(args: Namespace, trained: bool = True, details: Sequence[float] = ()) -> "list[Loaded]":
-    """Loads the models that the flags name, and then our photo weights at each of the details."""
+def models(
+    args: Namespace, trained: bool = True, details: Sequence[float] = (), drawing: bool = False
+) -> "list[Loaded]":
+    """Loads the models that the flags name, and then our own: at each detail, and for drawings."""
     from lmlt_arch.engine.devices import pick_device
     from lmlt_arch.weights.blending import load_blend
     from lmlt_arch.weights.loading import load_network
@@ -49,6 +51,8 @@ def models(args: Namespace, trained: bool = True, details: Sequence[float] = ())
         if scale not in PHOTO:
             raise UserError(f"--detail: the photo weights upscale by 2 or 4, and not by {scale}.")
         found += [replace(load_blend(PHOTO[scale], d), label=f"Detail {d:g}") for d in details]
+        if drawing:
+            found.append(replace(load_network(DRAWING[scale]), label="Drawing"))
     if args.label and len(args.label) != len(found):
         raise UserError(f"--label has {len(args.label)} captions for {len(found)} models.")
     device = pick_device(args.device)

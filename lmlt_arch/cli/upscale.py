@@ -1,4 +1,4 @@
-"""Upscale photos, folders of them, and videos."""
+"""Upscale photos, drawings, folders of them, and videos."""
 
 import math
 import re
@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lmlt_arch.cli.arguments import (
+    add_blend,
     add_device,
     add_force,
     add_max_pixels,
@@ -30,6 +31,7 @@ from lmlt_arch.upscaling.targets import SAME_FORMAT, Naming, plan_outputs
 from lmlt_arch.videos.formats import CODECS, DEINTERLACING, VIDEO_QUALITY, is_video
 from lmlt_arch.weights.names import (
     DEFAULT_SCALE,
+    DRAWING,
     MEASURED_DETAIL,
     MOVING_DETAIL,
     PHOTO,
@@ -75,12 +77,18 @@ def configure(parser: ArgumentParser) -> None:
     )
     add_force(existing)
     add("--strip", action="store_true", help="drop all metadata, and the subtitles of a video")
+    add(
+        "--drawing",
+        action="store_true",
+        help="take our weights for anime, cartoons, line art, scans and screenshots",
+    )
     add_network(parser)
+    add_blend(parser)
     add(
         "--scale",
         type=positive,
         metavar="S",
-        help=f"without --weights, picks our photo weights: 2 or 4 (default: {DEFAULT_SCALE})",
+        help=f"without --weights, picks our weights: 2 or 4 (default: {DEFAULT_SCALE})",
     )
     add(
         "--detail",
@@ -182,11 +190,14 @@ def _ending(text: str) -> str:
 def run(args: Namespace) -> int:
     if args.outscale and (args.width or args.height):
         args.usage_error("give --outscale, or else --width and --height")
-    if args.weights or args.opt or args.force_yml:
+    is_named = bool(args.weights or args.opt or args.force_yml) or args.blend is not None
+    if args.drawing and (is_named or args.detail is not None):
+        args.usage_error("--drawing picks the weights. Leave out --weights, -opt, --blend and --detail")
+    if is_named:
         require_network(args)
     elif args.scale not in (None, *PHOTO):
         raise UserError(
-            f"The photo weights upscale by 2 or 4. Use --outscale {args.scale}, or give --weights."
+            f"Our weights upscale by 2 or 4. Use --outscale {args.scale}, or give --weights."
         )
     naming = Naming(args.format, args.suffix)
     plan = plan_outputs(args.inputs, args.out, naming, args.skip_existing, args.force)
@@ -241,8 +252,10 @@ def _models(args: Namespace, console: Console) -> "ModelFor":
 
     def model_for(factor: float | None, usual_detail: float) -> "nn.Module":
         enough = min((scale for scale in PHOTO if factor and scale >= factor), default=None)
-        detail = usual_detail if args.detail is None else args.detail
-        return load(PHOTO[args.scale or enough or DEFAULT_SCALE], detail)
+        scale = args.scale or enough or DEFAULT_SCALE
+        if args.drawing:
+            return load(DRAWING[scale], None)
+        return load(PHOTO[scale], usual_detail if args.detail is None else args.detail)
 
     return model_for
 
@@ -253,7 +266,7 @@ def _load(args: Namespace, console: Console, weights: str, detail: float | None)
     from lmlt_arch.upscaling.pixels import image_channels
     from lmlt_arch.weights.blending import load_or_blend
 
-    loaded = load_or_blend(weights, detail, args.opt, args.force_yml)
+    loaded = load_or_blend(weights, detail, args.opt, args.force_yml, args.blend)
     scale = loaded.scale
     if args.scale not in (None, scale):
         raise UserError(f"--scale is {args.scale}, but {loaded.label} upscales by {scale}.")

@@ -157,6 +157,28 @@ PRESETS: dict[str, dict[str, Any]] = {
         "jpeg": {"probability": 0.65, "quality": [30, 97], "off_grid": 0.2, "full_colour": 0.15},
         "webp": {"probability": 0.08, "quality": [45, 95], "off_grid": 0.2},
     },
+    "drawing": {
+        "clean": 0.06,
+        "nearest": 0.25,
+        "antialias": 0.35,
+        "earlier": {
+            "probability": 0.25,
+            "blur": {"probability": 0.4, "sigma": [0.1, 0.8], "irregular": 0.3},
+            "resize": {"factor": [0.55, 2.5]},
+            "noise": {"probability": 0.25, "sigma": [1, 10], "grey": 0.5, "coarse": 0.4},
+            "sharpen": {"probability": 0.35, "sigma": [0.4, 1.5], "amount": [0.3, 1.5]},
+            "video": {"probability": 0.25, "qp": [20, 36], "off_grid": 1},
+            "jpeg": {"probability": 0.55, "quality": [30, 95], "off_grid": 1},
+        },
+        "blur": {"probability": 0.38, "sigma": [0.15, 1.15], "irregular": 0.2},
+        "resize": {"probability": 0.65, "factor": 1},
+        "noise": {"probability": 0.3, "sigma": [0.5, 10], "grey": 0.35, "coarse": 0.25},
+        "sharpen": {"probability": 0.08, "sigma": [0.5, 1.5], "amount": [0.2, 1]},
+        "ringing": {"probability": 0.04, "cutoff": [0.5, 1]},
+        "video": {"probability": 0.15, "qp": [18, 36], "off_grid": 0.3},
+        "jpeg": {"probability": 0.74, "quality": [15, 90], "off_grid": 0.15, "full_colour": 0.12},
+        "webp": {"probability": 0.05, "quality": [35, 95], "off_grid": 0.2},
+    },
     # The ranges of Wang et al. (2021) at x4, in pixels of the input.
     "real_esrgan": {
         "earlier": {
@@ -184,6 +206,7 @@ def _merged(preset: Any, changes: Any) -> Any:
 class DegradationOptions(Round):
     preset: str | None = None
     clean: Share = 0
+    nearest: Share = 0
     antialias: Share = 0
     earlier: EarlierRound | None = None
     seed: Annotated[Natural, Field(lt=2**31)] = 0

@@ -219,6 +219,11 @@ def _in_order(stages: list[StageOptions]) -> list[StageOptions]:
     return stages
 
 
+class Rehearsal(Section):
+    teacher: str
+    set: Natural  # its place in the list datasets.train.dataroot_gt
+
+
 class TrainOptions(ModelSection):
     total_iter: Count
     warmup_iter: Integer = -1
@@ -232,6 +237,7 @@ class TrainOptions(ModelSection):
     losses: Annotated[list[Loss] | None, STEP] = None
     stages: Annotated[Annotated[list[StageOptions], AfterValidator(_in_order)] | None, STEP] = None
     teacher_input: Literal["clean"] | None = None
+    rehearsal: Annotated[Rehearsal | None, STEP] = None
     grad_clip: Annotated[float | None, Field(gt=0), STEP] = None
     precision: Annotated[Literal[Precision, "auto"], STEP] = "float32"
     compile: Annotated[Literal[True, False, "auto"], STEP, INCIDENTAL] = "auto"
@@ -242,7 +248,8 @@ class TrainOptions(ModelSection):
     def teachers(self) -> list[str]:
         stages: list[Any] = [self, *(self.stages or ())]
         losses = (loss for stage in stages for loss in stage.losses or ())
-        return list(dict.fromkeys(loss.teacher for loss in losses if loss.teacher))
+        taught = (*losses, self.rehearsal)
+        return list(dict.fromkeys(each.teacher for each in taught if each and each.teacher))
 
     @property
     def scheduled_iterations(self) -> int:

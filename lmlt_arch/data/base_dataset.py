@@ -25,6 +25,7 @@ from lmlt_arch.weights.input_range import InputRange
 DEPTH_KEY = "bit_depth"  # with 16, the result is scored and saved in 16 bits
 WHITE_KEY = "white_level"  # the 16-bit value that 1.0 stands for
 CLEAN_KEY = "lq_clean"  # the input as it would be without its degradations
+SET_KEY = "set"  # its place in a list of sets, as a text, since a tensor would need /dev/shm
 
 # The check decodes this many pixels, spread evenly over a larger set. That takes seconds.
 DECODED_FOR_TRAINING = 100_000_000

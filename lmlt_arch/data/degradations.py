@@ -66,6 +66,7 @@ class DegradedPair:
         self.size = (gt.shape[1] // scale, gt.shape[0] // scale)
         self.applied: list[str] = []
         self._clean: Pixels | None = None
+        self._nearest = options.nearest
         self._antialias = options.antialias
         spared = _happens(options.clean)
         if options.earlier and not (spared or happens_if_set(1 - options.earlier.probability)):
@@ -147,7 +148,10 @@ class DegradedPair:
         width, height = (max(round(side * factor), 1) for side in self.size)
         if self.pixels.shape[:2] == (height, width):
             return
-        if happens_if_set(self._antialias):
+        if happens_if_set(self._nearest):
+            method = "nearest"
+            self.pixels = pillow_resize(self.pixels, (width, height), Image.Resampling.NEAREST)
+        elif happens_if_set(self._antialias):
             kernel = random.choice(_ANTIALIASED)
             method = f"antialiased {kernel.name.lower()}"
             self.pixels = pillow_resize(self.pixels, (width, height), kernel)

@@ -25,3 +25,12 @@ def gt_subfolder(as_lmdb: bool) -> str:
 
 def lq_subfolder(scale: int, as_lmdb: bool) -> str:
     return f"{LQ_FOLDER}_X{scale}.lmdb" if as_lmdb else f"{LQ_FOLDER}/X{scale}"
+
+
+class FineTuningSet(Enum):
+    """The LMDBs that `finetune` writes."""
+
+    TRAIN = "train.lmdb"
+    REHEARSAL = "rehearsal.lmdb"
+    HELD_OUT = "held_out.lmdb"
+    ELSEWHERE = "elsewhere.lmdb"

@@ -1,5 +1,6 @@
 """Several training sets as one."""
 
+import bisect
 import copy
 import random
 from typing import Any
@@ -8,7 +9,7 @@ from torch.utils.data import ConcatDataset
 
 from lmlt_arch.common.errors import UserError
 from lmlt_arch.config.settings import digest
-from lmlt_arch.data.base_dataset import BaseDataset
+from lmlt_arch.data.base_dataset import SET_KEY, BaseDataset
 
 
 class MixedDataset(ConcatDataset[Any]):
@@ -35,9 +36,12 @@ class MixedDataset(ConcatDataset[Any]):
 
     def __getitem__(self, index: int) -> Any:
         if self.weights is None:
-            return super().__getitem__(index)
-        (part,) = random.choices(self.datasets, self.weights)
-        return part[random.randrange(len(part))]  # type: ignore[arg-type]
+            place = bisect.bisect(self.cumulative_sizes, index)
+            sample = super().__getitem__(index)
+        else:
+            (place,) = random.choices(range(len(self.parts)), self.weights)
+            sample = self.parts[place][random.randrange(len(self.parts[place]))]
+        return sample | {SET_KEY: str(place)}
 
     def shares(self) -> list[float]:
         """Returns the share of the samples that comes from each set."""

@@ -88,3 +88,14 @@ def _skip_reason(folder: Path, seen: dict[Path, Path]) -> str:
     if earlier and not folder.is_relative_to(earlier):
         return f"it is the same folder as {earlier}"
     return "the link loops back to a folder above it"
+
+
+def images_in(sources: list[Path], notes: list[str]) -> list[Path]:
+    """Returns each image of these files and folders once, and refuses a source without any."""
+    files: dict[Path, Path] = {}
+    for source in sources:
+        found = find_images(source, notes)
+        if not found:
+            raise none_found([source], notes)
+        files |= {real(file): file for file in found}
+    return list(files.values())

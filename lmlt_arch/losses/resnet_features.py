@@ -8,49 +8,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils import spectral_norm
-from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from lmlt_arch.common.registry import register
-from lmlt_arch.engine.cpu.training import FrozenConv
-from lmlt_arch.metrics.backbones import ImageNetModule, pretrained
+from lmlt_arch.metrics.resnet_distance import BACKBONE, Features, ResNetFeatures, cosine_distance
 
-Features = list[Tensor]  # the normalised image, and then its features at strides 2, 4, 8 and 16
-BACKBONE = "resnet18"
-_SHIFTS = 8
 _SPREADS = (0.25, 0.3, 0.5, 0.26, 0.18)  # about the standard deviation of what each head gets
-
-
-class ResNetFeatures(ImageNetModule):
-    """Its weights are unsaved buffers, so no optimizer or checkpoint takes them in."""
-
-    def __init__(self, place: str | None) -> None:
-        super().__init__()
-        net = pretrained(BACKBONE, place).eval()
-        stem = nn.Sequential(net.conv1, net.bn1, net.relu)
-        first = nn.Sequential(net.maxpool, net.layer1)
-        self.stages = nn.ModuleList([stem, first, net.layer2, net.layer3])
-        for parent in list(self.stages.modules()):
-            children = list(parent.named_children())
-            for (name, conv), (after, norm) in zip(children, children[1:], strict=False):
-                if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
-                    setattr(parent, name, FrozenConv(fuse_conv_bn_eval(conv, norm)))
-                    setattr(parent, after, nn.Identity())
-
-    def forward(self, *batches: Tensor) -> list[Features]:
-        """Takes batches of one shape, in 0 to 1. It lays the patches of each side by side.
-
-        The random shift keeps a generator from fitting a grid to the strides. The wide image
-        suits the CPU kernel, whose rows are 64 pixels long.
-        """
-        shift = torch.randint(_SHIFTS, (2,)).tolist()
-        results = []
-        for batch in batches:
-            wide = self.normalize(torch.cat(batch.split(1), 3).roll(shift, (2, 3)))
-            features = [wide.contiguous(memory_format=torch.channels_last)]
-            for stage in self.stages:
-                features.append(stage(features[-1]))
-            results.append(features)
-        return results
 
 
 @register
@@ -69,12 +31,7 @@ class ResNetFeatureLoss(nn.Module):
         return self.between(*self.features(pred, target))
 
     def between(self, pred: Features, target: Features) -> Tensor:
-        cosines = []
-        for x, y in zip(pred[1:], target[1:], strict=True):
-            x, y = (each.float().permute(0, 2, 3, 1).flatten(0, 2) for each in (x, y))
-            lengths = x.norm(dim=1) * y.norm(dim=1) + 1e-6
-            cosines.append(((x * y).sum(1) / lengths).mean())
-        return self.loss_weight * (1 - torch.stack(cosines).mean())
+        return self.loss_weight * cosine_distance(pred, target)
 
 
 class ResNetFeatureDiscriminator(nn.Module):

@@ -9,13 +9,20 @@ from lmlt_arch.common.errors import UserError
 DIRECTIONS: dict[str, Literal["higher", "lower"]] = {
     **dict.fromkeys(("psnr", "ssim", "psnr_pt", "ssim_pt", "msssim", "ms_ssim"), "higher"),
     **dict.fromkeys(("lpips", "dists", "niqe", "brisque", "fid", "mae", "mse", "rmse"), "lower"),
+    "resnet_distance": "lower",
 }
 PAPER_METRICS = ("psnr", "ssim")  # on the Y channel, with a border of the scale cropped
 TENSOR_SUFFIX = "_pt"  # BasicSR's mark of a metric that takes tensors
 _WITHOUT_EFFECT = ("backbone", "device", "input_order")
 
 # The shortest side after cropping, for each metric that compares with a ground truth.
-_SIDES = {"calculate_psnr": 1, "calculate_ssim": 11, "calculate_lpips": 31, "calculate_dists": 1}
+_SIDES = {
+    "calculate_psnr": 1,
+    "calculate_ssim": 11,
+    "calculate_lpips": 31,
+    "calculate_dists": 1,
+    "calculate_resnet_distance": 1,
+}
 _NIQE_BLOCK = 96
 
 

@@ -17,7 +17,7 @@ from torch.nn.parallel import DistributedDataParallel
 from lmlt_arch.config.components import build_loss
 from lmlt_arch.config.schema import STEP, Component, TrainOptions
 from lmlt_arch.config.stages import stages_of
-from lmlt_arch.data.base_dataset import CLEAN_KEY
+from lmlt_arch.data.base_dataset import CLEAN_KEY, SET_KEY
 from lmlt_arch.engine.devices import PRECISIONS
 from lmlt_arch.engine.fast_path import FastPath, accelerate
 from lmlt_arch.engine.gpu.attention import TritonAttention
@@ -86,6 +86,7 @@ class SRModel(ValidatingModel):
             self.gt = data["gt"].to(self.device, non_blocking=True)
         elif hasattr(self, "gt"):  # it belongs to the last training batch
             del self.gt
+        self._sets = data.get(SET_KEY)
         if CLEAN_KEY in data:
             self._clean_lq = data[CLEAN_KEY].to(self.device, non_blocking=True)
 
@@ -121,14 +122,20 @@ class SRModel(ValidatingModel):
         lq = self.lq[part]
         seen = self._clean_lq[part] if self.run_config.options.train.teacher_input else lq
         names = dict.fromkeys(each.teacher for each in self.step_criteria() if each.teacher)
-        scaling = self._input_range
-        with torch.no_grad():  # teachers take images in 0 to 1, whatever the student takes
-            outputs = {
-                name: scaling.normalize(self._teachers[name](scaling.denormalize(seen)))
-                for name in names
-            }
+        outputs = {name: self._taught(name, seen) for name in names}
+        gt = self.gt[part]
+        rehearsal = self.run_config.options.train.rehearsal
+        if rehearsal and self._sets:
+            rows = zip(self._sets[part], self._taught(rehearsal.teacher, lq), gt, strict=True)
+            gt = torch.stack([old if int(at) == rehearsal.set else true for at, old, true in rows])
         total = len(self.lq)
-        return MicroBatch(lq, self.gt[part], outputs, len(lq) / total, part.stop >= total)
+        return MicroBatch(lq, gt, outputs, len(lq) / total, part.stop >= total)
+
+    @torch.no_grad()
+    def _taught(self, teacher: str, images: Tensor) -> Tensor:
+        """Teachers take images in 0 to 1, whatever the student takes."""
+        scaling = self._input_range
+        return scaling.normalize(self._teachers[teacher](scaling.denormalize(images)))
 
     def _sync_gradients_if(self, sync: bool, network: nn.Module) -> AbstractContextManager[None]:
         """Under DDP, the ranks exchange gradients only in the last backward pass."""

@@ -7,7 +7,8 @@ from basicsr.models import srgan_model as upstream
 from torch import Tensor, nn
 
 from lmlt_arch.common.errors import UserError
-from lmlt_arch.losses.resnet_features import Features, ResNetFeatureDiscriminator, ResNetFeatureLoss
+from lmlt_arch.losses.resnet_features import ResNetFeatureDiscriminator, ResNetFeatureLoss
+from lmlt_arch.metrics.resnet_distance import Features
 from lmlt_arch.models.criteria import Criterion
 from lmlt_arch.models.sr_model import (
     Losses,

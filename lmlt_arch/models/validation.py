@@ -37,6 +37,7 @@ from lmlt_arch.weights.run_records import best_record
 
 SHOWN_IMAGES = 3  # of each validation set, in TensorBoard
 SHOWN_SIDE = 256  # of their crops
+START = "start"  # beside a best score: that of the starting weights
 
 
 class ValidatingModel(upstream.SRModel, BaseModel):
@@ -232,6 +233,8 @@ class ValidatingModel(upstream.SRModel, BaseModel):
         first = self.run_config.options.best_criterion
         super()._update_best_metric_result(dataset_name, metric, score, current_iter)
         self.latest_scores.setdefault(dataset_name, {})[metric] = score
+        if self.run_config.is_train and current_iter == 0:
+            self.best_metric_results[dataset_name][metric][START] = score
         if not (self.run_config.is_train and self.saves_files and (dataset_name, metric) == first):
             return
         self.validation_scores[current_iter] = score

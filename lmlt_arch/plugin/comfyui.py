@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from lmlt_arch.plugin.bundling import PACKAGE_FOLDER, Bundle, Source, own_source
-from lmlt_arch.weights.names import PHOTO, SHARP, shipped_file
+from lmlt_arch.weights.names import DRAWING, PHOTO, SHARP, shipped_file
 
 NODE_FOLDER = Path("custom_nodes", "lmlt-arch")
 MODELS_FOLDER = Path("models", "upscale_models")
@@ -21,7 +21,7 @@ def comfyui_files(folder: Path) -> dict[Path, str | bytes]:
     bundle.add(replace(own_source("lmlt_arch.plugin.comfyui_node"), name="", is_package=True))
     node = folder / NODE_FOLDER
     files: dict[Path, str | bytes] = {node / path: text for path, text in bundle.files.items()}
-    for weights in map(shipped_file, (*SHARP.values(), *PHOTO.values())):
+    for weights in map(shipped_file, (*SHARP.values(), *PHOTO.values(), *DRAWING.values())):
         files[folder / MODELS_FOLDER / weights.name] = weights.read_bytes()
     files[node / "NOTICE_OF_THE_WEIGHTS"] = weights.with_name("NOTICE").read_bytes()
     return files

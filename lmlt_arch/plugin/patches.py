@@ -23,6 +23,7 @@ ARCHS = "basicsr.archs"
 def run_pipeline(plan: "Plan") -> "Run":
     """Calls BasicSR's `train_pipeline` or `test_pipeline`, with our parts in their places."""
     from lmlt_arch.training.dry_run import dry_run
+    from lmlt_arch.training.gains import log_gains
     from lmlt_arch.training.run import Run
 
     name = "train" if plan.is_train else "test"
@@ -33,6 +34,7 @@ def run_pipeline(plan: "Plan") -> "Run":
         parts = {key: part for key, part in _pipeline_parts(run).items() if hasattr(module, key)}
         with _replaced(module, **parts), run.started():
             getattr(module, f"{name}_pipeline")(str(Path.cwd()))
+            log_gains(plan, run.model)
     return run
 
 

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from lmlt_arch.recipes.table import PHOTO_RECIPES, Recipe
+from lmlt_arch.recipes.table import OWN_RECIPES, Recipe
 from lmlt_arch.recipes.templates import DIVIDED, ONE_GPU, head_text, metrics_text, network_text
-from lmlt_arch.weights.names import WEIGHTS_FOLDER
+from lmlt_arch.weights.names import PHOTO, WEIGHTS_FOLDER
 
 ITERATIONS = 10_000
 DEGRADATIONS = {
@@ -21,7 +21,7 @@ DEGRADATIONS = {
 def photo_files() -> dict[Path, str]:
     """Returns the text of each file, by its path under options/."""
     files = {}
-    for recipe in PHOTO_RECIPES.values():
+    for recipe in map(OWN_RECIPES.__getitem__, PHOTO.values()):
         gan = Recipe(recipe.name.replace("_x", "_gan_x"), recipe.scale, recipe.settings)
         files[Path(f"train_{recipe.name}.yml")] = _psnr_stage(recipe)
         files[Path(f"train_{gan.name}.yml")] = _gan_stage(gan, recipe)

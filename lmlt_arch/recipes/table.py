@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lmlt_arch.weights.names import PHOTO, WEIGHTS, WEIGHTS_FOLDER
+from lmlt_arch.weights.names import DRAWING, PHOTO, SHARP, WEIGHTS, WEIGHTS_FOLDER
 
 SCORES_FILE = "scores.json"  # what a test of any of them leaves in its folder
 SCALES = (2, 3, 4)
@@ -102,4 +102,8 @@ RECIPES = PUBLISHED | {
     for size, label, table, scales, changes in ABLATIONS
     for s in scales
 }
-PHOTO_RECIPES = {name: Recipe(name, s, SIZES["LMLT_Tiny"]) for s, name in PHOTO.items()}
+OWN_RECIPES = {
+    name: Recipe(name, scale, SIZES["LMLT_Tiny"])
+    for names in (PHOTO, SHARP, DRAWING)
+    for scale, name in names.items()
+}

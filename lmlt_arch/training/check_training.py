@@ -79,7 +79,9 @@ def _check_losses(config: RunConfig, faults: Faults) -> None:
     for key, section in losses.items():
         with faults.noted():
             check_loss(section, f"train.{key}")
-        if key not in LOSS_KEYS and section.teacher:
+    taught = losses | {"rehearsal": train.rehearsal}
+    for key, section in taught.items():
+        if key not in LOSS_KEYS and section and section.teacher:
             with faults.noted(), error_context(f"train.{key}.teacher"):
                 teacher = load_teacher(section.teacher)
                 if student and (teacher.channels, teacher.scale) != student[:2]:
@@ -87,6 +89,12 @@ def _check_losses(config: RunConfig, faults: Faults) -> None:
                         f"It upscales {teacher.channels} channels by {teacher.scale}, "
                         f"and network_g {student.channels} by {student.scale}."
                     )
+    sets = len(options.datasets["train"].parts)
+    if train.rehearsal and (sets == 1 or train.rehearsal.set >= sets):
+        faults.add(
+            f"train.rehearsal.set: it must be one of several training sets, counted from 0. "
+            f"datasets.train.dataroot_gt names {sets}."
+        )
     if train.teacher_input and not train.teachers:
         raise UserError("train.teacher_input: no entry of train.losses has a teacher.")
     if train.teacher_input and options.datasets["train"].type != DEGRADED_SET:

@@ -22,6 +22,7 @@ from lmlt_arch.config.option_file import Values, forced_keys, read_option_file
 from lmlt_arch.config.recovery import plain_model_advice, without_invalid_keys
 from lmlt_arch.config.run_config import RunConfig
 from lmlt_arch.config.schema import FROM_WEIGHTS, Component, Options, WandbOptions
+from lmlt_arch.config.settings import CONTENT, FIRST_WEIGHTS
 from lmlt_arch.config.stages import stages_of
 from lmlt_arch.data.mixed_dataset import MixedDataset
 from lmlt_arch.engine.devices import why_no_gpu
@@ -33,7 +34,7 @@ from lmlt_arch.training.logs import closing_the_log_file
 from lmlt_arch.training.resume import Resume, find_resume
 from lmlt_arch.training.test_sets import use_test_sets
 from lmlt_arch.weights.building import WITHOUT_NETWORK_G, build_network, check_weights
-from lmlt_arch.weights.checkpoints import Checkpoint, read_checkpoint
+from lmlt_arch.weights.checkpoints import STARTED_FROM, Checkpoint, read_checkpoint
 from lmlt_arch.weights.finding import pretrained_file, trained_checkpoint
 from lmlt_arch.weights.input_range import InputRange
 from lmlt_arch.weights.loading import network_g_of
@@ -364,3 +365,6 @@ def _record_experiment(plan: Plan, network: nn.Module, input_range: InputRange) 
         "experiment": continuity.experiment,
         "total_iter": max(options.train.total_iter, options.train.scheduled_iterations),
     }
+    start, digest = (continuity.settings.get(FIRST_WEIGHTS + end) for end in ("", CONTENT))
+    if start and digest:
+        plan.checkpoint_record[STARTED_FROM] = {"weights": start, "digest": digest}

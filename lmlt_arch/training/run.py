@@ -142,7 +142,8 @@ class Run:
         """Catches up with what a training state does not hold, just before the first iteration."""
         start = self.plan.start_iter
         val = self.options.val
-        if start and val.val_freq and start % val.val_freq == 0:  # it was saved before validating
+        # Starting weights are scored too, and a state is saved before its iteration's validation.
+        if self.plan.checkpoint and val.val_freq and start % val.val_freq == 0:
             for val_loader in self.val_loaders:
                 self.model.validation(val_loader, start, self.tb_logger, val.save_img)
         refill_pool(self.plan, self.model)

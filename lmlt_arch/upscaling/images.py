@@ -15,7 +15,8 @@ from lmlt_arch.engine.canvas import Progress
 from lmlt_arch.images.depth import FULL_RANGE, white_level_for
 from lmlt_arch.images.opencv import cv2
 from lmlt_arch.images.raster import Pixels, Raster, is_grey
-from lmlt_arch.upscaling.pixels import fill_transparent, upscale_pixels
+from lmlt_arch.upscaling.pixels import upscale_pixels
+from lmlt_arch.upscaling.transparency import fill_transparent, visible
 from lmlt_arch.weights.input_range import input_range_of
 
 Upscale = Callable[[Pixels], Pixels]
@@ -82,7 +83,8 @@ def _with_measured_alpha(network: Upscale, upscale_colour: Upscale, pixels: Pixe
     large_alpha = alpha.repeat(scale, axis=0).repeat(scale, axis=1)
     if image.is_cut_out and not alpha.all():
         # What is visible must get no fringe from the colours that are hidden beside it.
-        np.copyto(colour, upscale_colour(fill_transparent(pixels)), where=large_alpha > 0)
+        shown = visible(pixels[..., -1]).repeat(scale, axis=0).repeat(scale, axis=1)
+        np.copyto(colour, upscale_colour(fill_transparent(pixels)), where=shown[..., None])
     if scale > 1 and alpha.min() < alpha.max():
         large_alpha = _stretched_and_corrected(network, alpha)
     return np.concatenate([colour, large_alpha], axis=2)

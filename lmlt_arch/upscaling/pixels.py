@@ -17,8 +17,8 @@ from lmlt_arch.engine.fast_path import FastPath
 from lmlt_arch.engine.geometry import geometry_of
 from lmlt_arch.engine.tiling import Tiler, measurements_of
 from lmlt_arch.engine.transfers import uploaded
-from lmlt_arch.images.opencv import cv2
 from lmlt_arch.images.raster import Pixels, Raster
+from lmlt_arch.upscaling.transparency import bound_alpha, fill_transparent
 
 _BAND = 512
 AnyCanvas = TypeVar("AnyCanvas", bound=Canvas)
@@ -45,19 +45,31 @@ def image_channels(model: nn.Module) -> int:
 def upscale_pixels(
     model: nn.Module, pixels: Pixels, ensemble: bool = False, progress: Progress | None = None
 ) -> Pixels:
-    """Upscales (H, W, 1 to 4), and keeps its channels and type."""
+    """Upscales (H, W, 1 to 4), and keeps its channels and type. Alpha goes as a grey image."""
 
-    def new_canvas(height: int, width: int) -> Canvas:
-        return Canvas(np.empty((height, width, pixels.shape[2]), pixels.dtype), progress)
+    def through_network(planes: Pixels, channels: int, told: Progress | None) -> Pixels:
+        def new_canvas(height: int, width: int) -> Canvas:
+            return Canvas(np.empty((height, width, channels), pixels.dtype), told)
 
-    batch = as_batch(fill_transparent(pixels), image_channels(model), device_of(model))
-    eight_bits = pixels.dtype == np.uint8
-    result = upscale_into(new_canvas, model, batch, eight_bits, ensemble, progress).pixels
-    # Bicubic keeps what is opaque or clear exactly so, which the network would not.
-    if Raster(pixels).has_alpha:
-        alpha = pixels[..., -1].astype(np.float32 if pixels.dtype.kind == "f" else pixels.dtype)
-        alpha = cv2.resize(alpha, result.shape[1::-1], interpolation=cv2.INTER_CUBIC)
-        result[..., -1] = alpha.clip(0, Raster(pixels).white, out=alpha)
+        batch = as_batch(planes, image_channels(model), device_of(model))
+        eight_bits = pixels.dtype == np.uint8
+        return upscale_into(new_canvas, model, batch, eight_bits, ensemble, told).pixels
+
+    def half(done_before: float) -> Progress | None:
+        return progress and (lambda done: progress(done_before + done / 2))
+
+    if not Raster(pixels).has_alpha:
+        return through_network(pixels, pixels.shape[2], progress)
+    alpha = pixels[..., -1]
+    # At a scale of 1, a network may change brightness, which would be no upscaling of alpha.
+    is_upscaled = alpha.min() < alpha.max() and geometry_of(model).scale > 1
+    colour = fill_transparent(pixels)
+    result = through_network(colour, pixels.shape[2], half(0) if is_upscaled else progress)
+    if is_upscaled:
+        result[..., -1:] = through_network(alpha[..., None], 1, half(0.5))
+        bound_alpha(result[..., -1], alpha)
+    else:
+        result[..., -1] = alpha if result.shape == pixels.shape else alpha.max()
     return result
 
 
@@ -130,24 +142,6 @@ def resized(pixels: Pixels, size: tuple[int, int]) -> Pixels:
 def _lanczos(plane: Pixels, height: int, width: int) -> Pixels:
     image = Image.fromarray(np.ascontiguousarray(plane))
     return np.asarray(image.resize((width, height), Image.Resampling.LANCZOS))
-
-
-def fill_transparent(pixels: Pixels) -> Pixels:
-    """Returns the colour channels, with each transparent pixel in the nearest visible colour.
-
-    A clear pixel's own colour is often black, and would leak into its neighbours.
-    """
-    image = Raster(pixels)
-    if not image.has_alpha:
-        return pixels
-    colour = image.colour
-    clear = pixels[..., -1] == 0
-    if clear.all() or not clear.any():
-        return colour
-    _, labels = cv2.distanceTransformWithLabels(
-        clear.astype(np.uint8), cv2.DIST_L2, 3, labelType=cv2.DIST_LABEL_PIXEL
-    )
-    return colour[~clear][labels - 1]  # labels number the visible pixels in reading order
 
 
 def self_ensemble(

@@ -32,6 +32,7 @@ from lmlt_arch.weights.migration import migrated_training_record
 KEYS = ("params_ema", "params", "state_dict")  # in order of preference
 _OTHER_KEYS = ("params-ema", "model_state_dict", "model", "net")  # which spandrel knows too
 ADAPTED = "adapted"  # in `training`: what `basicsr adapt` started from
+STARTED_FROM = "started_from"  # in `training`: the run's first `weights`, and their `digest`
 
 
 @dataclass(frozen=True)

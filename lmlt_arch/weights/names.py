@@ -32,6 +32,7 @@ WEIGHTS = {
 
 PHOTO = {2: "LMLT_Tiny_photo_x2", 4: "LMLT_Tiny_photo_x4"}  # by scale
 SHARP = {2: "LMLT_Tiny_sharp_x2", 4: "LMLT_Tiny_sharp_x4"}
+DRAWING = {2: "LMLT_Tiny_drawing_x2", 4: "LMLT_Tiny_drawing_x4"}
 DEFAULT_SCALE = 4
 # The default share of the sharp weights. Invented texture flickers, and is no measurement.
 STILL_DETAIL = 1.0
@@ -39,7 +40,7 @@ MOVING_DETAIL = 0.5
 MEASURED_DETAIL = 0.0
 # Of these we ship only the last layer. The value is the authors' file that has the other layers.
 BODIES = {f"ESCANet_Base_x{scale}": "ESCANet_Base_x3" for scale in (2, 4)}
-OWN = (*PHOTO.values(), *SHARP.values(), *BODIES)
+OWN = (*PHOTO.values(), *SHARP.values(), *DRAWING.values(), *BODIES)
 NAMES = (*WEIGHTS, *OWN)
 
 
