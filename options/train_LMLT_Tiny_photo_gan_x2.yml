@@ -67,6 +67,7 @@ val:
   val_freq: 2000
   save_img: false
   metrics:
+    resnet_distance: {type: calculate_resnet_distance}
     psnr: {type: calculate_psnr, crop_border: 2, test_y_channel: true}
     ssim: {type: calculate_ssim, crop_border: 2, test_y_channel: true}
 

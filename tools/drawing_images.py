@@ -25,7 +25,7 @@ OTHERS = {
     "test_files/publicdomainvectors/png_24-bit/72dpi/*.png": 4,
 }
 COLLAGES = 1200
-CELS = 900
+CELS = 1100
 PAGES = 350
 GREY_SHARE = 0.06
 
@@ -137,7 +137,10 @@ def held_out_images(sources: Path) -> Named:
     """The games are not trained on, and neither are this episode and this category."""
     for pattern in HELD_OUT:
         (file,) = found(sources, pattern)
-        yield file.stem.replace(" ", "_").rpartition("Revoy_")[2], tiles_of(sharp_at_its_size(file))[0]
+        yield (
+            file.stem.replace(" ", "_").rpartition("Revoy_")[2],
+            tiles_of(sharp_at_its_size(file))[0],
+        )
     buildings = map(on_white, clip_art(sources / CLIP_ART / HELD_OUT_CATEGORY, SIDE))
     large = [image for image in buildings if min(image.size) >= SIDE // 2]
     for index, image in enumerate(random.sample(large, HELD_OUT_CLIP_ART)):

@@ -1,4 +1,4 @@
-"""Writes SVG of what clip art lacks: cel shading with tapered ink lines, and pages of small print."""
+"""Writes SVG of what clip art lacks: cel shading with tapered lines, and pages of print."""
 
 import colorsys
 import html
@@ -16,7 +16,11 @@ _STEPS = np.linspace(0, 1, 40)
 _WORDS = re.findall(r"[!-~]{1,12}", " ".join(topics.values()))  # Python's manual
 _CJK = [chr(code) for code in (*range(0x3042, 0x3094), *range(0x4E00, 0x9FA0, 150))]
 _FAMILIES = (
-    *(f"{maker} {kind}" for maker in ("DejaVu", "Liberation", "Noto") for kind in ("Sans", "Serif")),
+    *(
+        f"{maker} {kind}"
+        for maker in ("DejaVu", "Liberation", "Noto")
+        for kind in ("Sans", "Serif")
+    ),
     *("Liberation Sans", "Liberation Serif", "Liberation Mono", "DejaVu Sans Mono"),
 )
 
@@ -86,8 +90,8 @@ class Cel:
 
     def __init__(self) -> None:
         self.elements: list[str] = []
-        self.width = between(1.2, 7)
-        self.ink_gain = random.choice((0, 0.1, 0.25, 0.45, 0.6))
+        self.width = between(1.8, 9)
+        self.ink_gain = random.choice((0, 0.1, 0.2, 0.35, 0.55))
         self.taper = random.choice((0, 0.4, 0.7, 1))
         self.uncoloured = random.random() < 0.15
         self.soft_share = random.choice((0, 0.3, 0.7))

@@ -13,7 +13,7 @@ from lmlt_arch.recipes.fine_tuning import STARTS, fine_tuning_file
 from lmlt_arch.training import Request
 from lmlt_arch.weights.names import DEFAULT_SCALE, SHARP
 
-ITERATIONS = 400
+ITERATIONS = 300
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -42,9 +42,10 @@ def run(args: Namespace) -> None:
     folder = Path("experiments", args.name)
     again = ["basicsr", "train", "-opt", file.as_posix(), "--auto_resume"]
     again += ["--force_yml", *args.force_yml] if args.force_yml else []
-    for taken in filter(os.path.lexists, (file, data, folder)):
+    taken = [path for path in (file, data, folder) if os.path.lexists(path)]
+    if taken:
         advice = f" To continue that run: {shlex.join(again)}" if file.exists() else ""
-        raise UserError(f"{taken} exists, so choose another --name.{advice}")
+        raise UserError(f"{taken[0]} exists, so choose another --name.{advice}")
 
     from lmlt_arch.data.fine_tuning_sets import write_sets
     from lmlt_arch.images.finding import images_in
@@ -56,7 +57,9 @@ def run(args: Namespace) -> None:
     for note in notes:
         print(note, file=sys.stderr)
     held_out = write_sets(images, data)
-    write_atomically(file, fine_tuning_file(args.name, args.weights, data, args.iterations).encode())
+    write_atomically(
+        file, fine_tuning_file(args.name, args.weights, data, args.iterations).encode()
+    )
     print(f"Of {len(images):,} images, these are kept apart for scoring:", *held_out, sep="\n  ")
     print(f"Wrote {data} and {file}. If the run stops, continue it with:\n  {shlex.join(again)}")
     with planned(Request(file, is_train=True, forced=args.force_yml, launcher="none")) as plan:

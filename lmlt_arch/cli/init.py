@@ -6,6 +6,7 @@ from pathlib import Path
 from lmlt_arch.common.files import write_atomically, write_files
 from lmlt_arch.config.user_classes import PACKAGE
 from lmlt_arch.plugin.custom_code import NOTE
+from lmlt_arch.recipes.drawing_templates import drawing_files
 from lmlt_arch.recipes.photo_templates import photo_files
 from lmlt_arch.recipes.table import RECIPES
 from lmlt_arch.recipes.templates import option_files, with_schema
@@ -19,7 +20,7 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     options = args.folder / "options"
-    files = with_schema(option_files(RECIPES.values()) | photo_files())
+    files = with_schema(option_files(RECIPES.values()) | photo_files() | drawing_files())
     texts = {options / path: text for path, text in files.items()}
     written = write_files(texts, force=args.force)
     for folder in ("datasets", WEIGHTS_FOLDER):

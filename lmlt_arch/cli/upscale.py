@@ -192,7 +192,9 @@ def run(args: Namespace) -> int:
         args.usage_error("give --outscale, or else --width and --height")
     is_named = bool(args.weights or args.opt or args.force_yml) or args.blend is not None
     if args.drawing and (is_named or args.detail is not None):
-        args.usage_error("--drawing picks the weights. Leave out --weights, -opt, --blend and --detail")
+        args.usage_error(
+            "--drawing picks the weights. Leave out --weights, -opt, --blend and --detail"
+        )
     if is_named:
         require_network(args)
     elif args.scale not in (None, *PHOTO):

@@ -219,7 +219,7 @@ def _in_order(stages: list[StageOptions]) -> list[StageOptions]:
     return stages
 
 
-class Rehearsal(Section):
+class Replay(Section):
     teacher: str
     set: Natural  # its place in the list datasets.train.dataroot_gt
 
@@ -237,7 +237,7 @@ class TrainOptions(ModelSection):
     losses: Annotated[list[Loss] | None, STEP] = None
     stages: Annotated[Annotated[list[StageOptions], AfterValidator(_in_order)] | None, STEP] = None
     teacher_input: Literal["clean"] | None = None
-    rehearsal: Annotated[Rehearsal | None, STEP] = None
+    replay: Annotated[Replay | None, STEP] = None
     grad_clip: Annotated[float | None, Field(gt=0), STEP] = None
     precision: Annotated[Literal[Precision, "auto"], STEP] = "float32"
     compile: Annotated[Literal[True, False, "auto"], STEP, INCIDENTAL] = "auto"
@@ -248,7 +248,7 @@ class TrainOptions(ModelSection):
     def teachers(self) -> list[str]:
         stages: list[Any] = [self, *(self.stages or ())]
         losses = (loss for stage in stages for loss in stage.losses or ())
-        taught = (*losses, self.rehearsal)
+        taught = (*losses, self.replay)
         return list(dict.fromkeys(each.teacher for each in taught if each and each.teacher))
 
     @property

@@ -1,5 +1,6 @@
 """Makes the four sets of a fine-tuning run, from a user's images and scikit-image's samples."""
 
+import math
 from collections.abc import Iterator
 from importlib.resources import files
 from pathlib import Path
@@ -21,8 +22,8 @@ MAX_HELD_OUT = 8
 TILE = 256  # each tile of a validation set gets degradations of its own
 TILES_PER_IMAGE = 4
 SMALLEST_SIDE = 32
-# The rehearsed samples need only be varied, since their targets are the starting weights' results.
-REHEARSED = (
+# The replayed samples need only be varied, since their targets are the starting weights' results.
+REPLAYED = (
     *("astronaut.png", "coffee.png", "motorcycle_left.png", "ihc.png", "rocket.jpg", "logo.png"),
     *("brick.png", "grass.png", "page.png", "text.png", "horse.png"),
 )
@@ -33,11 +34,11 @@ def write_sets(images: list[Path], out: Path) -> list[Path]:
     """Writes an LMDB of 8-bit RGB for each set, all or none. It returns the held-out images."""
     if len(images) < 2:
         raise UserError("Fine-tuning needs at least two images: one is kept apart for scoring.")
-    held_out = images[:: max(HELD_OUT_EVERY, -(-len(images) // MAX_HELD_OUT))]
+    held_out = images[:: max(HELD_OUT_EVERY, math.ceil(len(images) / MAX_HELD_OUT))]
     samples = Path(str(files("skimage") / "data"))
     sources = {
         FineTuningSet.TRAIN: [image for image in images if image not in held_out],
-        FineTuningSet.REHEARSAL: [samples / name for name in REHEARSED],
+        FineTuningSet.REPLAY: [samples / name for name in REPLAYED],
         FineTuningSet.HELD_OUT: held_out,
         FineTuningSet.ELSEWHERE: [samples / name for name in ELSEWHERE],
     }

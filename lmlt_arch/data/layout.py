@@ -31,6 +31,6 @@ class FineTuningSet(Enum):
     """The LMDBs that `finetune` writes."""
 
     TRAIN = "train.lmdb"
-    REHEARSAL = "rehearsal.lmdb"
+    REPLAY = "replay.lmdb"
     HELD_OUT = "held_out.lmdb"
     ELSEWHERE = "elsewhere.lmdb"

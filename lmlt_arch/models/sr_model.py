@@ -124,10 +124,10 @@ class SRModel(ValidatingModel):
         names = dict.fromkeys(each.teacher for each in self.step_criteria() if each.teacher)
         outputs = {name: self._taught(name, seen) for name in names}
         gt = self.gt[part]
-        rehearsal = self.run_config.options.train.rehearsal
-        if rehearsal and self._sets:
-            rows = zip(self._sets[part], self._taught(rehearsal.teacher, lq), gt, strict=True)
-            gt = torch.stack([old if int(at) == rehearsal.set else true for at, old, true in rows])
+        replay = self.run_config.options.train.replay
+        if replay and self._sets:
+            rows = zip(self._sets[part], self._taught(replay.teacher, lq), gt, strict=True)
+            gt = torch.stack([old if int(at) == replay.set else true for at, old, true in rows])
         total = len(self.lq)
         return MicroBatch(lq, gt, outputs, len(lq) / total, part.stop >= total)
 

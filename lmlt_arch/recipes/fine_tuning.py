@@ -5,7 +5,7 @@ from pathlib import Path
 
 from lmlt_arch.data.layout import FineTuningSet
 from lmlt_arch.recipes.table import OWN_RECIPES, PUBLISHED, Recipe
-from lmlt_arch.recipes.templates import DIVIDED, ONE_GPU, network_text
+from lmlt_arch.recipes.templates import DIVIDED, ONE_GPU, RESNET_DISTANCE, network_text
 from lmlt_arch.weights.names import DRAWING, NAMES, PHOTO, SHARP
 
 STARTS = {name: recipe for name, recipe in (OWN_RECIPES | PUBLISHED).items() if name in NAMES}
@@ -24,7 +24,7 @@ def fine_tuning_file(name: str, start: str, data: Path, iterations: int) -> str:
     """Returns the text for a run of that `name`. `data` holds its sets."""
     recipe = STARTS[start]
     damage = _DAMAGE.get(start, _CLEAN)
-    train, rehearsal, held_out, elsewhere = (
+    train, replay, held_out, elsewhere = (
         json.dumps((data / each.value).as_posix(), ensure_ascii=False) for each in FineTuningSet
     )
     every = max(iterations // 4, 1)
@@ -39,13 +39,13 @@ datasets:
   train:
     name: train
     type: DamagedPhotoDataset
-    dataroot_gt: [{train}, {rehearsal}]
+    dataroot_gt: [{train}, {replay}]
     sampling_weights: [1, 1]
     damage: &damage {damage}
     gt_size: {64 * recipe.scale}
     gt_zoom: [0.7, 1]
     gt_recolour: 0.15
-    patterns: {0.1 if start in _DAMAGE else 0}
+    patterns: {0.15 if start in _DAMAGE else 0}
     batch_size: 4  {DIVIDED}
     num_worker_per_gpu: 1
   val:
@@ -67,10 +67,10 @@ train:
   total_iter: {iterations}
   scheduler: {{type: CosineAnnealingRestartLR, periods: [{iterations}], eta_min: !!float 1e-6}}
   warmup_iter: 20
-  optim_g: {{type: SOAP, lr: !!float 3e-4}}
+  optim_g: {{type: SOAP, lr: !!float 2e-4}}
   ema_decay: 0.99
   # On the second set, the start's own results are the targets, so it keeps what it does elsewhere.
-  rehearsal: {{teacher: {start}, set: 1}}
+  replay: {{teacher: {start}, set: 1}}
 {_losses(recipe)}
 val:
   val_freq: {every}
@@ -84,16 +84,19 @@ logger:
 
 
 def _losses(recipe: Recipe) -> str:
-    perceptual = ["ResNetFeatureLoss, loss_weight: 0.5"] if recipe.name in _PERCEPTUAL else []
+    perceptual = ["ResNetFeatureLoss, loss_weight: 0.8"] if recipe.name in _PERCEPTUAL else []
     if recipe.name in SHARP.values():
         perceptual.append("TextureLoss, loss_weight: 0.1")
-    losses = ["L1Loss, loss_weight: 0.5", "FalseColourLoss, loss_weight: 0.25", *perceptual]
+    if recipe.name in DRAWING.values():
+        perceptual.append("InkLoss, loss_weight: 1.5")
+    losses = ["L1Loss, loss_weight: 0.5", "FalseColourLoss, loss_weight: 0.5", *perceptual]
     listed = "".join(f"    - {{type: {loss}}}\n" for loss in losses)
-    return f"  pixel_opt: {{type: LumaRMSELoss, loss_weight: 1.0}}\n  losses:\n{listed}"
+    return f"  pixel_opt: {{type: LumaRMSELoss, loss_weight: 2.0}}\n  losses:\n{listed}"
 
 
 def _metrics(recipe: Recipe) -> str:
     """The first picks net_g_best.pth. PSNR alone would reward sharp weights for going soft."""
-    psnr = f"    psnr: {{type: calculate_psnr, crop_border: {recipe.scale}, test_y_channel: true}}\n"
-    distance = "    resnet_distance: {type: calculate_resnet_distance}\n"
-    return distance + psnr if recipe.name in _PERCEPTUAL else psnr
+    psnr = (
+        f"    psnr: {{type: calculate_psnr, crop_border: {recipe.scale}, test_y_channel: true}}\n"
+    )
+    return RESNET_DISTANCE + psnr if recipe.name in _PERCEPTUAL else psnr

@@ -3,7 +3,14 @@
 from pathlib import Path
 
 from lmlt_arch.recipes.table import OWN_RECIPES, Recipe
-from lmlt_arch.recipes.templates import DIVIDED, ONE_GPU, head_text, metrics_text, network_text
+from lmlt_arch.recipes.templates import (
+    DIVIDED,
+    ONE_GPU,
+    RESNET_DISTANCE,
+    head_text,
+    metrics_text,
+    network_text,
+)
 from lmlt_arch.weights.names import PHOTO, WEIGHTS_FOLDER
 
 ITERATIONS = 10_000
@@ -73,12 +80,15 @@ def _schedule() -> str:
   precision: auto  # the half precision that the GPU has, or float32 on a CPU"""
 
 
-def _reports(scale: int) -> str:
+def _reports(scale: int, is_gan: bool = False) -> str:
+    metrics = metrics_text(scale)
+    if is_gan:  # the first metric picks net_g_best.pth, and a GAN lowers PSNR
+        metrics = metrics.replace("    psnr:", f"{RESNET_DISTANCE}    psnr:")
     return f"""\
 val:
   val_freq: 2000
   save_img: false
-{metrics_text(scale)}
+{metrics}
 logger:
   print_freq: 100
   save_checkpoint_freq: 1000
@@ -130,7 +140,7 @@ train:
     - {{type: FalseColourLoss, loss_weight: 0.5}}
     - {{type: TextureLoss, loss_weight: 0.2}}
 
-{_reports(recipe.scale)}"""
+{_reports(recipe.scale, is_gan=True)}"""
 
 
 def _test(recipe: Recipe) -> str:

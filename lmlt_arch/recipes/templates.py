@@ -12,6 +12,7 @@ from lmlt_arch.weights.names import BODIES
 SCHEMA_FILE = Path(__file__).with_name("schema.json")  # tools/option_schema.py writes it
 ONE_GPU = "1  # for each process. Several GPUs are started with torchrun"
 DIVIDED = "# in total: it is divided among the GPUs"
+RESNET_DISTANCE = "    resnet_distance: {type: calculate_resnet_distance}\n"  # under val.metrics
 
 
 def option_files(recipes: Iterable[Recipe], fork_loss: str | None = None) -> dict[Path, str]:

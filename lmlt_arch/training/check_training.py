@@ -79,7 +79,7 @@ def _check_losses(config: RunConfig, faults: Faults) -> None:
     for key, section in losses.items():
         with faults.noted():
             check_loss(section, f"train.{key}")
-    taught = losses | {"rehearsal": train.rehearsal}
+    taught = losses | {"replay": train.replay}
     for key, section in taught.items():
         if key not in LOSS_KEYS and section and section.teacher:
             with faults.noted(), error_context(f"train.{key}.teacher"):
@@ -90,9 +90,9 @@ def _check_losses(config: RunConfig, faults: Faults) -> None:
                         f"and network_g {student.channels} by {student.scale}."
                     )
     sets = len(options.datasets["train"].parts)
-    if train.rehearsal and (sets == 1 or train.rehearsal.set >= sets):
+    if train.replay and (sets == 1 or train.replay.set >= sets):
         faults.add(
-            f"train.rehearsal.set: it must be one of several training sets, counted from 0. "
+            f"train.replay.set: it must be one of several training sets, counted from 0. "
             f"datasets.train.dataroot_gt names {sets}."
         )
     if train.teacher_input and not train.teachers:

@@ -11,7 +11,14 @@ from torch import nn
 
 from lmlt_arch.common.errors import UserError, error_context
 from lmlt_arch.families.sizes import StateDict
-from lmlt_arch.weights.checkpoints import KEYS, STARTED_FROM, Fit, checkpoint_in, read_file, tensors_digest
+from lmlt_arch.weights.checkpoints import (
+    KEYS,
+    STARTED_FROM,
+    Fit,
+    checkpoint_in,
+    read_file,
+    tensors_digest,
+)
 from lmlt_arch.weights.finding import weights_file
 from lmlt_arch.weights.loading import Loaded, load_network
 from lmlt_arch.weights.names import PHOTO, SHARP

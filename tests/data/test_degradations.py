@@ -245,6 +245,12 @@ def test_blur_is_in_input_pixels_and_nothing_shifts_the_image():
             assert centre_and_spread(pixels)[0] == pytest.approx(centre, abs=0.1)
 
 
+def test_nearest_takes_single_pixels():
+    gt = photo(32, 32)
+    pair = degraded(gt, 4, nearest=1, resize={"factor": 1})
+    assert np.array_equal(pair.pixels, gt[2::4, 2::4]) and pair.applied == ["nearest to 1"]
+
+
 def test_probabilities_and_changes_to_a_preset():
     keys = {"preset": "mild", "clean": 0.5, "jpeg": {"probability": 0.4}, "noise": None}
     histories = [" ".join(degraded(photo(8, 8), seed=seed, **keys).applied) for seed in range(600)]
