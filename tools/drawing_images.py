@@ -71,8 +71,8 @@ def gradient(first: tuple[int, ...], second: tuple[int, ...]) -> Image.Image:
     ramp = Image.linear_gradient("L").resize((2 * SIDE, 2 * SIDE), Image.Resampling.BILINEAR)
     ramp = ramp.rotate(360 * random.random(), Image.Resampling.BILINEAR)
     ramp = ramp.crop((SIDE // 2, SIDE // 2, 3 * SIDE // 2, 3 * SIDE // 2))
-    ends = (Image.new("RGB", ramp.size, colour) for colour in (first, second))
-    return Image.composite(*ends, ramp)
+    start, end = (Image.new("RGB", ramp.size, colour) for colour in (first, second))
+    return Image.composite(start, end, ramp)
 
 
 def background(paintings: list[Image.Image]) -> Image.Image:

@@ -1,4 +1,4 @@
-"""Refits the last layer of photo weights, so that flat colours stay flat: see docs/weights.md.
+"""Refits the last layer of our weights, so that flat colours stay flat: see docs/weights.md.
 
 Training leaves errors of up to ten levels in the corners, where the convolutions meet their zero
 padding. The last layer is linear, so it can cancel them along directions that photos hardly use.

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from importlib.resources import files
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -29,11 +30,18 @@ from lmlt_arch.weights.names import PHOTO
 
 Models = dict[str, Callable[[Pixels], Pixels]]
 
-# Blur in pixels of the input, noise in levels, and JPEG quality.
-CONDITIONS = [(0, 0, None), (0, 0, 65), (0.5, 0, 85), (0.75, 5, 60)]
-ALIASED = (0, 0, 30, Image.Resampling.NEAREST)  # the fifth condition, for drawings
+
+class Condition(NamedTuple):
+    blur: float = 0  # in pixels of the input
+    noise: float = 0  # in levels
+    quality: int | None = None  # of JPEG
+    kernel: Image.Resampling = Image.Resampling.BICUBIC
+
+
+CONDITIONS = [Condition(), Condition(0, 0, 65), Condition(0.5, 0, 85), Condition(0.75, 5, 60)]
+ALIASED = Condition(0, 0, 30, Image.Resampling.NEAREST)  # the fifth, for drawings
 FRAMES = 6
-FRAME_DEGRADATION = (0, 4, 85)
+FRAME_DEGRADATION = Condition(0, 4, 85)
 ROUNDS = 31
 LUMA = np.array([65.481, 128.553, 24.966]) / 255
 # Real files that come with our dependencies, and the left and top of a crop of each.
@@ -42,6 +50,12 @@ CROPS = [
     ("matplotlib", "mpl-data/sample_data/grace_hopper.jpg", 372, 478),
     ("skimage", "data/rocket.jpg", 285, 125),
     ("skimage", "data/page.png", 130, 8),
+]
+# Held-out drawings, how each is degraded, and the left and top of a crop.
+DRAWING_CROPS = [
+    ("eileen_happy.png", Condition(0, 0, 40, Image.Resampling.NEAREST), 4, 4),
+    ("concert1.png", Condition(0.5, 0, 50), 56, 105),
+    ("sylvie_green_giggle.png", Condition(), 10, 0),
 ]
 CROP = 72
 PRINT = """Invoice 40718 was paid on 23 March, within the 14 days agreed.
@@ -159,8 +173,8 @@ def reading(models: Models, args: argparse.Namespace) -> None:
         png = cv2.imencode(".png", pixels)[1].tobytes()
         command = ["tesseract", "-", "-", "--psm", "6"]
         read = subprocess.run(command, input=png, capture_output=True, check=True).stdout.decode()
-        texts = (" ".join(text.split()) for text in (PRINT, read))
-        return difflib.SequenceMatcher(None, *texts, autojunk=False).ratio()
+        wanted, found = (" ".join(text.split()) for text in (PRINT, read))
+        return difflib.SequenceMatcher(None, wanted, found, autojunk=False).ratio()
 
     for name, model in models.items():
         chance = np.random.default_rng(0)
@@ -182,18 +196,30 @@ def time(models: Models, args: argparse.Namespace) -> None:
         print(f"{name}: {1000 * seconds:.0f} ms, {seconds / medians[0]:.1f}")
 
 
+def shown_inputs(args: argparse.Namespace) -> Iterator[tuple[Pixels, int, int]]:
+    """Yields each input of a picture, with the left and top of its crop."""
+    chance = np.random.default_rng(0)
+    for name, condition, left, top in DRAWING_CROPS if args.drawings else ():
+        gt = trim(np.array(Image.open(args.images / name)), args.scale)
+        yield degraded(gt, args.scale, chance, *condition), left, top
+    for package, file, left, top in CROPS[-1:] if args.drawings else CROPS:
+        yield np.array(Image.open(str(files(package) / file)).convert("RGB")), left, top
+
+
 def picture(models: Models, args: argparse.Namespace) -> None:
-    """Writes photos.png, with a column for each model."""
+    """Writes photos.png or drawings.png, with a column for each model."""
+    inputs = list(shown_inputs(args))
     side = CROP * args.scale
     heading = 30
-    sheet = Image.new("RGB", (len(models) * (side + 4), heading + len(CROPS) * (side + 4)), "white")
+    sheet = Image.new(
+        "RGB", (len(models) * (side + 4), heading + len(inputs) * (side + 4)), "white"
+    )
     for column, (name, model) in enumerate(models.items()):
         ImageDraw.Draw(sheet).text((column * (side + 4), 5), name, "black", font_size=17)
-        for row, (package, file, left, top) in enumerate(CROPS):
-            large = model(np.array(Image.open(str(files(package) / file)).convert("RGB")))
-            crop = large[top * args.scale :, left * args.scale :][:side, :side]
+        for row, (pixels, left, top) in enumerate(inputs):
+            crop = model(pixels)[top * args.scale :, left * args.scale :][:side, :side]
             sheet.paste(Image.fromarray(crop), (column * (side + 4), heading + row * (side + 4)))
-    sheet.save("photos.png", optimize=True)
+    sheet.save("drawings.png" if args.drawings else "photos.png", optimize=True)
 
 
 def main() -> None:
@@ -203,7 +229,9 @@ def main() -> None:
     parser.add_argument("models", nargs="+", metavar="[LABEL=]MODEL")
     parser.add_argument("--scale", type=int, choices=PHOTO, default=4)
     parser.add_argument("--images", type=Path, default=Path("datasets/benchmark/Set14/HR"))
-    parser.add_argument("--drawings", action="store_true", help="add a condition with aliasing")
+    parser.add_argument(
+        "--drawings", action="store_true", help="their conditions, and their picture"
+    )
     parser.add_argument("--backbone", help="AlexNet's weights, if they cannot be downloaded")
     args = parser.parse_args()
     named = (word.split("=") for word in args.models)

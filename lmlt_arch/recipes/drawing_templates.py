@@ -50,14 +50,16 @@ train:
   total_iter: {iterations}
   scheduler: {{type: CosineAnnealingRestartLR, periods: [{iterations}], eta_min: !!float 1e-6}}
   warmup_iter: 30
-  optim_g: {{type: SOAP, lr: !!float 6e-4}}
+  optim_g: {{type: SOAP, lr: !!float 5e-4}}
   ema_decay: 0.998
   precision: auto  # the half precision that the GPU has, or float32 on a CPU
   pixel_opt: {{type: L1Loss, loss_weight: 1.0}}
   losses:
-    - {{type: ResNetFeatureLoss, loss_weight: 0.8}}  # ResNet-18 is downloaded for it, once
     - {{type: InkLoss, loss_weight: 1.5}}
-    - {{type: FalseColourLoss, loss_weight: 0.05}}
+    - {{type: ResNetFeatureLoss, loss_weight: 1.5}}  # ResNet-18 is downloaded for it, once
+    - {{type: TextureLoss, loss_weight: 0.2}}
+    - {{type: FalseColourLoss, loss_weight: 0.2}}
+    - {{type: LocalMeanLoss, scale: {scale}, loss_weight: 1.5}}
 
 val:
   val_freq: 500

@@ -84,14 +84,13 @@ logger:
 
 
 def _losses(recipe: Recipe) -> str:
-    perceptual = ["ResNetFeatureLoss, loss_weight: 0.8"] if recipe.name in _PERCEPTUAL else []
+    weights = {"L1Loss": 0.5, "FalseColourLoss": 0.5}
     if recipe.name in SHARP.values():
-        perceptual.append("TextureLoss, loss_weight: 0.1")
+        weights |= {"ResNetFeatureLoss": 0.8, "TextureLoss": 0.1}
     if recipe.name in DRAWING.values():
-        perceptual.append("InkLoss, loss_weight: 1.5")
-    losses = ["L1Loss, loss_weight: 0.5", "FalseColourLoss, loss_weight: 0.5", *perceptual]
-    listed = "".join(f"    - {{type: {loss}}}\n" for loss in losses)
-    return f"  pixel_opt: {{type: LumaRMSELoss, loss_weight: 2.0}}\n  losses:\n{listed}"
+        weights |= {"ResNetFeatureLoss": 2.0, "TextureLoss": 0.3, "InkLoss": 1.5}
+    listed = (f"    - {{type: {loss}, loss_weight: {each}}}\n" for loss, each in weights.items())
+    return "  pixel_opt: {type: LumaRMSELoss, loss_weight: 2.0}\n  losses:\n" + "".join(listed)
 
 
 def _metrics(recipe: Recipe) -> str:

@@ -29,7 +29,7 @@ def fill_transparent(pixels: Pixels) -> Pixels:
     _, labels = cv2.distanceTransformWithLabels(
         (~shown).astype(np.uint8), cv2.DIST_L2, 3, labelType=cv2.DIST_LABEL_PIXEL
     )
-    return colour[shown][labels - 1]  # labels number the visible pixels in reading order
+    return colour[shown].take(labels.astype(np.intp) - 1, axis=0)  # labels count in reading order
 
 
 def bound_alpha(large: Pixels, alpha: Pixels) -> None:

@@ -242,10 +242,10 @@ def test_compare_shows_ones_own_file_as_upscale_would_write_it(basicsr, saved_fi
         assert gap(crop.copy(), expected[caption][9:39, 571:601].copy()) <= 1
 
 
-def test_without_models_it_shows_three_details_of_any_kind_of_file(basicsr, saved_figures):
+def test_without_models_it_shows_our_weights_on_any_kind_of_file(basicsr, saved_figures):
     basicsr("compare", save_image(photo(5, 7, 2), "grey and alpha.png"), "--lq")
     _, *crops = panels(*saved_figures)
-    assert list(dict(crops)) == ["Bicubic", "Detail 0", "Detail 0.5", "Detail 1"]
+    assert list(dict(crops)) == ["Bicubic", "Detail 0", "Detail 0.5", "Detail 1", "Drawing"]
     assert {crop.shape for _, crop in crops} == {(20, 20, 3)}
     x3 = ["--weights", checkpoint(upscaler(3)), "--detail", 1, "-o", "other.png"]
     assert "not by 3" in basicsr.refuses("compare", "grey and alpha.png", "--lq", *x3)

@@ -14,7 +14,7 @@ def test_the_shipped_files_are_the_tables(basicsr):
     basicsr("init", ".")
     shipped = {path.relative_to(REPOSITORY): text for path, text in tree(SHIPPED).items()}
     assert tree("options") == shipped, "run `make options`"
-    assert len(list(SHIPPED.glob("*.yml"))) == 36
+    assert len(list(SHIPPED.glob("*.yml"))) == 38
 
 
 def test_they_are_plain_yaml_and_valid():

@@ -26,6 +26,7 @@ def test_writing_into_a_canvas_gives_the_rounded_output(build, monkeypatch):
         shape = (chance.randint(1, 150), chance.randint(1, 150), 1 + case // 4)
         pixels = np.random.default_rng(case).integers(1, white, shape, dtype)
         colours = 1 if shape[2] < 3 else 3
+        pixels[..., colours:] |= white // 2 + 1  # faint alpha would hide its colours
         planes = model(as_batch(pixels[..., :colours]).contiguous())[0]
         planes = planes.mean(0, keepdim=True) if colours == 1 else planes
         expected = (planes.clamp(0, 1) * white).round().permute(1, 2, 0).numpy()

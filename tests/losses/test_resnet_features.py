@@ -1,10 +1,13 @@
+from pathlib import Path
+
 import pytest
 import torch
 from helpers import gap, logged, on, random_resnet, resumed_gap, train_file
 from torch.nn import functional as F
 
-from lmlt_arch.losses import resnet_features
-from lmlt_arch.losses.resnet_features import ResNetFeatureLoss, ResNetFeatures
+from lmlt_arch.losses.resnet_features import ResNetFeatureLoss
+from lmlt_arch.metrics import resnet_distance
+from lmlt_arch.metrics.resnet_distance import ResNetFeatures, calculate_resnet_distance
 
 ON_FEATURES = {"type": "ResNetFeatureLoss", "name": "features", "backbone": "resnet.pth"}
 GAN = {
@@ -19,7 +22,7 @@ GAN = {
 @pytest.fixture
 def resnet(monkeypatch):
     """It also turns the random shift off, so that results can be compared."""
-    monkeypatch.setattr(resnet_features, "_SHIFTS", 1)
+    monkeypatch.setattr(resnet_distance, "_SHIFTS", 1)
     return random_resnet("resnet.pth")
 
 
@@ -62,3 +65,12 @@ def test_a_gan_on_features_resumes(precision, data, basicsr, device):
     keys = {"train__precision": precision, "train__micro_batch_size": 1, **on(device)}
     difference, log = resumed_gap(basicsr, train_file(data, **GAN, **keys))
     assert len(logged(log, "l_d_fake")) == 8 and (device.type == "cuda" or difference == 0)
+
+
+def test_the_metric_is_the_loss_without_its_shift(resnet, monkeypatch):
+    images = torch.randint(256, (2, 1, 3, 40, 36))
+    expected = ResNetFeatureLoss(1.0, "resnet.pth")(*images / 255).item()
+    monkeypatch.setattr(resnet_distance, "_SHIFTS", 8)
+    bgr = [image[0].flip(0).permute(1, 2, 0).numpy() for image in images]
+    found = calculate_resnet_distance(*bgr, backbone=str(Path("resnet.pth").resolve()))
+    assert found == pytest.approx(expected, abs=1e-5)

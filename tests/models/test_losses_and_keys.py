@@ -262,7 +262,7 @@ def test_a_training_file_tests_its_own_run(data, basicsr):
     assert "of iteration 4 of 8" in basicsr("test", "-opt", "experiments/run/train.yml")
     scores = scores_of()["scores"]
     assert list(scores) == ["Set5", "Own", "Held"] and scores["Own"].keys() == {"psnr", "ssim"}
-    assert scores["Own"]["psnr"] == pytest.approx(logged(log, "# psnr")[0], abs=1e-4)
+    assert scores["Own"]["psnr"] == pytest.approx(logged(log, "# psnr")[1], abs=1e-4)
 
     best = "path:pretrain_network_g=experiments/run/models/net_g_best.pth"
     basicsr(

@@ -85,7 +85,7 @@ def test_the_ordinary_loader_takes_every_kind_of_checkpoint(comfyui, basicsr, pu
     assert errors.keys() == {"subclass.pth", "subclass.safetensors", "lacking.pth"}
     assert "Brighter" in errors["subclass.safetensors"] and "norm1.bias" in errors["lacking.pth"]
     results = torch.load("results.pt")
-    assert len(results) == 14
+    assert len(results) == 16
     for name, result in results.items():
         model = lmlt_arch.load(MODELS / name)
         is_grey = name.startswith("grey")
@@ -96,7 +96,7 @@ def test_the_ordinary_loader_takes_every_kind_of_checkpoint(comfyui, basicsr, pu
 def test_installing_is_safe_to_repeat_and_finds_the_folder(comfyui, basicsr):
     assert "Would write" in basicsr("install", comfyui, "--dry-run") and not tree(comfyui)
     assert "Restart ComfyUI" in basicsr("install", comfyui)
-    assert len(list(MODELS.glob("LMLT_Tiny_*.safetensors"))) == 4
+    assert len(list(MODELS.glob("LMLT_Tiny_*.safetensors"))) == 6
     assert "already" in basicsr("install", comfyui / "custom_nodes")
     Path("portable").mkdir()
     moved = comfyui.rename("portable/ComfyUI")
