@@ -39,8 +39,8 @@ path:
   pretrain_network_g: LMLT_Tiny_photo_x2
 
 train:
-  total_iter: 3000
-  scheduler: {type: CosineAnnealingRestartLR, periods: [3000], eta_min: !!float 1e-6}
+  total_iter: 6000
+  scheduler: {type: CosineAnnealingRestartLR, periods: [6000], eta_min: !!float 1e-6}
   warmup_iter: 30
   optim_g: {type: SOAP, lr: !!float 5e-4}
   ema_decay: 0.998

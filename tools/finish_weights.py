@@ -83,6 +83,12 @@ def texts() -> Iterator[Tensor]:
         yield as_batch(np.array(page))
 
 
+def astray_directions() -> Tensor:
+    """For each of the texts, the direction that leads away from all shades and tints of its ink."""
+    inks = torch.tensor([ImageColor.getrgb(ink) for ink in INKS]).float().repeat_interleave(2, 0)
+    return F.normalize(torch.linalg.cross(inks, torch.ones(1, 3)))
+
+
 def refit(network: nn.Module, folder: Path, faithful: nn.Module | None) -> None:
     """Makes the change that meets the tolerance, and moves the usual images least."""
     usual = torch.cat([last_inputs(network, image) for image in usual_images(folder)]).double()
@@ -100,9 +106,7 @@ def refit(network: nn.Module, folder: Path, faithful: nn.Module | None) -> None:
         ]
         for detail, blend in blends.items()
     }
-    inks = torch.tensor([ImageColor.getrgb(ink) for ink in INKS]).float().repeat_interleave(2, 0)
-    # The direction that leads away from all shades and tints of each ink.
-    astray = F.normalize(torch.linalg.cross(inks, torch.ones(1, 3)))[:, None, :, None]
+    astray = astray_directions()[:, None, :, None]
     # A change of one unit moves a usual image by a level.
     change = torch.zeros(last_matrix(network).shape, requires_grad=True)
 
@@ -132,7 +136,7 @@ def refit(network: nn.Module, folder: Path, faithful: nn.Module | None) -> None:
     weight, bias = network.get_submodule("to_img.0").parameters()
     weight.copy_(after[:, :-1].reshape(weight.shape))
     bias.copy_(after[:, -1])
-    print(f"Photos change by {change.square().sum(0).mean().sqrt().item():.2f} levels, as an RMS.")
+    print(f"Images change by {change.square().sum(0).mean().sqrt().item():.2f} levels, as an RMS.")
 
 
 def main() -> None:

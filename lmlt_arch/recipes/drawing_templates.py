@@ -6,7 +6,7 @@ from lmlt_arch.recipes.table import OWN_RECIPES, Recipe
 from lmlt_arch.recipes.templates import DIVIDED, ONE_GPU, head_text, network_text
 from lmlt_arch.weights.names import DRAWING, PHOTO
 
-ITERATIONS = {2: 3000, 4: 8000}  # by scale
+ITERATIONS = {2: 6000, 4: 8000}  # by scale
 
 
 def drawing_files() -> dict[Path, str]:

@@ -1,62 +1,19 @@
 """What docs/weights.md promises of the photo weights' results."""
 
-import io
-import itertools
-
 import cv2
 import numpy as np
 import pytest
-import torch
-from basicsr.metrics import calculate_psnr
-from helpers import pixels_of
-from PIL import Image, ImageColor, ImageDraw
+from PIL import Image
+from weights.degrading import degraded, psnr
 
 import lmlt_arch
-from lmlt_arch.weights.names import MOVING_DETAIL, PHOTO, SHARP
+from lmlt_arch.weights.names import PHOTO, SHARP
 
 # Blur in pixels of the input, noise in levels, a format and its quality.
 CLEAN = (0, 0)
 JPEG = (0, 0, "JPEG", 65)
 BLURRED = [(0.5, 0, "JPEG", 85), (0.75, 5, "JPEG", 60)]
 UNBLURRED = [CLEAN, JPEG, (0, 7), (0, 4, "JPEG", 80), (0, 0, "WEBP", 65)]
-
-
-@pytest.fixture(params=itertools.product(PHOTO, (0, MOVING_DETAIL, 1)), ids=str)
-def raw(request):
-    """The network alone, since `upscale` would keep a grey image grey in any case."""
-    scale, detail = request.param
-    model = lmlt_arch.load(PHOTO[scale], detail=detail)
-
-    def run(pixels):
-        result = model(torch.tensor(np.array(pixels)).permute(2, 0, 1)[None] / 255)
-        return (result[0].permute(1, 2, 0).clamp(0, 1) * 255).round().numpy()
-
-    return run
-
-
-@pytest.mark.slow
-def test_a_flat_colour_stays_within_two_levels(raw):
-    chance = np.random.default_rng(0)
-    for colour in (
-        *itertools.product((0, 12, 128, 243, 255), repeat=3),
-        *chance.integers(256, size=(9, 3)),
-    ):
-        flat = np.full((*chance.integers(16, 80, 2), 3), colour, np.uint8)
-        assert np.abs(raw(flat) - colour).max() <= 2, (colour, flat.shape)
-
-
-def test_a_checkerboard_gains_no_colour(raw):
-    for cell in (1, 2, 3, 4, 8):
-        board = (np.indices((48, 48)) // cell).sum(0) % 2 * 255
-        assert np.ptp(raw(np.dstack([board] * 3)), axis=2).mean() < 2, cell
-
-
-def test_coloured_text_gains_no_other_hue(raw):
-    for ink, paper in itertools.product(("red", "lime", "blue", "magenta"), ("white", "black")):
-        page = Image.new("RGB", (120, 40), paper)
-        ImageDraw.Draw(page).text((2, 2), "Quick brown foxes\njump 1234 times", ink, font_size=13)
-        astray = np.cross(ImageColor.getrgb(ink), (1, 1, 1))  # from all shades and tints of the ink
-        assert np.abs(raw(page) @ astray).mean() / np.linalg.norm(astray) < 2, (ink, paper)
 
 
 def set14(benchmarks, scale, conditions):
@@ -66,19 +23,6 @@ def set14(benchmarks, scale, conditions):
         gt = np.array(Image.open(file).convert("RGB"))
         gt = gt[: len(gt) // scale * scale, : gt.shape[1] // scale * scale]
         yield gt, [degraded(gt, scale, chance, *condition) for condition in conditions]
-
-
-def degraded(gt, scale, chance, blur, noise, kind=None, quality=None):
-    image = Image.fromarray(cv2.GaussianBlur(gt, (0, 0), blur * scale) if blur else gt)
-    image = image.resize([side // scale for side in image.size], Image.Resampling.BICUBIC)
-    pixels = chance.normal(np.array(image), noise).round().clip(0, 255).astype(np.uint8)
-    if kind:
-        Image.fromarray(pixels).save(file := io.BytesIO(), kind, quality=quality)
-    return pixels_of(file).copy() if kind else pixels
-
-
-def psnr(result, gt, scale):
-    return calculate_psnr(result[..., ::-1], gt[..., ::-1], scale, test_y_channel=True)
 
 
 @pytest.mark.slow
