@@ -1,17 +1,18 @@
 """Trains colour faults out of our drawing weights, before finish_weights.py: see docs/weights.md.
 
 The last layer alone cannot cancel all of them. Here every layer learns to keep flat colours and the
-hue of text, while the results on degraded drawings are held to what they were.
+hues of text and checkerboards, while the results on degraded drawings are held to what they were.
 """
 
 import argparse
+import itertools
 import random
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import torch
-from finish_weights import astray_directions, texts
+from finish_weights import astray_directions, checkerboards, texts
 from PIL import Image
 from torch import Tensor, nn
 
@@ -26,12 +27,12 @@ from lmlt_arch.weights.checkpoints import encode_checkpoint
 from lmlt_arch.weights.loading import load_network
 
 DRAWINGS = 200
-ITERATIONS = 400
-LEARNING_RATE = 1e-4
+ITERATIONS = 900
+LEARNING_RATE = 4e-4
 BATCH = 2  # of drawings, and as many flat colours
 WORST_VALUES = 64  # of a flat result. They lie in its corners, which a mean would hardly notice
-FLAT_WEIGHT = 0.15
-HUE_WEIGHT = 0.1
+FLAT_WEIGHT = 1.5
+HUE_WEIGHT = 0.3
 
 
 def degraded_drawings(folder: Path) -> Iterator[Tensor]:
@@ -46,6 +47,9 @@ def settle(network: nn.Module, folder: Path) -> None:
     drawings = torch.cat(list(degraded_drawings(folder)))
     before = 255 * torch.cat([network(drawing[None]) for drawing in drawings])
     pages = list(zip(texts(), astray_directions(), strict=True))
+    # Any direction that leads away from grey is a false colour on a checkerboard.
+    for board, astray in zip(checkerboards(), itertools.cycle(astray_directions()[::2])):
+        pages.append((board.expand(1, 3, CELL, CELL), astray))
     optimizer = SOAP(network.requires_grad_().parameters(), lr=LEARNING_RATE)
     schedule = torch.optim.lr_scheduler.OneCycleLR(
         optimizer, LEARNING_RATE, ITERATIONS, pct_start=0.1, cycle_momentum=False
