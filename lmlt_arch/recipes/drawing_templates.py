@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from lmlt_arch.recipes.table import OWN_RECIPES, Recipe
-from lmlt_arch.recipes.templates import DIVIDED, ONE_GPU, head_text, network_text
+from lmlt_arch.recipes.templates import DIVIDED, ONE_GPU, RESNET_DISTANCE, head_text, network_text
 from lmlt_arch.weights.names import DRAWING, PHOTO
 
 ITERATIONS = {2: 6000, 4: 8000}  # by scale
@@ -65,7 +65,7 @@ val:
   val_freq: 500
   save_img: false
   metrics:
-    resnet_distance: {{type: calculate_resnet_distance}}
+{RESNET_DISTANCE}\
     psnr: {{type: calculate_psnr, crop_border: {scale}, test_y_channel: true}}
 
 logger:

@@ -80,15 +80,12 @@ def _schedule() -> str:
   precision: auto  # the half precision that the GPU has, or float32 on a CPU"""
 
 
-def _reports(scale: int, is_gan: bool = False) -> str:
-    metrics = metrics_text(scale)
-    if is_gan:  # the first metric picks net_g_best.pth, and a GAN lowers PSNR
-        metrics = metrics.replace("    psnr:", f"{RESNET_DISTANCE}    psnr:")
+def _reports(scale: int, first_metric: str = "") -> str:
     return f"""\
 val:
   val_freq: 2000
   save_img: false
-{metrics}
+{metrics_text(scale, first_metric)}
 logger:
   print_freq: 100
   save_checkpoint_freq: 1000
@@ -140,7 +137,7 @@ train:
     - {{type: FalseColourLoss, loss_weight: 0.5}}
     - {{type: TextureLoss, loss_weight: 0.2}}
 
-{_reports(recipe.scale, is_gan=True)}"""
+{_reports(recipe.scale, RESNET_DISTANCE)}"""  # a GAN lowers PSNR
 
 
 def _test(recipe: Recipe) -> str:

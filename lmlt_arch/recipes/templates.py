@@ -64,8 +64,9 @@ def _benchmark(key: str, name: str, scale: int) -> str:
 """
 
 
-def metrics_text(scale: int) -> str:
-    return "  metrics:\n" + "".join(
+def metrics_text(scale: int, first: str = "") -> str:
+    """`first` is the line of a metric that is to pick net_g_best.pth in place of PSNR."""
+    return f"  metrics:\n{first}" + "".join(
         f"    {name}: {{type: calculate_{name}, crop_border: {scale}, test_y_channel: true}}\n"
         for name in ("psnr", "ssim")
     )
